@@ -1,0 +1,36 @@
+"""The ``stac-hsi-ae`` command. Each subcommand is the function ``command`` of the module named after it."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from stac_hsi_ae import __version__
+from stac_hsi_ae.errors import HsiAeError
+
+COMMANDS = (
+    *("encode", "decode", "info", "verify", "evaluate", "train", "publish"),
+    *("cluster", "classify", "unmix", "similar"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (HsiAeError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Compress hyperspectral scenes into STAC Items with a guaranteed error."""

@@ -1,0 +1,1 @@
+"""Maps a function over blocks, on threads or on Spark."""

@@ -1,0 +1,1 @@
+"""The public functions: where scenes, models, the codec and catalogues meet."""
