@@ -17,6 +17,28 @@ def combine(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-master = click.option("--master", metavar="URL", help="Run on Spark: local[*], spark://HOST:PORT or sc://HOST.")
+master = click.option(
+    "--master", metavar="URL", help="Run on Spark: local[*], spark://HOST:PORT or sc://HOST."
+)
 overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+sign = click.option(
+    "--sign", metavar="MODULE:FUNCTION", help="A function that signs each href before it is read."
+)
+source = combine(
+    click.option("--asset", metavar="KEY[,KEY...]", help="The Item's cube, or its assets of one band each."),
+    click.option("--variable", metavar="NAME", help="The array of an HDF5, netCDF or .mat file."),
+    click.option("--axes", metavar="ORDER", help="The order of that array's axes, such as row,column,band."),
+    click.option("--bands", metavar="LIST", help="The bands to take, counted from 1, such as 1-5,7."),
+    sign,
+)
+search = combine(
+    click.option("--collection", multiple=True, metavar="ID", help="Search this Collection of a STAC API."),
+    click.option("--bbox", type=float, nargs=4, metavar="W S E N", help="Search this box, in degrees."),
+    click.option("--time", metavar="START/END", help="Search this time, such as 2024-06 or 2024-01-01/.."),
+    click.option("--filter", metavar="CQL2", help='Search by properties, such as "eo:cloud_cover < 10".'),
+    click.option(
+        "--max-items", type=click.IntRange(min=1), help="Take no more Items than this from a source."
+    ),
+)

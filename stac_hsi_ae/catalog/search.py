@@ -1,0 +1,87 @@
+"""The Items of a static catalogue, a list of Items or an API search."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.documents import Document, Json, read_document
+from stac_hsi_ae.errors import HsiAeError
+
+PAGE = 100
+
+
+@dataclass(frozen=True)
+class Search:
+    collection: str | Sequence[str] | None = None
+    bbox: Sequence[float] | None = None
+    time: str | None = None
+    filter: str | Json | None = None
+    max_items: int | None = None
+
+    @property
+    def narrows(self) -> bool:
+        return bool(self.collection or self.bbox or self.time or self.filter)
+
+
+def find_items(document: Document, search: Search) -> list[Document]:
+    api = _api_of(document)
+    if api:
+        items = _search_api(api, document, search)
+    elif search.narrows:
+        raise HsiAeError(f"{document.where} is not a STAC API, so it cannot be searched")
+    else:
+        items = _walk(document)
+    found = list(islice(items, search.max_items))
+    if not found:
+        raise HsiAeError(f"{document.where} has no Items{' that match' if search.narrows else ''}")
+    return found
+
+
+def _api_of(document: Document) -> str | None:
+    if document.data.get("conformsTo") and document.links("search"):
+        return document.href
+    if document.data.get("type") == "Collection" and document.links("items") and not document.links("item"):
+        return next(iter(document.links("root")), None)
+    return None
+
+
+def _walk(root: Document) -> Iterator[Document]:
+    seen = {root.href}
+    pending: list[Document | str] = [root]
+    while pending:
+        document = read_document(pending.pop())
+        if document.is_item:
+            yield document
+            continue
+        if document.data.get("type") not in ("Catalog", "Collection", "FeatureCollection"):
+            raise HsiAeError(f"{document.where} is not a STAC Item, Collection or catalogue")
+        for feature in document.data.get("features", []):
+            yield Document(feature, read_document(feature).href or document.href)
+        links = [href for href in dict.fromkeys(document.links("item", "child", "next")) if href not in seen]
+        seen.update(links)
+        pending += reversed(links)
+
+
+def _search_api(api: str, document: Document, search: Search) -> Iterator[Document]:
+    from pystac_client import Client
+    from pystac_client.exceptions import APIError
+    from pystac_client.stac_api_io import StacApiIO
+    from pystac_client.warnings import PystacClientWarning
+
+    from stac_hsi_ae.catalog.api import RETRIES, TIMEOUT, authorization
+
+    collection = document.id if document.data.get("type") == "Collection" else search.collection
+    query: dict[str, Any] = {"bbox": search.bbox or None, "datetime": search.time, "filter": search.filter}
+    try:
+        stac_io = StacApiIO(max_retries=RETRIES)
+        client = Client.open(api, stac_io=stac_io, timeout=TIMEOUT, headers=authorization(api))
+        # An API that ignored the filter would answer with every Item.
+        if search.filter and not client.conforms_to("FILTER"):
+            raise HsiAeError("it does not support filters")
+        result = client.search(collections=collection or None, limit=PAGE, **query)
+        for item in result.items_as_dicts():
+            yield Document(item, read_document(item).href or api)
+    except (APIError, PystacClientWarning, ValueError) as error:
+        raise HsiAeError(storage.redact(f"the search of {api} failed: {error}")) from None
