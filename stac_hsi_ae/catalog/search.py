@@ -70,13 +70,13 @@ def _search_api(api: str, document: Document, search: Search) -> Iterator[Docume
     from pystac_client.stac_api_io import StacApiIO
     from pystac_client.warnings import PystacClientWarning
 
-    from stac_hsi_ae.catalog.api import RETRIES, TIMEOUT, authorization
+    from stac_hsi_ae.catalog.api import RETRIES, TIMEOUT
 
     collection = document.id if document.data.get("type") == "Collection" else search.collection
     query: dict[str, Any] = {"bbox": search.bbox or None, "datetime": search.time, "filter": search.filter}
     try:
         stac_io = StacApiIO(max_retries=RETRIES)
-        client = Client.open(api, stac_io=stac_io, timeout=TIMEOUT, headers=authorization(api))
+        client = Client.open(api, stac_io=stac_io, timeout=TIMEOUT)
         # An API that ignored the filter would answer with every Item.
         if search.filter and not client.conforms_to("FILTER"):
             raise HsiAeError("it does not support filters")
