@@ -1,0 +1,1 @@
+"""Files to a windowed Scene and back."""

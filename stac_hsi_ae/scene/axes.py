@@ -1,0 +1,70 @@
+"""Which axis of a bare array is the band, the row and the column."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.metadata import BAND_FIRST
+
+Axes = tuple[str, ...]
+BAND_LAST = ("row", "column", "band")
+INTERLEAVES = {"bsq": BAND_FIRST, "bil": ("row", "band", "column"), "bip": BAND_LAST}
+_NAMES = {
+    "band": r"b|z|wl|bands?|wavelengths?|channels?|spectral|lambda|number_of_bands",
+    "row": r"r|y|rows?|lines?|height|lat|latitude|northing|downtrack|along_?track|number_of_scans|ydim",
+    "column": r"c|x|cols?|columns?|samples?|width|lon|longitude|easting|a?cross_?track|pixels_per_line|xdim",
+}
+
+
+def role(name: str) -> str | None:
+    """``band``, ``row`` or ``column`` for a usual name of that axis."""
+    return next((axis for axis, names in _NAMES.items() if re.fullmatch(names, name.strip().lower())), None)
+
+
+def parse_axes(axes: str | Sequence[str], shape: Sequence[int]) -> tuple[Axes, tuple[int, ...]]:
+    """The order of the axes and the 3-D shape that the ``axes`` option gives an array.
+
+    Lengths, as in ``band,column=95,row=95``, unfold a matrix whose last two or first two axes are merged.
+    """
+    text = (axes if isinstance(axes, str) else ",".join(axes)).strip().lower()
+    words = INTERLEAVES.get(text) or (list(text) if len(text) == 3 else re.split(r"\s*,\s*|\s+", text))
+    names, _, lengths = zip(*(word.partition("=") for word in words), strict=True)
+    order = tuple(role(name) or name for name in names)
+    if sorted(order) != sorted(BAND_FIRST) or not all(re.fullmatch(r"([1-9]\d*)?", n) for n in lengths):
+        raise HsiAeError(
+            f"--axes must name band, row and column once each, as in row,column,band; got {text!r}"
+        )
+    sides = [int(length or 0) for length in lengths]
+    if len(shape) == 3:
+        sides = [side or actual for side, actual in zip(sides, shape, strict=True)]
+    elif len(shape) == 2 and order[1] != "band":
+        place = 0 if order[0] == "band" else -1
+        sides[place] = shape[place]
+    if math.prod(sides) != math.prod(shape) or (len(shape) == 3 and sides != list(shape)):
+        raise HsiAeError(
+            f"--axes {text} does not fit an array of shape {tuple(shape)}; "
+            "a matrix needs the lengths, as in band,column=95,row=95"
+        )
+    return order, tuple(sides)
+
+
+def guess_axes(shape: Sequence[int], label: str, band_counts: Sequence[int] = ()) -> Axes:
+    """The order that the shape makes plain, given the lengths of any wavelength lists beside the array."""
+    matches = [order for order in INTERLEAVES.values() if shape[order.index("band")] in band_counts]
+    if len(matches) == 1:
+        return matches[0]
+    first, middle, last = shape
+    if first == middle != last:
+        return BAND_LAST
+    if first != middle == last:
+        return BAND_FIRST
+    raise HsiAeError(
+        f"{label} has the shape {tuple(shape)}, which does not say where the bands are; pass "
+        f"--axes row,column,band for {last} bands or --axes band,row,column for {first}"
+    )
+
+
+def band_first(order: Axes) -> tuple[int, ...]:
+    """The transposition that turns an array in this order into (band, row, column)."""
+    return tuple(order.index(axis) for axis in BAND_FIRST)

@@ -1,0 +1,59 @@
+"""NumPy's .npy files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tokenize import TokenError
+
+from numpy.lib import format as npy
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.axes import guess_axes, parse_axes
+from stac_hsi_ae.scene.base import Scene, stem
+from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.raw import Layout, RawScene, scene_shape
+
+
+def open_npy(href: str, axes: str | Sequence[str] | None = None) -> Scene:
+    label = storage.redact(href)
+    with storage.open_binary(href) as file:
+        try:
+            read_header = (
+                npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            )
+            shape, fortran, dtype = read_header(file)
+        except (ValueError, TokenError) as error:
+            raise HsiAeError(f"cannot read {label}: {error}") from None
+        offset = file.tell()
+    if axes is not None and not (fortran and len(shape) == 2):
+        order, shape = parse_axes(axes, shape)
+        stored = order[::-1] if fortran else order
+    elif axes is not None:
+        # Transposing a matrix moves the bands to the other end and leaves the order of the pixels alone.
+        order, shape = parse_axes(axes, shape)
+        stored = (*order[1:], "band") if order[0] == "band" else ("band", *order[:2])
+    elif len(shape) == 3:
+        order = guess_axes(shape, label)
+        stored = order[::-1] if fortran else order
+    else:
+        raise HsiAeError(
+            f"{label} has the shape {shape}, but a scene has three axes; "
+            "unfold a matrix with its lengths, as in --axes row=95,column=95,band"
+        )
+    layout = Layout(stored, tuple(shape[order.index(axis)] for axis in stored), dtype, offset)
+    meta = Metadata.plain(scene_shape(layout), dtype, axes=order)
+    if (size := storage.size(href)) < layout.end:
+        raise HsiAeError(
+            f"{label} holds {size:,} bytes but its header describes {layout.end:,}; the file is incomplete"
+        )
+    return RawScene(href, layout, meta, stem(href))
+
+
+def create_npy(path: Path, meta: Metadata) -> Layout:
+    """Write the header of a file whose axes are in the order of the source's, if that was an array."""
+    layout = Layout.of(meta, meta.axes)
+    with open(path, "wb") as file:
+        npy.write_array_header_1_0(
+            file, {"descr": meta.dtype.str, "fortran_order": False, "shape": layout.shape}
+        )
+        return Layout.of(meta, meta.axes, file.tell())

@@ -1,0 +1,50 @@
+"""Work on the windows of a scene, on all cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from rasterio.windows import Window, intersect
+from threadpoolctl import threadpool_limits
+
+from stac_hsi_ae.scene.base import CHUNK_BYTES, TILE, Scene
+
+T = TypeVar("T")
+
+_MAX_THREADS = 8  # each holds a chunk, so this bounds memory
+_ALL_CHUNKS_BYTES = 256 << 20
+
+
+def thread_count() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, _MAX_THREADS)
+
+
+def windows_in(scene: Scene, area: Window) -> list[Window]:
+    """The scene's chunks cut to an area: enough to keep every thread busy, and whole rows where they fit."""
+    count, _, width = scene.shape
+    pixel_bytes = count * scene.meta.dtype.itemsize
+    share = area.height * area.width * pixel_bytes // (4 * thread_count())
+    row_bytes = TILE[0] * width * pixel_bytes
+    whole_rows = row_bytes <= _ALL_CHUNKS_BYTES // thread_count() and area.height >= TILE[0] * thread_count()
+    max_bytes = max(min(share, CHUNK_BYTES // 2), row_bytes if whole_rows else 0)
+    return [chunk.intersection(area) for chunk in scene.chunks(TILE, max_bytes) if intersect(chunk, area)]
+
+
+def map_windows(function: Callable[[Window], T], windows: Iterable[Window]) -> Iterator[T]:
+    """Results in order, with few in memory at once. Leaving early waits only for the calls under way."""
+    threads = thread_count()
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[T]] = deque()
+    with threadpool_limits(1, "blas"):
+        try:
+            for window in windows:
+                pending.append(pool.submit(function, window))
+                if len(pending) > 4 * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
