@@ -47,11 +47,21 @@ def upload(path: str, href: str) -> None:
     if not _is_s3(href):
         raise HsiAeError(f"cannot write to {redact(href)}; the output must be a local path or an s3:// URL")
 
-    def send() -> None:
-        with _s3(href) as (client, place), open(path, "rb") as file:
+    def send(client: Any, place: dict[str, str]) -> None:
+        with open(path, "rb") as file:
             client.upload_fileobj(file, **place)
 
-    _retry(href, send)
+    on_s3(href, send)
+
+
+def on_s3(href: str, action: Callable[[Any, dict[str, str]], T]) -> T:
+    """Call ``action`` with a boto3 client and the Bucket and Key of ``href``, with retries."""
+
+    def attempt() -> T:
+        with _s3(href) as (client, place):
+            return action(client, place)
+
+    return _retry(href, attempt)
 
 
 def open_binary(href: str) -> BinaryIO:
