@@ -1,0 +1,81 @@
+"""Pixels in blocks, as the passes of training see them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from stac_hsi_ae.model.missing import validity
+
+BLOCK_PIXELS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class PixelBlock:
+    """``values`` (pixel, band) as stored, ``valid`` like it or None, and a number for each pixel.
+
+    Every pixel has a valid sample. Its number identifies it among all that are trained on, whatever the
+    partitioning, and so decides whether it is held out or sampled.
+    """
+
+    values: np.ndarray
+    valid: np.ndarray | None
+    numbers: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "PixelBlock":
+        valid = None if self.valid is None else self.valid[rows]
+        return PixelBlock(self.values[rows], valid, self.numbers[rows])
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def draws(self, seed: int) -> np.ndarray:
+        """A number in [0, 1) for each pixel, from the SplitMix64 generator at the pixel's number."""
+        state = (self.numbers.astype(np.uint64) + np.uint64(seed << 32 | 1)) * np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        return ((state ^ state >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+
+
+def pixel_block(values: np.ndarray, valid: np.ndarray | None, numbers: np.ndarray) -> PixelBlock:
+    """A block of those pixels that have a valid sample."""
+    block = PixelBlock(values, valid, numbers)
+    if valid is None or (useful := valid.any(axis=1)).all():
+        return block
+    return block[useful]
+
+
+def join(blocks: list[PixelBlock]) -> PixelBlock:
+    valid = None
+    if any(block.valid is not None for block in blocks):
+        valid = np.concatenate(
+            [np.ones(block.values.shape, bool) if block.valid is None else block.valid for block in blocks]
+        )
+    values = np.concatenate([block.values for block in blocks])
+    return PixelBlock(values, valid, np.concatenate([block.numbers for block in blocks]))
+
+
+def split(block: PixelBlock, multiple: int = 1) -> Iterator[PixelBlock]:
+    """Equal parts of at most ``BLOCK_PIXELS`` pixels, a multiple of ``multiple`` in number."""
+    count = multiple * -(-len(block) // (multiple * BLOCK_PIXELS))
+    parts = (block[len(block) * part // count : len(block) * (part + 1) // count] for part in range(count))
+    return filter(len, parts)
+
+
+def array_blocks(pixels: np.ndarray, valid: np.ndarray | None, nodata: float | None) -> list[partial]:
+    """Callables that each give a part of an array (pixel, band) as a list of blocks."""
+    whole = PixelBlock(pixels, valid, np.arange(len(pixels)))
+    return [partial(_checked, part, nodata) for part in split(whole, multiple=2)]
+
+
+def _checked(part: PixelBlock, nodata: float | None) -> list[PixelBlock]:
+    valid = validity(part.values, nodata)
+    if part.valid is not None and not part.valid.all():
+        valid = part.valid if valid is None else valid & part.valid
+    block = pixel_block(part.values, valid, part.numbers)
+    return [block] if len(block) else []

@@ -1,0 +1,224 @@
+"""Trains a model, from an array or from blocks that an engine holds."""
+
+import operator
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stac_hsi_ae.engine import Blocks, Engine, ThreadEngine
+from stac_hsi_ae.engine.blas import single_threaded_blas
+from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.model import recipes
+from stac_hsi_ae.model.blocks import PixelBlock, array_blocks, split
+from stac_hsi_ae.model.checkpoint import Checkpoint
+from stac_hsi_ae.model.descent import Course, descend
+from stac_hsi_ae.model.moments import Principal, principal_axes
+from stac_hsi_ae.model.portable import Model
+from stac_hsi_ae.model.sampling import TEST_SAMPLE, Split, Survey, checked, draw_sample
+from stac_hsi_ae.model.settings import Settings
+from stac_hsi_ae.model.warmup import planned_steps, warm_up
+from stac_hsi_ae.progress import bar
+
+_WARMUP_CHECKS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A trained model and the record of its training.
+
+    The three MSEs are means over the valid samples of the live bands, in stored units squared, on up to about
+    16,000 training or held-out pixels. ``pca_mse`` is that of PCA with as many components, on the held-out ones.
+    ``loss_curve`` and ``test_curve`` give the MSE of all training pixels and of those held-out ones before the
+    first L-BFGS iteration and after each; for the paper's recipe they are in its scaled units.
+    ``timings`` gives the seconds of each phase, and of them all as ``fit``.
+    """
+
+    model: Model
+    train_mse: float
+    test_mse: float
+    pca_mse: float
+    loss_curve: list[float]
+    test_curve: list[float]
+    timings: dict[str, float]
+    iteration_seconds: list[float]
+    n_evaluations: int
+    n_pixels: int
+    n_train: int
+    parameters: dict[str, Any]
+    state: tuple[recipes.Design, np.ndarray] = field(repr=False)
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.iteration_seconds)
+
+
+def fit_pixels(
+    pixels: np.ndarray,
+    valid: np.ndarray | None = None,
+    *,
+    nodata: float | None = None,
+    engine: Engine | None = None,
+    progress: bool | None = False,
+    start: Fit | None = None,
+    checkpoint: Path | None = None,
+    **settings: Any,
+) -> Fit:
+    """Train on ``pixels`` (pixel, band), leaving out NaN, infinity, ``nodata`` and where ``valid`` is false.
+
+    The ``settings`` are those of ``Settings.resolve``: ``n_components``, ``hidden`` (0 gives PCA),
+    ``max_iter``, ``random_state`` and so on. The time taken is about proportional to ``max_iter``.
+    There are never more components than bands with a valid sample.
+    """
+    resolved = Settings.resolve(**settings)
+    with ExitStack() as stack:
+        engine = engine or stack.enter_context(ThreadEngine())
+        blocks = stack.enter_context(engine.distribute(operator.call, array_blocks(pixels, valid, nodata)))
+        return fit_blocks(
+            engine, blocks, resolved, nodata=nodata, progress=progress, start=start, checkpoint=checkpoint
+        )
+
+
+@contextmanager
+def timed(timings: dict[str, float], phase: str) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    timings[phase] = time.perf_counter() - started
+
+
+@single_threaded_blas()
+def fit_blocks(
+    engine: Engine,
+    blocks: Blocks,
+    settings: Settings,
+    *,
+    survey: Survey | None = None,
+    nodata: float | None = None,
+    progress: bool | None = False,
+    start: Fit | None = None,
+    checkpoint: Path | None = None,
+) -> Fit:
+    """Train on ``PixelBlock``s, going on from the fit ``start`` or from ``checkpoint`` where there is one."""
+    began, timings = time.perf_counter(), dict[str, float]()
+    rng = np.random.default_rng(settings.random_state)
+    with timed(timings, "survey"):
+        survey = checked(survey or blocks.sum(Survey.of))
+    with timed(timings, "sample"):
+        part = Split.of(survey.n_pixels, settings.train_share, settings.random_state)
+        sample = draw_sample(blocks, survey.n_pixels, part)
+    saved = Checkpoint(checkpoint, settings, survey, sample) if checkpoint else None
+    course = saved.load() if saved else None
+    with timed(timings, "moments"):
+        live = survey.live(settings.n_components if isinstance(settings.n_components, int) else 1)
+        principal = principal_axes(blocks, survey, live, sample, part)
+
+    with timed(timings, "warmup"):
+        design, first = (
+            (course.design, course.best) if course else _design(principal, survey, settings, start, rng)
+        )
+        learns = design.network.decoder_hidden > 0
+        inputs, test = design.inputs(sample.train if learns else sample.train[:0]), design.inputs(sample.test)
+        if course is None:
+            course = Course.starting(design, first, test)
+            if learns and start is None:
+                _warm_up(course, inputs, test, settings, rng, progress)
+
+    with timed(timings, "iterations"):
+        if learns and settings.max_iter:
+            with (
+                blocks.cached(partial(_training_inputs, design, part)) as cached,
+                bar(settings.max_iter, "Training", "iteration", progress) as shown,
+            ):
+                shown.update(len(course.iteration_seconds))
+                for _ in descend(course, cached, principal.count, inputs, test, settings):
+                    if saved:
+                        saved.save(course)
+                    shown.update()
+
+    with timed(timings, "measure"):
+        model = _model(design, course.best, survey, nodata)
+        pca = _model(*recipes.from_pca(principal, model.n_components, 0, rng), survey, nodata)
+        errors = [_mse(model, sample.train[:TEST_SAMPLE]), _mse(model, sample.test), _mse(pca, sample.test)]
+    timings["fit"] = time.perf_counter() - began
+    loss_curve, test_curve = (
+        [(loss + design.unseen) * design.loss_unit for loss in curve]
+        for curve in (course.loss_curve, course.test_curve)
+    )
+    chosen = {"n_components": model.n_components, "engine": engine.name, "parallelism": engine.parallelism}
+    return Fit(
+        model,
+        train_mse=errors[0],
+        test_mse=errors[1],
+        pca_mse=errors[2],
+        loss_curve=loss_curve or errors[:1],
+        test_curve=test_curve or errors[1:2],
+        timings=timings,
+        iteration_seconds=course.iteration_seconds,
+        n_evaluations=course.n_evaluations,
+        n_pixels=survey.n_pixels,
+        n_train=principal.count,
+        parameters=asdict(settings) | chosen,
+        state=(design, course.best),
+    )
+
+
+def _design(
+    principal: Principal, survey: Survey, settings: Settings, start: Fit | None, rng: np.random.Generator
+) -> tuple[recipes.Design, np.ndarray]:
+    if start is not None:
+        if start.model.n_bands != len(survey.counts):
+            raise HsiAeError(f"a warm start needs {start.model.n_bands} bands, not {len(survey.counts)}")
+        return start.state
+    n_components = principal.n_components(settings.n_components)
+    if settings.recipe == "paper":
+        return recipes.from_paper(principal, survey, n_components, settings.hidden, rng)
+    return recipes.from_pca(principal, n_components, settings.hidden, rng)
+
+
+def _warm_up(
+    course: Course,
+    inputs: np.ndarray,
+    test: np.ndarray,
+    settings: Settings,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> None:
+    steps = planned_steps(settings.warmup_steps, inputs.shape[1])
+    checks = {steps * (check + 1) // _WARMUP_CHECKS for check in range(_WARMUP_CHECKS)}
+    path = warm_up(course.design, course.best.astype(np.float32), inputs, settings.weight_decay, steps, rng)
+    with bar(steps, "Warming up", "step", progress) as shown:
+        for step, parameters in enumerate(path, 1):
+            if step in checks:
+                course.visit(parameters, test)
+            shown.update()
+
+
+def _training_inputs(design: recipes.Design, part: Split, block: PixelBlock) -> np.ndarray:
+    return design.inputs(part.training(block))
+
+
+def _model(design: recipes.Design, parameters: np.ndarray, survey: Survey, nodata: float | None) -> Model:
+    centring = design.centring
+    fill = np.where(survey.counts > 0, survey.low, 0 if nodata is None else nodata)
+    fill[centring.live] = centring.centre
+    return Model(
+        *design.mappings(parameters), len(fill), centring.live, fill, centring.loadings, nodata=nodata
+    )
+
+
+def _mse(model: Model, pixels: PixelBlock) -> float:
+    total, count = 0.0, 0
+    bands = slice(None) if len(model.live) == model.n_bands else model.live
+    for block in split(pixels):
+        with np.errstate(over="ignore", invalid="ignore"):
+            errors = model.decoder(model.transform(block.values, block.valid)) - block.values[:, bands]
+            if block.valid is not None:
+                errors = errors[block.valid[:, bands]]
+            total += float(np.einsum("i,i->", errors.ravel(), errors.ravel(), dtype=np.float64))
+        count += errors.size
+    return total / max(count, 1)
