@@ -89,15 +89,21 @@ def open_binary(href: Href) -> BinaryIO:
     return open(href, "rb")
 
 
-def upload(local_path: Href, href: Href) -> None:
+def upload(path: Href, href: Href) -> None:
     """Copy a file to a local path or an s3 URL, replacing what is there all at once."""
     if is_remote(href):
         from stac_hsi_ae import remote
 
-        remote.upload(os.fspath(local_path), str(href))
+        remote.upload(os.fspath(path), str(href))
         return
     with staged(href, overwrite=True) as temporary:
-        shutil.copyfile(local_path, temporary)
+        shutil.copyfile(path, temporary)
+
+
+def local_path(href: Href) -> Path:
+    if is_remote(href):
+        raise HsiAeError(f"cannot write to {redact(href)}; name a local file")
+    return Path(href)
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
@@ -115,9 +121,7 @@ def staged(path: Href, overwrite: bool = False) -> Iterator[Path]:
     """
     from filelock import FileLock
 
-    if is_remote(path):
-        raise HsiAeError(f"cannot write to {redact(path)}; name a local file")
-    path = Path(path)
+    path = local_path(path)
     refuse_existing(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".{path.name[:50]}."

@@ -68,3 +68,13 @@ def guess_axes(shape: Sequence[int], label: str, band_counts: Sequence[int] = ()
 def band_first(order: Axes) -> tuple[int, ...]:
     """The transposition that turns an array in this order into (band, row, column)."""
     return tuple(order.index(axis) for axis in BAND_FIRST)
+
+
+def fortran_order(order: Axes, ndim: int) -> Axes:
+    """The axes of an array stored in Fortran's order, slowest first.
+
+    A matrix has its bands at the other end, while its pixels stay in their order.
+    """
+    if ndim == 3:
+        return order[::-1]
+    return (*order[1:], "band") if order[0] == "band" else ("band", *order[:2])

@@ -2,9 +2,11 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import xxhash
@@ -29,6 +31,7 @@ class Scene(ABC):
     name: str = "scene"
     href: str | None = None
     files: Sequence[str] = ()  # those that hold the samples and the metadata
+    beside: Mapping[str, str] = MappingProxyType({})  # the companions that are files of their own
     not_kept: Sequence[str] = ()  # what the source holds that neither the scene nor its companions do
     block_shape: tuple[int, int] = (1, 1)  # rows and columns that the source can only read together
 
@@ -43,14 +46,13 @@ class Scene(ABC):
     def shape(self) -> tuple[int, int, int]:
         return self.meta.shape
 
-    @property
+    @cached_property
     def companions(self) -> dict[str, str]:
         """Further files of the source to carry as assets, by key. They last as long as the scene does."""
-        return vars(self).setdefault("_companions", {})
+        return self._find_companions() | dict(self.beside)
 
-    @companions.setter
-    def companions(self, files: dict[str, str]) -> None:
-        vars(self)["_companions"] = files
+    def _find_companions(self) -> dict[str, str]:
+        return {}
 
     @abstractmethod
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
@@ -183,17 +185,12 @@ class Subset(Scene):
             scene.checked_bands(bands),
         )
         super().__init__(scene.meta.window(self._window, self._bands), scene.name, scene.href)
-        self.files, self.block_shape = scene.files, scene.block_shape
+        self.files, self.beside, self.block_shape = scene.files, scene.beside, scene.block_shape
         dropped = scene.shape[0] - len(set(self._bands))
         self.not_kept = [*scene.not_kept, *([f"{dropped} bands that were not chosen"] if dropped else [])]
 
-    @property
-    def companions(self) -> dict[str, str]:
+    def _find_companions(self) -> dict[str, str]:
         return self._scene.companions
-
-    @companions.setter
-    def companions(self, files: dict[str, str]) -> None:
-        self._scene.companions = files
 
     def fingerprint(self) -> str:
         return xxhash.xxh3_128_hexdigest(f"{self._scene.fingerprint()} {self._window} {self._bands}".encode())

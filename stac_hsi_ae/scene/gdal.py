@@ -20,8 +20,8 @@ from stac_hsi_ae.scene.metadata import DOMAIN_MARK, Band, ControlPoint, Metadata
 from stac_hsi_ae.scene.tags import spelled_out
 
 CACHE_BYTES = 64 << 20
-# These domains describe the file, not the scene.
-_FILE_DOMAINS = ("IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "ENVI", "JPEG2000")
+# These domains describe the file, not the scene, or repeat a companion.
+_FILE_DOMAINS = ("IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "ENVI", "JPEG2000", "IMD")
 _DOCUMENTS = ("xml:", "json:")
 _PLAIN_COLORS = (ColorInterp.undefined, ColorInterp.gray, ColorInterp.palette)
 _warnings_lock = threading.RLock()

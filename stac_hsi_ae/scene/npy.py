@@ -4,42 +4,41 @@ from collections.abc import Sequence
 from pathlib import Path
 from tokenize import TokenError
 
+import numpy as np
 from numpy.lib import format as npy
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.axes import guess_axes, parse_axes
+from stac_hsi_ae.scene.axes import fortran_order, guess_axes, parse_axes
 from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.raw import Layout, RawScene, scene_shape
 
 
-def open_npy(href: str, axes: str | Sequence[str] | None = None) -> Scene:
-    label = storage.redact(href)
+def read_npy_header(href: str) -> tuple[tuple[int, ...], bool, np.dtype, int]:
+    """The shape, whether the order is Fortran's, the type, and where the samples start."""
     with storage.open_binary(href) as file:
         try:
-            read_header = (
-                npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            )
-            shape, fortran, dtype = read_header(file)
+            read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            return *read(file), file.tell()
         except (ValueError, TokenError) as error:
-            raise HsiAeError(f"cannot read {label}: {error}") from None
-        offset = file.tell()
-    if axes is not None and not (fortran and len(shape) == 2):
+            raise HsiAeError(f"cannot read {storage.redact(href)}: {error}") from None
+
+
+def open_npy(href: str, axes: str | Sequence[str] | None = None) -> Scene:
+    label = storage.redact(href)
+    shape, fortran, dtype, offset = read_npy_header(href)
+    ndim = len(shape)
+    if axes is not None:
         order, shape = parse_axes(axes, shape)
-        stored = order[::-1] if fortran else order
-    elif axes is not None:
-        # Transposing a matrix moves the bands to the other end and leaves the order of the pixels alone.
-        order, shape = parse_axes(axes, shape)
-        stored = (*order[1:], "band") if order[0] == "band" else ("band", *order[:2])
-    elif len(shape) == 3:
+    elif ndim == 3:
         order = guess_axes(shape, label)
-        stored = order[::-1] if fortran else order
     else:
         raise HsiAeError(
             f"{label} has the shape {shape}, but a scene has three axes; "
             "unfold a matrix with its lengths, as in --axes row=95,column=95,band"
         )
+    stored = fortran_order(order, ndim) if fortran else order
     layout = Layout(stored, tuple(shape[order.index(axis)] for axis in stored), dtype, offset)
     meta = Metadata.plain(scene_shape(layout), dtype, axes=order)
     if (size := storage.size(href)) < layout.end:

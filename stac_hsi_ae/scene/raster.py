@@ -42,6 +42,7 @@ class RasterScene(Scene):
         if not dataset.count:
             raise HsiAeError("it holds no bands")
         self.meta = interpret(gdal.describe(dataset))
+        self.driver, self.compressed = dataset.driver, dataset.compression is not None
         self.block_shape = dataset.block_shapes[0]
         self.not_kept = gdal.undescribed(dataset)
         beside = [] if storage.is_remote(str(self.href)) else dataset.files[1:]

@@ -2,8 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from rasterio.windows import Window
@@ -61,18 +60,15 @@ class Layout:
             target[start : start + batch] = buffer[: len(some)][cut]
         return block
 
-    def write(self, path: Path, block: np.ndarray, window: Window) -> None:
-        """Put a (band, row, column) block of all bands in its place. Threads may do so at the same time."""
-        corner = {"band": 0, "row": window.row_off, "column": window.col_off}
+    def write(self, file: IO[bytes], block: np.ndarray, window: Window, first_band: int = 0) -> None:
+        """Put a (band, row, column) block in its place. Threads may do so at once, each with its own file."""
+        corner = {"band": first_band, "row": window.row_off, "column": window.col_off}
         top, first, left = (corner[axis] for axis in self.order)
-        with open(path, "r+b") as file:
-            for plane, part in enumerate(
-                block.transpose([BAND_FIRST.index(axis) for axis in self.order]), top
-            ):
-                part = np.ascontiguousarray(part, self.dtype)
-                for line, run in enumerate([part] if part.shape[1] == self.shape[2] else part, first):
-                    file.seek(self.position(plane, line, left))
-                    file.write(run.data)
+        for plane, part in enumerate(block.transpose([BAND_FIRST.index(axis) for axis in self.order]), top):
+            part = np.ascontiguousarray(part, self.dtype)
+            for line, run in enumerate([part] if part.shape[1] == self.shape[2] else part, first):
+                file.seek(self.position(plane, line, left))
+                file.write(run.data)
 
 
 class RawScene(Scene):

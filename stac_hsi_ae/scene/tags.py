@@ -23,7 +23,7 @@ _EXPONENTS = {
 }
 _NO_LENGTH = re.compile(r"wavenumber|index|[gm]hz|cm\W*1|1/cm")
 # Imaging spectrometers end near 15 µm and start near 350 nm, so a bare number above this is in nanometres.
-_LARGEST_MICROMETRES = 100
+LARGEST_MICROMETRES = 100
 _TIME_KEYS = (
     *("starttime", "acquisitiontime", "timecoveragestart", "acquisitiondatetime", "acquisitionstarttime"),
     *("startdatetime", "sensingtime", "sensingstart", "productstarttime", "acquisitiondate", "dateacquired"),
@@ -125,7 +125,7 @@ def _exponent(units: str, value: float) -> int | None:
     units = units.lower().strip(" ()[]")
     if _NO_LENGTH.match(units):
         return None
-    guess = -3 if value > _LARGEST_MICROMETRES else 0
+    guess = -3 if value > LARGEST_MICROMETRES else 0
     return next((exponent for pattern, exponent in _EXPONENTS.items() if re.match(pattern, units)), guess)
 
 

@@ -1,5 +1,7 @@
 """A scene, or a part of it, to a GeoTIFF, an ENVI file, a .npy file or an array."""
 
+import logging
+import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -10,11 +12,26 @@ from rasterio.windows import Window
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene, moved
+from stac_hsi_ae.scene.envi_writer import create_envi
 from stac_hsi_ae.scene.geotiff import create_geotiff, write_mask
+from stac_hsi_ae.scene.names import ENVI_SUFFIXES, SIDECAR_SUFFIXES
 from stac_hsi_ae.scene.npy import create_npy
 from stac_hsi_ae.scene.parallel import map_windows, windows_in
 
 Advance = Callable[[int], object]
+
+_CREATORS = {".tif": create_geotiff, ".tiff": create_geotiff, ".npy": create_npy}
+_CREATORS |= dict.fromkeys(ENVI_SUFFIXES, create_envi)
+_log = logging.getLogger(__name__)
+
+
+def output_files(path: storage.Href) -> list[Path]:
+    """The files that writing to a path makes or replaces: that of the samples first, then any header."""
+    path = Path(path)
+    if path.suffix.lower() == ".hdr":
+        named = path.with_suffix("")
+        path = named if named.suffix and named.suffix.lower() in ENVI_SUFFIXES else path.with_suffix(".img")
+    return [path, path.with_suffix(".hdr")] if path.suffix.lower() in ENVI_SUFFIXES and path.name else [path]
 
 
 def write_scene(
@@ -27,27 +44,56 @@ def write_scene(
     advance: Advance = int,
 ) -> Path:
     """Write the format that the suffix names. ``advance`` is called with each chunk's number of pixels."""
-    path = Path(path)
     area, bands = scene.checked_window(window), scene.checked_bands(bands)
     meta = scene.meta.window(area, bands)
-    create = {".tif": create_geotiff, ".tiff": create_geotiff, ".npy": create_npy}.get(path.suffix.lower())
+    path, *headers = output_files(storage.local_path(path))
+    create = _CREATORS.get(path.suffix.lower())
     if create is None:
-        raise HsiAeError(f"cannot tell a format from the name {path.name}; end it in .tif or .npy")
+        raise HsiAeError(
+            f"cannot tell a format from the name {path.name}; end it in .tif, .img (ENVI) or .npy"
+        )
+    sidecars = [] if create is create_npy else [Path(f"{path}{end}") for end in (*SIDECAR_SUFFIXES, ".hdr")]
+    for file in (path, *headers, *sidecars):
+        storage.refuse_existing(file, overwrite)
     with storage.staged(path, overwrite) as temporary:
         layout = create(temporary, meta)
 
         def copy(chunk: Window) -> tuple[Window, np.ndarray | None]:
-            place = moved(chunk, area, -1)
-            layout.write(temporary, scene.read(chunk, bands), place)
-            mask = scene.read_mask(chunk)
+            place, block, mask = moved(chunk, area, -1), scene.read(chunk, bands), scene.read_mask(chunk)
+            with open(temporary, "r+b") as file:
+                layout.write(file, block, place)
             return place, None if mask is None else np.packbits(mask, axis=1)
 
         masks = []
-        with closing(map_windows(copy, windows_in(scene, area))) as results:
+        with closing(map_windows(copy, windows_in(scene, area))) as results, open(temporary, "r+b") as file:
             for place, bits in results:
                 advance(place.height * place.width)
                 if bits is not None:
                     masks.append((place, bits))
-        if masks and create is create_geotiff:
-            write_mask(temporary, masks, internal=True)
+        if masks and create is create_npy:
+            _log.warning("%s: a .npy file cannot hold the mask band; a .tif or an ENVI file does", path)
+        elif masks:
+            write_mask(temporary, masks, internal=create is create_geotiff)
+        stale = [
+            file for file in sidecars if file not in headers and not temporary.with_name(file.name).exists()
+        ]
+    # Overviews, statistics or a mask of the file that was replaced would be taken for those of the new one.
+    for sidecar in stale:
+        sidecar.unlink(missing_ok=True)
     return path
+
+
+def read_scene(
+    scene: Scene, *, window: Window | None = None, bands: Sequence[int] | None = None, advance: Advance = int
+) -> np.ndarray:
+    """What ``scene.read`` gives, read on all cores."""
+    area, bands = scene.checked_window(window), scene.checked_bands(bands)
+    array = np.empty((len(bands), area.height, area.width), scene.meta.dtype)
+
+    def copy(chunk: Window) -> int:
+        array[:, *moved(chunk, area, -1).toslices()] = scene.read(chunk, bands)
+        return chunk.height * chunk.width
+
+    for pixels in map_windows(copy, windows_in(scene, area)):
+        advance(pixels)
+    return array
