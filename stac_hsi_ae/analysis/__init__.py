@@ -1,0 +1,36 @@
+"""Scikit-learn estimators that cluster, classify and unmix pixels. They know arrays only."""
+
+from stac_hsi_ae.analysis.accuracy import Accuracy, cross_validated_accuracy
+from stac_hsi_ae.analysis.agreement import external_measures
+from stac_hsi_ae.analysis.clustering import MixtureClusterer
+from stac_hsi_ae.analysis.comparison import compare_reductions, friedman_nemenyi
+from stac_hsi_ae.analysis.dbn import DeepBeliefUnmixer
+from stac_hsi_ae.analysis.manifold import LandmarkIsomap, LandmarkLLE
+from stac_hsi_ae.analysis.mesma import Mesma
+from stac_hsi_ae.analysis.metric import MahalanobisMetric
+from stac_hsi_ae.analysis.rbm import RBMStack
+from stac_hsi_ae.analysis.reductions import Reduction
+from stac_hsi_ae.analysis.regression import RegressionUnmixer
+from stac_hsi_ae.analysis.svm import MultipleKernelSVC
+from stac_hsi_ae.analysis.unmixing import LeastSquaresUnmixer, ProbabilityUnmixer, SparseUnmixer
+
+__all__ = [
+    "Accuracy",
+    "DeepBeliefUnmixer",
+    "LandmarkIsomap",
+    "LandmarkLLE",
+    "LeastSquaresUnmixer",
+    "MahalanobisMetric",
+    "Mesma",
+    "MixtureClusterer",
+    "MultipleKernelSVC",
+    "ProbabilityUnmixer",
+    "RBMStack",
+    "Reduction",
+    "RegressionUnmixer",
+    "SparseUnmixer",
+    "compare_reductions",
+    "cross_validated_accuracy",
+    "external_measures",
+    "friedman_nemenyi",
+]
