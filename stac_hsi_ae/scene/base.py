@@ -18,7 +18,7 @@ from stac_hsi_ae.scene.metadata import Metadata
 
 CHUNK_BYTES = 32 << 20
 TILE = (64, 128)
-_HASHED_WHOLE = 64 << 20
+HASHED_WHOLE = 64 << 20
 
 
 class Scene(ABC):
@@ -106,11 +106,11 @@ class Scene(ABC):
         digest = xxhash.xxh3_128(json.dumps(self.meta.to_dict(), sort_keys=True).encode())
         for file in self.files:
             found = storage.stat(file)
-            if found.version and (storage.is_remote(file) or found.size > _HASHED_WHOLE):
+            if found.version and (storage.is_remote(file) or found.size > HASHED_WHOLE):
                 digest.update(f"{found.size} {found.version}".encode())
             else:
-                for start in range(0, found.size, _HASHED_WHOLE):
-                    digest.update(storage.read_bytes(file, start, _HASHED_WHOLE))
+                for start in range(0, found.size, HASHED_WHOLE):
+                    digest.update(storage.read_bytes(file, start, HASHED_WHOLE))
         if not self.files:
             for window in self.chunks():
                 digest.update(self.read(window).data)
