@@ -30,17 +30,16 @@ def new_collection(collection_id: str) -> Json:
         MARK: 1,
         "links": [{"rel": "root", "href": f"./{FILE}", "type": "application/json"}],
     }
-    return without_items(collection)
+    return forget_items(collection)
 
 
-def without_items(collection: Json) -> Json:
-    """The Collection with all that it learned from Items forgotten, and all that its keeper added kept."""
+def forget_items(collection: Json) -> Json:
+    """The Collection without the extent and the models that it learned from its Items."""
     assets = collection.get("assets", {})
     return collection | {
         _UNPLACED: True,
         "extent": {"spatial": {"bbox": [_WORLD]}, "temporal": {"interval": [[None, None]]}},
         "assets": {key: asset for key, asset in assets.items() if f"{PREFIX}model" not in asset},
-        "links": [link for link in collection["links"] if link["rel"] != "item"],
     }
 
 
@@ -57,9 +56,13 @@ def as_member(item: Json, item_id: str, collection_id: str) -> Json:
     return item | {"id": item_id, "collection": collection_id, "links": links + item["links"]}
 
 
-def add_item(collection: Json, item: Json) -> None:
+def link_item(collection: Json, item_id: str) -> None:
+    collection["links"].append({"rel": "item", "href": f"./{item_key(item_id)}", "type": GEOJSON})
+
+
+def learn_item(collection: Json, item: Json) -> None:
+    """Take in the Item's extent and model."""
     properties = item["properties"]
-    collection["links"].append({"rel": "item", "href": f"./{item_key(item['id'])}", "type": GEOJSON})
     times = [properties[key] for key in ("datetime", "start_datetime", "end_datetime") if properties.get(key)]
     widen(collection, item.get("bbox"), times)
     model = properties[f"{PREFIX}model"]

@@ -85,10 +85,18 @@ class Document:
         return decoded if not os.path.exists(literal) and os.path.exists(decoded) else literal
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands in a list of sources for one that could not be read, so that the others go on."""
+
+    href: str
+    error: Exception
+
+
 def is_document(source: Any) -> bool:
     """Whether ``source`` names STAC JSON, as opposed to a raster."""
     if not isinstance(source, str | os.PathLike):
-        return isinstance(source, dict | Document) or hasattr(source, "get_self_href")
+        return isinstance(source, dict | Document | Unreadable) or hasattr(source, "get_self_href")
     href = os.fspath(source)
     remote = storage.is_remote(href)
     path = urlsplit(href).path.rstrip("/") if remote else href
@@ -104,6 +112,8 @@ def read_document(source: Any) -> Document:
     """A path, a URL, a dictionary or a pystac object as a Document."""
     if isinstance(source, Document):
         return source
+    if isinstance(source, Unreadable):
+        raise source.error
     if isinstance(source, dict):
         return Document(source, next(iter(Document(source).links("self")), None))
     if hasattr(source, "get_self_href"):
@@ -115,7 +125,7 @@ def read_document(source: Any) -> Document:
         href = os.path.abspath(href)
         if not Path(href).is_file():
             raise HsiAeError(f"{source} is not a file")
-    text = storage.read_bytes(href)
+    text = storage.read_bytes(href, 0, MAX_BYTES + 1)
     if len(text) > MAX_BYTES:
         raise HsiAeError(f"{storage.redact(href)} is larger than the limit of {MAX_BYTES:,} bytes of JSON")
     try:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import posixpath
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -37,6 +38,11 @@ def safe_id(name: str, fallback: str = "scene") -> str:
     return re.sub(r"[^A-Za-z0-9._-]+", "_", unaccented)[:LONGEST_ID].strip("._-") or fallback
 
 
+def safe_name(file_name: str) -> str:
+    stem, suffix = posixpath.splitext(file_name)
+    return f"{safe_id(stem, 'file')}.{safe_id(suffix[:20], '')}".rstrip(".")
+
+
 def timestamp(moment: datetime) -> str:
     """RFC 3339 in UTC, which is also the zone of a time that states none."""
     zoned = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -51,10 +57,13 @@ def file_asset(path: Path, media_type: str | None, roles: Sequence[str], **field
         "href": f"./{path.name}",
         **({"type": media_type} if media_type else {}),
         "roles": list(roles),
-        "file:size": path.stat().st_size,
-        "file:checksum": _SHA256_MULTIHASH + digest,
+        **file_fields(path.stat().st_size, digest),
         **fields,
     }
+
+
+def file_fields(size: int, sha256: str) -> Json:
+    return {"file:size": size, "file:checksum": _SHA256_MULTIHASH + sha256}
 
 
 def projection_fields(crs: Any, transform: Sequence[float] | None, height: int, width: int) -> Json:

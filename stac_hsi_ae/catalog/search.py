@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.catalog.documents import Document, Json, read_document
+from stac_hsi_ae.catalog.documents import Document, Json, Unreadable, read_document
 from stac_hsi_ae.errors import HsiAeError
 
 PAGE = 100
@@ -25,8 +25,9 @@ class Search:
         return bool(self.collection or self.bbox or self.time or self.filter)
 
 
-def find_items(document: Document, search: Search) -> list[Document]:
+def find_items(document: Document, search: Search) -> list[Document | Unreadable]:
     api = _api_of(document)
+    items: Iterator[Document | Unreadable]
     if api:
         items = _search_api(api, document, search)
     elif search.narrows:
@@ -47,11 +48,16 @@ def _api_of(document: Document) -> str | None:
     return None
 
 
-def _walk(root: Document) -> Iterator[Document]:
+def _walk(root: Document) -> Iterator[Document | Unreadable]:
     seen = {root.href}
     pending: list[Document | str] = [root]
     while pending:
-        document = read_document(pending.pop())
+        source = pending.pop()
+        try:
+            document = read_document(source)
+        except (HsiAeError, OSError) as error:
+            yield Unreadable(str(source), error)
+            continue
         if document.is_item:
             yield document
             continue

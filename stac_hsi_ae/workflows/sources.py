@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stac_hsi_ae.catalog.documents import Document, is_document, read_document
+from stac_hsi_ae.catalog import assets
+from stac_hsi_ae.catalog.documents import Document, Unreadable, is_document, read_document
+from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
 from stac_hsi_ae.catalog.search import Search, find_items
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import ArrayScene, Scene
-from stac_hsi_ae.scene.readers import open_file
+from stac_hsi_ae.scene.base import ArrayScene, Scene, Subset
+from stac_hsi_ae.scene.readers import list_scenes, open_file
+from stac_hsi_ae.scene.selection import Bands, band_indices
 
 if TYPE_CHECKING:
     from stac_hsi_ae.workflows.product import Product
@@ -26,7 +29,7 @@ def open_scene(
     asset: str | Sequence[str] | None = None,
     variable: str | None = None,
     axes: str | None = None,
-    bands: Any = None,
+    bands: Bands | None = None,
     sign: Signer = None,
 ) -> Scene:
     """Open one scene, to be read by window.
@@ -35,18 +38,18 @@ def open_scene(
     STAC Item as a path, URL, dictionary or pystac object. One of our own Items is decoded as it is read.
 
     ``asset`` names the Item's cube, or its one-band assets. ``variable`` and ``axes`` pick and orient an
-    array of an HDF5, netCDF, .mat or .npy file, and ``bands`` picks the files of a folder. ``sign`` turns an
+    array of an HDF5, netCDF, .mat or .npy file, and ``bands``, counted from 1, picks bands. ``sign`` turns an
     href into the one to request: a function, or its name as ``"module:function"``.
     """
     if isinstance(source, Scene):
-        return source
+        return _with_bands(source, bands)
     if isinstance(source, np.ndarray):
-        return ArrayScene(source)
+        return _with_bands(ArrayScene(source), bands)
     if not is_document(source) and not _item_in(source):
         return open_file(signer(sign)(os.fspath(source)), variable=variable, axes=axes, bands=bands)
     item = _one_item(source)
     if item.is_product:
-        return open_product(item, sign=sign)
+        return _with_bands(open_product(item, sign=sign), bands)
     from stac_hsi_ae.workflows.item_scene import open_item
 
     return open_item(item, signer(sign), asset=asset, variable=variable, axes=axes, bands=bands)
@@ -60,7 +63,11 @@ def open_product(item: Any, *, salvage: bool = False, sign: Signer = None) -> "P
     if not item.is_product:
         raise HsiAeError(f"{item.where} is not an Item written by stac-hsi-ae: it has no hsi_ae: fields")
     hrefs = {key: signer(sign)(item.asset_href(key)) for key in item.assets}
-    return Product(hrefs, item.id, href=item.href, salvage=salvage)
+    product = Product(hrefs, item.id, href=item.href, salvage=salvage)
+    if "residual" in hrefs:
+        companions, _ = assets.companions(item, [key for key in PRODUCT_KEYS if key in hrefs])
+        product.beside = {key: hrefs[key] for key in companions}
+    return product
 
 
 def find_sources(
@@ -74,7 +81,19 @@ def find_sources(
 ) -> list[Any]:
     """Expand folders of scenes, catalogues, Collections and API searches to what ``open_scene`` takes."""
     search = Search(collection, bbox, time, filter, max_items)
-    return [found for source in as_list(sources) for found in _expand(source, search)]
+    given, found = as_list(sources), []
+    if not given:
+        raise HsiAeError("there are no sources")
+    for source in given:
+        try:
+            found += _expand(source, search)
+        except (HsiAeError, OSError) as error:
+            if len(given) == 1:
+                raise
+            found.append(
+                Unreadable(str(source) if isinstance(source, str | os.PathLike) else "an Item", error)
+            )
+    return found
 
 
 def as_list(sources: Any) -> list[Any]:
@@ -93,6 +112,10 @@ def signer(sign: Signer) -> Callable[[str], str]:
         raise HsiAeError(f"--sign {sign} names no function: {error}") from None
 
 
+def _with_bands(scene: Scene, bands: Bands | None) -> Scene:
+    return scene if bands is None else Subset(scene, bands=band_indices(scene.meta, bands))
+
+
 def _item_in(source: Any) -> Path | None:
     """The STAC document that a local folder stands for."""
     if not isinstance(source, str | os.PathLike) or not os.path.isdir(source):
@@ -105,9 +128,10 @@ def _item_in(source: Any) -> Path | None:
 def _one_item(source: Any) -> Document:
     document = read_document(_item_in(source) or source)
     items = [document] if document.is_item else find_items(document, Search(max_items=2))
+    first = read_document(items[0])
     if len(items) > 1:
-        raise HsiAeError(f"{document.where} holds several Items; name one, such as {items[0].where}")
-    return items[0]
+        raise HsiAeError(f"{document.where} holds several Items; name one, such as {first.where}")
+    return first
 
 
 def _expand(source: Any, search: Search) -> list[Any]:
@@ -120,4 +144,5 @@ def _expand(source: Any, search: Search) -> list[Any]:
         return list(find_items(read_document(source), search))
     if search.narrows:
         raise HsiAeError(f"{source} is not a STAC API, so it cannot be searched")
-    return [source]
+    scenes = list_scenes(source) if os.path.isdir(source) else []
+    return scenes if len(scenes) > 1 else [source]

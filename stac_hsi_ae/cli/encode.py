@@ -1,0 +1,113 @@
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stac_hsi_ae.cli import options
+
+if TYPE_CHECKING:
+    from stac_hsi_ae.workflows.outcomes import Encoded, Outcome
+
+_TIME_NOTES = {
+    "file": "the source states no time, so the Item has the file's; set it with --datetime",
+    "clock": "the source states no time, so the Item has the present one; set it with --datetime",
+}
+
+
+def _bounds(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> float | list[float] | None:
+    if text is None:
+        return None
+    try:
+        values = [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise click.BadParameter("it takes a number, or one for each band separated by commas") from None
+    return values[0] if len(values) == 1 else values
+
+
+@click.command("encode")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("-o", "--output", required=True, metavar="FOLDER", help="A folder or an s3:// prefix.")
+@click.option("--max-error", metavar="E[,E...]", callback=_bounds, help="No sample is off by more than this.")
+@click.option("--lossless", is_flag=True, help="Keep every bit.")
+@click.option("--rmse", type=float, metavar="R", help="The root-mean-square error is at most this.")
+@click.option("--codes-only", is_flag=True, help="Keep the codes alone, with no bound on the error.")
+@click.option("--components", type=click.IntRange(min=1), metavar="K", help="The number of codes a pixel.")
+@click.option("--model", metavar="MODEL", help="A saved model or an MLflow model URI.")
+@click.option("--datetime", metavar="T", help="The time of scenes that state none.")
+@options.master
+@options.overwrite
+@options.as_json
+@options.source
+@options.search
+def command(sources: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
+    """Compress scenes into a STAC Collection.
+
+    A SOURCE is a raster file, a folder, a STAC Item, Collection or catalogue, or a STAC API to search.
+    Errors are in the source's stored units; --max-error takes one value, or one for each band. By default
+    each band's bound is its noise.
+    """
+    modes = [name for name in ("max_error", "rmse") if arguments[name] is not None]
+    if len(modes) + arguments["lossless"] + arguments["codes_only"] > 1:
+        raise click.UsageError("give only one of --max-error, --lossless, --rmse and --codes-only")
+    from stac_hsi_ae import encode
+    from stac_hsi_ae.workflows.outcomes import EncodeError
+
+    try:
+        result = encode(list(sources), **arguments)
+    except EncodeError as error:
+        _print(error.result, as_json, arguments["datetime"])
+        raise
+    _print(result, as_json, arguments["datetime"])
+
+
+def _print(result: "Encoded", as_json: bool, datetime: str | None) -> None:
+    summary = result.to_dict()
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+        return
+    for scene in result.scenes:
+        if scene.status == "skipped":
+            click.echo(f"{scene.id}: skipped, since it is there already with these options")
+        elif scene.item:
+            click.echo("\n  ".join(_lines(scene, datetime)))
+    if len(result.scenes) > 1 and result.items:
+        counts = (f"{summary[status]} {status}" for status in ("encoded", "replaced", "skipped", "failed"))
+        click.echo(f"{result.collection}: {', '.join(counts)}")
+
+
+def _lines(scene: "Outcome", datetime: str | None) -> list[str]:
+    fields = scene.fields
+    lines = [
+        f"{scene.id}: {fields['source_size']:,} -> {fields['size']:,} bytes "
+        f"({fields['ratio']:.2f}:1, {fields['bits_per_sample']:.3g} bits a sample, {fields['components']} codes)",
+        f"bound: {_promise(fields)}",
+        f"error: at most {fields['measured_max_error']:.6g}, RMSE {fields['measured_rmse']:.4g}",
+    ]
+    if "combined_max_error" in fields:
+        lines.append(f"bound against the first source: {_span(fields['combined_max_error'])}")
+    if fields["datetime_from"] in _TIME_NOTES:
+        lines.append(f"time: {_TIME_NOTES[fields['datetime_from']]}")
+    elif datetime and fields["datetime_from"] == "source":
+        lines.append("time: the source states its own, so --datetime was not used")
+    lines += [f"not kept: {text}" for text in fields.get("not_kept", [])]
+    return [*lines, f"Item: {scene.item}"]
+
+
+def _promise(fields: dict[str, Any]) -> str:
+    match fields["mode"]:
+        case "lossless":
+            return "0 (lossless)"
+        case "rmse":
+            return f"RMSE {fields['target_rmse']:.6g}"
+        case "codes-only":
+            return "none (codes only)"
+        case "noise":
+            return f"{_span(fields['max_error'])} (each band's noise; --lossless keeps every bit)"
+    return _span(fields["max_error"])
+
+
+def _span(bound: float | list[float]) -> str:
+    low, high = (min(bound), max(bound)) if isinstance(bound, list) else (bound, bound)
+    return f"{high:.6g}" if low == high else f"{low:.6g} to {high:.6g} by band"

@@ -1,0 +1,28 @@
+import json
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from stac_hsi_ae.cli import options
+
+
+@click.command("publish")
+@click.argument("folder")
+@click.option("--api", required=True, metavar="URL", help="A STAC API with the Transactions extension.")
+@click.option("--base-url", metavar="URL", help="Where readers find FOLDER.  [default: its own URL]")
+@click.option("--collection-id", metavar="ID", help="The Collection's id in the API.  [default: its own]")
+@click.option("--overwrite", is_flag=True, help="Also replace Items that were made from other sources.")
+@options.as_json
+def command(as_json: bool, **arguments: Any) -> None:
+    """Send a folder's Collection and Items to a STAC API.
+
+    The files stay where they are. A bearer token is read from STAC_API_TOKEN.
+    """
+    from stac_hsi_ae import publish
+
+    result = publish(**arguments)
+    counts = (
+        f"{len(result.created)} created, {len(result.updated)} updated, {len(result.unchanged)} unchanged"
+    )
+    click.echo(json.dumps(asdict(result), indent=2) if as_json else f"{result.collection}: {counts}")
