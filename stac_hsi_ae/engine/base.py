@@ -2,7 +2,9 @@
 
 import operator
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any, TypeVar
@@ -16,6 +18,29 @@ def add_up(terms: Iterable[Any]) -> Any:
     present = (term for term in terms if term is not None)
     first = next(present, None)
     return None if first is None else reduce(operator.add, present, first)
+
+
+def deal(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
+    """Up to ``count`` runs of the items, as equal in length as can be and none empty."""
+    count = min(count, len(items))
+    return [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]
+
+
+def ordered_map(
+    function: Callable[[Item], Result], items: Iterable[Item], pool: ThreadPoolExecutor, in_flight: int
+) -> Iterator[Result]:
+    """Like ``pool.map``, which however would take all the items at once."""
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) >= in_flight:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        # The caller may go on to close the files that running tasks use.
+        wait([future for future in pending if not future.cancel()])
 
 
 class Blocks(ABC):
@@ -42,9 +67,6 @@ class Engine(ABC):
 
     @abstractmethod
     def distribute(
-        self, load: Callable[[Item], Iterable[Any]], items: Sequence[Item], partitions: int | None = None
+        self, load: Callable[[Item], Iterable[Any]], partitions: Sequence[Sequence[Item]]
     ) -> AbstractContextManager[Blocks]:
-        """The blocks that workers get by calling ``load`` on each item, anew on every pass.
-
-        Spark deals the items out to ``partitions`` partitions, by default one for each core.
-        """
+        """The blocks that workers get by calling ``load`` on each item, anew on every pass."""

@@ -4,15 +4,14 @@ import os
 import pickle
 import tempfile
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from stac_hsi_ae.engine.base import Blocks, Engine, Item, Result, add_up
+from stac_hsi_ae.engine.base import Blocks, Engine, Item, Result, add_up, ordered_map
 from stac_hsi_ae.engine.blas import single_threaded_blas
 
 CACHE_BYTES = 512 << 20
@@ -47,24 +46,14 @@ class ThreadEngine(Engine):
         # A task that waited for other tasks of its own pool could wait for ever.
         if self.parallelism == 1 or hasattr(self._thread, "is_worker"):
             yield from map(function, items)
-            return
-        pending: deque[Future[Result]] = deque()
-        try:
-            for item in items:
-                pending.append(self._pool.submit(function, item))
-                if len(pending) >= 2 * self.parallelism:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            # The caller may go on to close the files that running tasks use.
-            wait([future for future in pending if not future.cancel()])
+        else:
+            yield from ordered_map(function, items, self._pool, 2 * self.parallelism)
 
     @contextmanager
     def distribute(
-        self, load: Callable[[Item], Iterable[Any]], items: Sequence[Item], partitions: int | None = None
+        self, load: Callable[[Item], Iterable[Any]], partitions: Sequence[Sequence[Item]]
     ) -> Iterator[Blocks]:
-        yield _ThreadBlocks(self, [partial(load, item) for item in items])
+        yield _ThreadBlocks(self, [partial(load, item) for items in partitions for item in items])
 
 
 class _ThreadBlocks(Blocks):

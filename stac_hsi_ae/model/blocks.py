@@ -1,11 +1,15 @@
 """Pixels in blocks, as the passes of training see them."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from stac_hsi_ae.engine import Blocks, Engine
+from stac_hsi_ae.engine.base import deal
+from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.missing import validity
 
 BLOCK_PIXELS = 4096
@@ -67,15 +71,19 @@ def split(block: PixelBlock, multiple: int = 1) -> Iterator[PixelBlock]:
     return filter(len, parts)
 
 
-def array_blocks(pixels: np.ndarray, valid: np.ndarray | None, nodata: float | None) -> list[partial]:
-    """Callables that each give a part of an array (pixel, band) as a list of blocks."""
-    whole = PixelBlock(pixels, valid, np.arange(len(pixels)))
-    return [partial(_checked, part, nodata) for part in split(whole, multiple=2)]
+def distribute_array(
+    engine: Engine, pixels: np.ndarray, valid: np.ndarray | None, nodata: float | None
+) -> AbstractContextManager[Blocks]:
+    """An array (pixel, band) in blocks that do not depend on the engine, so that neither does the result."""
+    parts = list(split(PixelBlock(pixels, valid, np.arange(len(pixels))), multiple=2))
+    if not parts:
+        raise HsiAeError("there is no pixel to train on")
+    return engine.distribute(partial(valid_blocks, nodata=nodata), deal(parts, engine.parallelism))
 
 
-def _checked(part: PixelBlock, nodata: float | None) -> list[PixelBlock]:
-    valid = validity(part.values, nodata)
-    if part.valid is not None and not part.valid.all():
-        valid = part.valid if valid is None else valid & part.valid
-    block = pixel_block(part.values, valid, part.numbers)
-    return [block] if len(block) else []
+def valid_blocks(raw: PixelBlock, nodata: float | None = None) -> Iterator[PixelBlock]:
+    """``raw`` in blocks, with NaN, infinity and ``nodata`` marked, and without its empty pixels."""
+    valid = validity(raw.values, nodata)
+    if raw.valid is not None and not raw.valid.all():
+        valid = raw.valid if valid is None else valid & raw.valid
+    return split(pixel_block(raw.values, valid, raw.numbers))

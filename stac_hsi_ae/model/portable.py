@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 import zipfile
 import zlib
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import numpy as np
 
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.model.missing import impute, validity
+from stac_hsi_ae.storage import staged
 
 FORMAT = "stac-hsi-ae model"
 FORMAT_VERSION = 1
@@ -38,6 +40,11 @@ class Mapping:
     hidden_bias: np.ndarray
     output_weights: np.ndarray
     rectified: bool = False
+
+    @classmethod
+    def affine(cls, linear: np.ndarray, bias: np.ndarray) -> "Mapping":
+        empty = np.zeros(0, linear.dtype)
+        return cls(linear, bias, empty.reshape(len(linear), 0), empty, empty.reshape(0, len(bias)))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """Map (n, i) to (n, o), in float32 where that type holds both ``x`` and the weights."""
@@ -114,12 +121,11 @@ class Model:
         # Subtracting the mean first keeps float32 products accurate for bands that lie far from zero.
         centre, encoder = self._centred
         centre = centre.astype(dtype)
-        bands = slice(None) if len(self.live) == self.n_bands else self.live
         codes = np.empty((len(pixels), self.n_components), dtype)
         for start in range(0, len(pixels), _PIXELS_AT_ONCE):
             rows = slice(start, start + _PIXELS_AT_ONCE)
-            values = pixels[rows, bands]
-            known = validity(values, self.nodata) if valid is None else valid[rows, bands]
+            values = pixels[rows, self._bands]
+            known = validity(values, self.nodata) if valid is None else valid[rows, self._bands]
             with np.errstate(over="ignore", invalid="ignore"):
                 centred = values.astype(dtype)
                 centred -= centre
@@ -139,6 +145,26 @@ class Model:
             pixels[:] = self.fill
         pixels[:, self.live] = decoded
         return pixels
+
+    def squared_error(self, pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
+        """The sum of squared errors of reconstructing the valid samples of the live bands, and their number."""
+        totals = np.zeros(2)
+        for start in range(0, len(pixels), _PIXELS_AT_ONCE):
+            rows = slice(start, start + _PIXELS_AT_ONCE)
+            known = validity(pixels[rows], self.nodata) if valid is None else valid[rows]
+            with np.errstate(over="ignore", invalid="ignore"):
+                errors = self.decoder(self.transform(pixels[rows], known)) - pixels[rows, self._bands]
+                errors = errors.ravel() if known is None else errors[known[:, self._bands]]
+                totals += np.einsum("i,i->", errors, errors, dtype=np.float64), len(errors)
+        return totals
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        with staged(path, overwrite) as temporary:
+            temporary.write_bytes(self.to_bytes())
+
+    @property
+    def _bands(self) -> slice | np.ndarray:
+        return slice(None) if len(self.live) == self.n_bands else self.live
 
     @cached_property
     def _centred(self) -> tuple[np.ndarray, Mapping]:

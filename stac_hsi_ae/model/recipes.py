@@ -7,7 +7,7 @@ import numpy as np
 from stac_hsi_ae.model.blocks import PixelBlock, split
 from stac_hsi_ae.model.moments import Centring, Principal
 from stac_hsi_ae.model.network import Network
-from stac_hsi_ae.model.portable import Mapping
+from stac_hsi_ae.model.portable import Mapping, Model
 from stac_hsi_ae.model.sampling import Survey
 
 _EXTRA_INPUTS = 32
@@ -68,6 +68,15 @@ class Design:
         encoder = encoder.after(self.into / centring.unit, self.offset).single().after(None, -centring.centre)
         back = self.back * centring.unit
         return encoder, decoder.before(back, centring.centre - self.offset @ back).single()
+
+
+def assemble(
+    encoder: Mapping, decoder: Mapping, centring: Centring, survey: Survey, nodata: float | None
+) -> Model:
+    """Constant bands decode to their value, and dead ones to ``nodata`` or, without one, to zero."""
+    fill = np.where(survey.counts > 0, survey.low, 0 if nodata is None else nodata)
+    fill[centring.live] = centring.centre
+    return Model(encoder, decoder, len(fill), centring.live, fill, centring.loadings, nodata=nodata)
 
 
 def _mapping(hidden: np.ndarray, output: np.ndarray, residual: bool) -> Mapping:

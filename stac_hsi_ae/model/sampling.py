@@ -41,6 +41,8 @@ class Survey:
         return cls(len(values), counts, low, high)
 
     def __add__(self, other: "Survey") -> "Survey":
+        if len(self.counts) != len(other.counts):
+            raise HsiAeError(f"some pixels have {len(self.counts)} bands and others {len(other.counts)}")
         return Survey(
             self.n_pixels + other.n_pixels,
             self.counts + other.counts,

@@ -1,6 +1,6 @@
 """Trains a model, from an array or from blocks that an engine holds."""
 
-import operator
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +15,7 @@ from stac_hsi_ae.engine import Blocks, Engine, ThreadEngine
 from stac_hsi_ae.engine.blas import single_threaded_blas
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model import recipes
-from stac_hsi_ae.model.blocks import PixelBlock, array_blocks, split
+from stac_hsi_ae.model.blocks import PixelBlock, distribute_array
 from stac_hsi_ae.model.checkpoint import Checkpoint
 from stac_hsi_ae.model.descent import Course, descend
 from stac_hsi_ae.model.moments import Principal, principal_axes
@@ -66,7 +66,7 @@ def fit_pixels(
     engine: Engine | None = None,
     progress: bool | None = False,
     start: Fit | None = None,
-    checkpoint: Path | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Fit:
     """Train on ``pixels`` (pixel, band), leaving out NaN, infinity, ``nodata`` and where ``valid`` is false.
@@ -78,7 +78,7 @@ def fit_pixels(
     resolved = Settings.resolve(**settings)
     with ExitStack() as stack:
         engine = engine or stack.enter_context(ThreadEngine())
-        blocks = stack.enter_context(engine.distribute(operator.call, array_blocks(pixels, valid, nodata)))
+        blocks = stack.enter_context(distribute_array(engine, pixels, valid, nodata))
         return fit_blocks(
             engine, blocks, resolved, nodata=nodata, progress=progress, start=start, checkpoint=checkpoint
         )
@@ -101,7 +101,7 @@ def fit_blocks(
     nodata: float | None = None,
     progress: bool | None = False,
     start: Fit | None = None,
-    checkpoint: Path | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Fit:
     """Train on ``PixelBlock``s, going on from the fit ``start`` or from ``checkpoint`` where there is one."""
     began, timings = time.perf_counter(), dict[str, float]()
@@ -111,7 +111,7 @@ def fit_blocks(
     with timed(timings, "sample"):
         part = Split.of(survey.n_pixels, settings.train_share, settings.random_state)
         sample = draw_sample(blocks, survey.n_pixels, part)
-    saved = Checkpoint(checkpoint, settings, survey, sample) if checkpoint else None
+    saved = Checkpoint(Path(checkpoint), settings, survey, sample) if checkpoint else None
     course = saved.load() if saved else None
     with timed(timings, "moments"):
         live = survey.live(settings.n_components if isinstance(settings.n_components, int) else 1)
@@ -144,6 +144,8 @@ def fit_blocks(
         model = _model(design, course.best, survey, nodata)
         pca = _model(*recipes.from_pca(principal, model.n_components, 0, rng), survey, nodata)
         errors = [_mse(model, sample.train[:TEST_SAMPLE]), _mse(model, sample.test), _mse(pca, sample.test)]
+    if saved:
+        saved.path.unlink(missing_ok=True)
     timings["fit"] = time.perf_counter() - began
     loss_curve, test_curve = (
         [(loss + design.unseen) * design.loss_unit for loss in curve]
@@ -171,8 +173,12 @@ def _design(
     principal: Principal, survey: Survey, settings: Settings, start: Fit | None, rng: np.random.Generator
 ) -> tuple[recipes.Design, np.ndarray]:
     if start is not None:
-        if start.model.n_bands != len(survey.counts):
-            raise HsiAeError(f"a warm start needs {start.model.n_bands} bands, not {len(survey.counts)}")
+        same_codes = (
+            not isinstance(settings.n_components, int) or settings.n_components == start.model.n_components
+        )
+        same_layers = all(start.parameters[name] == getattr(settings, name) for name in ("recipe", "hidden"))
+        if not (same_codes and same_layers and start.model.n_bands == len(survey.counts)):
+            raise HsiAeError("a warm start cannot change the bands, n_components, hidden or the recipe")
         return start.state
     n_components = principal.n_components(settings.n_components)
     if settings.recipe == "paper":
@@ -203,22 +209,9 @@ def _training_inputs(design: recipes.Design, part: Split, block: PixelBlock) -> 
 
 
 def _model(design: recipes.Design, parameters: np.ndarray, survey: Survey, nodata: float | None) -> Model:
-    centring = design.centring
-    fill = np.where(survey.counts > 0, survey.low, 0 if nodata is None else nodata)
-    fill[centring.live] = centring.centre
-    return Model(
-        *design.mappings(parameters), len(fill), centring.live, fill, centring.loadings, nodata=nodata
-    )
+    return recipes.assemble(*design.mappings(parameters), design.centring, survey, nodata)
 
 
 def _mse(model: Model, pixels: PixelBlock) -> float:
-    total, count = 0.0, 0
-    bands = slice(None) if len(model.live) == model.n_bands else model.live
-    for block in split(pixels):
-        with np.errstate(over="ignore", invalid="ignore"):
-            errors = model.decoder(model.transform(block.values, block.valid)) - block.values[:, bands]
-            if block.valid is not None:
-                errors = errors[block.valid[:, bands]]
-            total += float(np.einsum("i,i->", errors.ravel(), errors.ravel(), dtype=np.float64))
-        count += errors.size
-    return total / max(count, 1)
+    total, count = model.squared_error(pixels.values, pixels.valid)
+    return float(total / max(count, 1))

@@ -1,0 +1,160 @@
+"""The engine on a classic Spark session, and what it shares with Spark Connect."""
+
+import math
+import operator
+import pickle
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+from pyspark import StorageLevel, cloudpickle
+
+from stac_hsi_ae.engine.base import Blocks, Engine, Item, Result, add_up, ordered_map
+from stac_hsi_ae.engine.session import is_local
+from stac_hsi_ae.engine.shipping import Shipped, task_errors
+
+# Up to this many partial sums go straight to the driver; more pass through a level of executors.
+DIRECT_SUMS = 16
+# Larger data is not sent along with every task.
+_INLINE_BYTES = 1 << 20
+
+Stage = Callable[[Iterable[Any]], Iterable[Any]]
+
+
+class SessionEngine(Engine):
+    name = "spark"
+
+    def __init__(self, session: Any) -> None:
+        self.session = session
+
+    def run_jobs(self, run: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Each item is a job of its own, so that no core waits for the slowest of a batch."""
+        in_flight = 2 * self.parallelism
+        with ThreadPoolExecutor(in_flight) as pool:
+            yield from ordered_map(run, items, pool, in_flight)
+
+    @abstractmethod
+    def ship(self, stage: Stage) -> Callable[[Any], Any]:
+        """``stage`` as a function that an executor without this package can load."""
+
+    @abstractmethod
+    def adopt(self, frame: Any) -> Blocks:
+        """The blocks that are pickled in the one column of a DataFrame."""
+
+
+class SparkEngine(SessionEngine):
+    @cached_property
+    def _context(self) -> Any:
+        return self.session.sparkContext
+
+    @cached_property
+    def _has_executors(self) -> bool:
+        """Until a first job has run, a cluster's executors may not have registered."""
+        with task_errors():
+            return is_local(self._context.master) or bool(self._context.range(1, numSlices=1).collect())
+
+    @property
+    def parallelism(self) -> int:  # type: ignore[override]
+        return self._context.defaultParallelism if self._has_executors else 1
+
+    def ship(self, stage: Stage) -> Callable[[Any], Any]:
+        return Shipped(stage, local=is_local(self._context.master)).function()
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        with ExitStack() as stack:
+            payload: Any = cloudpickle.dumps(function)
+            if len(payload) > _INLINE_BYTES:
+                payload = self._context.broadcast(payload)
+                stack.callback(payload.destroy)
+            shipped = self.ship(partial(map, _call_pickled))
+
+            def stage(records: Iterable[bytes]) -> Iterable[bytes]:
+                return shipped((getattr(payload, "value", payload), record) for record in records)
+
+            def run(item: Item) -> Result:
+                job = self._context.parallelize([cloudpickle.dumps(item)], 1).mapPartitions(stage)
+                with task_errors():
+                    return pickle.loads(job.collect()[0])
+
+            yield from self.run_jobs(run, items)
+
+    @contextmanager
+    def distribute(
+        self, load: Callable[[Item], Iterable[Any]], partitions: Sequence[Sequence[Item]]
+    ) -> Iterator[Blocks]:
+        records = [
+            (index, position, cloudpickle.dumps(item))
+            for index, items in enumerate(partitions)
+            for position, item in enumerate(items)
+        ]
+        count = len(partitions)
+        if sum(len(record[2]) for record in records) <= _INLINE_BYTES:
+            grouped = [[record for record in records if record[0] == index] for index in range(count)]
+            rdd = self._context.parallelize(grouped, count).flatMap(iter)
+        else:
+            # A shuffle hands the data to the executors once.
+            keyed = self._context.parallelize([(record[0], record) for record in records], count)
+            rdd = keyed.partitionBy(count, int).values()
+        yield _RddBlocks(self, rdd, partial(load_records, load))
+
+    def adopt(self, frame: Any) -> Blocks:
+        return _RddBlocks(self, frame.rdd, unpickle_rows)
+
+
+class _RddBlocks(Blocks):
+    """The blocks are ``stage`` of each partition of ``rdd``."""
+
+    def __init__(self, engine: SparkEngine, rdd: Any, stage: Stage) -> None:
+        self._engine, self._rdd, self._stage = engine, rdd, stage
+
+    def sum(self, function: Callable[[Any], Any]) -> Any:
+        # Spark broadcasts the function, and with it the weights. Unlike treeAggregate, this tree adds in a fixed
+        # order, so that a lost executor changes no bit of the result.
+        sums = self._rdd.mapPartitions(self._engine.ship(partial(partition_sum, self._stage, function)))
+        count = self._rdd.getNumPartitions()
+        if count > DIRECT_SUMS:
+            width = math.isqrt(count)
+            keyed = sums.mapPartitionsWithIndex(lambda index, rows: ((index // width, (index, *rows)),))
+            groups = keyed.partitionBy(-(-count // width), int).values()
+            sums = groups.mapPartitions(self._engine.ship(ordered_sum))
+        with task_errors():
+            return add_up(map(pickle.loads, sums.collect()))
+
+    @contextmanager
+    def cached(self, function: Callable[[Any], Any]) -> Iterator[Blocks]:
+        rdd = self._rdd.mapPartitions(self._engine.ship(partial(mapped, self._stage, function)))
+        rdd.persist(StorageLevel.MEMORY_AND_DISK)
+        try:
+            yield _RddBlocks(self._engine, rdd, iter)
+        finally:
+            rdd.unpersist()
+
+
+def _call_pickled(task: tuple[bytes, bytes]) -> bytes:
+    return cloudpickle.dumps(pickle.loads(task[0])(pickle.loads(task[1])))
+
+
+def load_records(load: Callable[[Any], Iterable[Any]], records: Iterable[Any]) -> Iterator[Any]:
+    """The blocks of records (partition, position, pickled item), whatever order a shuffle left them in."""
+    for *_, item in sorted(records, key=operator.itemgetter(0, 1)):
+        yield from load(pickle.loads(item))
+
+
+def unpickle_rows(rows: Iterable[Any]) -> Iterator[Any]:
+    return (pickle.loads(row[0]) for row in rows)
+
+
+def mapped(stage: Stage, function: Callable[[Any], Any], records: Iterable[Any]) -> Iterator[Any]:
+    return map(function, stage(records))
+
+
+def partition_sum(stage: Stage, function: Callable[[Any], Any], records: Iterable[Any]) -> list[bytes]:
+    return [pickle.dumps(add_up(map(function, stage(records))))]
+
+
+def ordered_sum(records: Iterable[Any]) -> list[bytes]:
+    """The sum of records (index, pickled term) by rising index."""
+    return [pickle.dumps(add_up(pickle.loads(term) for _, term in sorted(records)))]

@@ -1,0 +1,142 @@
+"""Scenes as blocks of pixels that workers read for themselves, in partitions equal in valid pixels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from rasterio.windows import Window
+
+from stac_hsi_ae.engine import Engine
+from stac_hsi_ae.engine.base import add_up, deal
+from stac_hsi_ae.engine.session import spark_is_active, spark_session
+from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.model.blocks import PixelBlock, pixel_block, split
+from stac_hsi_ae.model.sampling import Survey, checked
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.workflows.models import compare_bands, wavelengths_of
+from stac_hsi_ae.workflows.sources import find_sources, open_scene
+
+_CHUNK_BYTES = 16 << 20
+# Few partitions keep Spark's cost for each iteration low; this bounds what a lost one costs.
+PARTITION_PIXELS = 1 << 20
+_SEARCH = ("collection", "bbox", "time", "filter", "max_items")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The valid pixels ``start`` to ``stop`` of a window of a scene.
+
+    The scene's pixels are numbered in reading order from ``origin``, and ``bands`` flags those to use.
+    """
+
+    scene: Scene
+    window: Window
+    origin: int
+    bands: np.ndarray
+    start: int = 0
+    stop: int | None = None
+
+
+def open_scenes(sources: Any, **options: Any) -> list[Scene]:
+    """The scenes of ``sources``, which must agree in their bands."""
+    search = {name: options.pop(name) for name in _SEARCH if name in options}
+    scenes = [open_scene(source, **options) for source in find_sources(sources, **search)]
+    if not scenes:
+        raise HsiAeError("the sources hold no scene")
+    reference = next(filter(wavelengths_of, scenes), scenes[0])
+    for scene in scenes:
+        compare_bands(reference.name, reference.shape[0], wavelengths_of(reference), scene)
+    return scenes
+
+
+def plan(
+    engine: Engine, scenes: Sequence[Scene], bad_bands: bool = False
+) -> tuple[Survey, list[list[Piece]]]:
+    """Survey the scenes, and cut them into a multiple of the cores of partitions, equal to within a pixel.
+
+    Bands on a bad-band list count as missing unless ``bad_bands`` is set.
+    """
+    pieces = list(_pieces(scenes, bad_bands))
+    with engine.distribute(_surveyed, deal(pieces, engine.parallelism)) as blocks:
+        surveys = blocks.sum(list)
+    survey = checked(add_up(surveys))
+    counts = [part.n_pixels if part else 0 for part in surveys]
+    cores, total = engine.parallelism, survey.n_pixels
+    count = min(cores * -(-total // (cores * PARTITION_PIXELS)), total)
+    partitions: list[list[Piece]] = [[] for _ in range(count)]
+    done, index = 0, 0
+    for piece, size in zip(pieces, counts, strict=True):
+        start = 0
+        while start < size:
+            room = total * (index + 1) // count - done
+            stop = min(size, start + room)
+            partitions[index].append(replace(piece, start=start, stop=stop))
+            index += stop - start == room
+            done, start = done + stop - start, stop
+    return survey, partitions
+
+
+def read_piece(piece: Piece) -> Iterator[PixelBlock]:
+    scene, window = piece.scene, piece.window
+    cube = scene.read(window)
+    valid = scene.validity(cube, scene.read_mask(window))
+    if not piece.bands.all():
+        valid = (np.ones(cube.shape, bool) if valid is None else valid) & piece.bands[:, None, None]
+    rows, columns = np.ogrid[window.toslices()]
+    numbers = piece.origin + rows * scene.shape[2] + columns
+    block = pixel_block(
+        cube.reshape(len(cube), -1).T,
+        None if valid is None else valid.reshape(len(cube), -1).T,
+        numbers.ravel(),
+    )
+    return split(block[piece.start : piece.stop])
+
+
+def pixel_dataframe(sources: Any, *, spark: Any = None, **options: Any) -> Any:
+    """A Spark DataFrame with a row for each pixel that has a valid sample, which executors read by window.
+
+    Its columns are ``scene`` (the name), ``row``, ``column`` and ``features``: the samples as stored, with NaN
+    where missing. ``spark`` is a session, by default the active one. ``sources`` and the ``options`` for
+    opening and searching them are as for ``encode``.
+    """
+    if spark is None:
+        if not spark_is_active():
+            raise HsiAeError("pixel_dataframe needs a Spark session: start one, or pass it as spark")
+        with spark_session() as spark:
+            return pixel_dataframe(sources, spark=spark, **options)
+    from stac_hsi_ae.engine.frames import FEATURES, generate_frame, session_engine
+
+    scenes = open_scenes(sources, **options)
+    _, partitions = plan(session_engine(spark), scenes, bad_bands=True)
+    dtype = np.result_type(np.float32, *(scene.meta.dtype for scene in scenes))
+    kind = "float" if dtype == np.float32 else "double"
+    schema = f"scene string, row int, column int, {FEATURES} array<{kind}>"
+    return generate_frame(spark, lambda piece: _columns(piece, FEATURES, dtype), partitions, schema)
+
+
+def _pieces(scenes: Sequence[Scene], bad_bands: bool) -> Iterator[Piece]:
+    origin = 0
+    for scene in scenes:
+        bands = np.array([bad_bands or band.good for band in scene.meta.bands])
+        yield from (Piece(scene, window, origin, bands) for window in scene.chunks(max_bytes=_CHUNK_BYTES))
+        origin += scene.shape[1] * scene.shape[2]
+
+
+def _surveyed(piece: Piece) -> list[list[Survey | None]]:
+    """One block, a list of the piece's survey; adding such blocks lists the surveys of all pieces in order."""
+    return [[add_up(map(Survey.of, read_piece(piece)))]]
+
+
+def _columns(piece: Piece, features: str, dtype: np.dtype) -> Iterator[dict[str, np.ndarray]]:
+    for block in read_piece(piece):
+        values = block.values.astype(dtype, order="C")
+        if block.valid is not None:
+            values[~block.valid] = np.nan
+        rows, columns = np.divmod(block.numbers - piece.origin, piece.scene.shape[2])
+        yield {
+            "scene": np.full(len(block), piece.scene.name),
+            "row": rows.astype(np.int32),
+            "column": columns.astype(np.int32),
+            features: values,
+        }
