@@ -26,11 +26,12 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print the result
 sign = click.option(
     "--sign", metavar="MODULE:FUNCTION", help="A function that signs each href before it is read."
 )
+bands = click.option("--bands", metavar="LIST", help="The bands to take, counted from 1, such as 1-5,7.")
 source = combine(
     click.option("--asset", metavar="KEY[,KEY...]", help="The Item's cube, or its assets of one band each."),
     click.option("--variable", metavar="NAME", help="The array of an HDF5, netCDF or .mat file."),
     click.option("--axes", metavar="ORDER", help="The order of that array's axes, such as row,column,band."),
-    click.option("--bands", metavar="LIST", help="The bands to take, counted from 1, such as 1-5,7."),
+    bands,
     sign,
 )
 search = combine(

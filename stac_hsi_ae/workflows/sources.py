@@ -47,7 +47,7 @@ def open_scene(
         return _with_bands(ArrayScene(source), bands)
     if not is_document(source) and not _item_in(source):
         return open_file(signer(sign)(os.fspath(source)), variable=variable, axes=axes, bands=bands)
-    item = _one_item(source)
+    item = one_item(source)
     if item.is_product:
         return _with_bands(open_product(item, sign=sign), bands)
     from stac_hsi_ae.workflows.item_scene import open_item
@@ -59,7 +59,7 @@ def open_product(item: Any, *, salvage: bool = False, sign: Signer = None) -> "P
     """Open one of our own Items, or a folder or Collection that holds just one."""
     from stac_hsi_ae.workflows.product import Product
 
-    item = _one_item(item)
+    item = one_item(item)
     if not item.is_product:
         raise HsiAeError(f"{item.where} is not an Item written by stac-hsi-ae: it has no hsi_ae: fields")
     hrefs = {key: signer(sign)(item.asset_href(key)) for key in item.assets}
@@ -125,7 +125,7 @@ def _item_in(source: Any) -> Path | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
-def _one_item(source: Any) -> Document:
+def one_item(source: Any) -> Document:
     document = read_document(_item_in(source) or source)
     items = [document] if document.is_item else find_items(document, Search(max_items=2))
     first = read_document(items[0])

@@ -1,0 +1,31 @@
+from typing import Any
+
+import click
+
+from stac_hsi_ae.cli import options
+
+
+@click.command("decode")
+@click.argument("item")
+@click.option(
+    "-o", "--output", required=True, metavar="FILE", help="A .tif, ENVI (.img, .hdr), .npy or .vrt."
+)
+@options.bands
+@click.option("--wavelengths", metavar="LIST", help="The bands at these nm or µm, such as 450-900,2200.")
+@click.option("--window", type=int, nargs=4, metavar="COLUMN ROW WIDTH HEIGHT", help="These pixels, from 0.")
+@click.option("--bbox", type=float, nargs=4, metavar="W S E N", help="The pixels that touch this box.")
+@click.option("--bbox-crs", metavar="CRS", help="The box's CRS, such as EPSG:4326. [default: the scene's]")
+@click.option("--salvage", is_flag=True, help="Mask damaged tiles and decode the rest.")
+@options.overwrite
+@options.sign
+def command(item: str, **arguments: Any) -> None:
+    """Restore a scene, or a part of it, from its ITEM.
+
+    A .vrt shows the approximate cube in any program built on GDAL, from the codes alone.
+    """
+    for first, second in (("bands", "wavelengths"), ("window", "bbox")):
+        if arguments[first] is not None and arguments[second] is not None:
+            raise click.UsageError(f"give only one of --{first} and --{second}")
+    from stac_hsi_ae import decode
+
+    click.echo(decode(item, **arguments))

@@ -1,0 +1,37 @@
+import json
+from typing import Any
+
+import click
+
+from stac_hsi_ae.cli import options
+
+
+@click.command("evaluate")
+@click.argument("item")
+@click.option(
+    "--source", metavar="SOURCE", help="The scene to compare with. [default: the one the Item links to]"
+)
+@click.option("--report", metavar="FILE.html", help="Write a page with pictures, maps and spectra.")
+@click.option("--labels", metavar="FILE", help="Also classify both with these labels.")
+@click.option("--library", metavar="FILE", help="Also unmix both with this spectral library.")
+@options.overwrite
+@options.as_json
+@options.source
+def command(item: str, as_json: bool, **arguments: Any) -> None:
+    """Measure the product of an ITEM against its source, in the source's stored units."""
+    from stac_hsi_ae.workflows.evaluate import evaluate, figure, summary
+
+    result = evaluate(item, **arguments)
+    if as_json:
+        click.echo(json.dumps(result, indent=2))
+    else:
+        click.echo(result["id"])
+        for label, text in summary(result):
+            click.echo(f"  {label:<16}{text}")
+        for row in result.get("tasks", ()):
+            values = f"{figure(row['source'])} on the source, {figure(row['product'])} on the product"
+            click.echo(f"  {row['task']}, {row['measure']}: {values}")
+        if arguments["report"]:
+            click.echo(f"  {'Report':<16}{arguments['report']}")
+    if result["within_bound"] is False:
+        raise click.ClickException("the product is further from this source than its bound allows")

@@ -1,0 +1,113 @@
+"""The decoder as a GDAL VRT over the codes, which shows the approximate cube without this package."""
+
+import logging
+import math
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+import numpy as np
+from rasterio.windows import Window
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.scene import gdal
+from stac_hsi_ae.scene.metadata import Metadata
+
+if TYPE_CHECKING:
+    from stac_hsi_ae.workflows.product import Product
+
+NOTE = "approximate: decoded from the codes alone; the residual is not applied, so no error bound holds"
+_RELU = "0:0,1e300:1e300"  # a look-up table holds its first value below its range
+_BLOCK = 128
+_log = logging.getLogger(__name__)
+
+
+def write_vrt(
+    product: "Product", codes_href: str, path: Path, area: Window, bands: list[int] | None, overwrite: bool
+) -> Path:
+    bands = product.checked_bands(bands)
+    meta = product.meta.window(area, bands)
+    dtype = np.result_type(meta.dtype, np.float32)
+    nodata = math.nan if meta.stored_nodata is None else float(meta.stored_nodata)
+    meta = replace(meta, dtype=dtype, nodata=nodata, tags=meta.tags | {"NOTE": NOTE})
+    with storage.staged(path, overwrite) as temporary:
+        with gdal.open_dataset(temporary, "w", driver="VRT", **gdal.profile(meta)) as dataset:
+            gdal.annotate(dataset, meta)
+        tree = ElementTree.parse(temporary)
+        root = tree.getroot()
+        root.set("subClass", "VRTProcessedDataset")
+        for band in root.findall("VRTRasterBand"):
+            band.set("subClass", "VRTProcessedRasterBand")
+        SubElement(root, "Input").append(_codes(product.stored_codes, _locate(codes_href, path), area))
+        root.append(_steps(product, bands, nodata))
+        ElementTree.indent(tree)
+        tree.write(temporary, encoding="utf-8")
+    _log.warning("%s is %s", path, NOTE)
+    return path
+
+
+def _locate(href: str, vrt: Path) -> Element:
+    """The codes as GDAL names them: a local file relative to the VRT, so that the two can move together."""
+    element = Element("SourceFilename", relativeToVRT=str(int(not storage.is_remote(href))))
+    if href.lower().startswith("s3://"):
+        element.text = f"/vsis3/{href[len('s3://') :]}"
+    elif storage.is_remote(href):
+        element.text = f"/vsicurl/{storage.redact(href)}"
+    else:
+        element.text = os.path.relpath(os.path.realpath(href), os.path.realpath(vrt.parent))
+    return element
+
+
+def _codes(stored: Metadata, file: Element, area: Window) -> Element:
+    """The window of the codes in the model's units, NaN where a pixel is empty."""
+    size = {"xSize": str(area.width), "ySize": str(area.height)}
+    dataset = Element("VRTDataset", rasterXSize=size["xSize"], rasterYSize=size["ySize"])
+    for number, code in enumerate(stored.bands, 1):
+        blocks = {"blockXSize": str(_BLOCK), "blockYSize": str(_BLOCK)}
+        band = SubElement(dataset, "VRTRasterBand", blocks, dataType="Float64", band=str(number))
+        SubElement(band, "NoDataValue").text = "nan"
+        source = SubElement(band, "ComplexSource")
+        source.append(file)
+        values = {
+            "SourceBand": number,
+            "ScaleOffset": code.offset,
+            "ScaleRatio": code.scale,
+            "NODATA": stored.nodata,
+        }
+        for tag, value in values.items():
+            if value is not None:
+                SubElement(source, tag).text = str(value)
+        SubElement(source, "SrcRect", size, xOff=str(area.col_off), yOff=str(area.row_off))
+        SubElement(source, "DstRect", size, xOff="0", yOff="0")
+    return dataset
+
+
+def _steps(product: "Product", bands: list[int], nodata: float) -> Element:
+    """One layer of ReLUs, through which the linear part passes as relu(x) - relu(-x)."""
+    decoder = product.decoder
+    identity = np.eye(len(decoder.linear))
+    first = np.hstack([identity, -identity, decoder.hidden_weights])
+    first_bias = np.concatenate([np.zeros(2 * len(identity)), decoder.hidden_bias])
+    second = np.vstack([decoder.linear, -decoder.linear, decoder.output_weights])[:, bands]
+    steps = Element("ProcessingSteps")
+    _step(steps, "BandAffineCombination", _coefficients(first, first_bias))
+    _step(steps, "LUT", {f"lut_{number}": _RELU for number in range(1, len(first_bias) + 1)})
+    # A dead band decodes to nodata, which GDAL would otherwise nudge to a valid value.
+    keep = {"dst_nodata": nodata, "replacement_nodata": nodata}
+    _step(steps, "BandAffineCombination", _coefficients(second, decoder.bias[bands]) | keep)
+    return steps
+
+
+def _coefficients(weights: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
+    rows = np.vstack([bias, weights]).T.tolist()
+    return {f"coefficients_{number}": ",".join(map(repr, row)) for number, row in enumerate(rows, 1)}
+
+
+def _step(steps: Element, algorithm: str, arguments: dict[str, Any]) -> None:
+    step = SubElement(steps, "Step")
+    SubElement(step, "Algorithm").text = algorithm
+    for name, value in arguments.items():
+        SubElement(step, "Argument", name=name).text = str(value)
