@@ -19,7 +19,7 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene import gdal
 from stac_hsi_ae.scene.axes import INTERLEAVES
-from stac_hsi_ae.scene.base import CHUNK_BYTES, Scene
+from stac_hsi_ae.scene.base import CHUNK_BYTES
 from stac_hsi_ae.scene.header import format_header, read_header, split_list, unbraced
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.raster import RasterScene
@@ -79,7 +79,8 @@ class EnviScene(RawScene):
         if size < self._layout.end:
             data, header = (storage.file_name(file) for file in self.files[:2])
             raise HsiAeError(
-                f"{data} holds {size:,} bytes but {header} describes {self._layout.end:,}; the file is incomplete"
+                f"{data} holds {size:,} bytes but {header} describes {self._layout.end:,}; "
+                "the file is incomplete"
             )
 
     def _open(self) -> Any:
@@ -138,7 +139,7 @@ def georeference(header: Mapping[str, str], count: int = 1, sidecar: bytes = b""
         meta = gdal.describe(stack.enter_context(gdal.open_dataset(file.name, driver="ENVI")))
     if "map_info" in header and not (meta.transform or meta.crs):
         raise HsiAeError(f"map info = {header['map_info']} describes no grid")
-    # GDAL repeats each band's name in a tag, and takes ENVI's control points, which are degrees, as bare numbers.
+    # GDAL repeats each band's name in a tag, and does not know that ENVI's control points are degrees.
     tags = {key: text for key, text in meta.tags.items() if not key.removeprefix("Band_").isdigit()}
     return replace(meta, tags=tags, gcp_crs=meta.gcp_crs or (CRS.from_epsg(4326) if meta.gcps else None))
 

@@ -28,7 +28,7 @@ def list_scenes(folder: storage.Href) -> list[str]:
     """
     found: list[str] = []
     strays: list[str] = []
-    seen = set()
+    seen: set[str] = set()
     for parent, children, files in os.walk(os.path.abspath(folder), onerror=_raise, followlinks=True):
         if os.path.realpath(parent) in seen or (seen and set(files) & set(_CATALOGUES)):
             children.clear()

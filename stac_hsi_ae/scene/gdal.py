@@ -59,7 +59,8 @@ def describe(dataset: Any) -> Metadata:
     )
     points, gcp_crs = dataset.gcps
     return Metadata(
-        *dataset.shape,
+        dataset.height,
+        dataset.width,
         dtype=dtype,
         bands=bands,
         nodata=dataset.nodata,

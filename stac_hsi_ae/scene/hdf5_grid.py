@@ -23,7 +23,7 @@ _LATITUDES = "lat|latitude"
 def locate(
     arrays: Arrays, cube: Any, dimensions: Mapping[str, str], shape: tuple[int, int]
 ) -> dict[str, Any]:
-    """The fields of Metadata that place the cube. ``dimensions`` gives the names of its row and column axes."""
+    """The fields of Metadata that place the cube. ``dimensions`` names its row and column axes."""
     return (
         _neon(arrays)
         or _hdf_eos(arrays, shape)

@@ -1,4 +1,4 @@
-"""What missions keep in files beside the cube: EnMAP's and DESIS's METADATA.XML, and Landsat's and Hyperion's MTL."""
+"""What missions keep beside the cube: METADATA.XML of EnMAP and DESIS, and MTL of Landsat and Hyperion."""
 
 import math
 import re

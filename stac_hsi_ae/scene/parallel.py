@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -33,8 +33,11 @@ def windows_in(scene: Scene, area: Window) -> list[Window]:
     return [chunk.intersection(area) for chunk in scene.chunks(TILE, max_bytes) if intersect(chunk, area)]
 
 
-def map_windows(function: Callable[[Window], T], windows: Iterable[Window]) -> Iterator[T]:
+def map_windows(function: Callable[[Window], T], windows: Sequence[Window]) -> Generator[T, None, None]:
     """Results in order, with few in memory at once. Leaving early waits only for the calls under way."""
+    if len(windows) == 1:
+        yield function(windows[0])
+        return
     threads = thread_count()
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[T]] = deque()

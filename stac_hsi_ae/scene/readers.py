@@ -135,6 +135,6 @@ def _add_companions(scene: Scene, path: Path, bands: Sequence[str] = ()) -> None
     found = names.companions_of(path.name, lambda: file_names(path.parent))
     found += [Path(file).name for file in scene.files if file.lower().endswith(".imd")]
     found = [name for name in found if name not in bands and not name.endswith((".aux.xml", ".ovr"))]
-    shared = len(re.sub(r"[^_-]*$", "", os.path.commonprefix([path.name, *found])))
+    shared = len(re.sub(r"[^_-]*$", "", os.path.commonprefix([path.name, *found])))  # noqa: RUF071
     scene.beside = {name[shared:]: str(path.with_name(name)) for name in found}
     scene.meta = with_mission_metadata(scene.meta, scene.name, scene.beside.values())

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 from rasterio import warp
@@ -62,7 +62,7 @@ def pixel_window(
         return _covering(meta, bbox, bbox_crs)
     if window is None or isinstance(window, Window):
         return window
-    if len(window) != 4 or not all(isinstance(side, Integral) and side >= 0 for side in window):
+    if len(window) != 4 or not all(side >= 0 for side in window):
         raise HsiAeError(f"--window takes a column, a row, a width and a height in pixels; got {window}")
     return Window(*window)
 

@@ -1,7 +1,6 @@
 """A scene, or a part of it, to a GeoTIFF, an ENVI file, a .npy file or an array."""
 
 import logging
-import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -65,7 +64,7 @@ def write_scene(
             return place, None if mask is None else np.packbits(mask, axis=1)
 
         masks = []
-        with closing(map_windows(copy, windows_in(scene, area))) as results, open(temporary, "r+b") as file:
+        with closing(map_windows(copy, windows_in(scene, area))) as results:
             for place, bits in results:
                 advance(place.height * place.width)
                 if bits is not None:
@@ -84,16 +83,25 @@ def write_scene(
 
 
 def read_scene(
-    scene: Scene, *, window: Window | None = None, bands: Sequence[int] | None = None, advance: Advance = int
+    scene: Scene,
+    *,
+    window: Window | None = None,
+    bands: Sequence[int] | None = None,
+    masked: bool = False,
+    advance: Advance = int,
 ) -> np.ndarray:
-    """What ``scene.read`` gives, read on all cores."""
+    """What ``scene.read`` gives, read on all cores. If ``masked``, samples that are not valid are masked."""
     area, bands = scene.checked_window(window), scene.checked_bands(bands)
     array = np.empty((len(bands), area.height, area.width), scene.meta.dtype)
+    invalid = np.zeros(array.shape if masked else 0, bool)
 
     def copy(chunk: Window) -> int:
-        array[:, *moved(chunk, area, -1).toslices()] = scene.read(chunk, bands)
+        place = (slice(None), *moved(chunk, area, -1).toslices())
+        array[place] = block = scene.read(chunk, bands)
+        if masked and (valid := scene.validity(block, scene.read_mask(chunk))) is not None:
+            invalid[place] = ~valid
         return chunk.height * chunk.width
 
     for pixels in map_windows(copy, windows_in(scene, area)):
         advance(pixels)
-    return array
+    return np.ma.MaskedArray(array, invalid) if masked else array

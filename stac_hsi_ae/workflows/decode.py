@@ -14,7 +14,7 @@ from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.selection import Bands, Wavelengths, band_indices, pixel_window
 from stac_hsi_ae.scene.writers import output_files, read_scene, write_scene
 from stac_hsi_ae.workflows.originals import protect
-from stac_hsi_ae.workflows.sources import Signer, one_item, open_product
+from stac_hsi_ae.workflows.sources import Signer, one_item, open_product, signer
 from stac_hsi_ae.workflows.vrt import write_vrt
 
 _LISTED = 10
@@ -59,7 +59,9 @@ def decode(
                 raise HsiAeError(
                     "a .vrt reads the codes as they are, so it cannot be combined with --salvage"
                 )
-            return write_vrt(product, document.asset_href("codes"), output, area, chosen, overwrite)
+            return write_vrt(
+                product, signer(sign)(document.asset_href("codes")), output, area, chosen, overwrite
+            )
     if area == product.checked_window(None) and not salvage:
         product.check_assets()
     result: Path | np.ndarray

@@ -80,6 +80,7 @@ def summary(result: dict[str, Any]) -> list[tuple[str, str]]:
         "exact" if result["rmse"] == 0 else figure(result[key], ".2f", " dB") for key in ("snr", "psnr")
     )
     mean, most = (figure(result[key], ".3g", "°") for key in ("mean_angle", "max_angle"))
+    size = f"{result['size']:,} bytes, {result['ratio']:.2f}:1"
     rows = [
         ("RMSE", figure(result["rmse"])),
         ("Maximum error", figure(result["max_error"], ".6g")),
@@ -88,7 +89,7 @@ def summary(result: dict[str, Any]) -> list[tuple[str, str]]:
         ("Spectral angle", f"{mean} on average, {most} at most"),
         (
             "Size",
-            f"{result['bits_per_sample']:.3g} bits a sample, {result['size']:,} bytes, {result['ratio']:.2f}:1",
+            f"{result['bits_per_sample']:.3g} bits a sample, {size}",
         ),
     ]
     if result["within_bound"] is not None:

@@ -15,6 +15,7 @@ from rasterio.windows import Window
 from stac_hsi_ae import storage
 from stac_hsi_ae.scene import gdal
 from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.raster import RasterScene
 
 if TYPE_CHECKING:
     from stac_hsi_ae.workflows.product import Product
@@ -28,7 +29,7 @@ _log = logging.getLogger(__name__)
 def write_vrt(
     product: "Product", codes_href: str, path: Path, area: Window, bands: list[int] | None, overwrite: bool
 ) -> Path:
-    bands = product.checked_bands(bands)
+    bands, stored = product.checked_bands(bands), RasterScene(codes_href, "GTiff").meta
     meta = product.meta.window(area, bands)
     dtype = np.result_type(meta.dtype, np.float32)
     nodata = math.nan if meta.stored_nodata is None else float(meta.stored_nodata)
@@ -41,7 +42,7 @@ def write_vrt(
         root.set("subClass", "VRTProcessedDataset")
         for band in root.findall("VRTRasterBand"):
             band.set("subClass", "VRTProcessedRasterBand")
-        SubElement(root, "Input").append(_codes(product.stored_codes, _locate(codes_href, path), area))
+        SubElement(root, "Input").append(_codes(stored, _locate(codes_href, path), area))
         root.append(_steps(product, bands, nodata))
         ElementTree.indent(tree)
         tree.write(temporary, encoding="utf-8")
