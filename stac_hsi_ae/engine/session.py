@@ -42,15 +42,22 @@ def spark_is_active() -> bool:
 
 
 @contextmanager
-def spark_session(master: str | None = None) -> Iterator[Any]:
-    """The running session if there is one, and otherwise one on ``master`` that is stopped on leaving."""
+def spark_session(master: str | None = None, settings: dict[str, str] | None = None) -> Iterator[Any]:
+    """The running session if there is one, and otherwise one on ``master`` that is stopped on leaving.
+
+    ``settings`` configure only a classic session that is started here.
+    """
     if master is not None and not (isinstance(master, str) and _MASTER.fullmatch(master)):
         raise HsiAeError(
             "the master must be local[*], local[N], spark://HOST:PORT, sc://HOST, yarn or k8s://URL"
         )
     running = _running_session()
     if running is None:
-        with _connected(master) if master and master.startswith("sc://") else _started(master) as session:
+        with (
+            _connected(master)
+            if master and master.startswith("sc://")
+            else _started(master, settings or {}) as session
+        ):
             yield session
         return
     theirs = "sc://" if is_connect(running) else running.sparkContext.master
@@ -130,14 +137,14 @@ def _connected(url: str) -> Iterator[Any]:
 
 
 @contextmanager
-def _started(master: str | None) -> Iterator[Any]:
+def _started(master: str | None, settings: dict[str, str]) -> Iterator[Any]:
     if not _submitted() and not has_java():
         raise HsiAeError(NO_JAVA)
     from py4j.protocol import Py4JJavaError
     from pyspark.errors import PySparkException
     from pyspark.sql import SparkSession
 
-    builder = SparkSession.Builder()
+    builder = SparkSession.Builder().config(map=dict(settings))
     variables = {}
     if master is not None:
         builder = builder.master(master)
