@@ -30,6 +30,10 @@ class RemoteError(HsiAeError):
     """A server that refused or could not be reached, which says nothing about the stored bytes."""
 
 
+class ForbiddenError(RemoteError):
+    """A 403, which is also what many buckets say of a file that does not exist."""
+
+
 class _Transient(Exception):
     pass
 
@@ -114,7 +118,9 @@ def _failure(href: str, status: int) -> Exception:
     if status in (404, 410):
         return FileNotFoundError(errno.ENOENT, "No such file", redact(href))
     hint = "; check the credentials or the signature" if status in (401, 403) else ""
-    return RemoteError(f"{redact(href)}: the server answered {status}{hint}")
+    return (ForbiddenError if status == 403 else RemoteError)(
+        f"{redact(href)}: the server answered {status}{hint}"
+    )
 
 
 @contextmanager

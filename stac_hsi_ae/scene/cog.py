@@ -1,7 +1,6 @@
 """Cloud Optimized GeoTIFFs, written by window."""
 
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,21 +10,23 @@ import numpy as np
 import rasterio
 import rasterio.shutil
 from rasterio._err import CPLE_BaseError
+from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.scene import gdal
+from stac_hsi_ae.scene.geotiff import create_geotiff
 from stac_hsi_ae.scene.metadata import Metadata
 
 
 class CogWriter:
-    def __init__(self, dataset: Any) -> None:
-        self._dataset, self._lock = dataset, threading.Lock()
+    def __init__(self, path: Path, meta: Metadata) -> None:
+        self._path, self._layout = path, create_geotiff(path, meta)
 
     def write(self, block: np.ndarray, window: Window) -> None:
         """Write a (band, row, column) block of all bands, from any thread and in any order."""
-        with self._lock:
-            self._dataset.write(block, window=window)
+        with open(self._path, "r+b") as file:
+            self._layout.write(file, block, window)
 
 
 @contextmanager
@@ -40,8 +41,9 @@ def cog_writer(
 ) -> Iterator[CogWriter]:
     """Collect blocks in a plain file beside ``path``, and turn it into a COG when the block ends.
 
-    ``creation_options`` are those of GDAL's COG driver. By default it deflates, and overviews take the
-    nearest pixel, which is right for classes too. Wrap the call in ``storage.staged`` to replace a file.
+    The blocks must cover the scene. ``creation_options`` are those of GDAL's COG driver. By default it
+    deflates, and overviews take the nearest pixel, which is right for classes too. Wrap the call in
+    ``storage.staged`` to replace a file.
     """
     path = Path(path).absolute()
     options = {
@@ -52,20 +54,24 @@ def cog_writer(
         "OVERVIEWS": "AUTO" if overviews else "NONE",
         **{key.upper(): value for key, value in creation_options.items()},
     }
-    tiles = {"tiled": True, "blockxsize": 128, "blockysize": 64, "interleave": "band", "bigtiff": "if_safer"}
-    gdal.cap_cache(meta)
+    gdal.cap_cache(meta.nbytes)
     with tempfile.TemporaryDirectory(prefix=".cog.", dir=path.parent) as folder:
         plain = Path(folder, "plain.tif")
-        colors = {} if colormap else {"photometric": "minisblack"}
-        with gdal.open_dataset(
-            plain, "w", driver="GTiff", **gdal.profile(meta), **tiles, **colors
-        ) as dataset:
-            gdal.annotate(dataset, meta)
-            if colormap:
-                dataset.write_colormap(1, colormap)
-            yield CogWriter(dataset)
+        yield CogWriter(plain, meta)
         try:
+            if colormap:
+                with gdal.open_dataset(plain, "r+") as dataset:
+                    dataset.write_colormap(1, colormap)
             with gdal.open_dataset(plain) as dataset:
                 rasterio.shutil.copy(dataset, path, driver="COG", **options)
-        except CPLE_BaseError as error:
-            raise OSError(f"cannot write {path.name}: {error}") from None
+            _check_complete(path)
+        except (CPLE_BaseError, RasterioError) as error:
+            raise OSError(f"cannot write {path.name}; is the disk full? {error}") from None
+
+
+def _check_complete(path: Path) -> None:
+    """GDAL can lose its last writes without an error. The last tile is last in the file, so it must read."""
+    with gdal.open_dataset(path) as dataset:
+        rows, columns = dataset.block_shapes[0]
+        dataset.block_size(dataset.count, (dataset.height - 1) // rows, (dataset.width - 1) // columns)
+        dataset.read(dataset.count, window=Window(dataset.width - 1, dataset.height - 1, 1, 1))

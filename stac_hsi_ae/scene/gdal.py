@@ -33,9 +33,9 @@ def open_dataset(path: Any, mode: str = "r", **options: Any) -> Any:
         return rasterio.open(path, mode, **options)
 
 
-def cap_cache(meta: Metadata) -> None:
+def cap_cache(nbytes: int) -> None:
     """Keep a large scene, each block of which is used once, from filling GDAL's cache: 5% of all memory."""
-    if meta.nbytes > CACHE_BYTES and "GDAL_CACHEMAX" not in os.environ:
+    if nbytes > CACHE_BYTES and "GDAL_CACHEMAX" not in os.environ:
         set_gdal_config("GDAL_CACHEMAX", min(get_gdal_config("GDAL_CACHEMAX"), CACHE_BYTES))
 
 

@@ -10,13 +10,14 @@ from stac_hsi_ae.scene import gdal
 from stac_hsi_ae.scene.metadata import BAND_FIRST, Metadata
 from stac_hsi_ae.scene.raw import Layout
 
+Masks = list[tuple[Window, np.ndarray]]  # bits, packed along each row
+
 _STRIP_BYTES = 1 << 16
 
 
 def create_geotiff(path: Path, meta: Metadata) -> Layout:
     """Write all but the samples, and return where they go."""
     row_bytes = meta.width * meta.dtype.itemsize
-    # Strips that divide the height would be exact; otherwise GDAL pads each band's last strip.
     rows = min(max(_STRIP_BYTES // row_bytes, 1), meta.height)
     options = {"interleave": "band", "blockysize": rows, "bigtiff": "if_safer", "photometric": "minisblack"}
     # With no nodata value yet, GDAL places the empty strips in order and writes none of them.
@@ -40,8 +41,14 @@ def create_geotiff(path: Path, meta: Metadata) -> Layout:
     return layout
 
 
-def write_mask(path: Path, masks: list[tuple[Window, np.ndarray]], internal: bool) -> None:
-    """Add a mask band from bit-packed windows, inside a GeoTIFF or as a .msk file beside another format."""
+def write_mask(path: Path, masks: Masks, internal: bool) -> None:
+    """Add a mask band, inside a GeoTIFF or as a .msk file beside another format."""
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=internal), gdal.open_dataset(path, "r+") as dataset:
+        gdal.cap_cache(dataset.height * dataset.width)
         for window, bits in masks:
             dataset.write_mask(np.unpackbits(bits, axis=1, count=window.width) * np.uint8(255), window=window)
+    # A write that fails as the file is closed raises nothing.
+    with gdal.open_dataset(path) as dataset:
+        for window, bits in masks:
+            if not np.array_equal(np.packbits(dataset.read_masks(1, window=window), axis=1), bits):
+                raise OSError(f"the mask of {path.name} was not written; is the disk full?")

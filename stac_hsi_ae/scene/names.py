@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -53,19 +54,23 @@ def header_of(href: str) -> str | None:
     )
 
 
-def samples_of(header: str) -> str:
-    """The file of samples beside a header."""
-    stem = Path(storage.file_name(header)).stem
+def described_by(header: storage.Href) -> list[str]:
+    """The files beside a header that it may describe."""
+    header, stem = str(header), Path(storage.file_name(header)).stem
     ends = [*ENVI_SUFFIXES, *(f"{end}.gz" for end in ENVI_SUFFIXES)]
     if storage.is_remote(header):
-        found = _existing(header, [stem + end for end in ends])
-    else:
-        beside = sorted(Path(header).parent.glob(f"{glob.escape(stem)}*"))
-        beside = [file for file in beside if file.is_file() and _same(header_of(str(file)), header)]
-        known = [file for file in beside if file.name[len(stem) :].lower() in ends]
-        other = [file for file in beside if may_hold_samples(file.name)]
-        tiffs = [file for file in beside if file.suffix.lower() in TIFF_SUFFIXES]
-        found = list(map(str, known or other or tiffs))
+        return _existing(header, [stem + end for end in ends])
+    beside = sorted(Path(header).parent.glob(f"{glob.escape(stem)}*"))
+    beside = [file for file in beside if file.is_file() and _same(header_of(str(file)), header)]
+    known = [file for file in beside if file.name[len(stem) :].lower() in ends]
+    other = [file for file in beside if may_hold_samples(file.name)]
+    tiffs = [file for file in beside if file.suffix.lower() in TIFF_SUFFIXES]
+    return list(map(str, known or other or tiffs))
+
+
+def samples_of(header: str) -> str:
+    """The one file of samples beside a header."""
+    found, stem = described_by(header), Path(storage.file_name(header)).stem
     if not found:
         raise HsiAeError(f"{storage.redact(header)} has no file of samples beside it, such as {stem}.img")
     if len(found) > 1:
@@ -109,12 +114,14 @@ def _same(first: str | None, second: str) -> bool:
 
 def _existing(href: str, names: Sequence[str]) -> list[str]:
     """The first of these names that exists beside a file, as a list of one or none."""
+    if not storage.is_remote(href):
+        return [str(path) for name in names if (path := Path(href).with_name(name)).is_file()][:1]
+    from stac_hsi_ae.remote import ForbiddenError
+
     for name in names:
-        if not storage.is_remote(href):
-            if (path := Path(href).with_name(name)).is_file():
-                return [str(path)]
-        elif storage.exists(url := _sibling_url(href, name)):
-            return [url]
+        with suppress(ForbiddenError):
+            if storage.exists(url := _sibling_url(href, name)):
+                return [url]
     return []
 
 

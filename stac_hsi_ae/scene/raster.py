@@ -14,6 +14,7 @@ import rasterio
 import rasterio.abc
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
+from rasterio.session import DummySession
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
@@ -24,7 +25,7 @@ from stac_hsi_ae.scene.tags import interpret
 
 T = TypeVar("T")
 
-_MAX_IDLE = 2 * (os.cpu_count() or 1)
+_MAX_IDLE = min(2 * (os.cpu_count() or 1), 16)
 # Open datasets that no thread is using, oldest first, each with the id of its scene.
 _idle: list[tuple[int, "_Handle"]] = []
 _idle_lock = threading.RLock()
@@ -49,7 +50,7 @@ class RasterScene(Scene):
         self.files = [str(self.href), *(file for file in beside if os.path.isfile(file))]
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
-        gdal.cap_cache(self.meta)
+        gdal.cap_cache(self.meta.nbytes)
         return self._use(lambda dataset: dataset.read([band + 1 for band in bands], window=window))
 
     def _read_mask(self, window: Window) -> np.ndarray:
@@ -95,7 +96,7 @@ class _Handle:
 
     def run(self, action: Callable[[Any], T]) -> T:
         try:
-            with rasterio.Env():
+            with rasterio.Env(session=DummySession()):
                 self._dataset = self._dataset or self._context.run(self._open)
                 return self._context.run(action, self._dataset)
         except (RasterioError, CPLE_BaseError, HsiAeError, UnicodeError) as error:

@@ -39,6 +39,8 @@ class StackScene(Scene):
         self.not_kept = list(dict.fromkeys(text for member in self._members for text in member.not_kept))
         self.block_shape = self._members[0].block_shape
         self._masked = [member for member in self._members if member.meta.has_mask]
+        if self._masked and len(self._members) > 1:
+            self.not_kept.append("the masks of single bands, beyond the pixels that all of them mask")
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
         block = np.empty((len(bands), window.height, window.width), self.meta.dtype)

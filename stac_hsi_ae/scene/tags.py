@@ -24,6 +24,7 @@ _EXPONENTS = {
 _NO_LENGTH = re.compile(r"wavenumber|index|[gm]hz|cm\W*1|1/cm")
 # Imaging spectrometers end near 15 µm and start near 350 nm, so a bare number above this is in nanometres.
 LARGEST_MICROMETRES = 100
+_MANY_BANDS = 16  # "wavelengths" that count 1, 2, 3 and so on this far only number the bands
 _TIME_KEYS = (
     *("starttime", "acquisitiontime", "timecoveragestart", "acquisitiondatetime", "acquisitionstarttime"),
     *("startdatetime", "sensingtime", "sensingstart", "productstarttime", "acquisitiondate", "dateacquired"),
@@ -46,6 +47,10 @@ def interpret_bands(bands: Sequence[Band], scene_tags: Mapping[str, str]) -> tup
     factor = reflectance_factor(scene_tags)
     if factor and all((band.scale, band.offset) == (1, 0) for band in bands):
         bands = [replace(band, scale=1 / factor) for band in bands]
+    if [band.tags.get("wavelength", "").partition(".")[0] for band in bands] in (
+        [str(index + first) for index in range(max(len(bands), _MANY_BANDS))] for first in (0, 1)
+    ):
+        shared["wavelengthunits"] = "index"
     return tuple(_interpret_band(band, shared) for band in bands)
 
 
@@ -126,7 +131,9 @@ def _exponent(units: str, value: float) -> int | None:
     if _NO_LENGTH.match(units):
         return None
     guess = -3 if value > LARGEST_MICROMETRES else 0
-    return next((exponent for pattern, exponent in _EXPONENTS.items() if re.match(pattern, units)), guess)
+    stated = next((exponent for pattern, exponent in _EXPONENTS.items() if re.match(pattern, units)), guess)
+    # Headers often say nm over a list in µm, or the reverse.
+    return guess if stated in (-3, 0) else stated
 
 
 def _scaled(number: re.Match[str], exponent: int) -> float | None:

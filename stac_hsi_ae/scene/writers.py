@@ -1,6 +1,7 @@
 """A scene, or a part of it, to a GeoTIFF, an ENVI file, a .npy file or an array."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -12,15 +13,17 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene, moved
 from stac_hsi_ae.scene.envi_writer import create_envi
-from stac_hsi_ae.scene.geotiff import create_geotiff, write_mask
-from stac_hsi_ae.scene.names import ENVI_SUFFIXES, SIDECAR_SUFFIXES
+from stac_hsi_ae.scene.geotiff import Masks, create_geotiff, write_mask
+from stac_hsi_ae.scene.names import ENVI_SUFFIXES, SIDECAR_SUFFIXES, described_by
 from stac_hsi_ae.scene.npy import create_npy
 from stac_hsi_ae.scene.parallel import map_windows, windows_in
+from stac_hsi_ae.scene.raw import Layout
 
 Advance = Callable[[int], object]
 
 _CREATORS = {".tif": create_geotiff, ".tiff": create_geotiff, ".npy": create_npy}
 _CREATORS |= dict.fromkeys(ENVI_SUFFIXES, create_envi)
+_FLUSH_BYTES = 64 << 20  # the disk works while the threads do, so little is left to wait for at the end
 _log = logging.getLogger(__name__)
 
 
@@ -54,21 +57,11 @@ def write_scene(
     sidecars = [] if create is create_npy else [Path(f"{path}{end}") for end in (*SIDECAR_SUFFIXES, ".hdr")]
     for file in (path, *headers, *sidecars):
         storage.refuse_existing(file, overwrite)
+    for header in filter(Path.exists, headers):
+        if others := [file for file in described_by(header) if not (path.exists() and path.samefile(file))]:
+            raise HsiAeError(f"{header} is the header of {Path(others[0]).name}; choose another name")
     with storage.staged(path, overwrite) as temporary:
-        layout = create(temporary, meta)
-
-        def copy(chunk: Window) -> tuple[Window, np.ndarray | None]:
-            place, block, mask = moved(chunk, area, -1), scene.read(chunk, bands), scene.read_mask(chunk)
-            with open(temporary, "r+b") as file:
-                layout.write(file, block, place)
-            return place, None if mask is None else np.packbits(mask, axis=1)
-
-        masks = []
-        with closing(map_windows(copy, windows_in(scene, area))) as results:
-            for place, bits in results:
-                advance(place.height * place.width)
-                if bits is not None:
-                    masks.append((place, bits))
+        masks = _copy(scene, area, bands, temporary, create(temporary, meta), advance)
         if masks and create is create_npy:
             _log.warning("%s: a .npy file cannot hold the mask band; a .tif or an ENVI file does", path)
         elif masks:
@@ -80,6 +73,30 @@ def write_scene(
     for sidecar in stale:
         sidecar.unlink(missing_ok=True)
     return path
+
+
+def _copy(
+    scene: Scene, area: Window, bands: list[int], path: Path, layout: Layout, advance: Advance
+) -> Masks:
+    """Put the samples in their places, each thread those that it read, and return the mask."""
+
+    def copy(chunk: Window) -> tuple[Window, np.ndarray | None]:
+        place, block, mask = moved(chunk, area, -1), scene.read(chunk, bands), scene.read_mask(chunk)
+        with open(path, "r+b") as file:
+            layout.write(file, block, place)
+        return place, None if mask is None else np.packbits(mask, axis=1)
+
+    masks, unflushed = [], 0
+    with closing(map_windows(copy, windows_in(scene, area))) as results, open(path, "r+b") as file:
+        for place, bits in results:
+            advance(place.height * place.width)
+            if bits is not None:
+                masks.append((place, bits))
+            unflushed += place.height * place.width * len(bands) * layout.dtype.itemsize
+            if unflushed > _FLUSH_BYTES:
+                os.fsync(file.fileno())
+                unflushed = 0
+    return masks
 
 
 def read_scene(
