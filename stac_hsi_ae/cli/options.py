@@ -17,6 +17,10 @@ def combine(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+def count_or_share(text: str) -> int | float:
+    return int(text) if text.strip().isdigit() else float(text)
+
+
 master = click.option(
     "--master", metavar="URL", help="Run on Spark: local[*], spark://HOST:PORT or sc://HOST."
 )

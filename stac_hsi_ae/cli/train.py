@@ -5,16 +5,12 @@ import click
 from stac_hsi_ae.cli import options
 
 
-def _count_or_share(text: str) -> int | float:
-    return int(text) if text.strip().isdigit() else float(text)
-
-
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The file to write, such as model.npz.")
 @click.option(
     "--components",
-    type=_count_or_share,
+    type=options.count_or_share,
     metavar="K",
     help="The number of codes, or a share of variance such as 0.999. By default chosen from the data.",
 )

@@ -55,6 +55,11 @@ def open_mat(href: str, variable: str | None = None, axes: str | Sequence[str] |
     return scene
 
 
+def read_matrices(href: str) -> dict[str, np.ndarray]:
+    """The two-dimensional arrays, such as labels beside a cube."""
+    return _load(href, [name for name, shape in _survey(href)[0].items() if len(shape) == 2])
+
+
 def holds_cube(href: str) -> bool:
     shapes, small, _ = _survey(href)
     return bool(_cubes(shapes, _sides(small)))

@@ -3,7 +3,7 @@
 import hashlib
 import mimetypes
 import shutil
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 from stac_hsi_ae import storage
@@ -14,6 +14,7 @@ from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS, digest
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.footprint import footprint
 from stac_hsi_ae.scene.metadata import Band, Metadata
+from stac_hsi_ae.workflows.item_time import item_time
 from stac_hsi_ae.workflows.shared_model import SharedModel
 from stac_hsi_ae.workflows.writer import Written
 
@@ -49,7 +50,7 @@ def describe(
     assets |= {key: _model_asset(key, name, data) for key, (name, data) in model.files().items()}
     companions, missing = _carry(scene.companions, folder)
     not_kept = [storage.redact(text) for text in (*scene.not_kept, *missing)]
-    time, time_from = _time(scene, origin, fallback_time)
+    time, time_from = item_time(scene, origin, fallback_time)
     fields = written.fields | record | {"datetime_from": time_from, "not_kept": not_kept or None}
     geometry, bbox = footprint(meta)
     if geometry is None and origin:
@@ -71,21 +72,6 @@ def describe(
     if origin and item["links"]:
         item["links"][0]["type"] = items.GEOJSON
     return item
-
-
-def _time(scene: Scene, origin: Document | None, fallback: datetime | None) -> tuple[datetime, str]:
-    stated, stated_from = inherit.time(origin) if origin else (None, "")
-    if stated and stated_from in ("source", "option"):
-        return stated, stated_from
-    if scene.meta.datetime:
-        return scene.meta.datetime, "source"
-    if fallback:
-        return fallback, "option"
-    if stated:
-        return stated, stated_from
-    if scene.files and (modified := storage.stat(scene.files[0]).modified) is not None:
-        return datetime.fromtimestamp(int(modified), UTC), "file"
-    return datetime.now(UTC).replace(microsecond=0), "clock"
 
 
 def _band(band: Band, default_name: str, meta: Metadata) -> Json:
