@@ -30,7 +30,7 @@ class _Field(Generic[Value]):
 
 
 class HsiAeExtension:
-    """Typed, read-only access: ``HsiAeExtension.ext(item).ratio``. Errors are in the source's stored units."""
+    """Typed, read-only access: ``HsiAeExtension.ext(item).ratio``. Errors are in stored units."""
 
     format_version = _Field[int]()
     mode = _Field[Literal["noise", "max-error", "lossless", "rmse", "codes-only"]]()
@@ -41,7 +41,6 @@ class HsiAeExtension:
     target_rmse = _Field[float | None]()
     measured_max_error = _Field[float]()
     measured_rmse = _Field[float]()
-    codes_rmse = _Field[float]()
     size = _Field[int]()
     source_size = _Field[int]()
     ratio = _Field[float]()

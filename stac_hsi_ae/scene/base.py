@@ -54,6 +54,10 @@ class Scene(ABC):
     def _find_companions(self) -> dict[str, str]:
         return {}
 
+    def inherited_error(self) -> np.ndarray | None:
+        """How far each band may already lie from the first source, if this scene is decoded from a product."""
+        return None
+
     @abstractmethod
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
         """(band, row, column) for a window of whole numbers inside the scene, in any layout or byte order."""
@@ -191,6 +195,10 @@ class Subset(Scene):
 
     def _find_companions(self) -> dict[str, str]:
         return self._scene.companions
+
+    def inherited_error(self) -> np.ndarray | None:
+        errors = self._scene.inherited_error()
+        return None if errors is None else errors[self._bands]
 
     def fingerprint(self) -> str:
         return xxhash.xxh3_128_hexdigest(f"{self._scene.fingerprint()} {self._window} {self._bands}".encode())

@@ -1,0 +1,38 @@
+import dataclasses
+import json
+
+import click
+
+from stac_hsi_ae.cli import options
+
+
+@click.command(short_help="Check that products are whole, and true to their sources.")
+@click.argument("item", metavar="ITEM|FOLDER")
+@click.option(
+    "--source", multiple=True, metavar="SOURCE", help="Also compare with this scene or folder of scenes."
+)
+@options.sign
+@options.as_json
+def command(item: str, source: tuple[str, ...], sign: str | None, as_json: bool) -> None:
+    """Check every checksum and decode every tile of a product, or of all those in a folder."""
+    from stac_hsi_ae.workflows.verify import VerifyError, verify
+
+    try:
+        verdicts = verify(item, source=list(source) or None, sign=sign)
+    except VerifyError as error:
+        verdicts = error.verdicts
+    failed = sum(bool(verdict.problems) for verdict in verdicts)
+    if as_json:
+        click.echo(json.dumps([dataclasses.asdict(verdict) for verdict in verdicts], indent=2))
+    else:
+        for verdict in verdicts:
+            for problem in verdict.problems:
+                click.echo(f"{verdict.item}: {problem}", err=True)
+            if not verdict.problems:
+                click.echo(
+                    f"{verdict.item}: ok" + (f", and true to {verdict.source}" if verdict.source else "")
+                )
+            if verdict.not_kept:
+                click.echo(f"{verdict.item}: does not keep {'; '.join(map(str, verdict.not_kept))}")
+    if failed:
+        raise click.ClickException(f"{failed} of {len(verdicts)} failed")

@@ -1,0 +1,85 @@
+"""What a sample of a scene says about how to meet a request, before there is a model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from stac_hsi_ae.codec.lattice import Lattice, fit_lattice, fit_uniform_lattice, is_whole
+from stac_hsi_ae.codec.noise import estimate_noise, noise_bounds
+from stac_hsi_ae.codec.request import Request
+from stac_hsi_ae.codec.tile import Block, Prepared, Promise
+from stac_hsi_ae.codec.verbatim import find_repeats
+
+Array = np.ndarray
+
+
+@dataclass(frozen=True)
+class Study:
+    """``steps`` are the correction stage's, in levels, or None without one. ``share`` of the scene is sampled."""
+
+    request: Request
+    sample: Prepared
+    share: float
+    lattice: Lattice
+    promise: Promise
+    steps: Array | None
+    noise: Array
+
+    @property
+    def is_whole_scene(self) -> bool:
+        return self.share == 1
+
+    @cached_property
+    def coded(self) -> Array:
+        """The flat indices of the pixels that have a sample to code."""
+        return np.flatnonzero(~self.sample.skip.all(axis=0))
+
+    @cached_property
+    def pixels(self) -> tuple[Array, Array | None]:
+        """Those pixels as (pixel, band), and which of their samples count."""
+        samples, usable = self.sample.block.samples, self.sample.usable
+        values = samples.reshape(len(samples), -1).take(self.coded, axis=1).T
+        return values, None if usable is None else usable.reshape(len(samples), -1).take(self.coded, axis=1).T
+
+    @cached_property
+    def resolution(self) -> Array:
+        """For each band, the width in stored units of a uniform quantiser as coarse as the request."""
+        if self.steps is not None:
+            return self.steps * self.lattice.units
+        return np.full(len(self.noise), np.sqrt(12) * (self.request.rmse or 0))
+
+
+def _fills(samples: Array, valid: Array) -> dict[int, np.generic]:
+    fills = {}
+    for band, (plane, known) in enumerate(zip(samples, valid, strict=True)):
+        first = plane[known.argmax()]
+        if known.any() and np.all((plane == first) | ~known):
+            fills[band] = first
+    return fills
+
+
+def study_sample(block: Block, share: float, nodata: np.generic | None, request: Request) -> Study:
+    bands = len(block.samples)
+    samples = block.samples.reshape(bands, -1)
+    valid = np.ones(samples.shape, bool) if block.valid is None else block.valid.reshape(bands, -1)
+    fills = _fills(samples, valid)
+    varying = valid.copy()
+    varying[list(fills)] = False
+    distinct = np.flatnonzero(find_repeats(block.samples, block.mask) == 0)
+    noise = estimate_noise(samples.take(distinct, axis=1), varying.take(distinct, axis=1))
+
+    if request.mode == "noise":
+        whole = np.array([is_whole(plane[known]) for plane, known in zip(samples, valid, strict=True)])
+        bounds = noise_bounds(noise, whole)
+    elif request.mode in ("lossless", "max-error"):
+        bounds = request.bounds(bands)
+    else:
+        bounds = np.full(bands, np.inf)
+    if request.mode in ("rmse", "codes-only"):
+        lattice, steps = fit_uniform_lattice(samples, varying, nodata, request.rmse), None
+    else:
+        lattice, whole = fit_lattice(samples, varying, nodata, bounds)
+        steps = lattice.steps(bounds, whole)
+    promise = Promise(bounds, fills)
+    return Study(request, Prepared.of(block, lattice, promise), share, lattice, promise, steps, noise)

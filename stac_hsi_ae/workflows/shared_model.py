@@ -1,0 +1,113 @@
+"""The model that a Collection's products share, and the encoder's choice of its size."""
+
+import hashlib
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.codec.decoder import Decoder, round_decoder
+from stac_hsi_ae.codec.request import Request
+from stac_hsi_ae.codec.sizing import decoder_resolution, estimate_size
+from stac_hsi_ae.codec.study import Study
+from stac_hsi_ae.engine import Engine
+from stac_hsi_ae.errors import DamagedError
+from stac_hsi_ae.model.portable import MAX_MODEL_BYTES, Model
+from stac_hsi_ae.model.training import fit_pixels
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.workflows.assets import float_decoder, model_id, naming, read_asset
+from stac_hsi_ae.workflows.studying import study_scene
+
+LEAST_COMPONENTS = 4
+
+
+@dataclass(frozen=True)
+class SharedModel:
+    """``decoder`` is what products need. ``model`` also encodes, to add scenes and to search."""
+
+    model: Model
+    decoder: Decoder
+
+    @cached_property
+    def _encoder_data(self) -> bytes:
+        return self.model.to_bytes()
+
+    @property
+    def id(self) -> str:
+        return model_id(self.decoder)
+
+    def files(self) -> dict[str, tuple[str, bytes]]:
+        """By asset key: a file name made of the content's hash, and the content."""
+        encoder_id = hashlib.sha256(self._encoder_data).hexdigest()[:16]
+        return {
+            "model": (f"{self.id}.hsm", self.decoder.data),
+            "encoder": (f"{encoder_id}.npz", self._encoder_data),
+        }
+
+    @classmethod
+    def read(cls, model_href: str, encoder_href: str) -> "SharedModel":
+        with naming("model", model_href):
+            decoder = Decoder.from_bytes(read_asset(model_href, MAX_MODEL_BYTES))
+        with naming("encoder", encoder_href):
+            model = Model.from_bytes(read_asset(encoder_href, MAX_MODEL_BYTES))
+            if (model.n_bands, model.n_components) != (decoder.n_bands, decoder.n_components):
+                raise DamagedError(f"it does not belong to {storage.file_name(model_href)}")
+        return cls(model, decoder)
+
+
+def sample_codes(model: Model, study: Study) -> np.ndarray:
+    """Float codes (pixel, code) of the sample's coded pixels."""
+    return model.transform(*study.pixels).astype(np.float64)
+
+
+def _share(model: Model, study: Study, refit: bool) -> SharedModel:
+    """Round the decoder. One that the user gave keeps its function; our own is first refitted to the sample."""
+    codes, mapping, (values, usable) = sample_codes(model, study), model.decoder, study.pixels
+    if not len(codes):
+        codes, values, usable = np.zeros((1, model.n_components)), model.fill[None], None
+    hidden = np.vstack([mapping.hidden_bias, mapping.hidden_weights]).astype(np.float64)
+    output = np.zeros((1 + model.n_components + hidden.shape[1], model.n_bands))
+    output[:, model.live] = np.vstack([mapping.bias, mapping.linear, mapping.output_weights])
+    errors = np.zeros(values.shape, np.result_type(values, np.float32))
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors[:, model.live] = values[:, model.live] - mapping(codes.astype(errors.dtype))
+    if usable is not None:
+        errors[~usable] = 0
+    step = decoder_resolution(study, errors)
+    decoder = round_decoder(hidden, output, codes, step, 6 if refit else 10, errors if refit else None)
+    return SharedModel(
+        replace(model, decoder=float_decoder(decoder, model.live)) if refit else model, decoder
+    )
+
+
+def _train(scene: Scene, study: Study, components: int, hidden: int) -> SharedModel:
+    values, usable = study.pixels
+    if not len(values):
+        block = study.sample.block
+        values = block.samples.reshape(len(block.samples), -1).T
+        usable = None if block.valid is None else block.valid.reshape(len(block.samples), -1).T
+    fit = fit_pixels(
+        values, usable, n_components=components, hidden=hidden, max_iter=int(os.environ.get("IT", 30))
+    )
+    wavelengths = tuple(band.wavelength for band in scene.meta.bands)
+    model = replace(
+        fit.model, wavelengths=wavelengths if any(wavelengths) else None, nodata=scene.meta.nodata
+    )
+    return _share(model, study, refit=True)
+
+
+def prepare_model(
+    scene: Scene,
+    request: Request,
+    *,
+    model: Model | None = None,
+    components: int | None = None,
+    engine: Engine,
+) -> SharedModel:
+    """Round the given model for storage, or train the one that makes this scene smallest."""
+    study = study_scene(scene, request, keep=True)
+    if model is not None:
+        return _share(model, study, refit=False)
+    return _train(scene, study, components or LEAST_COMPONENTS, int(os.environ.get("HID", 16)))

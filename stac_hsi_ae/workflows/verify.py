@@ -1,0 +1,165 @@
+"""Checks that products are whole and, given their sources, that they keep their promises."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rasterio.windows import Window
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable, is_document, read_document
+from stac_hsi_ae.codec.tile import hash_values
+from stac_hsi_ae.codec.verbatim import bits_of
+from stac_hsi_ae.errors import DamagedError, HsiAeError
+from stac_hsi_ae.progress import bar
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.parallel import map_windows
+from stac_hsi_ae.workflows.assets import naming, source_digest
+from stac_hsi_ae.workflows.product import Product
+from stac_hsi_ae.workflows.sources import Signer, find_sources, open_product, open_scene
+
+_SHA256_MULTIHASH = "1220"
+_STATED = ("mode", "max_error", "target_rmse", "model", "source_digest")
+
+
+@dataclass
+class Verdict:
+    """On one Item. ``source`` names the source that it was compared with, if any."""
+
+    item: str
+    problems: list[str] = field(default_factory=list)
+    source: str | None = None
+    not_kept: list[str] = field(default_factory=list)
+
+
+class VerifyError(DamagedError):
+    """At least one product failed. ``verdicts`` covers all of them."""
+
+    def __init__(self, verdicts: list[Verdict]) -> None:
+        self.verdicts = verdicts
+        super().__init__(
+            "\n".join(f"{each.item}: {problem}" for each in verdicts for problem in each.problems)
+        )
+
+    def __reduce__(self) -> tuple:
+        return VerifyError, (self.verdicts,)
+
+
+def verify(
+    item: Any, *, source: Any = None, sign: Signer = None, progress: bool | None = None
+) -> list[Verdict]:
+    """Check every asset's checksum and decode every tile, of one Item or of all those in a folder or Collection.
+
+    ``source`` is a scene, a folder of scenes or a list of either. Each product must then have been made from one
+    of them, and is compared with it sample by sample. Raises a ``VerifyError`` unless all is well.
+    """
+    sources = [] if source is None else find_sources(source)
+    documents = _documents(item)
+    verdicts = []
+    with bar(len(documents), "Verifying", "Item", progress) as shown:
+        for document in documents:
+            verdicts.append(_verdict(document, sources, sign))
+            shown.update()
+    if any(verdict.problems for verdict in verdicts):
+        raise VerifyError(verdicts)
+    return verdicts
+
+
+def _documents(item: Any) -> list[Document | Unreadable]:
+    """The Items that a Collection lists and, in a folder, any that it does not."""
+    found: list[Any] = [item]
+    if not is_document(item) and Path(item).is_dir():
+        files = [path for path in sorted(Path(item).rglob("*.json")) if path.stem == path.parent.name]
+        files = [path for path in files if not any(part[0] == "." for part in path.relative_to(item).parts)]
+        found = [*Path(item).rglob("collection.json"), *files]
+    documents: dict[Any, Document | Unreadable] = {}
+    for start in found:
+        try:
+            members = [
+                each if isinstance(each, Unreadable) else read_document(each) for each in find_sources(start)
+            ]
+        except (HsiAeError, OSError) as error:
+            members = [Unreadable(str(start), error)]
+        documents |= {member.href or id(member): member for member in members}
+    if not documents:
+        raise HsiAeError(f"{storage.redact(item)} holds no product")
+    return list(documents.values())
+
+
+def _verdict(document: Document | Unreadable, sources: list[Any], sign: Signer) -> Verdict:
+    if isinstance(document, Unreadable):
+        return Verdict(storage.redact(document.href), [storage.redact(document.error)])
+    verdict = Verdict(document.id, not_kept=list(document.properties.get(f"{PREFIX}not_kept") or []))
+    try:
+        product = open_product(document, sign=sign)
+        verdict.problems += _asset_problems(document, product)
+        if verdict.problems:
+            return verdict
+        product.check_assets()
+        for name in _STATED:
+            if document.properties.get(PREFIX + name) != product.fields.get(name):
+                raise DamagedError(f"the Item's {PREFIX}{name} is not that of its residual asset")
+        original = _source_of(document, product, sources, sign) if sources else None
+        tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
+        for _ in map_windows(partial(_check_tile, product, original), tiles):
+            pass
+        verdict.source = original and storage.redact(original.href or original.name)
+    except (HsiAeError, OSError) as error:
+        verdict.problems.append(storage.redact(error))
+    return verdict
+
+
+def _asset_problems(document: Document, product: Product) -> Iterator[str]:
+    for key, asset in document.assets.items():
+        if not str(asset.get("file:checksum")).startswith(_SHA256_MULTIHASH):
+            continue
+        try:
+            with naming(key, product.hrefs[key]), storage.open_binary(product.hrefs[key]) as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                if _SHA256_MULTIHASH + digest != asset["file:checksum"]:
+                    raise DamagedError("its checksum is not the one in the Item")
+        except DamagedError as error:
+            yield str(error)
+
+
+def _source_of(document: Document, product: Product, sources: list[Any], sign: Signer) -> Scene:
+    """The source whose samples have the digest that the product recorded. Likely names are tried first."""
+    opening = (document.properties.get(f"{PREFIX}source") or {}).get("opening") or {}
+    options = {key: opening.get(key) for key in ("asset", "variable", "axes", "bands")}
+    tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
+    reason = "no source given has the samples that it was made from"
+    for source in sorted(sources, key=lambda source: product.name not in str(getattr(source, "id", source))):
+        try:
+            scene = open_scene(source, **options, sign=sign)
+        except (HsiAeError, OSError) as error:
+            reason = f"its source may be one that cannot be opened: {error}"
+            continue
+        if (scene.shape, scene.meta.dtype) == (product.shape, product.meta.dtype):
+            hashes = map_windows(partial(_hash_tile, scene), tiles)
+            if source_digest(hashes) == product.seal.source_digest:
+                return scene
+    raise HsiAeError(reason)
+
+
+def _hash_tile(scene: Scene, window: Window) -> int:
+    return hash_values(scene.read(window), scene.read_mask(window))
+
+
+def _check_tile(product: Product, original: Scene | None, window: Window) -> None:
+    decoded = product.read(window)
+    if original is None:
+        return
+    samples, mask = original.read(window), original.read_mask(window)
+    bounds = np.reshape(product.fields.get("max_error", product.seal.measured_max_error), (-1, 1, 1))
+    with np.errstate(invalid="ignore", over="ignore"):
+        near = (np.abs(decoded.astype(np.float64) - samples) <= bounds) & (bounds > 0)
+    if (valid := product.validity(samples, mask)) is not None:
+        near &= valid
+    if not np.all(near | (bits_of(decoded) == bits_of(samples))):
+        raise DamagedError(
+            f"a sample near row {window.row_off}, column {window.col_off} breaks the promised bound"
+        )
