@@ -57,12 +57,12 @@ def command(sources: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
     try:
         result = encode(list(sources), **arguments)
     except EncodeError as error:
-        _print(error.result, as_json, arguments["datetime"])
+        print_result(error.result, as_json, arguments["datetime"])
         raise
-    _print(result, as_json, arguments["datetime"])
+    print_result(result, as_json, arguments["datetime"])
 
 
-def _print(result: "Encoded", as_json: bool, datetime: str | None) -> None:
+def print_result(result: "Encoded", as_json: bool, datetime: str | None) -> None:
     summary = result.to_dict()
     if as_json:
         click.echo(json.dumps(summary, indent=2))
@@ -81,7 +81,8 @@ def _lines(scene: "Outcome", datetime: str | None) -> list[str]:
     fields = scene.fields
     lines = [
         f"{scene.id}: {fields['source_size']:,} -> {fields['size']:,} bytes "
-        f"({fields['ratio']:.2f}:1, {fields['bits_per_sample']:.3g} bits a sample, {fields['components']} codes)",
+        f"({fields['ratio']:.2f}:1, {fields['bits_per_sample']:.3g} bits a sample, "
+        f"{fields['components']} codes)",
         f"bound: {_promise(fields)}",
         f"error: at most {fields['measured_max_error']:.6g}, RMSE {fields['measured_rmse']:.4g}",
     ]

@@ -91,7 +91,7 @@ class Batch:
 
     @contextmanager
     def _guard(self, outcome: Outcome) -> Iterator[None]:
-        """One scene's failure, of whatever kind, must not cost the others. A full disk would fail them all."""
+        """No failure of one scene may cost the others. A full disk would fail them all."""
         try:
             yield
         except Exception as error:

@@ -34,6 +34,10 @@ class Models:
     def choose(self, scene: Scene) -> SharedModel:
         if self._given:
             check_bands(self._given, scene)
+        if (self._components or 0) > scene.shape[0]:
+            raise HsiAeError(
+                f"{self._components} components are more than the {scene.shape[0]} bands of {scene.name}"
+            )
         for shared in self._known:
             if self._components in (None, shared.model.n_components) and _has_bands_of(shared.model, scene):
                 return shared

@@ -1,0 +1,30 @@
+# The package itself is left out: MLflow reuses this environment for every checkout, and runs each from its folder.
+name: stac-hsi-ae
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - openjdk=17
+  - pip
+  - pip:
+      - boto3
+      - click>=8.2
+      - filelock>=3.13
+      - h5py>=3.11
+      - jinja2>=3.1
+      - matplotlib>=3.9
+      - mlflow>=3.1
+      - numba>=0.61
+      - numpy>=2.0
+      - pyarrow>=15
+      - pyspark>=4.0
+      - pystac-client>=0.8
+      - pystac>=1.13
+      - rasterio>=1.4
+      - requests>=2.32
+      - scikit-learn>=1.6
+      - scipy>=1.13
+      - tensorly
+      - threadpoolctl>=3.5
+      - tqdm>=4.66
+      - xxhash>=3.4

@@ -1,0 +1,20 @@
+import jsonschema
+import pystac
+from pystac.validation import JsonSchemaSTACValidator, validate_dict
+
+from stac_hsi_ae.catalog.extension import schema
+from tests.catalog.kit import read_json
+
+
+def validate(path, shared):
+    """Against STAC, every declared extension and our own schema, without the network."""
+    folder = shared / "stac/schemas"
+    validator = JsonSchemaSTACValidator(allow_list=[])
+    validator.schema_cache |= {
+        url: read_json(folder / name) for url, name in read_json(folder / "map.json").items()
+    }
+    document = read_json(path)
+    kind = pystac.identify_stac_object_type(document)
+    assert len(validate_dict(document, kind, validator=validator)) == 1 + len(document["stac_extensions"])
+    if kind == pystac.STACObjectType.ITEM:
+        jsonschema.validate(document, schema())

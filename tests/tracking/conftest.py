@@ -1,0 +1,48 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import mlflow
+import pytest
+
+PROJECT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """Making MLflow's tables takes seconds, so each test starts from a copy."""
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(path.parent)
+        mlflow.MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture
+def client(empty_store, tmp_path, monkeypatch):
+    """A store in the test's folder, for this process and those that it starts."""
+    uri = f"sqlite:///{shutil.copy(empty_store, tmp_path)}"
+    client = mlflow.MlflowClient(uri)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    monkeypatch.setenv(
+        "MLFLOW_EXPERIMENT_ID", client.create_experiment("test", (tmp_path / "mlruns").as_uri())
+    )
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    mlflow.set_tracking_uri(uri)
+    yield client
+    mlflow.set_tracking_uri(None)
+
+
+@pytest.fixture
+def python(tmp_path):
+    def run(*arguments, status=0, cwd=tmp_path):
+        process = subprocess.run(
+            [sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True
+        )
+        assert process.returncode == status, process.stdout + process.stderr
+        return process.stdout + process.stderr
+
+    return run
