@@ -55,8 +55,8 @@ def block_splits(
 ) -> Iterator[Split]:
     """(train, test) indices that hold out whole squares of ``block`` pixels a side.
 
-    No training pixel lies within ``buffer`` rows and columns of a test pixel. By default five squares span the
-    longer side of the labelled area.
+    No training pixel lies within ``buffer`` rows and columns of a test pixel. By default five squares span
+    the longer side of the labelled area.
     """
     block = block or int(np.ptp(positions, axis=0).max()) // _BLOCKS_A_SIDE + 1
     _, squares = np.unique((positions - positions.min(axis=0)) // block, axis=0, return_inverse=True)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import entropy
 from sklearn.metrics.cluster import contingency_matrix, pair_confusion_matrix

@@ -58,7 +58,7 @@ class MixtureClusterer(ClusterMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, adjacent: np.ndarray | None = None) -> Self:
-        """Cluster ``X`` (n_pixels, n_bands). ``adjacent`` (n_pairs, 2) holds rows that touch on the ground."""
+        """Cluster ``X`` (n_pixels, n_bands). ``adjacent`` (n_pairs, 2) holds rows whose pixels touch."""
         self._validate_params()
         X = validate_data(self, X, dtype=np.float64, ensure_min_samples=max(self.n_clusters, 2))
         rng = check_random_state(self.random_state)

@@ -10,9 +10,9 @@ from stac_hsi_ae.analysis.arrays import COUNT, nonzero, principal_axes
 from stac_hsi_ae.analysis.rbm import RBMStack
 from stac_hsi_ae.analysis.synthetic import SyntheticUnmixer
 
-_DECAY = 1e-4
+_DECAY = 1e-3
 # Directions with less than this share of the variance are not raised to full strength: they are mostly noise.
-_WHITENING_FLOOR = 1e-3
+_WHITENING_FLOOR = 1e-2
 
 
 class DeepBeliefUnmixer(SyntheticUnmixer):

@@ -14,7 +14,8 @@ _STEPS, _STEP_LENGTH = 25, 0.02
 class KernelSum:
     """Kernels of which each is the square of the one before, so that all cost one exponential.
 
-    RBF kernels start at exp(-d² / (8 median d²)); polynomial ones, normalised to a unit diagonal, at degree 1.
+    RBF kernels start at exp(-d² / (8 median d²)); polynomial ones, normalised to a unit diagonal, at degree
+    1.
     """
 
     def __init__(self, kind: str, count: int, X: np.ndarray) -> None:

@@ -1,6 +1,6 @@
 """Multiple endmember spectral mixture analysis."""
 
-import math
+from functools import reduce
 from itertools import combinations
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
@@ -33,10 +33,10 @@ class MesmaResult(NamedTuple):
 class Mesma(Unmixer):
     """For each pixel, the best model of shade and one spectrum from each of up to ``max_classes`` classes.
 
-    A model counts if its fractions lie in ``fraction_range``, its shade in ``shade_range``, and its RMSE is at
-    most ``max_rmse``. The best with one more class is taken only if it lowers the RMSE by ``fusion``. Both are
-    in reflectance; ``full_scale`` is the value of reflectance 1, by default the least of 1, 100, 1,000 and
-    10,000 that the library does not exceed by more than half.
+    A model counts if its fractions lie in ``fraction_range``, its shade in ``shade_range``, and its RMSE is
+    at most ``max_rmse``. The best with one more class is taken only if it lowers the RMSE by ``fusion``. Both
+    are in reflectance; ``full_scale`` is the value of reflectance 1, by default the least of 1, 100, 1,000
+    and 10,000 that the library does not exceed by more than half.
     """
 
     _parameter_constraints: ClassVar[dict] = {
@@ -87,7 +87,7 @@ class Mesma(Unmixer):
                 f"there are {len(rows)} classes and {spectra.shape[1]} bands"
             )
         # The coefficient of x^k in the product of (1 + n x) over the classes counts the models of k classes.
-        counts = math.prod(np.polynomial.Polynomial([1, len(each)]) for each in rows).coef  # type: ignore[attr-defined]
+        counts = reduce(np.convolve, (np.array([1.0, len(each)]) for each in rows))
         self.n_models_ = int(counts[sizes].sum())
         if self.n_models_ > MAX_MODELS:
             raise HsiAeError(
@@ -112,9 +112,9 @@ class Mesma(Unmixer):
 
         pixels = pixels / self.full_scale_
         products, energy = self.endmembers_ @ pixels.T, np.einsum("ij,ij->i", pixels, pixels)
-        limits = (*self.fraction_range, 1 - self.shade_range[1], 1 - self.shade_range[0])
+        bounds = (*self.fraction_range, 1 - self.shade_range[1], 1 - self.shade_range[0])
         # A pixel that is itself in the library lies on the limits, and rounding must not put it outside.
-        limits = tuple(float(limit + 1e-9 * side) for limit, side in zip(limits, (-1, 1, -1, 1), strict=True))
+        limits = tuple(np.add(bounds, (-1e-9, 1e-9, -1e-9, 1e-9)))
         members = np.full((len(pixels), len(self.classes_)), -1)
         fractions = np.full(members.shape, np.nan)
         kept, simpler = np.full(len(pixels), np.inf), np.full(len(pixels), np.inf)

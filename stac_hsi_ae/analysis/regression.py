@@ -12,6 +12,8 @@ from stac_hsi_ae.analysis.synthetic import SyntheticUnmixer
 _CENTRES = 300
 _GAMMA = 0.1  # in units of one over the median squared distance
 _RIDGE = 5e-6  # for each mixture
+# Regression draws estimates towards the mean, which leaves a little of every class in every pixel.
+_STRETCH = 1.1
 
 
 class RegressionUnmixer(SyntheticUnmixer):
@@ -48,7 +50,7 @@ class RegressionUnmixer(SyntheticUnmixer):
 
     def _estimate(self, views: tuple[np.ndarray, ...]) -> np.ndarray:
         estimates = [regressor.predict(view) for regressor, view in zip(self.regressors_, views, strict=True)]
-        return nearest_fractions(np.mean(estimates, axis=0).reshape(len(views[0]), -1))
+        return nearest_fractions(_STRETCH * np.mean(estimates, axis=0).reshape(len(views[0]), -1))
 
 
 class _KernelRidge:

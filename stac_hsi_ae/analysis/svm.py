@@ -27,8 +27,9 @@ _SHAPING_PIXELS = 1000
 class MultipleKernelSVC(ClassifierMixin, BaseEstimator):
     """An SVM on a sum of ``n_kernels`` kernels, whose widths follow from the data and need no search.
 
-    ``metric`` is a ``MahalanobisMetric``, or Euclidean on standardised bands. ``weights`` averages the kernels
-    or weights them by centred alignment. ``quasiconformal`` multiplies the sum by a learned q(x) q(y).
+    ``metric`` is a ``MahalanobisMetric``, or Euclidean on standardised bands. ``weights`` averages the
+    kernels or weights them by centred alignment. ``quasiconformal`` multiplies the sum by a learned q(x)
+    q(y).
 
     A class's score is its least margin against any other class. With ``probability``, a softmax of the scores
     is calibrated by cross-validation, which triples the time of ``fit``. Memory is quadratic in the pixels.
@@ -104,7 +105,7 @@ class MultipleKernelSVC(ClassifierMixin, BaseEstimator):
 
     @available_if(lambda self: self.probability)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability, (n_pixels, n_classes). The likeliest is the one that ``predict`` gives."""
+        """Each class's probability, (n_pixels, n_classes). ``predict`` gives the likeliest."""
         return softmax(self._scores(checked_pixels(self, X)) * self.sharpness_, axis=1)
 
     def _factor(self, mapped: np.ndarray) -> np.ndarray:

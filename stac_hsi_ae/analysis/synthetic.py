@@ -58,8 +58,8 @@ class SyntheticUnmixer(Unmixer):
     def fit(self, X: Any, y: Any, pixels: Any = None) -> Self:
         """Learn from a library's spectra (n_spectra, n_bands) and their classes (n_spectra,).
 
-        ``pixels`` is an unlabelled sample of the scene. With it, spectra are mixed about as often as the scene
-        seems to hold them (``prior_``), which settles those that look alike in favour of the commoner.
+        ``pixels`` is an unlabelled sample of the scene. With it, spectra are mixed about as often as the
+        scene seems to hold them (``prior_``), which settles those that look alike in favour of the commoner.
         """
         spectra, index = self._library(X, y)
         rng = check_random_state(self.random_state)

@@ -29,8 +29,8 @@ _NO_CRS = CRS.from_epsg(3857)  # GDAL's warper wants one; the same on both sides
 class Labels:
     """``classes`` (n,) are whole numbers or text, at the rising flat ``pixels`` (row * width + column).
 
-    ``names`` and ``colors`` are by class, where the file has them. ``unlabelled`` is a value that was taken to
-    mean no class although the file does not say so.
+    ``names`` and ``colors`` are by class, where the file has them. ``unlabelled`` is a value that was taken
+    to mean no class although the file does not say so.
     """
 
     pixels: np.ndarray
@@ -46,8 +46,9 @@ def read_labels(
 ) -> Labels:
     """Labels from a file or a (row, column) array, on the grid of ``meta``. A finer grid votes by majority.
 
-    ``field`` names a vector file's attribute or a .mat file's variable. Nodata, NaN and ``unlabelled`` mean no
-    class. A raster with none of them has its lowest value read so, if that is 0 or less and two classes remain.
+    ``field`` names a vector file's attribute or a .mat file's variable. Nodata, NaN and ``unlabelled`` mean
+    no class. A raster with none of them has its lowest value read so, if that is 0 or less and two classes
+    remain.
     """
     where = "the array of labels" if isinstance(source, np.ndarray) else storage.file_name(source)
     if isinstance(source, np.ndarray):

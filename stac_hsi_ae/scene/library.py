@@ -131,7 +131,7 @@ def _read_envi(href: str, field: str | None) -> Library:
     size, length = storage.size(href), count * bands * dtype.itemsize
     if min(count, bands, offset) < 0 or size < offset + length:
         raise HsiAeError(
-            f"{name} holds {size:,} bytes but its header describes {offset + length:,}; the file is incomplete"
+            f"{name} holds {size:,} bytes but its header describes {offset + length:,}; it is incomplete"
         )
     stored = np.frombuffer(storage.read_bytes(href, offset, length), dtype).reshape(count, bands)
     spectra = np.where((stored != ignored) & (lists.get("bbl", 1) != 0), stored.astype(np.float64), np.nan)

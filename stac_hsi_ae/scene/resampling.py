@@ -8,8 +8,6 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.library import Library
 from stac_hsi_ae.scene.metadata import Metadata
 
-# A library whose brightness is further than this from the scene's, either way, is in other units.
-_BRIGHTNESS_RATIO = 5.0
 _WIDEST_GAP = 2.5  # in typical steps between the library's wavelengths
 
 
@@ -72,11 +70,12 @@ def in_scene_units(
     bands: Sequence[int],
     pixels: np.ndarray,
     scale: float | None = None,
+    tolerance: float = 5.0,
 ) -> np.ndarray:
     """The resampled ``spectra`` in the physical units of ``pixels``; both hold only ``bands``.
 
     ``scale`` turns the library's values into stored ones. Without it they may be physical or stored values
-    of the scene, whichever is about as bright as its pixels.
+    of the scene, whichever is as bright as its pixels to within the factor ``tolerance``.
     """
     gains, offsets = np.array([(meta.bands[band].scale, meta.bands[band].offset) for band in bands]).T
     if scale is not None:
@@ -90,7 +89,7 @@ def in_scene_units(
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = [level / np.median(np.abs(each).mean(axis=1)) for each in candidates]
         best = int(np.argmin(np.abs(np.log(ratios))))
-        if 1 / _BRIGHTNESS_RATIO <= ratios[best] <= _BRIGHTNESS_RATIO:
+        if 1 / tolerance <= ratios[best] <= tolerance:
             return candidates[best]
         stored, own = np.quantile(np.abs((pixels - offsets) / gains).mean(axis=1), 0.9), np.median(spectra)
         advice = 10 ** np.round(np.log10(stored / np.median(np.abs(spectra).mean(axis=1))))

@@ -123,8 +123,10 @@ def same_spelling(names: Iterable[str]) -> list[str]:
 def _rows(text: str, delimiter: str) -> dict[int, list[str]]:
     """The rows that hold something, by line. A row that starts with # is a comment, unless it is a header."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    rows = {reader.line_num: [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row] for row in reader}
-    rows = {line: row for line, row in rows.items() if any(row)}
+    rows = {}
+    for row in reader:
+        if any(cells := [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row]):
+            rows[reader.line_num] = cells
     width = max(map(len, rows.values()), default=0)
     return {line: row for line, row in rows.items() if not row[0].startswith("#") or len(row) == width}
 

@@ -20,7 +20,8 @@ from stac_hsi_ae.scene.tables import class_field, same_spelling
 def burn(href: str, meta: Metadata, field: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Flat pixel indices and their classes. ``field`` may be ``LAYER:FIELD``.
 
-    A polygon labels the pixels whose centres it holds, and always one. Pixels that two classes claim get none.
+    A polygon labels the pixels whose centres it holds, and always one. Pixels that two classes claim get
+    none.
     """
     where = storage.file_name(href)
     if meta.transform is None:

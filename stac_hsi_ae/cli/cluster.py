@@ -1,0 +1,29 @@
+from typing import Any
+
+import click
+
+from stac_hsi_ae.cli import analysis_options as shared
+
+
+@click.command("cluster")
+@shared.scene_to_map
+@click.option("--clusters", type=int, required=True, metavar="K", help="How many clusters to find.")
+@shared.reduction("pca", 10)
+@click.option(
+    "--spatial/--no-spatial",
+    default=True,
+    help="Join Gaussians whose pixels touch (the default), or fit just K.",
+)
+@click.option("--labels", metavar="FILE", help="Score the clusters against these; they never affect them.")
+@shared.field
+@shared.unlabelled
+@click.option(
+    "--compare", is_flag=True, help="With --labels, rank the reductions by Friedman's and Nemenyi's tests."
+)
+@shared.probabilities
+@shared.running
+def command(**arguments: Any) -> None:
+    """Group the pixels of a scene or a product, without labels."""
+    from stac_hsi_ae.workflows.cluster import cluster
+
+    click.echo(cluster(**arguments))
