@@ -19,6 +19,7 @@ from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES
 Bands = str | int | Sequence[int]
 Wavelengths = str | float | Sequence[float]
 
+_TRUE_COLOR = (0.64, 0.55, 0.46)  # µm
 _SLACK = 1e-6  # of a pixel, so that a box on a pixel's edge does not take its neighbour
 
 
@@ -47,6 +48,14 @@ def band_indices(
         if not 1 <= number <= len(meta.bands):
             raise HsiAeError(f"there is no band {number}; the scene's bands run from 1 to {len(meta.bands)}")
     return [number - 1 for number in numbers]
+
+
+def picture_bands(meta: Metadata, live: np.ndarray) -> list[int]:
+    """Red, green and blue among the bands where ``live`` is True, in true colour if wavelengths allow."""
+    usable = np.flatnonzero(live) if live.any() else np.arange(len(meta.bands))
+    if meta.wavelengths is not None and meta.wavelengths[usable].min() < _TRUE_COLOR[1]:
+        return usable[np.abs(meta.wavelengths[usable] - np.array(_TRUE_COLOR)[:, None]).argmin(axis=1)].tolist()
+    return [int(usable[int(share * len(usable))]) for share in (0.4, 0.2, 0.1)]
 
 
 def pixel_window(

@@ -47,7 +47,9 @@ class Product(Scene):
             if len(self.tiling) > len(self._residual):
                 raise DamagedError("it has fewer sections than the scene has tiles")
         meta = self._head.meta
-        super().__init__(replace(meta, has_mask=True) if salvage else meta, name, href)
+        # Lost tiles are nodata where there is such a value, since GDAL ignores it beside a mask band.
+        adds_mask = salvage and meta.stored_nodata is None
+        super().__init__(replace(meta, has_mask=True) if adds_mask else meta, name, href)
         self.block_shape = self.tiling.rows, self.tiling.columns
         with self._naming("model"):
             self._decoder = Decoder.from_bytes(assets.read_asset(hrefs["model"], MAX_MODEL_BYTES))

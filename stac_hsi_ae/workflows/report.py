@@ -14,13 +14,13 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import __version__, storage
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.selection import picture_bands
 from stac_hsi_ae.workflows.comparison import Pictures, read_valid
 from stac_hsi_ae.workflows.evaluate import figure, summary
 
 if TYPE_CHECKING:
     from stac_hsi_ae.workflows.product import Product
 
-_TRUE_COLOR = (0.64, 0.55, 0.46)  # µm
 _MAX_CODES = 12
 _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d95f02", "#6b7280"
 
@@ -31,14 +31,7 @@ def blank_pictures(source: Scene) -> Pictures:
     block, valid = read_valid(source, Window(0, height // 2, min(width, 4096), 1))
     samples = np.ma.MaskedArray(block, False if valid is None else ~valid).reshape(count, -1)
     varied = np.ma.filled(samples.max(axis=1) > samples.min(axis=1), False)
-    usable = np.flatnonzero(varied & [band.good for band in source.meta.bands])
-    usable = usable if len(usable) else np.arange(count)
-    centres = source.meta.wavelengths
-    if centres is not None and centres[usable].min() < _TRUE_COLOR[1] < centres[usable].max():
-        picks = [np.abs(centres[usable] - centre).argmin() for centre in _TRUE_COLOR]
-    else:
-        picks = [int(share * len(usable)) for share in (0.7, 0.4, 0.1)]
-    return Pictures(usable[picks].tolist(), (height, width))
+    return Pictures(picture_bands(source.meta, varied & [band.good for band in source.meta.bands]), (height, width))
 
 
 def render(result: dict[str, Any], source: Scene, product: "Product", pictures: Pictures) -> str:
@@ -129,7 +122,12 @@ def _error_by_band(result: dict[str, Any], product: "Product") -> str:
         _plot(axes, product, live * result["bound"], "Bound", "black", linestyle=":", linewidth=1)
     _plot(axes, product, live * product.noise, "Noise (one standard deviation)", _GREY)
     _plot(axes, product, result["band_rmse"], "RMSE", _BLUE)
-    axes.set_ylim(bottom=0)
+    drawn = np.concatenate([line.get_ydata() for line in axes.lines])
+    drawn = drawn[drawn > 0]
+    if len(drawn) and drawn.max() > 10 * np.median(drawn):  # a few noisy bands would flatten the rest
+        axes.set_yscale("log", nonpositive="mask")
+    else:
+        axes.set_ylim(bottom=0)
     axes.set_ylabel("Stored units")
     chart.legend(loc="outside upper left", ncols=4, frameon=False)
     return _svg(chart)
@@ -142,7 +140,7 @@ def _spectra(source: Scene, product: "Product", row: int, column: int) -> str:
     )
     chart = Figure(figsize=(5.5, 4), layout="constrained")
     top, bottom = chart.subplots(2, sharex=True, height_ratios=(3, 1))
-    _plot(top, product, before, "Source", _GREY, linewidth=2.5)
+    _plot(top, product, before, "Source", "#c4c9d1", linewidth=3.5)
     _plot(top, product, after, "Product", _BLUE, linewidth=1)
     _plot(bottom, product, after - before, None, _ORANGE, linewidth=1)
     top.set(xlabel="", ylabel="Stored units")

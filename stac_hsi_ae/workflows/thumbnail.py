@@ -9,9 +9,9 @@ from rasterio.windows import Window
 from stac_hsi_ae.codec.tile import Block, Prepared
 from stac_hsi_ae.scene import gdal
 from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.selection import picture_bands
 
 _SIDE = 256
-_RED_GREEN_BLUE = (0.64, 0.55, 0.46)  # µm
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,9 @@ class Thumbnail:
 
     @classmethod
     def of(cls, meta: Metadata, sample: Prepared) -> "Thumbnail":
-        """True colour where the wavelengths allow, and otherwise three bands from the first half."""
-        live = np.flatnonzero(~sample.skip.all(axis=(1, 2)))
-        live = live if len(live) else np.arange(len(meta.bands))
-        if meta.wavelengths is not None and meta.wavelengths[live].min() < _RED_GREEN_BLUE[1]:
-            chosen = np.abs(meta.wavelengths[live] - np.array(_RED_GREEN_BLUE)[:, None]).argmin(axis=1)
-        else:
-            chosen = np.minimum((np.array([0.4, 0.2, 0.1]) * len(live)).astype(int), len(live) - 1)
+        chosen = picture_bands(meta, ~sample.skip.all(axis=(1, 2)))
         stride = -(-max(meta.height, meta.width) // _SIDE)
-        return cls((-(-meta.height // stride), -(-meta.width // stride)), stride, live[chosen].tolist())
+        return cls((-(-meta.height // stride), -(-meta.width // stride)), stride, chosen)
 
     def pick(self, block: Block, window: Window) -> np.ndarray:
         """The picture's samples from one tile, NaN where they are not valid."""
