@@ -9,6 +9,7 @@ dependencies:
   - pip:
       - boto3
       - click>=8.2
+      - cql2>=0.4
       - filelock>=3.13
       - h5py>=3.11
       - jinja2>=3.1
@@ -27,4 +28,5 @@ dependencies:
       - tensorly
       - threadpoolctl>=3.5
       - tqdm>=4.66
+      - urllib3>=2.7
       - xxhash>=3.4

@@ -145,7 +145,7 @@ def log_product(result: Any) -> None:
     if not scenes:
         return
     files = {result.collection}
-    sizes = {}
+    sizes: dict[str, int] = {}
     for item in map(read_document, result.items):
         files |= {item.href, *map(item.asset_href, item.assets)}
         sizes |= {

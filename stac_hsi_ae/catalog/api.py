@@ -37,7 +37,7 @@ class Api:
         if not (self._token.isascii() and self._token.isprintable()):
             raise HsiAeError(f"{TOKEN_VARIABLE} holds characters that no token has")
         self._session = requests.Session()
-        self._session.mount(self.url.partition("//")[0], HTTPAdapter(max_retries=RETRIES))
+        self._session.mount(self.url, HTTPAdapter(max_retries=RETRIES))
         if self._token:
             self._session.headers["Authorization"] = f"Bearer {self._token}"
 

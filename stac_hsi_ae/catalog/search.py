@@ -70,6 +70,18 @@ def _walk(root: Document) -> Iterator[Document | Unreadable]:
         pending += reversed(links)
 
 
+def _cql2(expression: str | Json | None) -> Json | None:
+    """As JSON, the form that a search by POST takes."""
+    if not isinstance(expression, str):
+        return expression
+    import cql2
+
+    try:
+        return cql2.Expr(expression).to_json()
+    except Exception as error:  # the library has no narrower class for bad text
+        raise HsiAeError(f'--filter is not CQL2 such as "eo:cloud_cover < 10":\n{error}') from None
+
+
 def _search_api(api: str, document: Document, search: Search) -> Iterator[Document]:
     from pystac_client import Client
     from pystac_client.exceptions import APIError
@@ -78,8 +90,12 @@ def _search_api(api: str, document: Document, search: Search) -> Iterator[Docume
 
     from stac_hsi_ae.catalog.api import RETRIES, TIMEOUT
 
-    collection = document.id if document.data.get("type") == "Collection" else search.collection
-    query: dict[str, Any] = {"bbox": search.bbox or None, "datetime": search.time, "filter": search.filter}
+    collection: Any = document.id if document.data.get("type") == "Collection" else search.collection
+    query: dict[str, Any] = {
+        "bbox": search.bbox or None,
+        "datetime": search.time,
+        "filter": _cql2(search.filter),
+    }
     try:
         stac_io = StacApiIO(max_retries=RETRIES)
         client = Client.open(api, stac_io=stac_io, timeout=TIMEOUT)

@@ -128,7 +128,8 @@ class Batch:
 
     def _encode_side_by_side(self, group: list[_Job]) -> None:
         tasks = [(job.scene, job.model, self._settings.request) for job in group]
-        with closing(self._engine.map(_encode_alone, tasks)) as results:
+        results: Any = self._engine.map(_encode_alone, tasks)
+        with closing(results):
             for job, result in zip(group, results, strict=True):
                 with (
                     self._guard(job.outcome),

@@ -1,5 +1,4 @@
 import jsonschema
-import pystac
 from pystac.validation import JsonSchemaSTACValidator, validate_dict
 
 from stac_hsi_ae.catalog.extension import schema
@@ -14,7 +13,6 @@ def validate(path, shared):
         url: read_json(folder / name) for url, name in read_json(folder / "map.json").items()
     }
     document = read_json(path)
-    kind = pystac.identify_stac_object_type(document)
-    assert len(validate_dict(document, kind, validator=validator)) == 1 + len(document["stac_extensions"])
-    if kind == pystac.STACObjectType.ITEM:
+    assert len(validate_dict(document, validator=validator)) == 1 + len(document["stac_extensions"])
+    if document["type"] == "Feature":
         jsonschema.validate(document, schema())
