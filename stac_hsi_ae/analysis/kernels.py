@@ -8,7 +8,8 @@ from scipy.optimize import nnls
 from stac_hsi_ae.analysis.arrays import in_blocks, median_squared_distance, nonzero, squared_distances
 
 _EXPANSION_VECTORS = 40
-_STEPS, _STEP_LENGTH = 25, 0.02
+# Each step changes q by this much, as a root mean square. Far from 1, q overfits the training pixels.
+_STEPS, _STEP_LENGTH = 20, 0.003
 
 
 class KernelSum:
@@ -74,7 +75,7 @@ class ConformalFactor:
         a = start = np.eye(basis.shape[1])[0]
         for _ in range(_STEPS):
             gradient = (between - ratio(a) * within) @ a
-            moved = a + _STEP_LENGTH * gradient / nonzero(np.linalg.norm(gradient))
+            moved = a + _STEP_LENGTH * gradient / nonzero(np.sqrt(np.mean((basis @ gradient) ** 2)))
             if ratio(moved) <= ratio(a):
                 break
             a = moved
