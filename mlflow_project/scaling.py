@@ -16,7 +16,7 @@ from stac_hsi_ae import tracking
 from stac_hsi_ae.engine.session import spark_session
 from stac_hsi_ae.engine.standalone import standalone_cluster
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.settings import Settings
+from stac_hsi_ae.model.settings import Options
 from stac_hsi_ae.workflows.pixels import open_scenes
 
 
@@ -37,7 +37,7 @@ def run(
     if min(*workers, repeats, worker_cores, max_iter) < 1:
         raise HsiAeError("workers, worker_cores, repeats and max_iter are at least 1")
     for recipe, share in product(recipes, shares):
-        Settings.resolve(recipe=recipe, train_share=share, n_components=components)
+        Options(recipe=recipe, train_share=share, n_components=components)
     scenes = open_scenes(source_or_demo(source))
     tracking.log_inputs(scenes, "training")
 

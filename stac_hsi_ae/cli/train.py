@@ -21,9 +21,11 @@ from stac_hsi_ae.cli import options
     default="default",
     help="Start as PCA and learn a correction, or train the paper's network from random weights.",
 )
-@click.option("--hidden", type=int, help="The width of the decoder's hidden layer (128); 0 gives PCA.")
-@click.option("--max-iter", type=int, help="The most iterations over all training pixels (100).")
-@click.option("--warmup-steps", type=int, help="Steps on small batches before them (20 times --max-iter).")
+@click.option("--hidden", type=int, help="The width of the decoder's hidden layer; 0 gives PCA.")
+@click.option(
+    "--max-iter", type=int, help="The most iterations over all training pixels (8 to 100, by size)."
+)
+@click.option("--warmup-steps", type=int, help="Steps on small batches that come before them.")
 @click.option(
     "--train-share", type=float, help="The share of pixels to train on (0.9); the rest is held out."
 )

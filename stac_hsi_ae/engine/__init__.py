@@ -1,4 +1,4 @@
-"""Maps a function over blocks and sums the results, on threads or on Spark. Only this folder imports pyspark."""
+"""Maps a function over blocks and sums the results, on threads or on Spark. Alone imports pyspark."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

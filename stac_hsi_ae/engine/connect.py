@@ -8,18 +8,20 @@ from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
-from pyspark import StorageLevel, cloudpickle
+from pyspark import cloudpickle
 from pyspark.sql import functions
 
 from stac_hsi_ae.engine.base import Blocks, Item, Result, add_up
 from stac_hsi_ae.engine.shipping import Shipped, task_errors
 from stac_hsi_ae.engine.spark import (
     DIRECT_SUMS,
+    STORAGE,
     SessionEngine,
     Stage,
-    load_records,
+    load_packs,
     mapped,
     ordered_sum,
+    packs,
     partition_sum,
     unpickle_rows,
 )
@@ -55,15 +57,14 @@ class ConnectEngine(SessionEngine):
         self, load: Callable[[Item], Iterable[Any]], partitions: Sequence[Sequence[Item]]
     ) -> Iterator[Blocks]:
         records = [
-            (index, position, cloudpickle.dumps(item))
+            {"part": index, "position": position, "pack": pack}
             for index, items in enumerate(partitions)
-            for position, item in enumerate(items)
+            for position, pack in enumerate(packs(items))
         ]
-        columns = dict(zip(("part", "position", "item"), zip(*records, strict=True), strict=True))
-        frame = self.session.createDataFrame(pa.table(columns))
-        frame = frame.repartitionByRange(len(partitions), "part")
-        with _persisted(frame):
-            yield _FrameBlocks(self, frame, partial(load_records, load), len(partitions))
+        frame = self.session.createDataFrame(pa.Table.from_pylist(records))
+        frame = frame.repartitionByRange(len(partitions), "part").sortWithinPartitions("part", "position")
+        with _persisted(frame.select("pack")) as cached:
+            yield _FrameBlocks(self, cached, partial(_load_rows, load), len(partitions))
 
     def adopt(self, frame: Any) -> Blocks:
         return _FrameBlocks(self, frame, unpickle_rows, self.parallelism)
@@ -94,11 +95,15 @@ class _FrameBlocks(Blocks):
 
 @contextmanager
 def _persisted(frame: Any) -> Iterator[Any]:
-    frame.persist(StorageLevel.MEMORY_AND_DISK)
+    frame.persist(STORAGE)
     try:
         yield frame
     finally:
         frame.unpersist()
+
+
+def _load_rows(load: Callable[[Any], Iterable[Any]], rows: Iterable[Any]) -> Iterator[Any]:
+    return load_packs(load, (pack for (pack,) in rows))
 
 
 def _call(function: Callable[[Any], Any], item: Any, rows: Iterable[Any]) -> Iterator[bytes]:

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark import StorageLevel, TaskContext, cloudpickle
+from pyspark import TaskContext, cloudpickle
 from pyspark.sql import functions, types
 
 from stac_hsi_ae.engine.base import Blocks
 from stac_hsi_ae.engine.session import is_connect, quiet_pyspark
 from stac_hsi_ae.engine.shipping import task_errors
-from stac_hsi_ae.engine.spark import SessionEngine, SparkEngine
+from stac_hsi_ae.engine.spark import STORAGE, SessionEngine, SparkEngine
 from stac_hsi_ae.errors import HsiAeError
 
 FEATURES = "features"
@@ -52,11 +52,11 @@ class PixelFrame:
 
     @contextmanager
     def blocks(self, make: Callable[[np.ndarray, np.ndarray], Iterable[Any]]) -> Iterator[Blocks]:
-        """The blocks that ``make`` gives for (pixels, their numbers), cached and dealt evenly to the cores."""
+        """The blocks that ``make`` gives for (pixels, their numbers), cached and dealt out to the cores."""
         stage = self.engine.ship(partial(_pickled_blocks, make))
         with quiet_pyspark():
             pickled = self._frame.select(self._pixels()).mapInArrow(stage, "value binary")
-        dealt = pickled.repartition(self.engine.parallelism).persist(StorageLevel.MEMORY_AND_DISK)
+        dealt = pickled.repartition(self.engine.parallelism).persist(STORAGE)
         try:
             with task_errors():
                 blocks = self.engine.adopt(dealt)

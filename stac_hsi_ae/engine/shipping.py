@@ -115,7 +115,7 @@ def task_errors() -> Iterator[None]:
             raise _ERRORS[name](message) from None
         if missing := re.search(r"ModuleNotFoundError: No module named '(\w+)", text):
             raise HsiAeError(
-                f"the executors' Python lacks {missing[1]}; install it there, or name another with PYSPARK_PYTHON"
+                f"the executors' Python lacks {missing[1]}; install it, or set PYSPARK_PYTHON to another"
             ) from error
         if fatal := re.search(
             r"\[PYTHON_VERSION_MISMATCH\].*|Cannot run program .*|All masters are unresp.*", text

@@ -1,7 +1,8 @@
 """The engine on a classic Spark session, and what it shares with Spark Connect."""
 
+import io
+import itertools
 import math
-import operator
 import pickle
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,6 +21,10 @@ from stac_hsi_ae.engine.shipping import Shipped, task_errors
 DIRECT_SUMS = 16
 # Larger data is not sent along with every task.
 _INLINE_BYTES = 1 << 20
+_PACK_BYTES = 8 << 20
+# The system's page cache keeps these files in memory while there is room. Spark's own memory store was no
+# faster, and ran a default heap out of memory once partitions outgrew it.
+STORAGE = StorageLevel.DISK_ONLY
 
 Stage = Callable[[Iterable[Any]], Iterable[Any]]
 
@@ -85,20 +90,16 @@ class SparkEngine(SessionEngine):
     def distribute(
         self, load: Callable[[Item], Iterable[Any]], partitions: Sequence[Sequence[Item]]
     ) -> Iterator[Blocks]:
-        records = [
-            (index, position, cloudpickle.dumps(item))
-            for index, items in enumerate(partitions)
-            for position, item in enumerate(items)
-        ]
-        count = len(partitions)
-        if sum(len(record[2]) for record in records) <= _INLINE_BYTES:
-            grouped = [[record for record in records if record[0] == index] for index in range(count)]
-            rdd = self._context.parallelize(grouped, count).flatMap(iter)
-        else:
-            # A shuffle hands the data to the executors once.
-            keyed = self._context.parallelize([(record[0], record) for record in records], count)
-            rdd = keyed.partitionBy(count, int).values()
-        yield _RddBlocks(self, rdd, partial(load_records, load))
+        # Items can be parts of a large array. Broadcasts spill to disk and go only to the executors that ask,
+        # whereas parallelize would hold all in the driver's heap and send it again with every job.
+        with ExitStack() as stack:
+            parts = []
+            for items in partitions:
+                broadcasts = [self._context.broadcast(pack) for pack in packs(items)]
+                for broadcast in broadcasts:
+                    stack.callback(broadcast.destroy)
+                parts.append(self._context.parallelize([0], 1).flatMap(_values_of(broadcasts)))
+            yield _RddBlocks(self, self._context.union(parts), partial(load_packs, load))
 
     def adopt(self, frame: Any) -> Blocks:
         return _RddBlocks(self, frame.rdd, unpickle_rows)
@@ -111,8 +112,8 @@ class _RddBlocks(Blocks):
         self._engine, self._rdd, self._stage = engine, rdd, stage
 
     def sum(self, function: Callable[[Any], Any]) -> Any:
-        # Spark broadcasts the function, and with it the weights. Unlike treeAggregate, this tree adds in a fixed
-        # order, so that a lost executor changes no bit of the result.
+        # Spark broadcasts the function, and with it the weights. Unlike treeAggregate, this tree adds in a
+        # fixed order, so that a lost executor changes no bit of the result.
         sums = self._rdd.mapPartitions(self._engine.ship(partial(partition_sum, self._stage, function)))
         count = self._rdd.getNumPartitions()
         if count > DIRECT_SUMS:
@@ -126,7 +127,7 @@ class _RddBlocks(Blocks):
     @contextmanager
     def cached(self, function: Callable[[Any], Any]) -> Iterator[Blocks]:
         rdd = self._rdd.mapPartitions(self._engine.ship(partial(mapped, self._stage, function)))
-        rdd.persist(StorageLevel.MEMORY_AND_DISK)
+        rdd.persist(STORAGE)
         try:
             yield _RddBlocks(self._engine, rdd, iter)
         finally:
@@ -137,10 +138,29 @@ def _call_pickled(task: tuple[bytes, bytes]) -> bytes:
     return cloudpickle.dumps(pickle.loads(task[0])(pickle.loads(task[1])))
 
 
-def load_records(load: Callable[[Any], Iterable[Any]], records: Iterable[Any]) -> Iterator[Any]:
-    """The blocks of records (partition, position, pickled item), whatever order a shuffle left them in."""
-    for *_, item in sorted(records, key=operator.itemgetter(0, 1)):
-        yield from load(pickle.loads(item))
+def _values_of(broadcasts: list[Any]) -> Callable[[Any], Iterator[bytes]]:
+    return lambda _: (broadcast.value for broadcast in broadcasts)
+
+
+def packs(items: Iterable[Any]) -> Iterator[bytes]:
+    """The items pickled into parts of bounded size. What they share, such as a scene, is once in each."""
+    remaining = iter(items)
+    for first in remaining:
+        buffer = io.BytesIO()
+        pickler = cloudpickle.CloudPickler(buffer)
+        for item in itertools.chain([first], remaining):
+            pickler.dump(item)
+            if buffer.tell() > _PACK_BYTES:
+                break
+        yield buffer.getvalue()
+
+
+def load_packs(load: Callable[[Any], Iterable[Any]], records: Iterable[bytes]) -> Iterator[Any]:
+    for pack in records:
+        buffer = io.BytesIO(pack)
+        unpickler = pickle.Unpickler(buffer)
+        while buffer.tell() < len(pack):
+            yield from load(unpickler.load())
 
 
 def unpickle_rows(rows: Iterable[Any]) -> Iterator[Any]:

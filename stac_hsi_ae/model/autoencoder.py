@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.model.settings import Settings
+from stac_hsi_ae.model.settings import Options
 from stac_hsi_ae.model.training import fit_blocks
 from stac_hsi_ae.model.transformer import ModelTransformer
 
@@ -30,11 +30,13 @@ class SparkAutoencoder(ModelTransformer):
         The default network starts as PCA, learns a correction and keeps its best weights on held-out pixels.
         The paper's is a plain stack of ReLU layers on min-max scaled bands, from random weights.
     hidden : int or None
-        The decoder's hidden width, 128 [140]; the encoder's is a quarter of it [the same]. 0 gives PCA.
+        The decoder's hidden width: 256, or 128 with more than 16 codes [140]. The encoder's is a quarter
+        of it [the same]. 0 gives PCA.
     max_iter : int or None
-        The most L-BFGS iterations over all training pixels, 100 [400].
+        The most L-BFGS iterations over all training pixels: 100, falling to 8 on large inputs [400].
     warmup_steps : int or None
-        Steps on batches of 256 pixels that come first, on the driver: 20 times ``max_iter`` [0].
+        Steps on batches of 256 pixels that come first, on the driver: 2,000 to 4,000, or 20 times
+        ``max_iter`` if that is given [0].
     train_share : float or None
         The share of pixels to train on, 0.9 [0.8]. The others are held out.
     weight_decay : float or None
@@ -109,10 +111,10 @@ class SparkAutoencoder(ModelTransformer):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on the pixels ``X``; ``y`` is ignored."""
-        chosen = {field.name: getattr(self, field.name) for field in fields(Settings)}
+        chosen = {field.name: getattr(self, field.name) for field in fields(Options)}
         if not isinstance(self.random_state, Integral):
             chosen["random_state"] = check_random_state(self.random_state).randint(2**31)
-        settings = Settings.resolve(**chosen)
+        options = Options(**chosen)
         resuming = self.warm_start and hasattr(self, "model_")
         if resuming and not hasattr(self, "fit_"):
             raise HsiAeError("a loaded model holds no state of training to warm-start from")
@@ -120,7 +122,7 @@ class SparkAutoencoder(ModelTransformer):
             fit = fit_blocks(
                 engine,
                 blocks,
-                settings,
+                options,
                 survey=survey,
                 nodata=self.nodata,
                 progress=self.progress,

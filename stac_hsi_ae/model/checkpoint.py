@@ -15,16 +15,16 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.descent import Course
 from stac_hsi_ae.model.lbfgs import Iterate
 from stac_hsi_ae.model.sampling import Sample, Survey
-from stac_hsi_ae.model.settings import Settings
+from stac_hsi_ae.model.settings import Options
 from stac_hsi_ae.storage import staged
 
 
 class Checkpoint:
-    """The file at ``path``, for the run with these settings and pixels and for no other."""
+    """The file at ``path``, for the run with these options and pixels and for no other."""
 
-    def __init__(self, path: Path, settings: Settings, survey: Survey, sample: Sample) -> None:
+    def __init__(self, path: Path, options: Options, survey: Survey, sample: Sample) -> None:
         self.path = path
-        digest = hashlib.sha256(repr((__version__, settings, survey.n_pixels)).encode())
+        digest = hashlib.sha256(repr((__version__, options, survey.n_pixels)).encode())
         for array in (survey.counts, survey.low, survey.high, sample.train.values):
             digest.update(np.ascontiguousarray(array).data)
         self._run = digest.hexdigest()
@@ -43,7 +43,7 @@ class Checkpoint:
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
             raise HsiAeError(f"{self.path} is not a training checkpoint; name another file") from error
         raise HsiAeError(
-            f"{self.path} is the checkpoint of a run with other pixels or settings; "
+            f"{self.path} is the checkpoint of a run with other pixels or options; "
             "repeat that run to finish it, or delete the file"
         )
 

@@ -86,7 +86,7 @@ def descend(
         if done % _CURVATURE_EVERY == 0:
             course.anchor, precondition = course.position, None
         if design.network.residual and precondition is None:
-            precondition = Preconditioner(design, course.anchor, sample)
+            precondition = Preconditioner(design, course.anchor, sample, settings.weight_decay / count)
         following = advance(objective, course.iterate, precondition)
         if following is None:
             return
@@ -96,7 +96,7 @@ def descend(
 
 
 def _stalled(curve: list[float], unseen: float, tol: float) -> bool:
-    """Whether the last ``PATIENCE`` iterations have lowered the held-out error by less than the share ``tol``."""
+    """Whether the last ``PATIENCE`` iterations lowered the held-out error by less than the share ``tol``."""
     if len(curve) <= PATIENCE:
         return False
     return min(curve[-PATIENCE:]) + unseen > (1 - tol) * (min(curve[:-PATIENCE]) + unseen)

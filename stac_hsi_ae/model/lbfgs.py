@@ -1,12 +1,12 @@
 """One iteration of L-BFGS. SciPy's takes no initial inverse Hessian and cannot be saved and resumed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 CORRECTIONS = 10
-_TRIES = 12
+_TRIES = 8
 _SUFFICIENT_DECREASE = 1e-4
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -15,7 +15,7 @@ Operator = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Iterate:
-    """A position, the objective there, and the latest ``moves`` with the ``changes`` of gradient they made."""
+    """A position, the objective there, and the latest ``moves`` with their ``changes`` of gradient."""
 
     position: np.ndarray
     value: float
@@ -26,6 +26,13 @@ class Iterate:
 
 def advance(objective: Objective, now: Iterate, precondition: Operator | None = None) -> Iterate | None:
     """The next iterate, or None when no step lowers the objective. It usually costs one evaluation."""
+    following = _search(objective, now, precondition)
+    if following is None and now.moves:
+        return _search(objective, replace(now, moves=(), changes=()), precondition)
+    return following
+
+
+def _search(objective: Objective, now: Iterate, precondition: Operator | None) -> Iterate | None:
     direction = -_inverse_hessian_times_gradient(now, precondition)
     slope = float(direction @ now.gradient)
     if not slope < 0:

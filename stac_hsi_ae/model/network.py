@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 # The activations of this many pixels stay in the processor's second-level cache.
-TILE_PIXELS = 512
+TILE_PIXELS = 1024
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,10 @@ class Tile:
         widths = [columns for _, columns in network.shapes]
         self.inputs = [encoder[first:], encoder[: widths[1]], decoder[second:], decoder[: widths[3]]]
         self.deltas = [np.empty((rows, width), dtype) for rows, _ in network.shapes]
+        # One product carries the errors back to both the hidden units and the codes.
+        self._returned = np.empty((widths[3], width), dtype)
+        self.deltas[2] = self._returned[:second]
+        self._active = np.empty((max(first, second, network.n_components), width), f"u{encoder.itemsize}")
         # NumPy's maximum is several times faster against an array than against a scalar.
         self._zeros = np.zeros((max(first, second), width), dtype)
 
@@ -91,22 +95,27 @@ class Tile:
         """Carry ``deltas[3]`` back to the other three."""
         network, deltas = self.network, self.deltas
         first, second = network.encoder_hidden, network.decoder_hidden
-        np.matmul(layers[3][:, :second].T, deltas[3], out=deltas[2])
-        deltas[2] *= self._decoder_hidden > 0
+        np.matmul(layers[3].T, deltas[3], out=self._returned)
+        self._mask(deltas[2], self._decoder_hidden)
         np.matmul(layers[2][:, 1:].T, deltas[2], out=deltas[1])
         if network.residual:
-            deltas[1] += layers[3][:, second + 1 :].T @ deltas[3]
+            deltas[1] += self._returned[second + 1 :]
             deltas[1] += deltas[3][: network.n_components]
         else:
-            deltas[1] *= self.codes > 0
+            self._mask(deltas[1], self.codes)
         np.matmul(layers[1][:, :first].T, deltas[1], out=deltas[0])
-        deltas[0] *= self._encoder_hidden > 0
+        self._mask(deltas[0], self._encoder_hidden)
 
     def gradient(self, layers: list[np.ndarray], out: list[np.ndarray]) -> None:
         """After ``forward``: the gradient of half the sum of squared errors."""
         self.backward(layers)
         for delta, inputs, gradient in zip(self.deltas, self.inputs, out, strict=True):
             np.matmul(delta, inputs.T, out=gradient)
+
+    def _mask(self, deltas: np.ndarray, activations: np.ndarray) -> None:
+        """Zero the deltas of inactive units. On the floats' bits this needs no cast and half the time."""
+        bits = deltas.view(self._active.dtype)
+        bits *= np.sign(activations.view(bits.dtype), out=self._active[: len(bits)])
 
     def _rectified(self, layer: np.ndarray, inputs: np.ndarray, out: np.ndarray) -> None:
         np.maximum(np.matmul(layer, inputs, out=out), self._zeros[: len(out)], out=out)
@@ -120,7 +129,7 @@ def tiles(network: Network, pixels: np.ndarray) -> list[tuple[Tile, np.ndarray]]
 
 
 def loss_and_gradient(network: Network, weights: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """Half the sum of squared errors over ``pixels`` (input, pixel), then its gradient, in one float64 vector."""
+    """Half the sum of squared errors over ``pixels`` (input, pixel), then its gradient, as one vector."""
     layers = network.layers(weights.astype(pixels.dtype, copy=False))
     term = np.empty(network.size, pixels.dtype)
     term_layers = network.layers(term)

@@ -28,7 +28,7 @@ _AFFINE = (
 
 
 def fold(estimator: Any) -> Model:
-    """The Model of a fitted SparkAutoencoder or SparkPCA, a Pipeline that ends in one, or a search for one."""
+    """The Model of a fitted SparkAutoencoder or SparkPCA, a Pipeline ending in one, or a search for one."""
     *front, last = _steps(estimator) or [None]
     if not isinstance(last, ModelTransformer):
         raise HsiAeError(

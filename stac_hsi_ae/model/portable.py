@@ -147,7 +147,7 @@ class Model:
         return pixels
 
     def squared_error(self, pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
-        """The sum of squared errors of reconstructing the valid samples of the live bands, and their number."""
+        """The summed squared error of reconstructing the live bands' valid samples, and their number."""
         totals = np.zeros(2)
         for start in range(0, len(pixels), _PIXELS_AT_ONCE):
             rows = slice(start, start + _PIXELS_AT_ONCE)

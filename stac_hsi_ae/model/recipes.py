@@ -10,8 +10,8 @@ from stac_hsi_ae.model.network import Network
 from stac_hsi_ae.model.portable import Mapping, Model
 from stac_hsi_ae.model.sampling import Survey
 
-_EXTRA_INPUTS = 32
-_ENCODER_GAIN = 3.0
+_EXTRA_INPUTS = 48
+_ENCODER_GAIN, _DECODER_GAIN = 5.0, 1.8
 # Codes are in the source's units unless those would strain float32.
 _PLAIN_UNITS = (2.0**-40, 2.0**40)
 
@@ -112,7 +112,10 @@ def from_pca(
             spread = np.sqrt(variances[:width] @ whitening[:width] ** 2)
             layers[index][:] = rng.standard_normal(layers[index].shape) / spread
             layers[index][:, 0] = 0.1 * rng.standard_normal(len(layers[index]))
-        scales[1] *= _ENCODER_GAIN
+        # Steps in the output layers are sized to the largest axis that PCA leaves. Where it leaves only flat
+        # noise, larger ones would scramble the last codes.
+        scales[1] *= _ENCODER_GAIN * variances[k]
+        scales[3] *= _DECODER_GAIN * np.sqrt(variances[k])
 
     axes = principal.axes[:, :n_inputs]
     design = Design(

@@ -82,7 +82,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Training and held-out pixels in random order. ``whole`` says that ``train`` is all there is to train on.
+    """Training and held-out pixels in random order. If ``whole``, ``train`` is all there is to train on.
 
     ``test`` holds no exact repeat of a pixel in ``train``: orthorectified scenes repeat pixels, which would
     reward learning them by heart. Where no pixel is held out, it is a part of ``train``.

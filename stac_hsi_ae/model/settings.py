@@ -1,25 +1,28 @@
 """The choices that shape a training run, checked once for every interface."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Integral, Real
 
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import MAX_HIDDEN
 
-# What None stands for in each recipe.
-_DEFAULTS: dict[str, dict[str, float]] = {
-    "default": {"hidden": 128, "max_iter": 100, "train_share": 0.9},
-    "paper": {"n_components": 60, "hidden": 140, "max_iter": 400, "train_share": 0.8},
-}
-_WARMUP_STEPS_AN_ITERATION = 20
+_PAPER = {"hidden": 140, "max_iter": 400, "warmup_steps": 0, "weight_decay": 0.0, "tol": 0.0}
+_PAPER_COMPONENTS = 60
+_SHARES = {"default": 0.9, "paper": 0.8}
+# With more codes than this, little but noise is left for a wide network to learn.
+_FEW_CODES = 16
+# By default the iterations visit about this many pixels in all, so that time grows with the data only slowly.
+_PIXEL_VISITS = 10_000_000
+_FEWEST_ITERATIONS, _MOST_ITERATIONS = 8, 100
+_STEPS_AN_ITERATION = 20
 
 
 @dataclass(frozen=True)
 class Settings:
-    """See ``SparkAutoencoder`` for the meaning of each. Build one with ``resolve``."""
+    """``Options`` with nothing left open."""
 
     recipe: str
-    n_components: int | float | None
+    n_components: int
     hidden: int
     max_iter: int
     warmup_steps: int
@@ -28,42 +31,57 @@ class Settings:
     tol: float
     random_state: int
 
-    @classmethod
-    def resolve(
-        cls,
-        *,
-        recipe: str = "default",
-        n_components: int | float | None = None,
-        hidden: int | None = None,
-        max_iter: int | None = None,
-        warmup_steps: int | None = None,
-        train_share: float | None = None,
-        weight_decay: float | None = None,
-        tol: float | None = None,
-        random_state: int = 0,
-    ) -> "Settings":
-        """Fill in the recipe's defaults and refuse what is out of range."""
-        if not isinstance(recipe, str) or recipe not in _DEFAULTS:
-            raise HsiAeError(f"recipe must be 'default' or 'paper', not {recipe!r}")
-        defaults, paper = _DEFAULTS[recipe], recipe == "paper"
-        max_iter = _count("max_iter", max_iter, defaults["max_iter"], low=0)
-        usual_steps = 0 if paper else _WARMUP_STEPS_AN_ITERATION * max_iter
-        train_share = _number("train_share", train_share, defaults["train_share"])
-        if not 0 < train_share <= 1:
-            raise HsiAeError(f"train_share must be above 0 and at most 1, not {train_share!r}")
-        return cls(
-            recipe=recipe,
-            n_components=check_components(
-                defaults.get("n_components") if n_components is None else n_components
-            ),
-            hidden=_count("hidden", hidden, defaults["hidden"], low=int(paper), high=MAX_HIDDEN),
-            max_iter=max_iter,
-            warmup_steps=_count("warmup_steps", warmup_steps, usual_steps, low=0),
-            train_share=train_share,
-            weight_decay=_number("weight_decay", weight_decay, 0 if paper else 2),
-            tol=_number("tol", tol, 0 if paper else 1e-3),
-            random_state=_count("random_state", random_state, 0, low=0, high=2**32 - 1),
-        )
+
+@dataclass(frozen=True)
+class Options:
+    """See ``SparkAutoencoder`` for the meaning of each. None leaves a choice to the recipe and the data."""
+
+    recipe: str = "default"
+    n_components: int | float | None = None
+    hidden: int | None = None
+    max_iter: int | None = None
+    warmup_steps: int | None = None
+    train_share: float | None = None
+    weight_decay: float | None = None
+    tol: float | None = None
+    random_state: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.recipe, str) or self.recipe not in _SHARES:
+            raise HsiAeError(f"recipe must be 'default' or 'paper', not {self.recipe!r}")
+        paper = self.recipe == "paper"
+        checked = {
+            "n_components": check_components(self.n_components) or (_PAPER_COMPONENTS if paper else None),
+            "hidden": _count("hidden", self.hidden, int(paper), MAX_HIDDEN),
+            "max_iter": _count("max_iter", self.max_iter, 0, 10**9),
+            "warmup_steps": _count("warmup_steps", self.warmup_steps, 0, 10**9),
+            "train_share": _number("train_share", self.train_share),
+            "weight_decay": _number("weight_decay", self.weight_decay),
+            "tol": _number("tol", self.tol),
+            "random_state": _count("random_state", self.random_state, 0, 2**32 - 1) or 0,
+        }
+        if self.train_share is not None and not 0 < self.train_share <= 1:
+            raise HsiAeError(f"train_share must be above 0 and at most 1, not {self.train_share!r}")
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def share(self) -> float:
+        return self.train_share or _SHARES[self.recipe]
+
+    def settle(self, n_components: int, n_train: int) -> Settings:
+        iterations = min(max(_PIXEL_VISITS // n_train, _FEWEST_ITERATIONS), _MOST_ITERATIONS)
+        steps = min(max(n_train // 16, 2000), 4000)
+        defaults = {
+            "hidden": 256 if n_components <= _FEW_CODES else 128,
+            "max_iter": iterations,
+            "warmup_steps": steps if self.max_iter is None else _STEPS_AN_ITERATION * self.max_iter,
+            "weight_decay": 2.0,
+            "tol": 1e-3,
+        }
+        stated = {name: value for name, value in asdict(self).items() if value is not None}
+        stated |= {"n_components": n_components, "train_share": self.share}
+        return Settings(**((_PAPER if self.recipe == "paper" else defaults) | stated))
 
 
 def check_components(value: object) -> int | float | None:
@@ -73,22 +91,20 @@ def check_components(value: object) -> int | float | None:
         return int(value)
     if isinstance(value, Real) and 0 < float(value) < 1:
         return float(value)
-    raise HsiAeError(
-        f"the number of components must be a count from 1 or a share of variance between 0 and 1, not {value!r}"
-    )
+    raise HsiAeError(f"components must be a count from 1 or a share of variance below 1, not {value!r}")
 
 
-def _count(name: str, value: object, default: float, low: int, high: int = 10**9) -> int:
+def _count(name: str, value: object, low: int, high: int) -> int | None:
     if value is None:
-        return int(default)
+        return None
     if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise HsiAeError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
     return int(value)
 
 
-def _number(name: str, value: object, default: float) -> float:
+def _number(name: str, value: object) -> float | None:
     if value is None:
-        return float(default)
+        return None
     if not isinstance(value, Real) or not 0 <= float(value) < float("inf"):
         raise HsiAeError(f"{name} must be a number from 0, not {value!r}")
     return float(value)

@@ -21,7 +21,7 @@ from stac_hsi_ae.model.descent import Course, descend
 from stac_hsi_ae.model.moments import Principal, principal_axes
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.model.sampling import TEST_SAMPLE, Split, Survey, checked, draw_sample
-from stac_hsi_ae.model.settings import Settings
+from stac_hsi_ae.model.settings import Options, Settings
 from stac_hsi_ae.model.warmup import planned_steps, warm_up
 from stac_hsi_ae.progress import bar
 
@@ -32,10 +32,10 @@ _WARMUP_CHECKS = 4
 class Fit:
     """A trained model and the record of its training.
 
-    The three MSEs are means over the valid samples of the live bands, in stored units squared, on up to about
-    16,000 training or held-out pixels. ``pca_mse`` is that of PCA with as many components, on the held-out ones.
-    ``loss_curve`` and ``test_curve`` give the MSE of all training pixels and of those held-out ones before the
-    first L-BFGS iteration and after each; for the paper's recipe they are in its scaled units.
+    The three MSEs are means over the valid samples of the live bands, in stored units squared, on up to
+    about 16,000 training or held-out pixels. ``pca_mse`` is that of PCA with as many components, on the
+    held-out ones. ``loss_curve`` and ``test_curve`` give the MSE of all training pixels and of those held-out
+    ones before the first L-BFGS iteration and after each; for the paper's recipe, in its scaled units.
     ``timings`` gives the seconds of each phase, and of them all as ``fit``.
     """
 
@@ -67,20 +67,26 @@ def fit_pixels(
     progress: bool | None = False,
     start: Fit | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
-    **settings: Any,
+    **options: Any,
 ) -> Fit:
     """Train on ``pixels`` (pixel, band), leaving out NaN, infinity, ``nodata`` and where ``valid`` is false.
 
-    The ``settings`` are those of ``Settings.resolve``: ``n_components``, ``hidden`` (0 gives PCA),
+    The ``options`` are those of ``Options``: ``n_components``, ``hidden`` (0 gives PCA),
     ``max_iter``, ``random_state`` and so on. The time taken is about proportional to ``max_iter``.
     There are never more components than bands with a valid sample.
     """
-    resolved = Settings.resolve(**settings)
+    checked_options = Options(**options)
     with ExitStack() as stack:
         engine = engine or stack.enter_context(ThreadEngine())
         blocks = stack.enter_context(distribute_array(engine, pixels, valid, nodata))
         return fit_blocks(
-            engine, blocks, resolved, nodata=nodata, progress=progress, start=start, checkpoint=checkpoint
+            engine,
+            blocks,
+            checked_options,
+            nodata=nodata,
+            progress=progress,
+            start=start,
+            checkpoint=checkpoint,
         )
 
 
@@ -95,7 +101,7 @@ def timed(timings: dict[str, float], phase: str) -> Iterator[None]:
 def fit_blocks(
     engine: Engine,
     blocks: Blocks,
-    settings: Settings,
+    options: Options,
     *,
     survey: Survey | None = None,
     nodata: float | None = None,
@@ -105,22 +111,24 @@ def fit_blocks(
 ) -> Fit:
     """Train on ``PixelBlock``s, going on from the fit ``start`` or from ``checkpoint`` where there is one."""
     began, timings = time.perf_counter(), dict[str, float]()
-    rng = np.random.default_rng(settings.random_state)
+    rng = np.random.default_rng(options.random_state)
     with timed(timings, "survey"):
         survey = checked(survey or blocks.sum(Survey.of))
+    if start and start.model.n_bands != len(survey.counts):
+        raise HsiAeError(f"a warm start needs {start.model.n_bands} bands, not {len(survey.counts)}")
     with timed(timings, "sample"):
-        part = Split.of(survey.n_pixels, settings.train_share, settings.random_state)
+        part = Split.of(survey.n_pixels, options.share, options.random_state)
         sample = draw_sample(blocks, survey.n_pixels, part)
-    saved = Checkpoint(Path(checkpoint), settings, survey, sample) if checkpoint else None
+    saved = Checkpoint(Path(checkpoint), options, survey, sample) if checkpoint else None
     course = saved.load() if saved else None
     with timed(timings, "moments"):
-        live = survey.live(settings.n_components if isinstance(settings.n_components, int) else 1)
+        live = survey.live(options.n_components if isinstance(options.n_components, int) else 1)
         principal = principal_axes(blocks, survey, live, sample, part)
+    settings = _settle(options, principal, start)
 
     with timed(timings, "warmup"):
-        design, first = (
-            (course.design, course.best) if course else _design(principal, survey, settings, start, rng)
-        )
+        design, first = start.state if start else _design(principal, survey, settings, rng)
+        design = course.design if course else design
         learns = design.network.decoder_hidden > 0
         inputs, test = design.inputs(sample.train if learns else sample.train[:0]), design.inputs(sample.test)
         if course is None:
@@ -151,7 +159,7 @@ def fit_blocks(
         [(loss + design.unseen) * design.loss_unit for loss in curve]
         for curve in (course.loss_curve, course.test_curve)
     )
-    chosen = {"n_components": model.n_components, "engine": engine.name, "parallelism": engine.parallelism}
+    chosen = {"engine": engine.name, "parallelism": engine.parallelism}
     return Fit(
         model,
         train_mse=errors[0],
@@ -169,21 +177,26 @@ def fit_blocks(
     )
 
 
+def _settle(options: Options, principal: Principal, start: Fit | None) -> Settings:
+    if start is None:
+        return options.settle(principal.n_components(options.n_components), principal.count)
+    kept = start.model.n_components
+    settings = options.settle(
+        options.n_components if isinstance(options.n_components, int) else kept, principal.count
+    )
+    if any(
+        getattr(settings, name) != start.parameters[name] for name in ("n_components", "hidden", "recipe")
+    ):
+        raise HsiAeError("a warm start cannot change n_components, hidden or the recipe")
+    return settings
+
+
 def _design(
-    principal: Principal, survey: Survey, settings: Settings, start: Fit | None, rng: np.random.Generator
+    principal: Principal, survey: Survey, settings: Settings, rng: np.random.Generator
 ) -> tuple[recipes.Design, np.ndarray]:
-    if start is not None:
-        same_codes = (
-            not isinstance(settings.n_components, int) or settings.n_components == start.model.n_components
-        )
-        same_layers = all(start.parameters[name] == getattr(settings, name) for name in ("recipe", "hidden"))
-        if not (same_codes and same_layers and start.model.n_bands == len(survey.counts)):
-            raise HsiAeError("a warm start cannot change the bands, n_components, hidden or the recipe")
-        return start.state
-    n_components = principal.n_components(settings.n_components)
     if settings.recipe == "paper":
-        return recipes.from_paper(principal, survey, n_components, settings.hidden, rng)
-    return recipes.from_pca(principal, n_components, settings.hidden, rng)
+        return recipes.from_paper(principal, survey, settings.n_components, settings.hidden, rng)
+    return recipes.from_pca(principal, settings.n_components, settings.hidden, rng)
 
 
 def _warm_up(
@@ -202,6 +215,7 @@ def _warm_up(
             if step in checks:
                 course.visit(parameters, test)
             shown.update()
+    course.position = course.best
 
 
 def _training_inputs(design: recipes.Design, part: Split, block: PixelBlock) -> np.ndarray:

@@ -35,7 +35,7 @@ class ModelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return self.model_.transform(self._array(X, reset=False))
 
     def inverse_transform(self, X: Any) -> Any:
-        """Pixels (n_pixels, n_bands) from codes. A band that was constant or dead in training comes back so."""
+        """Pixels (n_pixels, n_bands) from codes. Bands that were constant or dead come back so."""
         check_is_fitted(self)
         if _is_spark_frame(X):
             from stac_hsi_ae.engine.frames import PixelFrame

@@ -51,7 +51,7 @@ def warm_up(
     steps: int,
     rng: np.random.Generator,
 ) -> Iterator[np.ndarray]:
-    """Yield the parameters after each of ``steps`` batches of ``inputs`` (input, pixel), in one reused array."""
+    """Yield the parameters after each of ``steps`` batches of ``inputs`` (input, pixel), in one array."""
     network = design.network
     parameters = parameters.copy()
     weights, gradient, rotated, mean, squares, move = np.zeros((6, network.size), np.float32)

@@ -57,7 +57,7 @@ def wavelengths_of(scene: Scene) -> Wavelengths:
 
 
 def compare_bands(name: str, n_bands: int, wavelengths: Wavelengths, scene: Scene) -> None:
-    """Refuse a scene with another number of bands than ``name`` or, where both are known, other wavelengths."""
+    """Refuse a scene whose number of bands, or known wavelengths, differ from those of ``name``."""
     if n_bands != scene.shape[0]:
         raise HsiAeError(f"{name} has {n_bands} bands but {scene.name} has {scene.shape[0]}")
     expected = np.array(wavelengths or [None] * n_bands, dtype=float)

@@ -13,7 +13,7 @@ from stac_hsi_ae.engine.session import spark_is_active, spark_session
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.blocks import PixelBlock, pixel_block, split
 from stac_hsi_ae.model.sampling import Survey, checked
-from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.base import ArrayScene, Scene
 from stac_hsi_ae.workflows.models import compare_bands, wavelengths_of
 from stac_hsi_ae.workflows.sources import find_sources, open_scene
 
@@ -25,17 +25,28 @@ _SEARCH = ("collection", "bbox", "time", "filter", "max_items")
 
 @dataclass(frozen=True)
 class Piece:
-    """The valid pixels ``start`` to ``stop`` of a window of a scene.
+    """The valid pixels ``start`` to ``stop`` of a window of a scene; ``bands`` flags the bands to use.
 
-    The scene's pixels are numbered in reading order from ``origin``, and ``bands`` flags those to use.
+    The window's corner is at ``corner`` in a scene ``width`` wide, whose pixels are numbered from ``origin``.
     """
 
     scene: Scene
     window: Window
-    origin: int
     bands: np.ndarray
+    origin: int
+    corner: tuple[int, int]
+    width: int
     start: int = 0
     stop: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A scene in memory travels without what lies outside the window."""
+        scene, window = self.scene, self.window
+        if not isinstance(scene, ArrayScene):
+            return vars(self)
+        meta = scene.meta.window(window, scene.checked_bands(None))
+        part = ArrayScene(scene.read(window), meta, scene.read_mask(window), scene.name)
+        return vars(self) | {"scene": part, "window": part.checked_window(None)}
 
 
 def open_scenes(sources: Any, **options: Any) -> list[Scene]:
@@ -83,8 +94,8 @@ def read_piece(piece: Piece) -> Iterator[PixelBlock]:
     valid = scene.validity(cube, scene.read_mask(window))
     if not piece.bands.all():
         valid = (np.ones(cube.shape, bool) if valid is None else valid) & piece.bands[:, None, None]
-    rows, columns = np.ogrid[window.toslices()]
-    numbers = piece.origin + rows * scene.shape[2] + columns
+    rows, columns = np.ogrid[: window.height, : window.width]
+    numbers = piece.origin + (piece.corner[0] + rows) * piece.width + piece.corner[1] + columns
     block = pixel_block(
         cube.reshape(len(cube), -1).T,
         None if valid is None else valid.reshape(len(cube), -1).T,
@@ -96,8 +107,8 @@ def read_piece(piece: Piece) -> Iterator[PixelBlock]:
 def pixel_dataframe(sources: Any, *, spark: Any = None, **options: Any) -> Any:
     """A Spark DataFrame with a row for each pixel that has a valid sample, which executors read by window.
 
-    Its columns are ``scene`` (the name), ``row``, ``column`` and ``features``: the samples as stored, with NaN
-    where missing. ``spark`` is a session, by default the active one. ``sources`` and the ``options`` for
+    Its columns are ``scene`` (the name), ``row``, ``column`` and ``features``: the samples as stored, with
+    NaN where missing. ``spark`` is a session, by default the active one. ``sources`` and the ``options`` for
     opening and searching them are as for ``encode``.
     """
     if spark is None:
@@ -119,12 +130,13 @@ def _pieces(scenes: Sequence[Scene], bad_bands: bool) -> Iterator[Piece]:
     origin = 0
     for scene in scenes:
         bands = np.array([bad_bands or band.good for band in scene.meta.bands])
-        yield from (Piece(scene, window, origin, bands) for window in scene.chunks(max_bytes=_CHUNK_BYTES))
+        for window in scene.chunks(max_bytes=_CHUNK_BYTES):
+            yield Piece(scene, window, bands, origin, (window.row_off, window.col_off), scene.shape[2])
         origin += scene.shape[1] * scene.shape[2]
 
 
 def _surveyed(piece: Piece) -> list[list[Survey | None]]:
-    """One block, a list of the piece's survey; adding such blocks lists the surveys of all pieces in order."""
+    """One block, a list of the piece's survey. Adding such blocks lists all the surveys in order."""
     return [[add_up(map(Survey.of, read_piece(piece)))]]
 
 
@@ -133,7 +145,7 @@ def _columns(piece: Piece, features: str, dtype: np.dtype) -> Iterator[dict[str,
         values = block.values.astype(dtype, order="C")
         if block.valid is not None:
             values[~block.valid] = np.nan
-        rows, columns = np.divmod(block.numbers - piece.origin, piece.scene.shape[2])
+        rows, columns = np.divmod(block.numbers - piece.origin, piece.width)
         yield {
             "scene": np.full(len(block), piece.scene.name),
             "row": rows.astype(np.int32),

@@ -10,7 +10,7 @@ from typing import Any
 from stac_hsi_ae import storage
 from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.settings import Settings
+from stac_hsi_ae.model.settings import Options
 from stac_hsi_ae.model.training import Fit, fit_blocks, timed
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.workflows.models import wavelengths_of
@@ -54,7 +54,7 @@ def train(
 
     In the result's ``timings``, ``start`` is the time to start the engine, which ``fit`` leaves out.
     """
-    settings = Settings.resolve(
+    options = Options(
         recipe=recipe,
         n_components=components,
         hidden=hidden,
@@ -68,7 +68,7 @@ def train(
     opening = {"asset": asset, "variable": variable, "axes": axes, "bands": bands, "sign": sign}
     search = {"collection": collection, "bbox": bbox, "time": time, "filter": filter, "max_items": max_items}
     scenes = open_scenes(sources, **opening, **search)
-    if isinstance(settings.n_components, int) and components and settings.n_components > scenes[0].shape[0]:
+    if isinstance(options.n_components, int) and components and options.n_components > scenes[0].shape[0]:
         raise HsiAeError(
             f"{components} components are more than the {scenes[0].shape[0]} bands of {scenes[0].name}"
         )
@@ -85,7 +85,7 @@ def train(
             fit = fit_blocks(
                 engine,
                 blocks,
-                settings,
+                options,
                 survey=survey,
                 nodata=_common_nodata(scenes),
                 progress=progress,
