@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from stac_hsi_ae.cli import options
+from stac_hsi_ae.cli import analysis_options, options
 
 
 @click.command("evaluate")
@@ -14,6 +14,9 @@ from stac_hsi_ae.cli import options
 @click.option("--report", metavar="FILE.html", help="Write a page with pictures, maps and spectra.")
 @click.option("--labels", metavar="FILE", help="Also classify both with these labels.")
 @click.option("--library", metavar="FILE", help="Also unmix both with this spectral library.")
+@analysis_options.field
+@analysis_options.unlabelled
+@analysis_options.library_scale
 @options.overwrite
 @options.as_json
 @options.source

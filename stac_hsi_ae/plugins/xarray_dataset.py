@@ -19,11 +19,11 @@ _RESERVED = ("coordinates", "grid_mapping", "scale_factor", "add_offset", "_Fill
 
 def to_dataset(scene: Scene, mask_and_scale: bool) -> xr.Dataset:
     meta = scene.meta
-    chunk = scene.chunks()[0]
-    encoding = {"preferred_chunks": {"band": meta.shape[0], "y": chunk.height, "x": chunk.width}}
+    tile = dict(zip(_DIMENSIONS, (meta.shape[0], *scene.block_shape), strict=True))
+    encoding: dict[str, Any] = {"preferred_chunks": tile}
     coords = _band_coordinates(meta) | _grid_coordinates(meta)
     if "spatial_ref" in coords:
-        encoding["grid_mapping"] = "spatial_ref"  # type: ignore[assignment]
+        encoding["grid_mapping"] = "spatial_ref"
     attrs: dict[str, Any] = {}
     if len(units := {band.unit for band in meta.bands}) == 1 and None not in units:
         attrs["units"] = units.pop()

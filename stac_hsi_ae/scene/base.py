@@ -55,7 +55,7 @@ class Scene(ABC):
         return {}
 
     def inherited_error(self) -> np.ndarray | None:
-        """How far each band may already lie from the first source, if this scene is decoded from a product."""
+        """How far each band may already lie from the first source, if this scene is a decoded product."""
         return None
 
     @abstractmethod

@@ -9,7 +9,7 @@ from pathlib import Path
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene import names
-from stac_hsi_ae.scene.header import is_header, read_header
+from stac_hsi_ae.scene.header import read_header
 from stac_hsi_ae.scene.npy import read_npy_header
 from stac_hsi_ae.scene.plugins import plugin_suffixes
 from stac_hsi_ae.scene.raster import RasterScene
@@ -110,7 +110,7 @@ def _band_count(path: Path) -> int:
             return 2 * holds_cube(href)
         if suffix in names.ARRAY_SUFFIXES:
             return 2
-        if suffix == ".hdr" and is_header(href):
+        if suffix == ".hdr":
             names.samples_of(href)
         elif names.may_hold_samples(path.name) and (header := names.header_of(href)):
             entries = read_header(header)

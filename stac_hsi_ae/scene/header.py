@@ -13,9 +13,9 @@ _ENTRY = re.compile(r"^[ \t]*([^\s;=][^=\n]*)=[ \t]*(\s*\{[^}]*\}?|.*)", re.MULT
 _FREE_TEXT = ("description",)
 
 
-def is_header(href: str) -> bool:
-    """Whether a .hdr file is ENVI's and not, say, ESRI's."""
-    return bool(re.search(r"^\s*(envi|samples\s*=)", _text(href), re.IGNORECASE | re.MULTILINE))
+def is_esri_header(href: str) -> bool:
+    """Whether a .hdr file is of ESRI's format, which GDAL reads."""
+    return bool(re.search(r"^\s*ncols\s+\d", _text(href), re.IGNORECASE | re.MULTILINE))
 
 
 def read_header(href: str) -> dict[str, str]:

@@ -22,15 +22,20 @@ def thread_count() -> int:
     return min(usable or 1, _MAX_THREADS)
 
 
-def windows_in(scene: Scene, area: Window) -> list[Window]:
+def windows_in(scene: Scene, area: Window, tile: tuple[int, int] = TILE) -> list[Window]:
     """The scene's chunks cut to an area: enough to keep every thread busy, and whole rows where they fit."""
-    count, _, width = scene.shape
-    pixel_bytes = count * scene.meta.dtype.itemsize
-    share = area.height * area.width * pixel_bytes // (4 * thread_count())
-    row_bytes = TILE[0] * width * pixel_bytes
-    whole_rows = row_bytes <= _ALL_CHUNKS_BYTES // thread_count() and area.height >= TILE[0] * thread_count()
-    max_bytes = max(min(share, CHUNK_BYTES // 2), row_bytes if whole_rows else 0)
-    return [chunk.intersection(area) for chunk in scene.chunks(TILE, max_bytes) if intersect(chunk, area)]
+    count, height, width = scene.shape
+    pixel_bytes, threads = count * scene.meta.dtype.itemsize, thread_count()
+    rows, columns = (
+        min(-(-block // step) * step, side)
+        for block, step, side in zip(scene.block_shape, tile, (height, width), strict=True)
+    )
+    share = min(area.height * area.width * pixel_bytes // (4 * threads), CHUNK_BYTES // 2)
+    # Neither a block nor a row of blocks is split without need, since each part would read all of it.
+    wholes = [columns, width] if area.height >= rows * threads else [columns]
+    sizes = [rows * side * pixel_bytes for side in wholes]
+    max_bytes = max([share, *(size for size in sizes if size <= _ALL_CHUNKS_BYTES // threads)])
+    return [chunk.intersection(area) for chunk in scene.chunks(tile, max_bytes) if intersect(chunk, area)]
 
 
 def map_windows(function: Callable[[Window], T], windows: Sequence[Window]) -> Generator[T, None, None]:

@@ -13,6 +13,7 @@ import numpy as np
 import rasterio
 import rasterio.abc
 from rasterio._err import CPLE_BaseError
+from rasterio.enums import Interleaving
 from rasterio.errors import RasterioError
 from rasterio.session import DummySession
 from rasterio.windows import Window
@@ -43,7 +44,11 @@ class RasterScene(Scene):
         if not dataset.count:
             raise HsiAeError("it holds no bands")
         self.meta = interpret(gdal.describe(dataset))
-        self.driver, self.compressed = dataset.driver, dataset.compression is not None
+        self.driver = dataset.driver
+        # Whether reading a part of a block costs about as much as reading all of it.
+        self.packed = (
+            self.driver != "GTiff" or bool(dataset.compression) or dataset.interleaving == Interleaving.pixel
+        )
         self.block_shape = dataset.block_shapes[0]
         self.not_kept = gdal.undescribed(dataset)
         beside = [] if storage.is_remote(str(self.href)) else dataset.files[1:]

@@ -11,7 +11,7 @@ from stac_hsi_ae.scene import names
 from stac_hsi_ae.scene.base import Scene, Subset
 from stac_hsi_ae.scene.envi import EnviScene, with_header
 from stac_hsi_ae.scene.folders import band_groups, file_names, list_scenes, survey
-from stac_hsi_ae.scene.header import is_header, read_header
+from stac_hsi_ae.scene.header import is_esri_header, read_header
 from stac_hsi_ae.scene.matlab import open_mat
 from stac_hsi_ae.scene.missions import with_mission_metadata
 from stac_hsi_ae.scene.npy import open_npy
@@ -56,13 +56,13 @@ def _open_format(href: str, variable: str | None, axes: str | Sequence[str] | No
     if name.endswith(".hdr"):
         header, href = href, names.samples_of(href)
         tiff = href.lower().endswith(names.TIFF_SUFFIXES)
-        return EnviScene(header, href) if is_header(header) and not tiff else _open_raster(href)
+        return _open_raster(href) if tiff or is_esri_header(header) else EnviScene(header, href)
     start = storage.read_bytes(href, 0, 8)
     if not start:
         raise HsiAeError(f"{label} is empty")
     if name.endswith(_ARCHIVES):
         raise HsiAeError(f"{label} is an archive; unpack it and name the folder")
-    if names.may_hold_samples(name) and (beside := names.header_of(href)) and is_header(beside):
+    if names.may_hold_samples(name) and (beside := names.header_of(href)) and not is_esri_header(beside):
         return EnviScene(beside, href)
     if start.startswith(b"\x93NUMPY"):
         return open_npy(href, axes)
@@ -94,7 +94,7 @@ def _open_raster(href: str) -> Scene:
                 scene.meta, scene.files = with_header(scene.meta, entries), [*scene.files, header]
             except HsiAeError as error:
                 raise HsiAeError(f"{header}: {error}") from None
-    return streamable(scene) if scene.compressed else scene
+    return streamable(scene) if scene.packed else scene
 
 
 def _open_folder(

@@ -54,7 +54,9 @@ def picture_bands(meta: Metadata, live: np.ndarray) -> list[int]:
     """Red, green and blue among the bands where ``live`` is True, in true colour if wavelengths allow."""
     usable = np.flatnonzero(live) if live.any() else np.arange(len(meta.bands))
     if meta.wavelengths is not None and meta.wavelengths[usable].min() < _TRUE_COLOR[1]:
-        return usable[np.abs(meta.wavelengths[usable] - np.array(_TRUE_COLOR)[:, None]).argmin(axis=1)].tolist()
+        return usable[
+            np.abs(meta.wavelengths[usable] - np.array(_TRUE_COLOR)[:, None]).argmin(axis=1)
+        ].tolist()
     return [int(usable[int(share * len(usable))]) for share in (0.4, 0.2, 0.1)]
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import IO
 
 import numpy as np
-from rasterio.windows import Window
+from rasterio.windows import Window, intersect
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.scene.base import CHUNK_BYTES, Scene, Subset
@@ -15,8 +15,8 @@ from stac_hsi_ae.scene.metadata import BAND_FIRST
 from stac_hsi_ae.scene.raw import Layout
 
 _KEPT = 4
-# Each chunk inside a compressed block unpacks all of it, so only so many chunks may share one.
-_LARGEST_BLOCK = 4 * CHUNK_BYTES
+# Every read inside a compressed block unpacks all of it, and each thread would hold its own copy.
+_LARGEST_BLOCK = CHUNK_BYTES
 _spools: dict[Hashable, IO[bytes]] = {}  # the most recently used last
 _lock = threading.RLock()
 
@@ -26,7 +26,7 @@ def spool_key(href: str, *part: Hashable) -> Hashable:
 
 
 @contextmanager
-def spooled(key: Hashable, fill: Callable[[IO[bytes]], None]) -> Iterator[IO[bytes]]:
+def spooled(key: Hashable, fill: Callable[[IO[bytes]], object]) -> Iterator[IO[bytes]]:
     """The file that ``fill`` wrote for this key, for one thread at a time. It has no name to leave behind."""
     with _lock:
         file = _spools.pop(key, None)
@@ -48,20 +48,29 @@ def streamable(scene: Scene, block_bands: int = 1, variable: str | None = None) 
 
 
 class _Unpacked(Subset):
+    """Each block is unpacked when it is first needed. A byte for each, after the samples, says that it is."""
+
     def __init__(self, scene: Scene, block_bands: int, key: Hashable) -> None:
         super().__init__(scene)
         self.block_shape = (1, scene.meta.width)
         self._block_bands, self._key, self._layout = block_bands, key, Layout.of(scene.meta, BAND_FIRST)
+        self._blocks = scene.chunks(scene.block_shape, 0)
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
-        with spooled(self._key, self._fill) as file:
+        with spooled(self._key, lambda file: file.truncate(self._layout.end + len(self._blocks))) as file:
+            for marker, block in enumerate(self._blocks, self._layout.end):
+                if intersect(block, window):
+                    file.seek(marker)
+                    if file.read(1) == b"\0":
+                        self._unpack(file, block)
+                        file.seek(marker)
+                        file.write(b"\1")
             return self._layout.read(file, window, bands)
 
-    def _fill(self, file: IO[bytes]) -> None:
+    def _unpack(self, file: IO[bytes], block: Window) -> None:
         count = self.shape[0]
-        for block in self._scene.chunks(self._scene.block_shape, 0):
-            group = self._block_bands * block.height * block.width * self.meta.dtype.itemsize
-            step = self._block_bands * max(CHUNK_BYTES // group, 1)
-            for first in range(0, count, step):
-                samples = self._scene.read(block, range(first, min(first + step, count)))
-                self._layout.write(file, samples, block, first)
+        group = self._block_bands * block.height * block.width * self.meta.dtype.itemsize
+        step = self._block_bands * max(CHUNK_BYTES // group, 1)
+        for first in range(0, count, step):
+            samples = self._scene.read(block, range(first, min(first + step, count)))
+            self._layout.write(file, samples, block, first)

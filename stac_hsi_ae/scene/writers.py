@@ -62,10 +62,10 @@ def write_scene(
             raise HsiAeError(f"{header} is the header of {Path(others[0]).name}; choose another name")
     with storage.staged(path, overwrite) as temporary:
         masks = _copy(scene, area, bands, temporary, create(temporary, meta), advance)
-        if masks and create is create_npy:
-            _log.warning("%s: a .npy file cannot hold the mask band; a .tif or an ENVI file does", path)
-        elif masks:
+        if masks and create is not create_npy:
             write_mask(temporary, masks, internal=create is create_geotiff)
+        elif any(np.bitwise_count(bits).sum() < place.height * place.width for place, bits in masks):
+            _log.warning("%s: a .npy file cannot hold the mask band; a .tif or an ENVI file does", path)
         stale = [
             file for file in sidecars if file not in headers and not temporary.with_name(file.name).exists()
         ]

@@ -81,7 +81,7 @@ def compare(
     source: Scene, product: Scene, pictures: Pictures | None = None, advance: Callable[[int], object] = int
 ) -> Totals:
     """``advance`` is called with each chunk's number of pixels."""
-    windows = windows_in(source, source.checked_window(None))
+    windows = windows_in(source, source.checked_window(None), product.block_shape)
     totals = Totals.empty(source.shape[0])
     parts = map_windows(lambda window: _compare_window(source, product, window, pictures), windows)
     for part, window in zip(parts, windows, strict=True):
@@ -109,7 +109,9 @@ def _compare_window(source: Scene, product: Scene, window: Window, pictures: Pic
     for start in range(0, pixels, step):
         some = (slice(None), slice(start, start + step))
         part, rmse[some[1]] = _compare_pixels(
-            *(None if block is None else block.reshape(count, -1)[some] for block in (before, after, valid))
+            before.reshape(count, -1)[some],
+            after.reshape(count, -1)[some],
+            None if valid is None else valid.reshape(count, -1)[some],
         )
         totals.add(part)
     row, column = divmod(int(np.nan_to_num(rmse, nan=-1).argmax()), window.width)

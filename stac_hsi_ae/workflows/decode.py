@@ -53,7 +53,7 @@ def decode(
     area = product.checked_window(pixel_window(product.meta, window, bbox, bbox_crs))
     if output is not None:
         output = storage.local_path(output)
-        protect(output_files(output), document)
+        protect(output_files(output), document, product)
         if output.suffix.lower() == ".vrt":
             if salvage:
                 raise HsiAeError(

@@ -22,6 +22,9 @@ def evaluate(
     report: storage.Href | None = None,
     labels: Any = None,
     library: Any = None,
+    field: str | None = None,
+    unlabelled: int | None = None,
+    library_scale: float | None = None,
     asset: str | None = None,
     variable: str | None = None,
     axes: str | None = None,
@@ -33,7 +36,8 @@ def evaluate(
     """Decode one of our Items and measure it against its source, in stored units, over valid samples.
 
     ``source`` defaults to the one that the Item links to. ``labels`` and ``library`` add how classification
-    and unmixing fare on both. ``report`` names an HTML page to write.
+    and unmixing fare on both, with the options of ``classify`` and ``unmix``. ``report`` names an HTML
+    page to write.
 
     The result is plain JSON. A ratio that is not finite, such as the SNR of an exact copy, is None.
     """
@@ -51,7 +55,7 @@ def evaluate(
 
         report = storage.local_path(report)
         given = [str(file) for file in (labels, library) if isinstance(file, str | os.PathLike)]
-        protect([report], document, [*original.files, *original.beside.values(), *given])
+        protect([report], document, product, [*original.files, *original.beside.values(), *given])
         storage.refuse_existing(report, overwrite)
         pictures = blank_pictures(original)
     product.check_assets()
@@ -61,7 +65,15 @@ def evaluate(
     if labels is not None or library is not None:
         from stac_hsi_ae.workflows.tasks import compare_tasks
 
-        rows = compare_tasks(original, product, labels=labels, library=library)
+        rows = compare_tasks(
+            original,
+            product,
+            labels=labels,
+            library=library,
+            field=field,
+            unlabelled=unlabelled,
+            library_scale=library_scale,
+        )
         result["tasks"] = [
             {"task": task, "measure": measure, "source": _finite(before), "product": _finite(after)}
             for task, measure, before, after in rows

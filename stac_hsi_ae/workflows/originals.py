@@ -6,10 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rasterio.windows import Window
+
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import PREFIX, Document, read_document
+from stac_hsi_ae.codec.tile import hash_values
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.base import Scene, stem
+from stac_hsi_ae.scene.parallel import map_windows
+from stac_hsi_ae.workflows.assets import source_digest
+from stac_hsi_ae.workflows.product import Product
 from stac_hsi_ae.workflows.sources import Signer, open_scene
 
 _OPENING = ("asset", "variable", "axes", "bands")
@@ -29,18 +35,38 @@ def open_original(item: Document, source: Any = None, sign: Signer = None, **ope
     return open_scene(source, sign=sign, **recorded | given)
 
 
-def protect(targets: Iterable[Path], item: Document, inputs: Iterable[str] = ()) -> None:
+def has_original_samples(scene: Scene, product: Product) -> bool:
+    """Whether the scene's samples have the digest that the product recorded."""
+
+    def hash_tile(window: Window) -> int:
+        return hash_values(scene.read(window), scene.read_mask(window))
+
+    if (scene.shape, scene.meta.dtype) != (product.shape, product.meta.dtype):
+        return False
+    tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
+    return source_digest(map_windows(hash_tile, tiles)) == product.seal.source_digest
+
+
+def protect(targets: Iterable[Path], item: Document, product: Product, inputs: Iterable[str] = ()) -> None:
     """Refuse to replace a file of a product, of this one's source or among ``inputs``, even when asked to."""
     for target in filter(os.path.isfile, targets):
         kinds = {
             "a product": [*_files(item), *_product_files(target)],
-            "the source": [*inputs, *_source_files(item)],
+            "the source": [*inputs, *_source_files(item), *_moved_source(target, item, product)],
         }
         for kind, files in kinds.items():
             if any(os.path.exists(file) and os.path.samefile(file, target) for file in files):
                 raise HsiAeError(
                     f"{target} is a file of {kind}, which is never replaced; choose another output"
                 )
+
+
+def _moved_source(target: Path, item: Document, product: Product) -> list[str]:
+    """The target, if it has the source's name and the samples that a lossy product cannot give back."""
+    with suppress(HsiAeError, OSError):
+        if target.stem in map(stem, item.links("derived_from")) and product.seal.measured_max_error:
+            return [str(target)] * has_original_samples(open_original(item, target), product)
+    return []
 
 
 def _files(item: Document) -> list[str]:

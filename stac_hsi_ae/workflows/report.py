@@ -3,7 +3,7 @@
 import base64
 import io
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -17,11 +17,10 @@ from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.selection import picture_bands
 from stac_hsi_ae.workflows.comparison import Pictures, read_valid
 from stac_hsi_ae.workflows.evaluate import figure, summary
-
-if TYPE_CHECKING:
-    from stac_hsi_ae.workflows.product import Product
+from stac_hsi_ae.workflows.product import Product
 
 _MAX_CODES = 12
+_FEW_BANDS = 30  # drawn as joined points
 _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d95f02", "#6b7280"
 
 
@@ -31,10 +30,12 @@ def blank_pictures(source: Scene) -> Pictures:
     block, valid = read_valid(source, Window(0, height // 2, min(width, 4096), 1))
     samples = np.ma.MaskedArray(block, False if valid is None else ~valid).reshape(count, -1)
     varied = np.ma.filled(samples.max(axis=1) > samples.min(axis=1), False)
-    return Pictures(picture_bands(source.meta, varied & [band.good for band in source.meta.bands]), (height, width))
+    return Pictures(
+        picture_bands(source.meta, varied & [band.good for band in source.meta.bands]), (height, width)
+    )
 
 
-def render(result: dict[str, Any], source: Scene, product: "Product", pictures: Pictures) -> str:
+def render(result: dict[str, Any], source: Scene, product: Product, pictures: Pictures) -> str:
     limits = [_limits(plane) for plane in pictures.source]
     error_top = _limits(pictures.error, 99.9)[1]
     spectra = {"Worst pixel": result["worst_pixel"]}
@@ -88,7 +89,7 @@ def _colored(planes: np.ndarray, limits: list[tuple[float, float]]) -> str:
 
 def _png(pixels: np.ndarray) -> str:
     buffer = io.BytesIO()
-    imsave(buffer, pixels, format="png", metadata={"Software": None})
+    imsave(buffer, pixels, format="png")
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
@@ -106,14 +107,14 @@ def _plot(axes: Any, scene: Scene, values: Any, label: str | None, color: str, *
     centres = scene.meta.wavelengths
     x = np.arange(1.0, scene.shape[0] + 1) if centres is None else centres * 1000
     steps = np.abs(np.diff(x))
-    gaps = np.flatnonzero(steps > 5 * np.median(steps)) + 1 if len(x) > 30 else []
+    gaps = np.flatnonzero(steps > (5 * np.median(steps) if len(x) > _FEW_BANDS else np.inf)) + 1
     y = np.broadcast_to(np.array(values, float), x.shape)
-    marker = "o" if len(x) <= 30 else None
+    marker = "o" if len(x) <= _FEW_BANDS else None
     axes.plot(*(np.insert(v, gaps, np.nan) for v in (x, y)), label=label, color=color, marker=marker, **style)
     axes.set_xlabel("Band" if centres is None else "Wavelength (nm)")
 
 
-def _error_by_band(result: dict[str, Any], product: "Product") -> str:
+def _error_by_band(result: dict[str, Any], product: Product) -> str:
     chart = Figure(figsize=(11, 3.4), layout="constrained")
     axes = chart.subplots()
     live = np.array([1 if rmse is not None else np.nan for rmse in result["band_rmse"]])
@@ -133,7 +134,7 @@ def _error_by_band(result: dict[str, Any], product: "Product") -> str:
     return _svg(chart)
 
 
-def _spectra(source: Scene, product: "Product", row: int, column: int) -> str:
+def _spectra(source: Scene, product: Product, row: int, column: int) -> str:
     before, after = (
         (block if valid is None else np.where(valid, block, np.nan)).astype(float).ravel()
         for block, valid in (read_valid(scene, Window(column, row, 1, 1)) for scene in (source, product))

@@ -12,15 +12,15 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable, is_document, read_document
-from stac_hsi_ae.codec.tile import hash_values
 from stac_hsi_ae.codec.verbatim import bits_of
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.parallel import map_windows
-from stac_hsi_ae.workflows.assets import naming, source_digest
+from stac_hsi_ae.workflows.assets import naming
+from stac_hsi_ae.workflows.originals import has_original_samples, open_original
 from stac_hsi_ae.workflows.product import Product
-from stac_hsi_ae.workflows.sources import Signer, find_sources, open_product, open_scene
+from stac_hsi_ae.workflows.sources import Signer, find_sources, open_product
 
 _SHA256_MULTIHASH = "1220"
 _STATED = ("mode", "max_error", "target_rmse", "model", "source_digest")
@@ -128,25 +128,16 @@ def _asset_problems(document: Document, product: Product) -> Iterator[str]:
 
 def _source_of(document: Document, product: Product, sources: list[Any], sign: Signer) -> Scene:
     """The source whose samples have the digest that the product recorded. Likely names are tried first."""
-    opening = (document.properties.get(f"{PREFIX}source") or {}).get("opening") or {}
-    options = {key: opening.get(key) for key in ("asset", "variable", "axes", "bands")}
-    tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
     reason = "no source given has the samples that it was made from"
     for source in sorted(sources, key=lambda source: product.name not in str(getattr(source, "id", source))):
         try:
-            scene = open_scene(source, **options, sign=sign)
+            scene = open_original(document, source, sign)
         except (HsiAeError, OSError) as error:
             reason = f"its source may be one that cannot be opened: {error}"
             continue
-        if (scene.shape, scene.meta.dtype) == (product.shape, product.meta.dtype):
-            hashes = map_windows(partial(_hash_tile, scene), tiles)
-            if source_digest(hashes) == product.seal.source_digest:
-                return scene
+        if has_original_samples(scene, product):
+            return scene
     raise HsiAeError(reason)
-
-
-def _hash_tile(scene: Scene, window: Window) -> int:
-    return hash_values(scene.read(window), scene.read_mask(window))
 
 
 def _check_tile(product: Product, original: Scene | None, window: Window) -> None:

@@ -5,7 +5,7 @@ import math
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -13,21 +13,21 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.model.portable import Mapping
 from stac_hsi_ae.scene import gdal
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.raster import RasterScene
-
-if TYPE_CHECKING:
-    from stac_hsi_ae.workflows.product import Product
+from stac_hsi_ae.workflows.product import Product
 
 NOTE = "approximate: decoded from the codes alone; the residual is not applied, so no error bound holds"
 _RELU = "0:0,1e300:1e300"  # a look-up table holds its first value below its range
+_EMPTY = -(2.0**100)  # marks empty pixels between the steps, which do not carry NaN through
 _BLOCK = 128
 _log = logging.getLogger(__name__)
 
 
 def write_vrt(
-    product: "Product", codes_href: str, path: Path, area: Window, bands: list[int] | None, overwrite: bool
+    product: Product, codes_href: str, path: Path, area: Window, bands: list[int] | None, overwrite: bool
 ) -> Path:
     bands, stored = product.checked_bands(bands), RasterScene(codes_href, "GTiff").meta
     meta = product.meta.window(area, bands)
@@ -38,12 +38,8 @@ def write_vrt(
         with gdal.open_dataset(temporary, "w", driver="VRT", **gdal.profile(meta)) as dataset:
             gdal.annotate(dataset, meta)
         tree = ElementTree.parse(temporary)
-        root = tree.getroot()
-        root.set("subClass", "VRTProcessedDataset")
-        for band in root.findall("VRTRasterBand"):
-            band.set("subClass", "VRTProcessedRasterBand")
-        SubElement(root, "Input").append(_codes(stored, _locate(codes_href, path), area))
-        root.append(_steps(product, bands, nodata))
+        codes = _codes(stored, _locate(codes_href, path), area)
+        _add_decoder(tree.getroot(), codes, product.decoder, bands, nodata)
         ElementTree.indent(tree)
         tree.write(temporary, encoding="utf-8")
     _log.warning("%s is %s", path, NOTE)
@@ -63,13 +59,13 @@ def _locate(href: str, vrt: Path) -> Element:
 
 
 def _codes(stored: Metadata, file: Element, area: Window) -> Element:
-    """The window of the codes in the model's units, NaN where a pixel is empty."""
+    """The window of the codes, in the model's units."""
     size = {"xSize": str(area.width), "ySize": str(area.height)}
     dataset = Element("VRTDataset", rasterXSize=size["xSize"], rasterYSize=size["ySize"])
+    blocks = {"blockXSize": str(_BLOCK), "blockYSize": str(_BLOCK)}
     for number, code in enumerate(stored.bands, 1):
-        blocks = {"blockXSize": str(_BLOCK), "blockYSize": str(_BLOCK)}
         band = SubElement(dataset, "VRTRasterBand", blocks, dataType="Float64", band=str(number))
-        SubElement(band, "NoDataValue").text = "nan"
+        SubElement(band, "NoDataValue").text = str(_EMPTY)
         source = SubElement(band, "ComplexSource")
         source.append(file)
         values = {
@@ -86,29 +82,44 @@ def _codes(stored: Metadata, file: Element, area: Window) -> Element:
     return dataset
 
 
-def _steps(product: "Product", bands: list[int], nodata: float) -> Element:
-    """One layer of ReLUs, through which the linear part passes as relu(x) - relu(-x)."""
-    decoder = product.decoder
+def _add_decoder(root: Element, codes: Element, decoder: Mapping, bands: list[int], nodata: float) -> None:
+    """One layer of ReLUs, through which the linear part passes as relu(x) - relu(-x), and then the output.
+
+    The layer is a dataset of its own, since GDAL 3.10 overruns its lists of nodata values when a step gives
+    another number of bands than the dataset has.
+    """
     identity = np.eye(len(decoder.linear))
-    first = np.hstack([identity, -identity, decoder.hidden_weights])
-    first_bias = np.concatenate([np.zeros(2 * len(identity)), decoder.hidden_bias])
-    second = np.vstack([decoder.linear, -decoder.linear, decoder.output_weights])[:, bands]
-    steps = Element("ProcessingSteps")
-    _step(steps, "BandAffineCombination", _coefficients(first, first_bias))
-    _step(steps, "LUT", {f"lut_{number}": _RELU for number in range(1, len(first_bias) + 1)})
+    weights = np.hstack([identity, -identity, decoder.hidden_weights])
+    bias = np.concatenate([np.zeros(2 * len(identity)), decoder.hidden_bias])
+    units = range(1, len(bias) + 1)
+    layer = Element("VRTDataset")
+    for number in units:
+        SubElement(layer, "VRTRasterBand", dataType="Float64", band=str(number))
+    relus = {f"lut_{number}": _RELU for number in units}
+    _process(layer, codes, {"BandAffineCombination": _coefficients(weights, bias), "LUT": relus})
+    weights = np.vstack([decoder.linear, -decoder.linear, decoder.output_weights])[:, bands]
     # A dead band decodes to nodata, which GDAL would otherwise nudge to a valid value.
     keep = {"dst_nodata": nodata, "replacement_nodata": nodata}
-    _step(steps, "BandAffineCombination", _coefficients(second, decoder.bias[bands]) | keep)
-    return steps
+    _process(root, layer, {"BandAffineCombination": _coefficients(weights, decoder.bias[bands]) | keep})
 
 
 def _coefficients(weights: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
     rows = np.vstack([bias, weights]).T.tolist()
-    return {f"coefficients_{number}": ",".join(map(repr, row)) for number, row in enumerate(rows, 1)}
+    return {
+        f"coefficients_{number}": ",".join(f"{value:.17g}" for value in row)
+        for number, row in enumerate(rows, 1)
+    }
 
 
-def _step(steps: Element, algorithm: str, arguments: dict[str, Any]) -> None:
-    step = SubElement(steps, "Step")
-    SubElement(step, "Algorithm").text = algorithm
-    for name, value in arguments.items():
-        SubElement(step, "Argument", name=name).text = str(value)
+def _process(dataset: Element, source: Element, steps: dict[str, dict[str, Any]]) -> None:
+    """Make the dataset's bands the result of these algorithms, with their arguments, on the source."""
+    dataset.set("subClass", "VRTProcessedDataset")
+    for band in dataset.findall("VRTRasterBand"):
+        band.set("subClass", "VRTProcessedRasterBand")
+    SubElement(dataset, "Input").append(source)
+    chain = SubElement(dataset, "ProcessingSteps")
+    for algorithm, arguments in steps.items():
+        step = SubElement(chain, "Step")
+        SubElement(step, "Algorithm").text = algorithm
+        for name, value in ({"src_nodata": _EMPTY, "dst_nodata": _EMPTY} | arguments).items():
+            SubElement(step, "Argument", name=name).text = str(value)

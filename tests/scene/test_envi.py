@@ -148,7 +148,7 @@ def test_a_reflectance_scale_factor_is_the_scale(tmp_path):
 
 
 def test_a_rotated_grid_is_the_one_that_gdal_reads(tmp_path):
-    text = "map info = {UTM, 1, 1, 724522.1, 4074620.7, 17.2, 17.2, 11, North, WGS-84, units=Meters, rotation=75}"
+    text = "map info = {UTM, 1, 1, 7245, 40746, 17.2, 17.2, 11, North, WGS-84, units=Meters, rotation=75}"
     meta = open_file(write_envi(tmp_path / "x", CUBE, text)).meta
     with open_raster(tmp_path / "x") as dataset:
         assert meta.transform == dataset.transform

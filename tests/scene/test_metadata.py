@@ -113,7 +113,7 @@ def test_the_footprint_is_a_valid_outline_of_the_scene(meta, inside, outside):
     assert all(part.is_valid and part.exterior.is_ccw for part in parts)
     assert any(part.contains(Point(inside)) for part in parts)
     assert not any(part.contains(Point(outside)) for part in parts)
-    assert -180 <= outline.bounds[0] and outline.bounds[2] <= 180
+    assert -180 <= outline.bounds[0] < outline.bounds[2] <= 180
     assert south < inside[1] < north
     assert west < inside[0] < east if west < east else inside[0] < east
 

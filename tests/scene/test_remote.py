@@ -116,7 +116,8 @@ def test_failures_that_last_end_in_an_error_without_secrets(server, name, fault,
 
 def test_a_remote_file_cannot_point_to_local_ones(server, folder):
     (folder / "trick.tif").write_text(
-        '<VRTDataset rasterXSize="2" rasterYSize="2"><VRTRasterBand dataType="Byte" subClass="VRTRawRasterBand">'
+        '<VRTDataset rasterXSize="2" rasterYSize="2"><VRTRasterBand '
+        'dataType="Byte" subClass="VRTRawRasterBand">'
         f"<SourceFilename>{folder / 'x.img'}</SourceFilename></VRTRasterBand></VRTDataset>"
     )
     with pytest.raises(HsiAeError, match="cannot read"):
