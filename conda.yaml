@@ -13,6 +13,7 @@ dependencies:
       - filelock>=3.13
       - h5py>=3.11
       - jinja2>=3.1
+      - joblib>=1.5
       - matplotlib>=3.9
       - mlflow>=3.1
       - numba>=0.61

@@ -2,11 +2,12 @@
 
 import datetime as dt
 import errno
+import math
 import os
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from stac_hsi_ae.catalog.documents import PREFIX, Document, Json, Unreadable
 from stac_hsi_ae.catalog.items import safe_id
 from stac_hsi_ae.codec.request import Request
 from stac_hsi_ae.engine import Engine, ThreadEngine
+from stac_hsi_ae.engine.processes import map_in_processes
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.progress import bar
@@ -32,8 +34,10 @@ from stac_hsi_ae.workflows.writer import Written, write_product
 # A scene up to this size is one task, whose files come back in memory.
 SMALL_BYTES = 32 << 20
 # Scenes are opened a group at a time, which bounds open files and memory.
-SCENES_A_WORKER = 16
+SCENES_A_WORKER = 32
 GROUP_BYTES = 256 << 20
+SCENES_WORTH_PROCESSES = 24
+SCENES_TO_TRAIN_ON = 16
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -64,6 +68,7 @@ class Batch:
         self._models = Models(settings.request, settings.model, settings.components, engine)
 
     def run(self, sources: list[Any]) -> list[Outcome]:
+        self._sources = sources
         outcomes = [Outcome(_label(source), "failed") for source in sources]
         # Where every Item is to be replaced, no codes remain to compare with, and a new model suits better.
         if not self._archive.would_replace_all([_name(source) for source in sources]):
@@ -117,7 +122,13 @@ class Batch:
             return None
         origin = source if isinstance(source, Document) else None
         record = {"options": settings.options, "source": identity}
-        return _Job(outcome, scene, origin, self._models.choose(scene), record)
+        others = self._some_scenes() if scene.meta.nbytes <= SMALL_BYTES and len(self._sources) > 1 else ()
+        return _Job(outcome, scene, origin, self._models.choose(scene, others), record)
+
+    def _some_scenes(self) -> Iterator[Scene]:
+        for source in self._sources[:: math.ceil(len(self._sources) / SCENES_TO_TRAIN_ON)]:
+            with suppress(Exception):  # it fails in its own turn
+                yield open_scene(source, sign=self._settings.sign, **self._settings.opening)
 
     def _encode_by_tile(self, job: _Job) -> None:
         with tempfile.TemporaryDirectory(dir=self._archive.scratch) as folder:
@@ -129,6 +140,8 @@ class Batch:
     def _encode_side_by_side(self, group: list[_Job]) -> None:
         tasks = [(job.scene, job.model, self._settings.request) for job in group]
         results: Any = self._engine.map(_encode_alone, tasks)
+        if isinstance(self._engine, ThreadEngine) and len(group) >= SCENES_WORTH_PROCESSES:
+            results = map_in_processes(_encode_alone, tasks, min(self._engine.parallelism, len(group) // 2))
         with closing(results):
             for job, result in zip(group, results, strict=True):
                 with (

@@ -124,6 +124,38 @@ def test_added_scenes_share_the_model_of_their_bands_and_widen_the_extent(tmp_pa
     assert (west, east) == (read_json(first.item)["bbox"][0], read_json(second.item)["bbox"][2])
 
 
+def test_the_model_of_small_scenes_is_trained_on_more_than_the_first(tmp_path):
+    scenes = [cube(0), cube(1)[::-1]]
+    encode(scenes[0], tmp_path / "first", codes_only=True, components=6)
+    first, pooled = (
+        encode(scenes, tmp_path / name, codes_only=True, components=6).scenes[1]
+        for name in ("first", "pooled")
+    )
+    assert pooled.fields["measured_rmse"] < first.fields["measured_rmse"] / 3
+
+
+@pytest.mark.spark
+def test_spark_encodes_scenes_and_tiles_as_threads_do(tmp_path, monkeypatch):
+    monkeypatch.setattr("stac_hsi_ae.workflows.batch.SMALL_BYTES", 20_000)
+    scenes = [cube(0), cube(1, height=140, width=140), cube(2), cube(3)]
+    sources = [write_tif(tmp_path / f"{n}.tif", samples) for n, samples in enumerate(scenes)]
+    os.truncate(sources[2], 5000)
+    for name, master in (("threads", None), ("spark", "local[2]")):
+        with pytest.raises(HsiAeError, match=r"1 of 4 scenes failed:\n.*2\.tif"):
+            encode(sources, tmp_path / name / "out", max_error=2, master=master)
+    assert contents(tmp_path / "spark") == contents(tmp_path / "threads")
+
+
+def test_processes_encode_a_long_batch_as_threads_do(tmp_path, monkeypatch):
+    sources = [write_tif(tmp_path / f"{seed}.tif", cube(seed)) for seed in range(5)]
+    os.truncate(sources[2], 5000)
+    for name, least in (("threads", 99), ("processes", 4)):
+        monkeypatch.setattr("stac_hsi_ae.workflows.batch.SCENES_WORTH_PROCESSES", least)
+        with pytest.raises(HsiAeError, match=r"1 of 5 scenes failed:\n.*2\.tif"):
+            encode(sources, tmp_path / name / "out", max_error=2)
+    assert contents(tmp_path / "processes") == contents(tmp_path / "threads")
+
+
 def test_a_shared_model_keeps_the_bound_on_scenes_unlike_its_own(tmp_path):
     dead = cube().astype(np.float32)
     dead[3] = np.nan

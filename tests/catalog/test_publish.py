@@ -40,7 +40,7 @@ def test_repeating_it_sends_only_what_changed(folder, api, tmp_path):
 
 
 def test_a_busy_server_and_dropped_connections_are_retried(folder, api):
-    api.failures = [503, "drop", 429, "drop", "drop"]
+    api.failures = [503, "drop", None, None, 429, "drop", "drop"]
     publish(folder, api.url)
     assert (sorted(api.items), api.failures) == (["a", "b"], [])
 

@@ -171,10 +171,12 @@ def test_a_search_sends_its_terms_and_follows_every_page():
             "bbox": [14, 52, 16, 53],
             "limit": 100,
             "datetime": "2024-06-01T00:00:00Z/2024-06-30T23:59:59Z",
-            "filter": "eo:cloud_cover < 10",
-            "filter-lang": "cql2-text",
+            "filter": {"op": "<", "args": [{"property": "eo:cloud_cover"}, 10]},
+            "filter-lang": "cql2-json",
         }
         assert len(find_sources(api.url, max_items=3)) == 3
+        with pytest.raises(HsiAeError, match="--filter is not CQL2"):
+            find_sources(api.url, filter="eo:cloud_cover <")
         api.conformance.pop()
         with pytest.raises(HsiAeError, match="does not support filters"):
             find_sources(api.url, **terms)
