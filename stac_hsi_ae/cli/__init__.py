@@ -1,5 +1,7 @@
 """The ``stac-hsi-ae`` command. Each subcommand is the function ``command`` of the module named after it."""
 
+import atexit
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -34,3 +36,7 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Compress hyperspectral scenes into STAC Items with a guaranteed error."""
+    # The libraries load many objects that stay to the end. Searching them for garbage, as they load and
+    # again on exit, would take a quarter of a second.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
