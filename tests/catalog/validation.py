@@ -5,7 +5,7 @@ from stac_hsi_ae.catalog.extension import schema
 from tests.catalog.kit import read_json
 
 
-def validate(path, shared):
+def validate(path, shared, product=True):
     """Against STAC, every declared extension and our own schema, without the network."""
     folder = shared / "stac/schemas"
     validator = JsonSchemaSTACValidator(allow_list=[])
@@ -14,5 +14,5 @@ def validate(path, shared):
     }
     document = read_json(path)
     assert len(validate_dict(document, validator=validator)) == 1 + len(document["stac_extensions"])
-    if document["type"] == "Feature":
+    if product and document["type"] == "Feature":
         jsonschema.validate(document, schema())
