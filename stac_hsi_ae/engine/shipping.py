@@ -39,7 +39,7 @@ def _archive() -> tuple[str, bytes]:
 def _loader() -> Callable[..., Any]:
     """A nested function is pickled by value, so it runs before the package can be imported."""
 
-    def load(source: str | tuple[str, bytes], payload: bytes) -> Any:
+    def load(source: Any, payload: bytes) -> Any:
         import io
         import os
         import pickle

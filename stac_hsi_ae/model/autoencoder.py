@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.model.settings import Options
-from stac_hsi_ae.model.training import fit_blocks
+from stac_hsi_ae.model.training import Fit, fit_blocks
 from stac_hsi_ae.model.transformer import ModelTransformer
 
 
@@ -70,6 +70,8 @@ class SparkAutoencoder(ModelTransformer):
     fit_ : Fit
         All of these and more, as ``train`` returns them.
     """
+
+    fit_: Fit
 
     def __init__(
         self,

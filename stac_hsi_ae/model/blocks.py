@@ -49,9 +49,10 @@ class PixelBlock:
 def pixel_block(values: np.ndarray, valid: np.ndarray | None, numbers: np.ndarray) -> PixelBlock:
     """A block of those pixels that have a valid sample."""
     block = PixelBlock(values, valid, numbers)
-    if valid is None or (useful := valid.any(axis=1)).all():
+    if valid is None:
         return block
-    return block[useful]
+    useful = np.flatnonzero(valid.any(axis=1))
+    return block if len(useful) == len(block) else block[useful]
 
 
 def join(blocks: list[PixelBlock]) -> PixelBlock:

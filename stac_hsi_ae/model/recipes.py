@@ -57,7 +57,7 @@ class Design:
         """The encoder and decoder for the live bands as stored."""
         network, centring = self.network, self.centring
         layers = network.layers(parameters.astype(np.float64) * self.scale)
-        encoder, decoder = _mapping(*layers[:2], network.residual), _mapping(*layers[2:], network.residual)
+        encoder, decoder = (_mapping(layers[at], layers[at + 1], network.residual) for at in (0, 2))
         if network.residual:
             codes, zeros = np.eye(network.n_components), np.zeros(network.n_components)
             encoder = encoder.before(codes * self.code_unit, zeros)

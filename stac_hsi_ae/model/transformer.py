@@ -85,13 +85,13 @@ class ModelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         usable = np.count_nonzero(survey.counts)
         if isinstance(self.n_components, int | np.integer) and self.n_components > usable:
             raise HsiAeError(
-                f"n_components={self.n_components} is more than the bands that hold data (n_features={usable})"
+                f"n_components={self.n_components} exceeds the bands that hold data (n_features={usable})"
             )
         return survey
 
     def _array(self, X: Any, reset: bool) -> np.ndarray:
         if np.ma.isMaskedArray(X):
-            X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+            X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
         return validate_data(self, X, reset=reset, dtype=_DTYPES, ensure_all_finite=False)
 
     def _frame(self, X: Any, reset: bool = False) -> Any:
@@ -100,7 +100,7 @@ class ModelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         frame = PixelFrame(X)
         known: Sequence[str] | None = getattr(self, "feature_names_in_", None)
         if reset:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if frame.names:
                 self.feature_names_in_ = np.array(frame.names, dtype=object)
         elif frame.names and known is not None and frame.names != list(known):

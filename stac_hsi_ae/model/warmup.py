@@ -15,6 +15,7 @@ _MOST_EPOCHS = 200
 _PEAK_RATE = 0.03
 _RISING_SHARE = 0.05
 _MOMENTUM, _SQUARES_MEMORY, _COVARIANCE_MEMORY = 0.85, 0.99, 0.97
+_CLIP = 1.2  # times the usual length of the gradient
 _COVARIANCE_EVERY, _BASIS_EVERY = 4, 128
 
 
@@ -62,12 +63,19 @@ def warm_up(
     width = min(BATCH_PIXELS, inputs.shape[1])
     tile = Tile(network, width)
     gradient_scale, decays = design.scale / width, design.decayed() * np.float32(decay / inputs.shape[1])
+    usual_length = 0.0
 
     for step, batch in zip(range(1, steps + 1), _batches(inputs, width, rng), strict=False):
         np.multiply(parameters, design.scale, out=weights)
         tile.forward(weight_layers, batch)
         tile.gradient(weight_layers, gradient_layers)
         gradient *= gradient_scale
+        # One extreme pixel, such as a detector's spike, would otherwise throw the weights far off.
+        length = float(np.linalg.norm(gradient))
+        if step > 1 and length > _CLIP * usual_length:
+            gradient *= _CLIP * usual_length / length
+            length = _CLIP * usual_length
+        usual_length += (length - usual_length) / min(step, 20)
         gradient += decays * parameters
 
         for layer, out in zip(layers, rotated_layers, strict=True):
