@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 import rasterio
+import rasterio.shutil
 from rasterio.control import GroundControlPoint
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning
+from rasterio.io import MemoryFile
 
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.header import decode_text
 from stac_hsi_ae.scene.metadata import DOMAIN_MARK, Band, ControlPoint, Metadata, check_limits
 from stac_hsi_ae.scene.tags import spelled_out
 
@@ -41,6 +44,18 @@ def cap_cache(nbytes: int) -> None:
 
 def describe(dataset: Any) -> Metadata:
     """The dataset's metadata as it is written, with no tag interpreted."""
+    try:
+        return _describe(dataset)
+    except UnicodeDecodeError:
+        # GDAL copies an ENVI header's Latin-1 into other formats, and rasterio takes only UTF-8.
+        with MemoryFile(ext=".vrt") as copy:
+            rasterio.shutil.copy(dataset, copy.name, driver="VRT")
+            text = decode_text(copy.read())
+        with MemoryFile(text.encode(), ext=".vrt") as mended, open_dataset(mended.name, driver="VRT") as twin:
+            return _describe(twin)
+
+
+def _describe(dataset: Any) -> Metadata:
     if len(set(dataset.dtypes)) > 1 or len(set(map(str, dataset.nodatavals))) > 1:
         raise HsiAeError("its bands differ in type or in nodata value")
     dtype = np.dtype(dataset.dtypes[0].replace("complex_int16", "complex64"))
@@ -67,7 +82,7 @@ def describe(dataset: Any) -> Metadata:
         crs=dataset.crs or None,
         transform=None if dataset.transform.is_identity else dataset.transform,
         gcps=tuple(ControlPoint(point.row, point.col, point.x, point.y, point.z or 0.0) for point in points),
-        gcp_crs=gcp_crs or None,
+        gcp_crs=gcp_crs if points and gcp_crs else None,
         tags=_tags(dataset, 0),
         has_mask=dataset.mask_flag_enums[0] == [MaskFlags.per_dataset],
     )

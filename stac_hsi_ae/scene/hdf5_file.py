@@ -88,7 +88,9 @@ def copy_without(file: h5py.File, cube: str, path: str) -> None:
             else:
                 copy.copy(node, name, without_attrs=True)
         for name, node in {"/": file, **groups, **kept}.items():
-            for key in node.attrs:
+            if name in kept and node.is_scale:
+                copy[name].make_scale(as_text(node.attrs.get("NAME", "")))
+            for key in sorted(node.attrs.keys() - copy[name].attrs.keys()):
                 dtype = node.attrs.get_id(key).dtype
                 if key not in _LINKS and not h5py.check_ref_dtype(dtype):
                     copy[name].attrs.create(key, node.attrs[key], dtype=dtype)

@@ -53,8 +53,12 @@ def format_header(entries: Mapping[str, str]) -> str:
     return "".join(["ENVI\n", *(f"{key} = {value}\n" for key, value in entries.items())])
 
 
+def decode_text(data: bytes) -> str:
+    return data.decode("utf-8-sig", "surrogateescape").translate(_LATIN_1)
+
+
 def _text(href: str) -> str:
     data = storage.read_bytes(href, 0, MAX_HEADER_BYTES + 1)
     if len(data) > MAX_HEADER_BYTES:
         raise HsiAeError(f"{storage.redact(href)} is longer than the limit of {MAX_HEADER_BYTES:,} bytes")
-    return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig", "surrogateescape").translate(_LATIN_1))
+    return re.sub(r"\r\n?", "\n", decode_text(data))

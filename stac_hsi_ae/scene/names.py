@@ -30,7 +30,7 @@ _NOT_SAMPLES = (
         ".csv",
         ".json",
     ),
-    *(".ovr", ".msk", ".sta", ".enp", ".prj", ".qml", ".zip", ".md5", ".log"),
+    *(".ovr", ".msk", ".sta", ".enp", ".prj", ".qml", ".zip", ".npz", ".md5", ".log"),
 )
 _BAND_FILE = re.compile(r"(|.*[_. -])(b|band[_ -]?)(\d{1,4})(a|_vcid_\d)?((?:[_.-].*)?\.(?:tiff?|jp2))", re.I)
 # The part of a cube's name that its companions share, and what must follow that part in theirs.

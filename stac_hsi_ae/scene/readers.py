@@ -23,7 +23,7 @@ from stac_hsi_ae.scene.stack import StackScene
 
 __all__ = ["list_scenes", "open_file"]
 
-_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz")
+_ARCHIVES = (".zip", ".npz", ".tar", ".tgz", ".tar.gz")
 
 
 def open_file(

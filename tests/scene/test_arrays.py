@@ -150,6 +150,7 @@ def test_emit_keeps_its_sensor_geometry_and_carries_its_geolocation(tmp_path):
         assert "reflectance" not in rest
         assert rest["location/glt_x"][()].tolist() == [[0, 1], [2, 0]]
         assert rest["location/lon"].dims[1][0].name == "/crosstrack"
+        assert rest["bands"].is_scale
         assert rest.attrs["geotransform"][0] == 61.6
 
 

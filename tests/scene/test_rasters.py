@@ -137,6 +137,14 @@ def test_the_time_comes_from_the_tags_in_utc(tmp_path, tags, hour):
     assert found == (hour and datetime(2022, 7, 24, hour, 45, 26, tzinfo=UTC))
 
 
+def test_a_latin_1_micro_sign_in_a_band_name_is_read(tmp_path):
+    path = write_tif(tmp_path / "x.tif", cube(1), names=["0.4 Qm"], nodata=3, **GRID)
+    path.write_bytes(path.read_bytes().replace(b"Qm", b"\xb5m"))
+    meta = open_file(path).meta
+    assert (meta.bands[0].name, meta.bands[0].wavelength) == ("0.4 µm", 0.4)
+    assert (meta.nodata, meta.transform, meta.has_mask) == (3, GRID["transform"], False)
+
+
 def test_bands_are_picked_by_number(tmp_path):
     path = write_tif(tmp_path / "x.tif", CUBE, names=list("abcdef"))
     scene = open_file(path, bands="5-6, 1")
