@@ -23,6 +23,7 @@ from stac_hsi_ae.workflows.features import Inputs, read_pixels, view, windows_of
 from stac_hsi_ae.workflows.item_time import item_time
 from stac_hsi_ae.workflows.layers import Layer
 from stac_hsi_ae.workflows.originals import protect
+from stac_hsi_ae.workflows.product import Product
 from stac_hsi_ae.workflows.sources import one_item, open_scene
 
 # Features (n, n_features) to an (n, bands) array for each layer.
@@ -111,7 +112,8 @@ class Job:
         return Result(self.output, self.item, estimator, dict(metrics), report)
 
     def _guard(self, paths: Sequence[Path]) -> None:
-        protect(paths, self.origin or Document({}), self._sources)
+        product = self.scene if isinstance(self.scene, Product) else None
+        protect(paths, self.origin or Document({}), product=product, inputs=self._sources)
         for path in paths:
             storage.refuse_existing(path, self.overwrite)
 

@@ -47,7 +47,9 @@ def has_original_samples(scene: Scene, product: Product) -> bool:
     return source_digest(map_windows(hash_tile, tiles)) == product.seal.source_digest
 
 
-def protect(targets: Iterable[Path], item: Document, product: Product, inputs: Iterable[str] = ()) -> None:
+def protect(
+    targets: Iterable[Path], item: Document, product: Product | None = None, inputs: Iterable[str] = ()
+) -> None:
     """Refuse to replace a file of a product, of this one's source or among ``inputs``, even when asked to."""
     for target in filter(os.path.isfile, targets):
         kinds = {
@@ -61,10 +63,11 @@ def protect(targets: Iterable[Path], item: Document, product: Product, inputs: I
                 )
 
 
-def _moved_source(target: Path, item: Document, product: Product) -> list[str]:
+def _moved_source(target: Path, item: Document, product: Product | None) -> list[str]:
     """The target, if it has the source's name and the samples that a lossy product cannot give back."""
     with suppress(HsiAeError, OSError):
-        if target.stem in map(stem, item.links("derived_from")) and product.seal.measured_max_error:
+        named = target.stem in map(stem, item.links("derived_from"))
+        if named and product is not None and product.seal.measured_max_error:
             return [str(target)] * has_original_samples(open_original(item, target), product)
     return []
 

@@ -70,7 +70,7 @@ def similar(
     path = None if output is None else storage.local_path(output)
     if path is not None and path.exists():
         for item in (each for each in items if isinstance(each, Document)):
-            protect([path], item, [*wanted.library.files, *item.links("collection", "parent", "root")])
+            protect([path], item, inputs=[*wanted.library.files, *item.links("collection", "parent", "root")])
         storage.refuse_existing(path, overwrite)
 
     left_out: list[Json] = []
