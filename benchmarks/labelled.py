@@ -14,7 +14,7 @@ LANDSAT_TM = ((0.45, 0.52), (0.52, 0.60), (0.63, 0.69), (0.76, 0.90), (1.55, 1.7
 
 
 def labels(name: str) -> np.ndarray:
-    """Classes by (row, column); 0 is unlabelled. Indian Pines keeps its nine classes of 400 pixels or more."""
+    """Classes by (row, column); 0 is unlabelled. Indian Pines keeps its nine largest."""
     if name == "indian-pines":
         truth = np.load(Path(find_spec("tensorly").origin).parent / "datasets/data/Indian_pines_gt.npy")
         return np.where(np.bincount(truth.ravel())[truth] >= 400, truth, 0).astype(int)

@@ -22,7 +22,7 @@ COUNT, QUERIES = 20, 30
 
 
 def recall(name: str, components: int | None) -> str:
-    """Of the 20 nearest full spectra: the share among the 20 and the 100 found, and the ratio of distances."""
+    """Of the 20 nearest full spectra: the share among the 20 and the 100 found, and the distance ratio."""
     cube, found = scenes.load(name), []
     pixels = as_pixels(cube)
     with tempfile.TemporaryDirectory() as folder:

@@ -65,8 +65,9 @@ def mesma_race(library: Library, pixels: np.ndarray) -> tuple[float, float]:
     seconds = time.perf_counter() - start
     same = (ours == theirs.reshape(4, -1).T).all(axis=1).mean()
     print(
-        f"MESMA, {unmixer.n_models_:,} models, one thread each: {seconds:.3f} s against {their_seconds:.1f} s, "
-        f"{their_seconds / seconds:.0f} times faster; the same model in {same:.2%} of {len(pixels):,} pixels"
+        f"MESMA, {unmixer.n_models_:,} models, one thread each: {seconds:.3f} s "
+        f"against {their_seconds:.1f} s, {their_seconds / seconds:.0f} times faster; "
+        f"the same model in {same:.2%} of {len(pixels):,} pixels"
     )
     return same, their_seconds / seconds
 

@@ -10,11 +10,11 @@ from stac_hsi_ae.analysis.arrays import COUNT, checked_pixels, draw, nonzero, pr
 from stac_hsi_ae.analysis.unmixing import Unmixer
 
 _BRIGHTNESS_SPREAD = 0.15
-_DISTORTION, _DISTORTION_WAVES = 0.015, 8
+_DISTORTION, _DISTORTION_WAVES = 0.007, 8
 _AXES = 24
 _ADAPTING_ROUNDS, _ADAPTING_MIXTURES, _ADAPTING_PIXELS = 3, 4000, 3000
 # Every spectrum keeps this much of an equal share, so that what is rare in the scene is still learned.
-_EQUAL_SHARE = 0.1
+_EQUAL_SHARE = 0.04
 
 
 class Mixtures(NamedTuple):

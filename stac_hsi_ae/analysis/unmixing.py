@@ -93,7 +93,7 @@ class SparseUnmixer(Unmixer):
 
     _parameter_constraints: ClassVar[dict] = {"alpha": [Interval(Real, 0, 1, closed="left")]}
 
-    def __init__(self, *, alpha: float = 0.01) -> None:
+    def __init__(self, *, alpha: float = 0.001) -> None:
         self.alpha = alpha
 
     def _fit(self, spectra: np.ndarray, index: np.ndarray) -> None:

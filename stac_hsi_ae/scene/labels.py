@@ -165,6 +165,11 @@ def _aligned(
     crs = crs or meta.crs or _NO_CRS
     grids = {"src_transform": transform, "src_crs": crs, "dst_transform": target, "dst_crs": meta.crs or crs}
     reproject(source, grid, **grids, dst_nodata=np.nan, resampling=Resampling.mode, **options)
+    # GDAL's vote reaches one pixel past the edge of the labels.
+    covered = np.zeros(grid.shape, np.uint8)
+    grids["src_transform"] = Affine(*np.multiply(tuple(transform)[:6], (*shape[::-1], 1) * 2))
+    reproject(np.ones((1, 1), np.uint8), covered, **grids)
+    grid[covered == 0] = np.nan
     return grid
 
 

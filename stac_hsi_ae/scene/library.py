@@ -14,9 +14,11 @@ from stac_hsi_ae.scene.names import header_of, samples_of
 from stac_hsi_ae.scene.tables import Table, class_field, is_number, plain_name, read_table, same_spelling
 from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES, reflectance_factor
 
-_WAVELENGTH = re.compile(r"(?:x|wl_?)?(\d+(?:[.,]\d+)?)[ _]*[(\[]?(?:[nuµμ]m|(?:nano|micro)\w+)?[)\]]?", re.I)
+_WAVELENGTH = re.compile(
+    r"(?:x|wl_?)?(\d[\d.,]*(?:e[-+]?\d+)?)[ _]*[(\[]?(?:[nuμ]m|(?:nano|micro)\w+)?[)\]]?", re.I
+)
 _NUMBERED_BAND = re.compile(r"b(and)?[ _]?\d+", re.I)
-_FIRST_COLUMN = re.compile(r"(wave|wvl|lambda|λ).*|wl|[nuµμ]m|band|(nano|micro)met.*")
+_WAVELENGTH_COLUMN = re.compile(r"(wave|wvl|lambda|λ).*|wl|[nuμ]m|band|(nano|micro)met.*")
 # Libraries mark deleted channels with -9999, -32768 or -1.23e34.
 _FILL_BELOW = -9000
 
@@ -39,7 +41,7 @@ class Library:
 def read_library(href: storage.Href, field: str | None = None) -> Library:
     """Read a .sli file, whose classes are in a CSV file of the same name or else its names, or a table.
 
-    A table has a spectrum a row under a header of wavelengths, or a spectrum a column beside a first column
+    A table has a spectrum a row under a header of wavelengths, or a spectrum a column beside a column
     of wavelengths. ``field`` names the column of classes.
     """
     href = str(href)
@@ -48,9 +50,7 @@ def read_library(href: storage.Href, field: str | None = None) -> Library:
     if storage.file_name(href).lower().endswith((".sli", ".hdr", ".lib")):
         library = _read_envi(href, field)
     else:
-        table = read_table(href)
-        by_column = _FIRST_COLUMN.fullmatch(plain_name(table.header[0]))
-        library = replace(_from_columns(table) if by_column else _from_rows(table, field), files=(href,))
+        library = replace(_from_table(read_table(href), field), files=(href,))
     spectra = np.where(
         np.isfinite(library.spectra) & (library.spectra > _FILL_BELOW), library.spectra, np.nan
     )
@@ -72,13 +72,30 @@ def read_library(href: storage.Href, field: str | None = None) -> Library:
     return replace(library, spectra=spectra, classes=classes, wavelengths=wavelengths, name=name)
 
 
-def _from_columns(table: Table) -> Library:
-    columns = [at for at, name in enumerate(table.header) if at and plain_name(name) not in ("fwhm", "bbl")]
+def _from_table(table: Table, field: str | None) -> Library:
+    named = [at for at, name in enumerate(table.header) if _WAVELENGTH_COLUMN.fullmatch(plain_name(name))]
+    if named and (named[0] == 0 or not any(map(_WAVELENGTH.fullmatch, table.header))):
+        # A column of band numbers may stand beside that of wavelengths.
+        named.sort(key=lambda at: plain_name(table.header[at]) == "band")
+        return _from_columns(table, named)
+    return _from_rows(table, field)
+
+
+def _from_columns(table: Table, wavelength_columns: list[int]) -> Library:
+    if not any(map(is_number, table.cells[0])):  # a row of units
+        table = table._replace(cells=table.cells[1:], lines=table.lines[1:])
+    columns = [
+        at
+        for at, name in enumerate(table.header)
+        if at not in wavelength_columns
+        and plain_name(name) not in ("", "fwhm", "bbl", "index")
+        and any(map(is_number, table.cells[:, at]))
+    ]
     # Tables need distinct headers, so the second spectrum of soil is saved as soil.1, soil_2 or "soil 2".
     names = [table.header[column] for column in columns]
     stems = [re.sub(r"[._ ]+\d+$", "", name) for name in names]
     classes = stems if len(set(stems)) > 1 else names
-    return Library(table.numbers(columns).T, np.array(classes), table.numbers([0])[:, 0])
+    return Library(table.numbers(columns).T, np.array(classes), table.numbers(wavelength_columns[:1])[:, 0])
 
 
 def _from_rows(table: Table, field: str | None) -> Library:
@@ -86,11 +103,19 @@ def _from_rows(table: Table, field: str | None) -> Library:
     columns = list(centres) or [at for at, name in enumerate(table.header) if _NUMBERED_BAND.fullmatch(name)]
     if not columns:
         raise HsiAeError(
-            f"{table.where} has no wavelengths in its header, nor a first column named wavelength; "
+            f"{table.where} has no wavelengths in its header, nor a column named wavelength; "
             f"its header starts {', '.join(table.header[:4])}"
         )
-    wavelengths = np.array([float(text.replace(",", ".")) for text in centres.values()]) if centres else None
-    if wavelengths is not None:
+    wavelengths = None
+    if centres:
+        header = Table(
+            table.where,
+            list(centres.values()),
+            np.array([list(centres.values())], object),
+            [table.lines[0] - 1],
+            table.delimiter,
+        )
+        wavelengths = header.numbers(range(len(centres)))[0]
         # Detectors overlap a few times, but a spectrum that stands in for a header turns all the time.
         rising = np.diff(wavelengths) > 0
         if min(rising.sum(), (~rising).sum()) > 0.05 * len(rising):

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from stac_hsi_ae.errors import HsiAeError
 MAX_TABLE_BYTES = 256 << 20
 _DELIMITERS = ",;\t|"
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_SPACED_NUMBER = re.compile(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?")
 # 1.234 and 1,234 are a thousand times apart, depending on who wrote them.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _WRITTEN_WITH = {
@@ -65,7 +67,7 @@ def read_table(href: storage.Href) -> Table:
     if storage.size(href) > MAX_TABLE_BYTES:
         raise HsiAeError(f"{where} is larger than the limit of {MAX_TABLE_BYTES:,} bytes")
     try:
-        text = storage.read_bytes(href).decode("utf-8-sig")
+        text = unicodedata.normalize("NFKC", storage.read_bytes(href).decode("utf-8-sig"))
         delimiter = max(_DELIMITERS, key=lambda each: _likeness(_rows(text[: 1 << 16], each)))
         rows = _rows(text, delimiter)
     except UnicodeDecodeError:
@@ -117,7 +119,7 @@ def same_spelling(names: Iterable[str]) -> list[str]:
     """Names that differ only in case or spacing, each spelled as it first was."""
     first: dict[str, str] = {}
     spaced = (" ".join(name.split()) for name in names)
-    return [first.setdefault(name.casefold(), name) for name in spaced]
+    return [first.setdefault(name.casefold().rstrip("."), name) for name in spaced]
 
 
 def _rows(text: str, delimiter: str) -> dict[int, list[str]]:
@@ -125,10 +127,15 @@ def _rows(text: str, delimiter: str) -> dict[int, list[str]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows = {}
     for row in reader:
-        if any(cells := [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row]):
+        if any(cells := [_tidy(cell) for cell in row]):
             rows[reader.line_num] = cells
     width = max(map(len, rows.values()), default=0)
     return {line: row for line, row in rows.items() if not row[0].startswith("#") or len(row) == width}
+
+
+def _tidy(cell: str) -> str:
+    cell = cell.strip().replace("\N{MINUS SIGN}", "-")
+    return cell.replace(" ", "") if " " in cell and _SPACED_NUMBER.fullmatch(cell) else cell
 
 
 def _likeness(rows: dict[int, list[str]]) -> tuple[int, int]:
