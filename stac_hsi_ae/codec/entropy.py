@@ -17,7 +17,7 @@ _USUAL_WEIGHTS = np.array([2, 1, 3, 0, 2, 6, 2])
 @dataclass(frozen=True)
 class EntropyModel:
     parameters: np.ndarray  # (plane, WEIGHTS + FEATURES) int32
-    roots: np.ndarray  # (context, class)
+    roots: np.ndarray  # (quantiser, context, class): two quantisers under the trellis, and otherwise one
 
     @cached_property
     def _tables(self) -> tables.Tables:
@@ -30,7 +30,7 @@ class EntropyModel:
         """``values`` is (plane, row, column) int32, zero wherever ``skip`` is set."""
         if not values.any():
             return b""
-        contexts = _contexts(self.parameters, values, skip)
+        contexts = _contexts(self.parameters, values, skip, len(self.roots))
         words = np.empty(values.size // 2 + 16, np.uint32)
         raw = np.empty(values.size * 9 // 8 + 4, np.uint32)
         raw[0] = 0
@@ -54,8 +54,8 @@ class EntropyModel:
         return packing.pack_integers(columns, self.roots)
 
     @classmethod
-    def from_bytes(cls, data: bytes, planes: int) -> "EntropyModel":
-        shapes = (WEIGHTS + FEATURES, planes), (tables.CONTEXTS, tables.CLASSES)
+    def from_bytes(cls, data: bytes, planes: int, quantisers: int) -> "EntropyModel":
+        shapes = (WEIGHTS + FEATURES, planes), (quantisers, tables.CONTEXTS, tables.CLASSES)
         columns, roots = packing.unpack_integers(data, *shapes)
         columns[[SCALE, OFFSET]] = np.cumsum(columns[[SCALE, OFFSET]], axis=1)
         packing.within(columns[[SCALE, SLOPE]], 0, 123, "a context scale")
@@ -73,16 +73,18 @@ def raw_words(data: bytes) -> np.ndarray:
     return np.frombuffer(data + bytes(8 + -len(data) % 4), "<u4").astype(np.uint32)
 
 
-def _contexts(parameters: np.ndarray, values: np.ndarray, skip: np.ndarray) -> np.ndarray:
+def _contexts(parameters: np.ndarray, values: np.ndarray, skip: np.ndarray, quantisers: int) -> np.ndarray:
     contexts = np.empty(values.shape, np.uint8)
     rans.all_contexts(rans.new_activity(*values.shape[1:]), values, skip, parameters, contexts)
+    if quantisers == 2:
+        rans.follow_trellis(values.reshape(-1, values.shape[2]), contexts.reshape(-1, values.shape[2]))
     return contexts
 
 
-def _counts(parameters: np.ndarray, values: np.ndarray, skip: np.ndarray) -> np.ndarray:
-    counts = np.zeros((tables.CONTEXTS + 1, tables.CLASSES), np.int64)
-    rans.count_classes(values.ravel(), _contexts(parameters, values, skip).ravel(), counts)
-    return counts[: tables.CONTEXTS]
+def _counts(parameters: np.ndarray, values: np.ndarray, skip: np.ndarray, quantisers: int) -> np.ndarray:
+    counts = np.zeros((quantisers * tables.ODD_CONTEXTS, tables.CLASSES), np.int64)
+    rans.count_classes(values.ravel(), _contexts(parameters, values, skip, quantisers).ravel(), counts)
+    return counts.reshape(quantisers, -1, tables.CLASSES)[:, : tables.CONTEXTS]
 
 
 def _usual_parameters(values: np.ndarray, skip: np.ndarray) -> np.ndarray:
@@ -100,12 +102,12 @@ def _offset(log_mean: np.ndarray) -> np.ndarray:
     return np.clip(np.rint(12 * log_mean) + 4 * tables.UNIT_CONTEXT + 2, -1024, 1024)
 
 
-def estimate_bits(values: np.ndarray, skip: np.ndarray) -> float:
+def estimate_bits(values: np.ndarray, skip: np.ndarray, quantisers: int) -> float:
     """The size under a model that is not fitted: quick, and near enough to compare plans."""
-    return tables.cost(_counts(_usual_parameters(values, skip), values, skip)) if len(values) else 0.0
+    return tables.cost(_counts(_usual_parameters(values, skip), values, skip, quantisers))
 
 
-def fit_entropy_model(values: np.ndarray, skip: np.ndarray) -> EntropyModel:
+def fit_entropy_model(values: np.ndarray, skip: np.ndarray, quantisers: int) -> EntropyModel:
     parameters = _usual_parameters(values, skip)
     planes, height, width = values.shape
     activity = rans.new_activity(height, width)
@@ -121,7 +123,7 @@ def fit_entropy_model(values: np.ndarray, skip: np.ndarray) -> EntropyModel:
             parameters[plane, WEIGHTS:] = weights
             parameters[plane, SLOPE] = round(12 * slope)
             parameters[plane, OFFSET] = _offset(log_mean)
-    return EntropyModel(parameters, np.minimum(tables.summarise(_counts(parameters, values, skip)), 2047))
+    return EntropyModel(parameters, np.minimum(tables.summarise(_counts(parameters, values, skip, quantisers)), 2047))
 
 
 @kernel

@@ -89,7 +89,7 @@ class Plan:
         correction = None
         if predictor:
             correction = Correction(
-                Predictor.from_bytes(predictor, bands), EntropyModel.from_bytes(entropy, bands)
+                Predictor.from_bytes(predictor, bands), EntropyModel.from_bytes(entropy, bands, 1)
             )
         return cls(
             decoder,

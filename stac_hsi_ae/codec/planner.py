@@ -67,9 +67,9 @@ class Planner:
         variances, axes = (values[:count] for values in self._principal)
         # An axis is stored so finely that its last bit saves about one bit of the scores.
         coarseness = (
-            T("BQ", 1.0)
+            T("BQ", 0.66)
             * step
-            * np.sqrt(self._study.share / (self._count * np.maximum(variances, step**2 / 12)))
+            * np.sqrt(self._study.share / (self._count * np.maximum(variances, step**2 / 26)))
         )
         rounded = Axes(
             Rows.rounded(axes, np.minimum(coarseness, 0.5 / np.sqrt(axes.shape[1]))), self._sizes, step
@@ -111,22 +111,22 @@ class Planner:
         """An estimate for the whole scene."""
         coded = stored = 0.0
         if draft.plan.transform and draft.transformed is not None:
-            coded += estimate_bits(draft.transformed, self._skip_of(draft.transformed))
+            coded += estimate_bits(draft.transformed, self._skip_of(draft.transformed), 2)
             stored += len(draft.plan.transform.axes.basis.to_bytes()) + 12 * len(draft.transformed)
         if draft.predictor and draft.corrected is not None:
-            coded += estimate_bits(draft.corrected, self._tile.skip)
+            coded += estimate_bits(draft.corrected, self._tile.skip, 1)
             stored += np.count_nonzero(draft.predictor.weights)
         return coded / self._study.share + 8 * stored
 
     def _finish(self, draft: _Draft) -> Plan:
         plan = draft.plan
         if plan.transform and draft.transformed is not None:
-            entropy = fit_entropy_model(draft.transformed, self._skip_of(draft.transformed))
+            entropy = fit_entropy_model(draft.transformed, self._skip_of(draft.transformed), 2)
             plan = replace(plan, transform=replace(plan.transform, entropy=entropy))
         if draft.predictor and draft.corrected is not None:
             plan = replace(
                 plan,
-                correction=Correction(draft.predictor, fit_entropy_model(draft.corrected, self._tile.skip)),
+                correction=Correction(draft.predictor, fit_entropy_model(draft.corrected, self._tile.skip, 1)),
             )
         return plan
 
@@ -135,8 +135,8 @@ class Planner:
 
     def bounded(self, map_drafts: Callable[..., Iterable[_Draft]] = map) -> Plan:
         """The correction stage, alone or after the transform stage."""
-        step = T("TS", 0.6)
-        candidates = [(0, 0), (step, self._count_above(T("TH", 0.3) * step**2))]
+        step = T("TS", 2)
+        candidates = [(0, 0), (step, self._count_above(T("TH", 0.17) * step**2))]
         drafts = list(
             map_drafts(lambda choice: self._with_correction(self._with_transform(*choice)), candidates)
         )
@@ -155,13 +155,13 @@ class Planner:
         variances, level = self._principal[0], target / self._study.lattice.units[0]
         # Reverse water-filling gives the first guess; a uniform quantiser's error is about step ** 2 / 11.
         steps = level * np.geomspace(1, 300, 200)
-        errors = np.minimum(variances[:, None], steps**2 / 10).mean(axis=0)
+        errors = np.minimum(variances[:, None], steps**2 / 26).mean(axis=0)
         step, slope, last = float(steps[np.abs(errors - level**2).argmin()]), 0.7, None
         count = 0
         for attempt in range(10):
             step = float(np.clip(step, 2.0**-8, 2.0**30))
             if attempt < 2 or abs(np.log(last[1] / target)) > 0.03:
-                count = max(1, self._count_above(T("TR", 0.12) * step**2))
+                count = max(1, self._count_above(T("TR", 0.09) * step**2))
             draft = self._with_transform(step, count)
             rmse = self._rmse(draft)
             if best[1] > target and rmse < best[1] or best[1] < rmse <= target:

@@ -14,6 +14,8 @@ from stac_hsi_ae.codec.tables import (
     CONTEXTS,
     DIRECT,
     ESCAPE,
+    NEXT_STATE,
+    ODD_CONTEXTS,
     PRECISION,
     SKIPPED,
     TOTAL,
@@ -121,6 +123,16 @@ def all_contexts(activity: Array, values: Array, skip: Array, parameters: Array,
         _note_plane(activity, plane)
 
 
+@kernel
+def follow_trellis(values: Array, contexts: Array) -> None:
+    """Move the contexts (row, column) of indices in odd states to their own tables."""
+    for y in range(len(values)):
+        state = uint64(0)
+        for x in range(values.shape[1]):
+            contexts[y, x] += (state & uint64(1)) * uint64(ODD_CONTEXTS)
+            state = uint64(NEXT_STATE[state, uint64(values[y, x] & 1)])
+
+
 @inlined
 def _magnitude_class(magnitude: int) -> int:
     if magnitude < DIRECT:
@@ -224,44 +236,63 @@ def decode(
         uint64(words[4]) | uint64(words[5]) << uint64(32),
         uint64(words[6]) | uint64(words[7]) << uint64(32),
     )
-    word, last, at = uint64(8), uint64(len(words) - 1), 0
+    word, at = uint64(8), 0
     for plane in range(planes):
         for y in range(height):
             _gather(activity, y, features)
             _contexts(features, parameters[plane], skip[plane, y], contexts)
             row = out[plane, y]
-            for x in range(width):
-                slot = a & uint64(TOTAL - 1)
-                token = slots[contexts[x], slot]
-                entry = uint64(ranges[contexts[x], token])
-                state = (entry & uint64(0xFFFF)) * (a >> uint64(PRECISION)) + slot - (entry >> uint64(16))
-                # Without a branch, which would be mispredicted once a word.
-                empty = (state - uint64(_LOW)) >> uint64(63)
-                state = state << (empty << uint64(5)) | (words[min(word, last)] & (uint64(0) - empty))
-                word += empty
-                a, b, c, d = b, c, d, state
-                row[x] = token
-            largest = int32(0)
-            for x in range(width):
-                largest = max(largest, row[x])
-            if largest < 2 * DIRECT - 1:
+            if len(slots) > ODD_CONTEXTS:
+                state = uint64(0)
                 for x in range(width):
-                    row[x] = int32(-(row[x] & 1)) ^ (row[x] >> 1)
+                    context = contexts[x] + (state & uint64(1)) * uint64(ODD_CONTEXTS)
+                    token, after, word = _take(a, context, ranges, slots, words, word)
+                    a, b, c, d = b, c, d, after
+                    if token < 2 * DIRECT - 1:
+                        value = _direct(token)
+                    else:
+                        value, at = _with_raw_bits(token, raw, at)
+                    row[x], state = value, uint64(NEXT_STATE[state, uint64(value & 1)])
             else:
-                at = _read_magnitudes(row, raw, at)
+                for x in range(width):
+                    row[x], after, word = _take(a, contexts[x], ranges, slots, words, word)
+                    a, b, c, d = b, c, d, after
+                largest = int32(0)
+                for x in range(width):
+                    largest = max(largest, row[x])
+                if largest < 2 * DIRECT - 1:
+                    for x in range(width):
+                        row[x] = _direct(row[x])
+                else:
+                    for x in range(width):
+                        row[x], at = _with_raw_bits(int64(row[x]), raw, at)
             _note_row(activity, y, row, skip[plane, y], parameters[plane, SCALE])
         _note_plane(activity, plane)
 
 
 @inlined
-def _read_magnitudes(row: Array, raw: Array, at: int) -> int:
-    for x in range(len(row)):
-        token = int64(row[x])
-        if token == ESCAPE:
-            token = min(_get_bits(raw, at, 8), 2 * len(CLASS_BITS) - 2)
-            at += 8
-        size = uint64((token + 1) >> 1)
-        magnitude = CLASS_FLOOR[size] + _get_bits(raw, at, CLASS_BITS[size])
-        at += CLASS_BITS[size]
-        row[x] = (magnitude ^ -(token & 1)) + (token & 1)
-    return at
+def _take(state: int, context: int, ranges: Array, slots: Array, words: Array, word: int) -> tuple[int, int, int]:
+    """The next token, the state after it, and the next unread word."""
+    slot = state & uint64(TOTAL - 1)
+    token = slots[context, slot]
+    entry = uint64(ranges[context, token])
+    state = (entry & uint64(0xFFFF)) * (state >> uint64(PRECISION)) + slot - (entry >> uint64(16))
+    # Without a branch, which would be mispredicted once a word.
+    empty = (state - uint64(_LOW)) >> uint64(63)
+    refill = words[min(word, uint64(len(words) - 1))] & (uint64(0) - empty)
+    return int64(token), state << (empty << uint64(5)) | refill, word + empty
+
+
+@inlined
+def _direct(token: int) -> int:
+    return int64(-(token & 1) ^ (token >> 1))
+
+
+@inlined
+def _with_raw_bits(token: int, raw: Array, at: int) -> tuple[int, int]:
+    if token == ESCAPE:
+        token = min(_get_bits(raw, at, 8), 2 * len(CLASS_BITS) - 2)
+        at += 8
+    size = uint64((token + 1) >> 1)
+    magnitude = CLASS_FLOOR[size] + _get_bits(raw, at, CLASS_BITS[size])
+    return (magnitude ^ -(token & 1)) + (token & 1), at + CLASS_BITS[size]

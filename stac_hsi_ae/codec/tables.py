@@ -23,6 +23,11 @@ CONTEXTS = 96
 UNIT_CONTEXT = 33
 SKIPPED = CONTEXTS
 
+# The transform stage's trellis, by state and parity of the index. Odd states have contexts of their own.
+STATES = 8
+NEXT_STATE = np.array([[s >> 1 ^ (s & 1) * 5 ^ parity * 2 for parity in (0, 1)] for s in range(STATES)])
+ODD_CONTEXTS = CONTEXTS + 1
+
 
 class Tables(NamedTuple):
     ranges: np.ndarray  # (context, token) uint32: start << 16 | frequency
@@ -58,14 +63,15 @@ def frequencies(roots: np.ndarray) -> np.ndarray:
 
 
 def build(roots: np.ndarray) -> Tables:
-    table = frequencies(roots)
+    """From the (quantiser, context, class) roots of one or two quantisers."""
+    table = np.vstack([frequencies(each) for each in roots])
     starts = np.cumsum(table, axis=1) - table
-    tokens = np.repeat(np.tile(np.arange(256, dtype=np.uint8), CONTEXTS + 1), table.ravel())
+    tokens = np.repeat(np.tile(np.arange(256, dtype=np.uint8), len(table)), table.ravel())
     return Tables((starts << 16 | table).astype(np.uint32), tokens.reshape(-1, TOTAL))
 
 
 def cost(counts: np.ndarray) -> float:
     """Bits for samples with these (context, class) counts under ideal tables."""
-    totals = np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    totals = np.maximum(counts.sum(axis=-1, keepdims=True), 1)
     raw = CLASS_BITS + (np.arange(CLASSES) > 0)
     return float((counts * (raw - np.log2(np.maximum(counts, 1) / totals))).sum())

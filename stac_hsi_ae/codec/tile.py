@@ -164,7 +164,7 @@ def encode_tile(plan: Plan, promise: Promise, tile: Prepared, codes: Array) -> t
         features, scores = plan.features(codes), None
         if plan.transform:
             transformed, scores = plan.transform.encode(
-                plan.remainders(tile.levels, features, skip), skip, repeats
+                plan.remainders(tile.levels, features, skip), skip.all(axis=0), repeats
             )
         levels = plan.base(features, scores, samples.shape)
         if plan.correction:
@@ -216,7 +216,7 @@ def decode_tile(plan: Plan, payload: bytes, codes: Array, has_mask: bool) -> Arr
     if skip.all():
         levels = np.zeros(shape, np.int32)
     else:
-        scores = plan.transform.decode(transformed, skip, repeats) if plan.transform else None
+        scores = plan.transform.decode(transformed, skip.all(axis=0), repeats) if plan.transform else None
         levels = plan.base(plan.features(codes), scores, shape)
         if plan.correction:
             plan.correction.predictor.restore(

@@ -1,4 +1,4 @@
-"""The transform stage: what the codes miss, on its own principal axes, under a dead-zone quantiser.
+"""The transform stage: what the codes miss, on its own principal axes, under a trellis-coded quantiser.
 
 Each axis is an image that is predicted from its coded neighbours, and smoothed once it is decoded.
 """
@@ -8,18 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
-from stac_hsi_ae.codec import packing
+from stac_hsi_ae.codec import packing, trellis
 from stac_hsi_ae.codec.decoder import Rows
 from stac_hsi_ae.codec.entropy import EntropyModel
 from stac_hsi_ae.codec.gaps import Gaps
 from stac_hsi_ae.codec.kernel import kernel
 from stac_hsi_ae.codec.prediction import LEVEL_LIMIT, N_TAPS, STEP, TAPS, Predictor
-from stac_hsi_ae.codec.prediction_fit import fit_spatial
+from stac_hsi_ae.codec.prediction_fit import fit_taps
 
 Array = np.ndarray
 
-STEP_LEVELS = 32  # a score's levels in one quantiser step
-ROUNDING = 0.39
+STEP_LEVELS = 2 * trellis.HALF_STEP
 N_SMOOTHING = 5
 
 
@@ -84,22 +83,16 @@ class Transform:
     smoothing: Array  # (axis, N_SMOOTHING) int32
     entropy: EntropyModel
 
-    def _skip(self, skip: Array) -> Array:
-        return np.broadcast_to(skip.all(axis=0), (len(self.smoothing), *skip.shape[1:])).copy()
-
     def encode(self, remainders: Array, skip: Array, repeats: Array) -> tuple[bytes, Array]:
-        """The coded bytes, and the scores that ``decode`` gives for them."""
-        skip, wanted = self._skip(skip), self.axes.project(remainders)
-        scores = np.zeros_like(wanted)
-        indices = self.predictor.quantise(wanted, scores, skip, repeats, ROUNDING)
-        return self.entropy.encode(indices, skip), smooth(scores, indices, self.smoothing)
+        """The coded bytes, and the scores that ``decode`` gives for them. ``skip`` is (row, column)."""
+        indices = _quantise(self.predictor, self.axes.project(remainders), skip, repeats)
+        return self.entropy.encode(indices, every_axis(skip, len(indices))), self._scores(indices, skip, repeats)
 
     def decode(self, data: bytes, skip: Array, repeats: Array) -> Array:
-        skip = self._skip(skip)
-        indices = self.entropy.decode(data, skip)
-        scores = np.zeros_like(indices)
-        self.predictor.restore(indices, scores, skip, repeats)
-        return smooth(scores, indices, self.smoothing)
+        return self._scores(self.entropy.decode(data, every_axis(skip, len(self.smoothing))), skip, repeats)
+
+    def _scores(self, indices: Array, skip: Array, repeats: Array) -> Array:
+        return smooth(_restore(self.predictor, indices, skip, repeats), indices, self.smoothing)
 
     def to_bytes(self) -> bytes:
         axes = self.axes
@@ -122,32 +115,50 @@ class Transform:
             Axes(Rows.from_bytes(basis, count, bands), sizes, step),
             spatial_predictor(taps.T),
             np.ascontiguousarray(smoothing.T, np.int32),
-            EntropyModel.from_bytes(entropy, count),
+            EntropyModel.from_bytes(entropy, count, 2),
         )
 
 
 def spatial_predictor(taps: Array) -> Predictor:
     parameters = np.zeros((len(taps), TAPS + N_TAPS), np.int32)
-    parameters[:, STEP], parameters[:, TAPS:] = STEP_LEVELS, taps
+    parameters[:, STEP], parameters[:, TAPS:] = trellis.HALF_STEP, taps
     return Predictor(parameters, np.zeros((len(taps), len(taps)), np.int32), Gaps.none(len(taps)))
+
+
+def every_axis(skip: Array, count: int) -> Array:
+    return np.broadcast_to(skip, (count, *skip.shape)).copy()
+
+
+def _quantise(predictor: Predictor, wanted: Array, skip: Array, repeats: Array) -> Array:
+    count = len(wanted)
+    lanes = -(-count // 16) * 16  # whole vectors
+    side_by_side, taps = np.zeros((*skip.shape, lanes), np.int32), np.zeros((N_TAPS, lanes), np.int32)
+    side_by_side[..., :count], taps[:, :count] = wanted.transpose(1, 2, 0), predictor.parameters[:, TAPS:].T
+    # A bit of the index costs less, level for level, on an axis whose scores are spread wider.
+    spreads = np.abs(side_by_side[::4]).mean(axis=(0, 1)) / trellis.HALF_STEP
+    prices = (0.2 * trellis.HALF_STEP / (0.3 + spreads)).astype(np.float32)
+    indices = trellis.search(side_by_side, taps, prices, skip, repeats)
+    return np.ascontiguousarray(indices[..., :count].transpose(2, 0, 1))
+
+
+def _restore(predictor: Predictor, indices: Array, skip: Array, repeats: Array) -> Array:
+    scores = np.zeros_like(indices)
+    predictor.restore(trellis.multiples(indices), scores, every_axis(skip, len(indices)), repeats)
+    return scores
 
 
 def fit_filters(wanted: Array, skip: Array, repeats: Array) -> tuple[Predictor, Array, Array, Array]:
     """The predictor and smoothing for a sample's scores, with the indices and decoded scores that they give."""
-    predictor = spatial_predictor(np.zeros((len(wanted), N_TAPS)))
-    smoothing = np.zeros((len(wanted), N_SMOOTHING), np.int32)
-    indices, scores = np.empty_like(wanted), np.empty_like(wanted)
-    zero, gaps = np.zeros(skip.shape, np.int32), Gaps.none(1).tables
-    coded, each = (~skip).astype(np.float32), 64 * np.eye(N_SMOOTHING, dtype=np.int32)
-    for axis, plane in enumerate(wanted):
-        own = predictor.parameters[axis]
-        # Busy pixels would rule a plain fit, though their bits grow only as the logarithm of their error.
-        trust = coded / (1 + np.abs(plane) / (2 * np.abs(plane).mean() + STEP_LEVELS)).astype(np.float32) ** 0
-        indices[axis], scores[axis] = fit_spatial(plane, zero, skip, repeats, own, gaps, ROUNDING, trust)
-        copies = [np.repeat(array[axis : axis + 1], N_SMOOTHING, axis=0) for array in (scores, indices)]
-        terms = ((smooth(*copies, each) - copies[0]).astype(np.float32) * coded).reshape(N_SMOOTHING, -1)
-        gram = (terms @ terms.T).astype(np.float64)
-        gram += np.diag(1e-4 * np.diag(gram) + 20 * STEP_LEVELS**2)
-        best = np.linalg.solve(gram, terms @ (plane - scores[axis]).ravel().astype(np.float32))
-        smoothing[axis] = np.clip(np.rint(64 * best), -127, 127)
+    coded = (~skip).astype(np.float32)
+    predictor = spatial_predictor(np.array([fit_taps(own, own, coded, 0.002) for own in wanted.astype(np.float32)]))
+    indices = _quantise(predictor, wanted, skip, repeats)
+    scores = _restore(predictor, indices, skip, repeats)
+    terms = np.empty((len(wanted), N_SMOOTHING, skip.size), np.float32)
+    for term, alone in enumerate(64 * np.eye(N_SMOOTHING, dtype=np.int32)):
+        terms[:, term] = (smooth(scores, indices, np.tile(alone, (len(wanted), 1))) - scores).reshape(len(wanted), -1)
+    terms *= coded.ravel()
+    gram = (terms @ terms.transpose(0, 2, 1)).astype(np.float64)
+    gram += np.eye(N_SMOOTHING) * (1e-4 * gram + 20 * STEP_LEVELS**2)
+    best = np.linalg.solve(gram, terms @ (wanted - scores).astype(np.float32).reshape(len(wanted), -1, 1))
+    smoothing = np.clip(np.rint(64 * best[..., 0]), -127, 127).astype(np.int32)
     return predictor, smoothing, indices, smooth(scores, indices, smoothing)

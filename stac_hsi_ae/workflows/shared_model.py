@@ -110,4 +110,4 @@ def prepare_model(
     study = study_scene(scene, request, keep=True)
     if model is not None:
         return _share(model, study, refit=False)
-    return _train(scene, study, components or LEAST_COMPONENTS, int(os.environ.get("HID", 16)))
+    return _train(scene, study, components or int(os.environ.get("K", 4)), int(os.environ.get("HID", 16)))
