@@ -1,6 +1,6 @@
 """Clustering on Salinas-A: Kappa with each ingredient, and the cost of the embeddings.
 
-python -m benchmarks.cluster [--peers]    (--peers adds scikit-learn's Isomap and LLE: minutes and gigabytes)
+python -m benchmarks.cluster [--peers]    (--peers adds scikit-learn's Isomap and LLE: slow, and gigabytes)
 """
 
 import sys
@@ -39,12 +39,11 @@ def kappa(cube: np.ndarray, truth: np.ndarray, clusters: int = 6, **options: obj
 
 
 def cost(embedding: object, pixels: np.ndarray) -> tuple[float, float]:
-    """Seconds and, from a second run, the most megabytes that arrays held at once."""
+    """Seconds, and the most megabytes that arrays held at once."""
+    tracemalloc.start()
     start = time.perf_counter()
     embedding.fit_transform(pixels)
     seconds = time.perf_counter() - start
-    tracemalloc.start()
-    embedding.fit_transform(pixels)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return seconds, peak / 1e6

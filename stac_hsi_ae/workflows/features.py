@@ -53,7 +53,8 @@ class Inputs:
     """How an estimator's features are made. One that a workflow fitted carries this as ``inputs_``.
 
     The features are the ``bands`` of ``view(scene, on)``: ``physical`` values, or else as stored. Missing
-    samples of the bands ``live`` among them are interpolated; a pixel that lacks more than half is left out.
+    samples of the bands ``live`` among them are interpolated; a pixel that lacks more than half is left out,
+    as is, with ``physical``, a spectrum of zeros.
     """
 
     on: str
@@ -90,6 +91,8 @@ class Inputs:
             usable = 2 * np.count_nonzero(valid, axis=1) >= len(self.live)
         if len(self.bands) < samples.shape[1]:
             samples = samples[:, self.bands]
+        if self.physical and self.on == "spectra" and len(self.bands) > 2:
+            usable &= samples.any(axis=1)  # a border of zeros that the file does not declare
         features = (samples if usable.all() else samples[usable]).astype(np.float64)
         if self.physical:
             bands = [viewed.meta.bands[band] for band in self.bands]

@@ -102,6 +102,8 @@ def fit_unmixer(
         raise HsiAeError(f"{library.name} covers {len(bands)} of the usable bands of {scene.name}")
     inputs = Inputs.of(scene, on, bands)
     pixels, _ = inputs.prepare(viewed, sample.samples, sample.valid)
+    if not len(pixels):
+        raise HsiAeError(f"{scene.name} has no valid pixels to work on")
     spectra = in_scene_units(library, spectra[:, bands], scene.meta, list(bands), pixels, scale)
     adapts = "pixels" in inspect.signature(unmixer.fit).parameters
     unmixer.fit(spectra, library.classes, **({"pixels": pixels} if adapts else {}))

@@ -75,6 +75,11 @@ def test_nodata_stays_and_gaps_and_dead_bands_do_no_harm(tmp_path):
     assert set(range(24)) - set(result.estimator.inputs_.bands) == {5, 6}
 
 
+def test_an_undeclared_border_of_zeros_is_no_cluster(tmp_path):
+    result = cluster(np.where(TRUTH == 0, 0, CUBE), tmp_path / "out.tif", clusters=3, labels=TRUTH + 1)
+    assert np.array_equal(fields.read(result.path)[0] == 255, TRUTH == 0) and result.metrics["kappa"] == 1
+
+
 def test_a_fitted_result_carries_to_a_scene_on_another_scale_but_not_to_other_bands(tmp_path):
     first = cluster(fields.scene(scale=1e-4), tmp_path / "a.tif", clusters=4)
     other = fields.scene(fields.cube(seed=5) * 2 + 1000, scale=5e-5, offset=-0.05)
