@@ -21,7 +21,7 @@ from stac_hsi_ae.workflows.product import Product
 
 NOTE = "approximate: decoded from the codes alone; the residual is not applied, so no error bound holds"
 _RELU = "0:0,1e300:1e300"  # a look-up table holds its first value below its range
-_EMPTY = -(2.0**100)  # marks empty pixels between the steps, which do not carry NaN through
+_EMPTY = -(2.0**100)  # marks empty pixels, since the steps take no NaN
 _BLOCK = 128
 _log = logging.getLogger(__name__)
 
@@ -32,7 +32,8 @@ def write_vrt(
     bands, stored = product.checked_bands(bands), RasterScene(codes_href, "GTiff").meta
     meta = product.meta.window(area, bands)
     dtype = np.result_type(meta.dtype, np.float32)
-    nodata = math.nan if meta.stored_nodata is None else float(meta.stored_nodata)
+    own = meta.stored_nodata
+    nodata = float(own) if own is not None and math.isfinite(own) else _EMPTY
     meta = replace(meta, dtype=dtype, nodata=nodata, tags=meta.tags | {"NOTE": NOTE})
     with storage.staged(path, overwrite) as temporary:
         with gdal.open_dataset(temporary, "w", driver="VRT", **gdal.profile(meta)) as dataset:
@@ -94,13 +95,15 @@ def _add_decoder(root: Element, codes: Element, decoder: Mapping, bands: list[in
     units = range(1, len(bias) + 1)
     layer = Element("VRTDataset")
     for number in units:
-        SubElement(layer, "VRTRasterBand", dataType="Float64", band=str(number))
+        band = SubElement(layer, "VRTRasterBand", dataType="Float64", band=str(number))
+        SubElement(band, "NoDataValue").text = str(_EMPTY)
     relus = {f"lut_{number}": _RELU for number in units}
     _process(layer, codes, {"BandAffineCombination": _coefficients(weights, bias), "LUT": relus})
     weights = np.vstack([decoder.linear, -decoder.linear, decoder.output_weights])[:, bands]
     # A dead band decodes to nodata, which GDAL would otherwise nudge to a valid value.
-    keep = {"dst_nodata": nodata, "replacement_nodata": nodata}
-    _process(root, layer, {"BandAffineCombination": _coefficients(weights, decoder.bias[bands]) | keep})
+    keep = {"replacement_nodata": nodata}
+    bias = np.where(np.isfinite(decoder.bias), decoder.bias, nodata)[bands]
+    _process(root, layer, {"BandAffineCombination": _coefficients(weights, bias) | keep})
 
 
 def _coefficients(weights: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
@@ -121,5 +124,5 @@ def _process(dataset: Element, source: Element, steps: dict[str, dict[str, Any]]
     for algorithm, arguments in steps.items():
         step = SubElement(chain, "Step")
         SubElement(step, "Algorithm").text = algorithm
-        for name, value in ({"src_nodata": _EMPTY, "dst_nodata": _EMPTY} | arguments).items():
+        for name, value in ({"src_nodata": _EMPTY} | arguments).items():
             SubElement(step, "Argument", name=name).text = str(value)

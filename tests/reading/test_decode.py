@@ -170,6 +170,14 @@ def test_a_vrt_runs_the_decoder_in_plain_gdal_wherever_it_is_moved(copy, tmp_pat
     assert np.abs(shown - copy.samples[bands, *window.toslices()]).mean() < 0.05 * shown.mean()
 
 
+def test_a_vrt_of_a_scene_without_nodata_or_grid_masks_empty_pixels(tmp_path):
+    samples = spectra(6, 20, 30).astype("float32")
+    samples[:, 0] = samples[3] = np.nan
+    encode(samples, tmp_path / "out")
+    with open_raster(decode(tmp_path / "out", tmp_path / "x.vrt")) as vrt:
+        np.testing.assert_allclose(vrt.read(masked=True).filled(np.nan), samples, rtol=0.1)
+
+
 def test_a_vrt_holds_no_signature(archive, tmp_path):
     with serve(archive.folder) as server:
         decode(
