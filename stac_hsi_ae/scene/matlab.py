@@ -165,6 +165,8 @@ def _opened(href: str) -> Iterator[Any]:
     with storage.open_binary(href) as file:
         try:
             yield file
+        except HsiAeError:
+            raise
         except (MatReadError, OSError, ValueError, TypeError, LookupError, zlib.error) as error:
             raise HsiAeError(
                 f"cannot read {storage.redact(href)}; it is damaged or incomplete: {error}"

@@ -19,7 +19,7 @@ from rasterio.session import DummySession
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.scene import gdal
 from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.scene.tags import interpret
@@ -104,11 +104,13 @@ class _Handle:
             with rasterio.Env(session=DummySession()):
                 self._dataset = self._dataset or self._context.run(self._open)
                 return self._context.run(action, self._dataset)
-        except (RasterioError, CPLE_BaseError, HsiAeError, UnicodeError) as error:
+        except HsiAeError as error:
+            raise type(error)(storage.redact(f"cannot read {self._href}: {error}")) from None
+        except (RasterioError, CPLE_BaseError, UnicodeError) as error:
             cause: BaseException = error
             while cause.__cause__:
                 cause = cause.__cause__
-            raise HsiAeError(storage.redact(f"cannot read {self._href}: {cause}")) from None
+            raise DamagedError(storage.redact(f"cannot read {self._href}: {cause}")) from None
         finally:
             if self._failures:
                 raise self._failures[0] from None

@@ -13,7 +13,7 @@ from stac_hsi_ae.codec import container
 from stac_hsi_ae.codec.decoder import CODE_LIMIT, Decoder
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.tile import WrongCodes, decode_mask, decode_tile
-from stac_hsi_ae.errors import DamagedError, HsiAeError
+from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.model.portable import MAX_MODEL_BYTES, Mapping
 from stac_hsi_ae.scene.base import Scene, moved
 from stac_hsi_ae.scene.metadata import Metadata
@@ -108,10 +108,7 @@ class Product(Scene):
     @cached_property
     def _stored_codes(self) -> Scene:
         with self._naming("codes"):
-            try:
-                stored = RasterScene(self.hrefs["codes"], "GTiff")
-            except HsiAeError as error:
-                raise DamagedError(str(error)) from None
+            stored = RasterScene(self.hrefs["codes"], "GTiff")
             if stored.shape != (self._decoder.n_components, *self.shape[1:]) or stored.meta.dtype.kind != "i":
                 raise DamagedError("it does not have the shape and type that the residual was written with")
         return stored
@@ -138,10 +135,7 @@ class Product(Scene):
     def _decode(self, number: int, window: Window) -> np.ndarray:
         payload, stored = self._payload(number), self._stored_codes
         with self._naming("codes"):
-            try:
-                codes = stored.read(window)
-            except HsiAeError as error:
-                raise DamagedError(str(error)) from None
+            codes = stored.read(window)
         codes = np.where(
             codes == np.iinfo(codes.dtype).min, 0, codes.astype(np.int64).clip(-CODE_LIMIT, CODE_LIMIT)
         )

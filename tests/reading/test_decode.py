@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from rasterio.windows import Window
 
-from stac_hsi_ae import DamagedError, HsiAeError, decode, encode, open_scene
+from stac_hsi_ae import DamagedError, HsiAeError, decode, encode, open_scene, remote
 from stac_hsi_ae.cli import main
 from stac_hsi_ae.scene.readers import list_scenes
 from tests.reading.conftest import BOUND, DEAD, NODATA, spectra
@@ -142,6 +142,18 @@ def test_a_window_over_http_fetches_only_its_ranges(archive):
         part = decode(f"{server.url}/out/field/field.json", window=(260, 530, 10, 10))
     np.testing.assert_array_equal(part, decode(archive.item)[:, 530:540, 260:270])
     assert server.sent < sum(archive.asset(key).stat().st_size for key in ("codes", "residual")) / 2
+
+
+def test_a_server_that_fails_is_not_taken_for_damage(archive, monkeypatch):
+    def break_codes(href):
+        return href.replace(server.url, broken.url) if "/codes" in href else href
+
+    monkeypatch.setattr(remote, "FIRST_PAUSE", 0.001)
+    with serve(archive.folder) as server, serve(archive.folder) as broken:
+        broken.faults = [503] * 100
+        with pytest.raises(HsiAeError, match="answered 503") as caught:
+            decode(f"{server.url}/out/field/field.json", salvage=True, sign=break_codes)
+    assert not isinstance(caught.value, DamagedError)
 
 
 def test_decoding_imports_nothing_heavy(archive, tmp_path):
