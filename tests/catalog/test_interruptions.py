@@ -18,8 +18,10 @@ KILLED_AT_THE_ITEM = """
 import os, signal, sys
 from stac_hsi_ae import encode
 from stac_hsi_ae.catalog.stores import FolderStore
+from stac_hsi_ae.workflows import batch
+batch.SCENES_WORTH_PROCESSES = 4
 FolderStore.swap = lambda *given: os.kill(os.getpid(), signal.SIGKILL)
-encode(sys.argv[1], sys.argv[2], max_error=5, overwrite=True)
+encode([sys.argv[1]] * 8, sys.argv[2], max_error=5, overwrite=True)
 """
 
 
@@ -92,10 +94,13 @@ def test_a_full_disk_or_ctrl_c_stops_the_run_and_leaves_the_folder_sound(
         assert_sound(out)
 
 
-def test_a_killed_overwrite_leaves_the_earlier_product(tmp_path, sources):
+def test_a_killed_overwrite_leaves_the_earlier_product_and_no_process(tmp_path, sources):
     out = tmp_path / "earlier"
     before = contents(out)
-    process = subprocess.run([sys.executable, "-c", KILLED_AT_THE_ITEM, sources[0], out])
+    # The output ends only when the worker processes have ended too.
+    process = subprocess.run(
+        [sys.executable, "-c", KILLED_AT_THE_ITEM, sources[0], out], capture_output=True, timeout=120
+    )
     assert process.returncode == -signal.SIGKILL
     assert before.items() < contents(out).items()
     np.testing.assert_array_equal(decode(out), cube(0))
