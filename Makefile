@@ -12,7 +12,7 @@ demo: $(VENV)/installed-demo
 	$(BIN)/python -m mlflow_project.demo
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -m "not catalog"
+	$(BIN)/python -m pytest -rfEs -m "not catalog"
 
 test-catalog: $(VENV)/installed-test $(API_VENV)/installed
 	tests/catalog/with_api.sh $(API_VENV) $(BIN)/python -m pytest -m catalog tests/catalog

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from stac_hsi_ae.engine import NO_JAVA, has_java
+
 # Nothing that a test starts may look beyond this machine.
 os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
@@ -13,6 +15,12 @@ os.environ.update(
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    # In CI a missing Java must fail, or Spark could go untested unnoticed.
+    if item.get_closest_marker("spark") and not os.environ.get("CI") and not has_java():
+        pytest.skip(NO_JAVA)
 
 
 @pytest.fixture(scope="session")

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from stac_hsi_ae.catalog.documents import Document, Json
+from stac_hsi_ae.catalog.documents import RASTER_SUFFIXES, Document, Json
 from stac_hsi_ae.errors import HsiAeError
 
 _PICTURE_ROLES = {"thumbnail", "overview", "visual", "tiles"}
 _RASTER_TYPES = ("tiff", "jp2", "hdf", "netcdf", "envi", "matlab")
-_RASTER_SUFFIXES = {".tif", ".tiff", ".jp2", ".h5", ".he5", ".hdf5", ".nc", ".nc4", ".mat", ".npy"}
-_RASTER_SUFFIXES |= {".img", ".dat", ".bsq", ".bil", ".bip", ".vrt", ""}
 # No optical band lies beyond 100 µm or below 100 nm, so larger figures are nanometres.
 _LONGEST_MICROMETRES = 100
 _BAND_FIELDS = {
@@ -72,7 +70,7 @@ def _is_measurement(asset: Json) -> bool:
         return False
     media_type = str(asset.get("type") or "application/octet-stream").lower()
     if media_type == "application/octet-stream":
-        return posixpath.splitext(urlsplit(asset["href"]).path)[1].lower() in _RASTER_SUFFIXES
+        return posixpath.splitext(urlsplit(asset["href"]).path)[1].lower() in {*RASTER_SUFFIXES, ""}
     return any(word in media_type for word in _RASTER_TYPES)
 
 

@@ -15,6 +15,8 @@ Json = dict[str, Any]
 
 PREFIX = "hsi_ae:"
 MAX_BYTES = 256 << 20
+RASTER_SUFFIXES = {".tif", ".tiff", ".jp2", ".h5", ".he5", ".hdf5", ".nc", ".nc4", ".mat", ".npy"}
+RASTER_SUFFIXES |= {".img", ".dat", ".bsq", ".bil", ".bip", ".vrt"}
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,9 @@ def is_document(source: Any) -> bool:
         return True
     # An API's ids may hold dots, so its paths are known by their form.
     in_api = posixpath.basename(posixpath.dirname(path)) in ("items", "collections")
-    suffix = posixpath.splitext(path)[1][1:].lower()
-    return href.startswith("http") and remote and (not suffix[:1].isalpha() or (in_api and len(suffix) > 4))
+    suffix = posixpath.splitext(path)[1].lower()
+    is_file = suffix in {*RASTER_SUFFIXES, ".hdr"} if in_api else suffix[1:2].isalpha()
+    return remote and href.lower().startswith("http") and not is_file
 
 
 def read_document(source: Any) -> Document:

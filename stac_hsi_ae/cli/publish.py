@@ -22,6 +22,10 @@ def command(as_json: bool, **arguments: Any) -> None:
     from stac_hsi_ae import publish
 
     result = publish(**arguments)
+    if not arguments["base_url"] and "://" not in arguments["folder"]:
+        click.echo(
+            "The hrefs are file:// URLs; for readers on other machines, repeat with --base-url.", err=True
+        )
     counts = (
         f"{len(result.created)} created, {len(result.updated)} updated, {len(result.unchanged)} unchanged"
     )

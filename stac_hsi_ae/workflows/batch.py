@@ -101,7 +101,10 @@ class Batch:
             yield
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _NO_ROOM:
-                raise
+                advice = "make room and run the command again; finished products are kept"
+                raise OSError(
+                    error.errno, f"{error.strerror} while encoding {outcome.source}; {advice}"
+                ) from error
             # Its frames would keep the scene's arrays alive.
             traceback.clear_frames(error.__traceback__)
             outcome.cause = error

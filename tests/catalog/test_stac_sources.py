@@ -44,7 +44,7 @@ def test_an_item_opens_as_a_path_a_url_a_dictionary_and_a_pystac_object(tmp_path
             (f"https://example.org/{path}", True)
             for path in ("", "stac/v1.0", "a.JSON?sig=1", "items/L2A_05.00_b")
         ),
-        ("https://example.org/collections/a.b/items/scene.v2.final", True),
+        ("https://example.org/collections/a.b/items/scene.v2.SAFE", True),
         *((f"https://example.org/{path}", False) for path in ("a.tif?b=c.json", "items/a.tif", "a.h5")),
         *((href, False) for href in ("s3://bucket/flight_img", "flight_img")),
     ],
