@@ -19,6 +19,7 @@ dependencies:
       - numba>=0.61
       - numpy>=2.0
       - pyarrow>=15
+      - pyogrio>=0.10
       - pyspark>=4.0
       - pystac-client>=0.8
       - pystac>=1.13
@@ -26,6 +27,7 @@ dependencies:
       - requests>=2.32
       - scikit-learn>=1.6
       - scipy>=1.13
+      - shapely>=2.1
       - tensorly
       - threadpoolctl>=3.5
       - tqdm>=4.66
