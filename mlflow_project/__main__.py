@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -59,6 +60,7 @@ def parse(entry: str, arguments: list[str]) -> dict[str, Any]:
 
 def run(entry: str, *arguments: str) -> None:
     logging.getLogger("mlflow").setLevel(logging.WARNING)
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     try:
         with mlflow.start_run():
             ENTRIES[entry](**parse(entry, list(arguments)))

@@ -4,8 +4,8 @@ import inspect
 import os
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import mlflow
@@ -19,6 +19,7 @@ from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.workflows.outcomes import EncodeError
+from stac_hsi_ae.workflows.shared_model import LEAST_COMPONENTS
 from stac_hsi_ae.workflows.sources import find_sources, open_scene
 
 THREADS = "threads"
@@ -34,20 +35,24 @@ def parameters_of(entry: str) -> set[str]:
 def main(source: str | None = None, master: str | None = None, **options: Any) -> None:
     Request(**_taken_by(Request, options))  # refused now, and not after the training
     sources = _find(source, options, "training")
-    with open_engine(_spark(master)):
+    if "components" not in options and "recipe" not in options:
+        # Further codes cost more bytes than they save in the residual.
+        bands = open_scene(sources[0], **_taken_by(open_scene, options)).shape[0]
+        options["components"] = min(LEAST_COMPONENTS, bands)
+    with _engine(master):
         model = _train(sources, options)
         _encode(sources, options | {"model": model, "components": None})
 
 
 def train(source: str | None = None, master: str | None = None, **options: Any) -> None:
     sources = _find(source, options, "training")
-    with open_engine(_spark(master)):
+    with _engine(master):
         _train(sources, options)
 
 
 def encode(source: str | None = None, master: str | None = None, **options: Any) -> None:
     sources = _find(source, options, "encoding")
-    with open_engine(_spark(master)):
+    with _engine(master):
         _encode(sources, options)
 
 
@@ -62,8 +67,13 @@ def source_or_demo(source: str | None) -> Any:
     return source
 
 
-def _spark(master: str | None) -> str | None:
-    return None if master == THREADS else master
+@contextmanager
+def _engine(master: str | None) -> Iterator[None]:
+    """One Spark session for the whole job, which training and encoding find active."""
+    began = time.perf_counter()
+    with open_engine(None if master == THREADS else master):
+        tracking.log_values({}, {"engine_seconds": time.perf_counter() - began})
+        yield
 
 
 def _taken_by(function: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -59,12 +59,16 @@ def log_values(params: Mapping[str, Any], metrics: Mapping[str, float | Sequence
     """In one batch, with a list as one value a step. Parameters that the run has already are left alone.
 
     ``mlflow run`` logs its parameters first, as text, and other text for the same value would be refused.
+    One that it logged as empty gets its value under ``NAME_used``.
     """
     from mlflow.entities import Metric, Param
 
     client, run = _active()
     now = int(time.time() * 1000)
     named = {_key(name): storage.redact(value) for name, value in params.items()}
+    named = {
+        f"{name}_used" if run.data.params.get(name) == "''" else name: text for name, text in named.items()
+    }
     client.log_batch(
         run.info.run_id,
         params=[Param(name, text) for name, text in named.items() if name not in run.data.params],

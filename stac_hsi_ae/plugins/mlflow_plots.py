@@ -15,10 +15,12 @@ def loss_figure(fit: Fit) -> Figure:
     axes = figure.subplots()
     axes.plot(fit.loss_curve, marker=".", label="training")
     axes.plot(fit.test_curve, marker=".", label="held out")
-    if fit.parameters["recipe"] == "default":  # the paper's curves are in scaled units
-        axes.axhline(fit.pca_mse, color="grey", linestyle="--", label="PCA, held out")
-    axes.set(xlabel="L-BFGS iteration", ylabel="MSE", title=f"{fit.model.n_components} codes")
-    axes.set_ylim(bottom=0)
+    title = (
+        f"{fit.model.n_components} codes: held-out MSE {fit.test_mse:.4g}, against {fit.pca_mse:.4g} for PCA"
+    )
+    axes.set(xlabel="L-BFGS iteration", ylabel="MSE", title=title)
+    if fit.parameters["recipe"] == "paper":  # from random weights, so over orders of magnitude
+        axes.set(yscale="log", ylabel="MSE of scaled pixels")
     axes.legend()
     return figure
 

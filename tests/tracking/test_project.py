@@ -39,7 +39,7 @@ def artifacts(run):
 def test_main_trains_on_spark_and_logs_the_run_the_model_and_the_product(mlflow_run, client, tmp_path):
     (run,), _ = mlflow_run(components=8, max_iter=4, warmup_steps=400, max_error=20, tol="1e-6")
     params, metrics = run.data.params, run.data.metrics
-    assert (params["engine"], params["master"], params["bands"]) == ("spark", "local[*]", "200")
+    assert (params["engine"], params["max_iter"], params["bands"]) == ("spark", "4", "200")
     assert run.inputs.dataset_inputs[0].dataset.name == "indian-pines"
     assert 0 < metrics["test_mse"] < metrics["pca_mse"]
     assert all(
@@ -67,7 +67,8 @@ def test_main_trains_on_spark_and_logs_the_run_the_model_and_the_product(mlflow_
 
 def test_train_and_then_encode_with_its_model(mlflow_run, tmp_path):
     source = write_tif(tmp_path / "it's a $scene.tif")
-    (trained,), _ = mlflow_run("train", source=source, master="threads", components=3, max_iter=2)
+    (trained,), _ = mlflow_run("train", source=source, master="threads", components=3)
+    assert trained.data.params["max_iter_used"].isdigit()
     mlflow_run(
         "encode",
         source=source,
