@@ -19,6 +19,11 @@ class EntropyModel:
     parameters: np.ndarray  # (plane, WEIGHTS + FEATURES) int32
     roots: np.ndarray  # (quantiser, context, class): two quantisers under the trellis, and otherwise one
 
+    @classmethod
+    def unfitted(cls, planes: int, quantisers: int) -> "EntropyModel":
+        roots = np.zeros((quantisers, tables.CONTEXTS, tables.CLASSES), np.int64)
+        return cls(np.zeros((planes, WEIGHTS + FEATURES), np.int32), roots)
+
     @cached_property
     def _tables(self) -> tables.Tables:
         return tables.build(self.roots)
@@ -32,10 +37,10 @@ class EntropyModel:
             return b""
         contexts = _contexts(self.parameters, values, skip, len(self.roots))
         words = np.empty(values.size // 2 + 16, np.uint32)
-        raw = np.empty(values.size * 9 // 8 + 4, np.uint32)
-        raw[0] = 0
-        first, bits = rans.encode(values.ravel(), contexts.ravel(), self._tables.ranges, words, raw)
-        return packing.join([words[first:].astype("<u4").tobytes(), raw_bytes(raw, bits)])
+        raw = np.zeros(values.size * 9 // 8 + 4, np.uint32)
+        first, bit = rans.encode(values.ravel(), contexts.ravel(), self._tables.ranges, words, raw)
+        stored_raw = raw[bit // 32 : -1].astype("<u4").tobytes()[bit % 32 // 8 :]
+        return packing.join([words[first:].astype("<u4").tobytes(), stored_raw])
 
     def decode(self, data: bytes, skip: np.ndarray) -> np.ndarray:
         if not data:
@@ -62,10 +67,6 @@ class EntropyModel:
         packing.within(columns[OFFSET], -1024, 1024, "a context offset")
         packing.within(columns[WEIGHTS:], 0, 16, "a context weight")
         return cls(np.ascontiguousarray(columns.T, np.int32), packing.within(roots, 0, 2047, "a token count"))
-
-
-def raw_bytes(raw: np.ndarray, bits: int) -> bytes:
-    return raw[: -(-bits // 32)].astype("<u4").tobytes()[: -(-bits // 8)]
 
 
 def raw_words(data: bytes) -> np.ndarray:
@@ -123,7 +124,9 @@ def fit_entropy_model(values: np.ndarray, skip: np.ndarray, quantisers: int) -> 
             parameters[plane, WEIGHTS:] = weights
             parameters[plane, SLOPE] = round(12 * slope)
             parameters[plane, OFFSET] = _offset(log_mean)
-    return EntropyModel(parameters, np.minimum(tables.summarise(_counts(parameters, values, skip, quantisers)), 2047))
+    return EntropyModel(
+        parameters, np.minimum(tables.summarise(_counts(parameters, values, skip, quantisers)), 2047)
+    )
 
 
 @kernel

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from stac_hsi_ae.codec import packing, rans
-from stac_hsi_ae.codec.entropy import raw_bytes, raw_words
+from stac_hsi_ae.codec.entropy import raw_words
+from stac_hsi_ae.codec.kernel import kernel
 from stac_hsi_ae.codec.prediction import LEVEL_LIMIT
 from stac_hsi_ae.errors import DamagedError
 
@@ -15,6 +16,12 @@ Array = np.ndarray
 _SAMPLE_BITS = 22  # the sample's levels fit in this many, which leaves room for larger ones elsewhere
 _LEVELS_A_BOUND = 256  # so fine that rounding to levels wastes almost none of a float's bound
 _LEVELS_A_SPREAD = 4096
+
+
+@kernel
+def _clamp(levels: Array, low: int, high: int, out: Array) -> None:
+    for i in range(len(levels)):
+        out[i] = min(max(levels[i], np.int32(low)), np.int32(high))
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,8 @@ class Lattice:
             fractions = np.where(skip[band], 0, samples[band]) / self.units[band] - levels[band] * ~skip[band]
             fields = np.minimum(np.ldexp(fractions.ravel(), widths).astype(np.int64), (1 << widths) - 1)
             raw = np.zeros(2 * len(fields) + 2, np.uint32)
-            parts.append(raw_bytes(raw, rans.put_fields(fields, widths, raw)))
+            bits = rans.put_fields(fields, widths, raw)
+            parts.append(raw.astype("<u4").tobytes()[: -(-bits // 8)])
         return b"".join(parts)
 
     def samples(self, levels: Array, fractions: bytes, skip: Array) -> Array:
@@ -72,7 +80,7 @@ class Lattice:
         limits = np.finfo(self.dtype) if self.dtype.kind == "f" else np.iinfo(self.dtype)
         samples = np.empty(levels.shape, self.dtype)
         if self._plain:
-            np.clip(levels, np.int32(limits.min), np.int32(limits.max), out=samples, casting="unsafe")
+            _clamp(levels.ravel(), limits.min, limits.max, samples.ravel())
         else:
             low, high = (limits.min, limits.max) if self.dtype.kind == "f" else (
                 max(limits.min, -(2**53)), min(limits.max, 2**53)

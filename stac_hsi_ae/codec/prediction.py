@@ -13,6 +13,7 @@ from numpy import int32, int64, uint64
 from stac_hsi_ae.codec import packing
 from stac_hsi_ae.codec.gaps import Gaps
 from stac_hsi_ae.codec.kernel import inlined, kernel
+from stac_hsi_ae.codec.pairs import PIXELS, add_weighted_pairs
 
 Array = np.ndarray
 
@@ -24,7 +25,8 @@ BASE_LIMIT = LEVEL_LIMIT << FRACTION
 # innovations back to its own. The taps, in 64ths: W, WW, N, NW, NE, NN, and the running mean down the column.
 STEP, SHIFT, GAIN, TAPS = range(4)
 N_TAPS = 7
-_STRIP_PIXELS = 1024  # the innovations of this many pixels stay in the second-level cache
+_STRIP_PIXELS = 512  # the innovations of this many pixels stay in cache while all planes are predicted
+_DIVIDEND_BITS = 30
 
 
 @dataclass(frozen=True)
@@ -34,26 +36,22 @@ class Predictor:
     gaps: Gaps
 
     @cached_property
-    def _sparse(self) -> tuple[Array, Array, Array]:
-        """The nonzero weights row by row, each row filled up to a multiple of four."""
-        counts = (np.count_nonzero(self.weights, axis=1) + 3) & ~3
-        order = np.argsort(self.weights == 0, axis=1, kind="stable")
-        order = np.pad(order, ((0, 0), (0, 3)), mode="edge")
-        taken = np.arange(order.shape[1]) < counts[:, None]
-        values = np.take_along_axis(self.weights, order, axis=1)[taken]
-        return np.append(0, np.cumsum(counts)), order[taken].astype(np.uint32), values.astype(np.int32)
+    def _pairs(self) -> tuple[Array, Array, Array]:
+        """Each plane's weights two at a time, as int16 halves of a word, without the pairs that are zero."""
+        planes = len(self.weights)
+        words = np.pad(self.weights, ((0, 0), (0, planes % 2))).astype(np.int16).view(np.int32)
+        rows, pairs = np.nonzero(words)
+        return np.searchsorted(rows, np.arange(planes + 1)), pairs.astype(np.uint32), words[rows, pairs]
 
-    def quantise(self, levels: Array, base: Array, skip: Array, repeats: Array, rounding: float) -> Array:
-        """The indices of ``levels``; ``base`` becomes what ``restore`` will give. Rounding 0.5 is to nearest."""
+    def quantise(self, levels: Array, base: Array, skip: Array, repeats: Array) -> Array:
+        """The indices of ``levels``; ``base`` becomes what ``restore`` will give."""
         indices = np.empty(base.shape, np.int32)
-        scan(
-            levels, indices, base, skip, repeats, self.parameters, *self._sparse, *self.gaps.tables, rounding
-        )
+        scan(levels, indices, base, skip, repeats, self.parameters, *self._pairs, *self.gaps.tables, True)
         return indices
 
     def restore(self, indices: Array, base: Array, skip: Array, repeats: Array) -> None:
         """Replace ``base`` by the levels."""
-        scan(indices, indices, base, skip, repeats, self.parameters, *self._sparse, *self.gaps.tables, -1.0)
+        scan(indices, indices, base, skip, repeats, self.parameters, *self._pairs, *self.gaps.tables, False)
 
     def to_bytes(self) -> bytes:
         columns = self.parameters.T.copy()
@@ -86,43 +84,98 @@ def gain_of(code: int) -> float:
 def _add_spectral(
     innovations: Array, sources: Array, weights: Array, gain: int, base: Array, total: Array
 ) -> None:
-    count = len(base)
-    for i in range(count):
-        total[i] = 0
-    for k in range(0, len(sources), 4):
-        e0, e1 = innovations[sources[k]], innovations[sources[k + 1]]
-        e2, e3 = innovations[sources[k + 2]], innovations[sources[k + 3]]
-        w0, w1, w2, w3 = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
-        for i in range(count):
-            total[i] += w0 * e0[i] + w1 * e1[i] + w2 * e2[i] + w3 * e3[i]
+    for block in range(-(-len(base) // PIXELS)):
+        add_weighted_pairs(innovations[block], sources, weights, total[block * PIXELS :])
     factor = int64(4 + (gain & 3)) << (gain >> 2)
-    for i in range(count):
+    for i in range(len(base)):
         total[i] = min(max(base[i] + ((total[i] * factor + 32768) >> 16), -BASE_LIMIT), BASE_LIMIT)
 
 
 @inlined
-def _from_above(up: Array, further: Array, column: Array, taps: Array, out: Array) -> None:
+def _keep_innovations(errors: Array, shift: int, plane: int, innovations: Array) -> None:
+    half = int32(16 * (plane & 1))
+    other = int32(~(0xFFFF << half))
+    for block in range(len(innovations)):
+        words, own = innovations[block, plane >> 1], errors[block * PIXELS :]
+        for i in range(len(words)):
+            scaled = min(max((int64(own[i]) << 8) >> shift, -32767), 32767)
+            words[i] = words[i] & other | (scaled & 0xFFFF) << half
+
+
+@inlined
+def _from_above(up: Array, further: Array, column: Array, taps: Array, predicted: Array, out: Array) -> None:
+    """All of the prediction but the taps to the west, in 1024ths of a level and ready to be rounded down."""
     n, nw, ne, nn, mean = taps[2], taps[3], taps[4], taps[5], taps[6]
     for x in range(len(out)):
-        out[x] = 32 + n * up[x + 1] + nw * up[x] + ne * up[x + 2] + nn * further[x + 1] + mean * column[x + 1]
+        spatial = int32(
+            n * up[x + 1] + nw * up[x] + ne * up[x + 2] + nn * further[x + 1] + mean * column[x + 1]
+        )
+        out[x] = (int64(predicted[x]) << 6) + spatial + 512
 
 
 @inlined
-def _centre(prediction: int, spatial: int) -> int:
-    return int32(prediction + (int32(spatial) >> 6) + (1 << FRACTION - 1)) >> FRACTION
+def _divider(step: int) -> tuple[int, int, int, int]:
+    """For ``_nearest``: a multiplication and a shift that divide exactly, on dividends made positive."""
+    shift = _DIVIDEND_BITS + (np.float64(step).view(int64) >> 52) - 1022
+    lift = (1 << _DIVIDEND_BITS - 1) // step
+    return lift * step + step // 2, (1 << shift) // step + 1, shift, lift
 
 
 @inlined
-def _index(difference: int, offset: float, inverse: float) -> int:
-    steps = int32(abs(difference) * inverse + offset)
-    return int32(-steps) if difference < 0 else steps
+def _nearest(difference: int, divider: tuple[int, int, int, int]) -> int:
+    offset, factor, shift, lift = divider
+    return (((difference + offset) * factor) >> shift) - lift
 
 
 @inlined
 def _lookup(table: Array, first: int, position: int) -> int:
     """A table that goes on with slope one beyond both of its ends."""
     inside = min(max(position - first, 0), len(table) - 1)
-    return table[inside] + position - first - inside
+    return table[uint64(inside)] + position - first - inside
+
+
+@inlined
+def _row_in_vectors(wanted: Array, index: Array, above: Array, step: int, choosing: bool, row: Array) -> None:
+    if choosing:
+        divider = _divider(step)
+        for x in range(len(row)):
+            index[x] = _nearest(wanted[x] - (above[x] >> 10), divider)
+    for x in range(len(row)):
+        row[x] = (above[x] >> 10) + index[x] * step
+
+
+@inlined
+def _row_in_turn(
+    wanted: Array,
+    index: Array,
+    above: Array,
+    predicted: Array,
+    taps: Array,
+    step: int,
+    choosing: bool,
+    row: Array,
+) -> None:
+    """With taps to the west. All that is known in advance moves out of the chain from sample to sample."""
+    west, west2, width = int64(taps[0]), int64(taps[1]), len(row)
+    for x in range(width):
+        row[x] = 0 if choosing else index[x] * step
+    for x in range(width - 1):
+        above[x + 1] += west * ((row[x] << FRACTION) - predicted[x])
+    for x in range(width - 2):
+        above[x + 2] += west2 * ((row[x] << FRACTION) - predicted[x])
+    west, west2 = west << FRACTION, west2 << FRACTION
+    last = pending = 0
+    if choosing:
+        divider = _divider(step)
+        for x in range(width):
+            centre = (above[x] + pending + west * last) >> 10
+            index[x] = chosen = _nearest(wanted[x] - centre, divider)
+            pending, last = west2 * last, centre + chosen * step
+            row[x] = last
+    else:
+        for x in range(width):
+            pending, last = west2 * last, (above[x] + pending + west * last) >> 10
+            row[x] += last
 
 
 @kernel
@@ -139,34 +192,33 @@ def scan(
     gap_places: Array,
     gap_ranks: Array,
     gap_levels: Array,
-    rounding: float,
+    choosing: bool,
 ) -> None:
-    """Turn ``base`` into levels, reading ``indices`` or, unless ``rounding`` is negative, choosing them."""
+    """Turn ``base`` into levels, reading ``indices`` or, if ``choosing``, writing them."""
     planes, height, width = base.shape
     rows = max(1, _STRIP_PIXELS // width)
-    innovations = np.zeros((planes, rows * width + 32), np.int16)
+    blocks = -(-rows * width // PIXELS)
+    innovations = np.zeros((blocks, (planes + 1) // 2, PIXELS), np.int32)
     errors = np.zeros((planes, 4, width + 2), np.int32)  # three rows in turn, and the column means
-    predictions, above = np.empty(rows * width, np.int32), np.empty(width, np.int32)
-    choosing = rounding >= 0
+    predictions, above = np.zeros(blocks * PIXELS, np.int32), np.empty(width, np.int64)
     flat = base.reshape(planes, -1)
     for top in range(0, height, rows):
         bottom = min(top + rows, height)
         for plane in range(planes):
-            own, out = parameters[plane], flat[plane]
-            step, shift, taps = own[STEP], own[SHIFT], own[TAPS:]
-            west, west2 = taps[0], taps[1]
-            inverse = 1 / step
-            offset = (np.floor(rounding * step) + 0.5) * inverse
-            terms = slice(starts[plane], starts[plane + 1])
+            own, out, places = parameters[plane], flat[plane], gap_places[plane]
+            step, taps, terms = own[STEP], own[TAPS:], slice(starts[plane], starts[plane + 1])
+            ranks, present = gap_ranks[places[1] : places[2]], gap_levels[places[3] : places[4]]
             strip = out[top * width : bottom * width]
             _add_spectral(innovations, sources[terms], weights[terms], own[GAIN], strip, predictions)
-            first = gap_places[plane, 0]
-            ranks = gap_ranks[gap_places[plane, 1] : gap_places[plane, 2]]
-            present = gap_levels[gap_places[plane, 3] : gap_places[plane, 4]]
             for y in range(top, bottom):
-                now, column = errors[plane, y % 3], errors[plane, 3]
-                _from_above(errors[plane, (y + 2) % 3], errors[plane, (y + 1) % 3], column, taps, above)
-                predicted = predictions[(y - top) * width :]
+                now, column, predicted = (
+                    errors[plane, y % 3],
+                    errors[plane, 3],
+                    predictions[(y - top) * width :],
+                )
+                _from_above(
+                    errors[plane, (y + 2) % 3], errors[plane, (y + 1) % 3], column, taps, predicted, above
+                )
                 wanted, index, skipped, row = (
                     levels[plane, y],
                     indices[plane, y],
@@ -176,42 +228,32 @@ def scan(
                 any_skipped = False
                 for x in range(width):
                     any_skipped |= skipped[x]
-                if west or west2 or any_skipped or len(ranks):
-                    error = earlier = int32(0)
+                if any_skipped or len(ranks):
+                    # The whole rule. The two branches below are faster forms of it for ordinary rows.
+                    error, earlier, divider = 0, 0, _divider(step)
                     for x in range(width):
-                        centre = _centre(predicted[x], above[x] + west2 * earlier + west * error)
+                        centre = (above[x] + taps[1] * earlier + taps[0] * error) >> 10
                         if skipped[x]:
                             source = uint64(y * width + x - repeats[y, x])
-                            level = out[source] if repeats[y, x] else _centre(predicted[x], 0)
-                            if choosing:
-                                index[x] = 0
+                            level = out[source] if repeats[y, x] else (predicted[x] + 8) >> FRACTION
+                            index[x] = 0
                         elif len(ranks):
-                            rank = _lookup(ranks, first, centre)
+                            rank = _lookup(ranks, places[0], centre)
                             if choosing:
-                                index[x] = _lookup(ranks, first, wanted[x]) - rank
+                                index[x] = _lookup(ranks, places[0], wanted[x]) - rank
                             level = _lookup(present, 0, rank + index[x])
-                        elif choosing:
-                            difference = int32(wanted[x] - centre)
-                            chosen = difference if step == 1 else _index(difference, offset, inverse)
-                            index[x] = chosen
-                            level = wanted[x] if step == 1 else centre + chosen * step
                         else:
+                            if choosing:
+                                index[x] = _nearest(wanted[x] - centre, divider)
                             level = centre + index[x] * step
                         row[x] = level
-                        earlier, error = error, int32((level << FRACTION) - predicted[x])
+                        earlier, error = error, (level << FRACTION) - predicted[x]
+                elif taps[0] or taps[1]:
+                    _row_in_turn(wanted, index, above, predicted, taps, step, choosing, row)
                 else:
-                    # The same arithmetic when no sample waits for its neighbour, so that it runs in vectors.
-                    for x in range(width):
-                        above[x] = _centre(predicted[x], above[x])
-                    if choosing:
-                        for x in range(width):
-                            index[x] = _index(int32(wanted[x] - above[x]), offset, inverse)
-                    for x in range(width):
-                        row[x] = above[x] + index[x] * step
+                    _row_in_vectors(wanted, index, above, step, choosing, row)
                 for x in range(width):
-                    now[x + 1] = (row[x] << FRACTION) - predicted[x]
+                    now[x + 1] = predicted[x] = (row[x] << FRACTION) - predicted[x]
                 for x in range(width):
                     column[x + 1] += int32(now[x + 1] - column[x + 1] + 4) >> 3
-                kept = innovations[plane, (y - top) * width :]
-                for x in range(width):
-                    kept[x] = min(max((int64(now[x + 1]) << 8) >> shift, -32767), 32767)
+            _keep_innovations(predictions, own[SHIFT], plane, innovations)

@@ -24,7 +24,7 @@ _NO_WEIGHTS = np.zeros(2, np.int64), np.zeros(0, np.uint32), np.zeros(0, np.int3
 
 
 def quantise_plane(
-    levels: Array, base: Array, skip: Array, repeats: Array, own: Array, gaps: tuple, rounding: float
+    levels: Array, base: Array, skip: Array, repeats: Array, own: Array, gaps: tuple
 ) -> tuple[Array, Array]:
     """The indices and restored levels of one (row, column) plane, whose base holds any spectral prediction."""
     indices, restored = np.empty_like(levels), base.copy()
@@ -37,7 +37,7 @@ def quantise_plane(
         own[None],
         *_NO_WEIGHTS,
         *gaps,
-        rounding,
+        True,
     )
     return indices, restored
 
@@ -86,17 +86,16 @@ def fit_spatial(
     repeats: Array,
     own: Array,
     gaps: tuple,
-    rounding: float,
     trust: Array,
 ) -> tuple[Array, Array]:
     """Set the taps in ``own``, and quantise the plane with them."""
     wanted = ((levels << FRACTION) - base).astype(np.float32) * (~skip | (repeats > 0))
     own[TAPS:] = fit_taps(wanted, wanted, trust, 0.008)
-    indices, restored = quantise_plane(levels, base, skip, repeats, own, gaps, rounding)
+    indices, restored = quantise_plane(levels, base, skip, repeats, own, gaps)
     # Under a coarse step the neighbours that the decoder has are not the true ones.
     if own[TAPS:].any() and 4 * np.count_nonzero(indices) < 3 * indices.size:
         own[TAPS:] = fit_taps(((restored << FRACTION) - base).astype(np.float32), wanted, trust, 0.008)
-        indices, restored = quantise_plane(levels, base, skip, repeats, own, gaps, rounding)
+        indices, restored = quantise_plane(levels, base, skip, repeats, own, gaps)
     return indices, restored
 
 
@@ -167,7 +166,7 @@ def fit_predictor(
         tables = places[plane : plane + 1], ranks, present
         own_trust = trust.reshape(height, width) * ~skip[plane]
         indices[plane], restored = fit_spatial(
-            levels[plane], predicted, skip[plane], repeats, own, tables, 0.5, own_trust
+            levels[plane], predicted, skip[plane], repeats, own, tables, own_trust
         )
         error = ((restored << FRACTION) - predicted).ravel().astype(np.float32)
         size = max(np.sqrt(float((error * trust) @ error) / count), spread / 8)

@@ -150,7 +150,7 @@ def count_classes(values: Array, contexts: Array, counts: Array) -> None:
 def _put_bits(raw: Array, at: int, value: int, count: int) -> int:
     shifted = value << (at & 31)
     raw[at >> 5] |= uint32(shifted)
-    raw[(at >> 5) + 1] = uint32(shifted >> 32)
+    raw[(at >> 5) + 1] |= uint32(shifted >> 32)
     return at + count
 
 
@@ -180,29 +180,34 @@ def get_fields(raw: Array, widths: Array, values: Array) -> None:
         at += widths[i]
 
 
+@inlined
+def _prepend_bits(raw: Array, at: int, value: int, count: int) -> int:
+    _put_bits(raw, at - count, value, count)
+    return at - count
+
+
 @kernel
 def encode(values: Array, contexts: Array, ranges: Array, words: Array, raw: Array) -> tuple[int, int]:
-    """Code flat ``values`` into the end of ``words``. Returns the first word used and the count of raw bits."""
-    tokens = np.empty(len(values), np.uint8)
-    at = 0
-    for i in range(len(values)):
-        magnitude = abs(int64(values[i]))
-        size = _magnitude_class(magnitude)
-        token = uint8(2 * size - (values[i] < 0))
-        tokens[i] = token
-        if ranges[contexts[i], token] & 0xFFFF == 0:
-            at = _put_bits(raw, at, int64(token), 8)
-            tokens[i] = ESCAPE
-        if size >= DIRECT:
-            at = _put_bits(raw, at, magnitude - CLASS_FLOOR[size], CLASS_BITS[size])
+    """Code flat ``values`` backwards into the ends of ``words`` and of the zeros in ``raw``.
 
+    Returns the first word and the first raw bit that are used.
+    """
     a = b = c = d = uint64(_LOW)
-    first = uint64(len(words))
+    first, at = uint64(len(words)), 32 * (len(raw) - 1)
     for back in range(len(values)):
         i = uint64(len(values) - 1 - back)
-        entry = uint64(ranges[contexts[i], tokens[i]])
+        value = int64(values[i])
+        token = 2 * abs(value) + (value >> 63)
+        if token >= 2 * DIRECT - 1:
+            size = _magnitude_class(abs(value))
+            at = _prepend_bits(raw, at, abs(value) - CLASS_FLOOR[size], CLASS_BITS[size])
+            token = 2 * size + (value >> 63)
+        entry = uint64(ranges[contexts[i], uint64(token)])
+        if not entry & uint64(0xFFFF):
+            at = _prepend_bits(raw, at, token, 8)
+            entry = uint64(ranges[contexts[i], ESCAPE])
         start, frequency = entry >> uint64(16), entry & uint64(0xFFFF)
-        full = uint64(d >= frequency << uint64(63 - PRECISION))
+        full = uint64(d >> uint64(63 - PRECISION) >= frequency)
         words[first - uint64(1)] = uint32(d)
         first -= full
         state = d >> (full << uint64(5))
@@ -210,7 +215,8 @@ def encode(values: Array, contexts: Array, ranges: Array, words: Array, raw: Arr
     for state in (d, c, b, a):
         first -= uint64(2)
         words[first], words[first + uint64(1)] = uint32(state), uint32(state >> uint64(32))
-    return int64(first), at
+    # A one in front of the raw bits marks where they start.
+    return int64(first), _prepend_bits(raw, at, 1, 1)
 
 
 @kernel
@@ -236,7 +242,9 @@ def decode(
         uint64(words[4]) | uint64(words[5]) << uint64(32),
         uint64(words[6]) | uint64(words[7]) << uint64(32),
     )
-    word, at = uint64(8), 0
+    word, at = uint64(8), 1
+    while at < 8 and not _get_bits(raw, at - 1, 1):
+        at += 1
     for plane in range(planes):
         for y in range(height):
             _gather(activity, y, features)
@@ -271,7 +279,9 @@ def decode(
 
 
 @inlined
-def _take(state: int, context: int, ranges: Array, slots: Array, words: Array, word: int) -> tuple[int, int, int]:
+def _take(
+    state: int, context: int, ranges: Array, slots: Array, words: Array, word: int
+) -> tuple[int, int, int]:
     """The next token, the state after it, and the next unread word."""
     slot = state & uint64(TOTAL - 1)
     token = slots[context, slot]

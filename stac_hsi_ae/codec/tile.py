@@ -168,7 +168,7 @@ def encode_tile(plan: Plan, promise: Promise, tile: Prepared, codes: Array) -> t
             )
         levels = plan.base(features, scores, samples.shape)
         if plan.correction:
-            indices = plan.correction.predictor.quantise(tile.levels, levels, skip, repeats, 0.5)
+            indices = plan.correction.predictor.quantise(tile.levels, levels, skip, repeats)
             corrected = plan.correction.entropy.encode(indices, skip)
         else:
             round_base(levels)

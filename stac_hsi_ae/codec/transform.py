@@ -20,6 +20,7 @@ Array = np.ndarray
 
 STEP_LEVELS = 2 * trellis.HALF_STEP
 N_SMOOTHING = 5
+_SCORE_LIMIT = 1 << 18  # so that the sums of the trellis search fit 32 bits
 
 
 @kernel
@@ -72,7 +73,7 @@ class Axes:
     def project(self, remainders: Array) -> Array:
         """Integer scores (axis, row, column) of float32 remainders (band, row, column) in levels."""
         scores = self._projection @ remainders.reshape(len(remainders), -1)
-        np.clip(np.rint(scores, out=scores), -LEVEL_LIMIT // 8, LEVEL_LIMIT // 8, out=scores)
+        np.clip(np.rint(scores, out=scores), -_SCORE_LIMIT, _SCORE_LIMIT, out=scores)
         return scores.astype(np.int32).reshape(-1, *remainders.shape[1:])
 
 
@@ -86,7 +87,9 @@ class Transform:
     def encode(self, remainders: Array, skip: Array, repeats: Array) -> tuple[bytes, Array]:
         """The coded bytes, and the scores that ``decode`` gives for them. ``skip`` is (row, column)."""
         indices = _quantise(self.predictor, self.axes.project(remainders), skip, repeats)
-        return self.entropy.encode(indices, every_axis(skip, len(indices))), self._scores(indices, skip, repeats)
+        return self.entropy.encode(indices, every_axis(skip, len(indices))), self._scores(
+            indices, skip, repeats
+        )
 
     def decode(self, data: bytes, skip: Array, repeats: Array) -> Array:
         return self._scores(self.entropy.decode(data, every_axis(skip, len(self.smoothing))), skip, repeats)
@@ -147,18 +150,29 @@ def _restore(predictor: Predictor, indices: Array, skip: Array, repeats: Array) 
     return scores
 
 
-def fit_filters(wanted: Array, skip: Array, repeats: Array) -> tuple[Predictor, Array, Array, Array]:
-    """The predictor and smoothing for a sample's scores, with the indices and decoded scores that they give."""
+def fit_transform(
+    axes: Axes, remainders: Array, skip: Array, repeats: Array
+) -> tuple[Transform, Array, Array]:
+    """The stage for a sample, with an entropy model still unfitted, and the indices and scores that it gives."""
+    wanted = axes.project(remainders)
     coded = (~skip).astype(np.float32)
-    predictor = spatial_predictor(np.array([fit_taps(own, own, coded, 0.002) for own in wanted.astype(np.float32)]))
+    predictor = spatial_predictor(
+        np.array([fit_taps(own, own, coded, 0.002) for own in wanted.astype(np.float32)])
+    )
     indices = _quantise(predictor, wanted, skip, repeats)
     scores = _restore(predictor, indices, skip, repeats)
     terms = np.empty((len(wanted), N_SMOOTHING, skip.size), np.float32)
     for term, alone in enumerate(64 * np.eye(N_SMOOTHING, dtype=np.int32)):
-        terms[:, term] = (smooth(scores, indices, np.tile(alone, (len(wanted), 1))) - scores).reshape(len(wanted), -1)
+        terms[:, term] = (smooth(scores, indices, np.tile(alone, (len(wanted), 1))) - scores).reshape(
+            len(wanted), -1
+        )
     terms *= coded.ravel()
     gram = (terms @ terms.transpose(0, 2, 1)).astype(np.float64)
     gram += np.eye(N_SMOOTHING) * (1e-4 * gram + 20 * STEP_LEVELS**2)
     best = np.linalg.solve(gram, terms @ (wanted - scores).astype(np.float32).reshape(len(wanted), -1, 1))
     smoothing = np.clip(np.rint(64 * best[..., 0]), -127, 127).astype(np.int32)
-    return predictor, smoothing, indices, smooth(scores, indices, smoothing)
+    return (
+        Transform(axes, predictor, smoothing, EntropyModel.unfitted(len(wanted), 2)),
+        indices,
+        smooth(scores, indices, smoothing),
+    )

@@ -43,7 +43,7 @@ def multiples(indices: Array) -> Array:
 def _centre(above: int, west: int, last: int, west2: int, before: int) -> int:
     """As ``prediction.scan`` has it, with the errors still to be shifted up."""
     spatial = int32(above + ((west * last + west2 * before) << FRACTION))
-    return int32((spatial >> 6) + (1 << FRACTION - 1)) >> FRACTION
+    return spatial >> 10
 
 
 @inlined
@@ -54,7 +54,11 @@ def _branch(wanted: Array, above: Array, taps: Array, state: int, path: Array, c
     last, before, own, west, west2 = path[0, state], path[1, state], cost[state], taps[0], taps[1]
     zero_price = float32(odd * _NARROW_ZERO)
     for parity in range(2):
-        index, level, total = offers[0, 2 * state + parity], offers[1, 2 * state + parity], offer_costs[2 * state + parity]
+        index, level, total = (
+            offers[0, 2 * state + parity],
+            offers[1, 2 * state + parity],
+            offer_costs[2 * state + parity],
+        )
         for axis in range(len(wanted)):
             centre = _centre(above[axis], west[axis], last[axis], west2[axis], before[axis])
             miss = int32(wanted[axis] - centre)
@@ -69,7 +73,9 @@ def _branch(wanted: Array, above: Array, taps: Array, state: int, path: Array, c
 
 
 @inlined
-def _pass_over(known: Array, offset: int, path: Array, cost: Array, offers: Array, offer_costs: Array) -> None:
+def _pass_over(
+    known: Array, offset: int, path: Array, cost: Array, offers: Array, offer_costs: Array
+) -> None:
     """A skipped pixel has index zero, and the level of the pixel that it repeats."""
     for state in range(STATES):
         source = path[offset - 1, state] if 0 < offset <= 2 else known
@@ -79,12 +85,19 @@ def _pass_over(known: Array, offset: int, path: Array, cost: Array, offers: Arra
 
 
 @inlined
-def _merge(offers: Array, offer_costs: Array, path: Array, new_path: Array, cost: Array, history: Array) -> None:
+def _merge(
+    offers: Array, offer_costs: Array, path: Array, new_path: Array, cost: Array, history: Array
+) -> None:
     for state in range(STATES):
         a, b = _SOURCES[state]
         cost_a, cost_b, own, kept = offer_costs[a], offer_costs[b], cost[state], history[state]
         index_a, index_b, level_a, level_b = offers[0, a], offers[0, b], offers[1, a], offers[1, b]
-        last_a, last_b, last, before = path[0, a >> 1], path[0, b >> 1], new_path[0, state], new_path[1, state]
+        last_a, last_b, last, before = (
+            path[0, a >> 1],
+            path[0, b >> 1],
+            new_path[0, state],
+            new_path[1, state],
+        )
         for axis in range(len(own)):
             second = int32(-int32(cost_b[axis] < cost_a[axis]))
             own[axis] = min(cost_a[axis], cost_b[axis])
@@ -146,15 +159,23 @@ def _from_above(up: Array, further: Array, column: Array, taps: Array, out: Arra
         a, b, c, d, e, target = up[x + 2], up[x + 1], up[x + 3], further[x + 2], column[x], out[x]
         for axis in range(len(target)):
             near = n[axis] * a[axis] + nw[axis] * b[axis] + ne[axis] * c[axis] + nn[axis] * d[axis]
-            target[axis] = 32 + (near << FRACTION) + mean[axis] * e[axis]
+            target[axis] = 512 + (near << FRACTION) + mean[axis] * e[axis]
 
 
 @inlined
-def _add_predictions(levels: Array, y: int, above: Array, taps: Array, skip: Array, repeats: Array, column: Array) -> None:
+def _add_predictions(
+    levels: Array, y: int, above: Array, taps: Array, skip: Array, repeats: Array, column: Array
+) -> None:
     """Turn row y's differences into the levels that the decoder will have."""
     width, west, west2 = len(skip), taps[0], taps[1]
     for x in range(width):
-        own, last, before, start, mean = levels[y + 2, x + 2], levels[y + 2, x + 1], levels[y + 2, x], above[x], column[x]
+        own, last, before, start, mean = (
+            levels[y + 2, x + 2],
+            levels[y + 2, x + 1],
+            levels[y + 2, x],
+            above[x],
+            column[x],
+        )
         if skip[x]:
             row, place = divmod(y * width + x - repeats[x], width)
             for axis in range(len(own)):

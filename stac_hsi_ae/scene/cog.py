@@ -36,14 +36,14 @@ def cog_writer(
     *,
     blocksize: int = 256,
     colormap: Mapping[int, Sequence[int]] | None = None,
-    overviews: bool = True,
+    overviews: bool | Sequence[int] = True,
     **creation_options: Any,
 ) -> Iterator[CogWriter]:
     """Collect blocks in a plain file beside ``path``, and turn it into a COG when the block ends.
 
     The blocks must cover the scene. ``creation_options`` are those of GDAL's COG driver. By default it
-    deflates, and overviews take the nearest pixel, which is right for classes too. Wrap the call in
-    ``storage.staged`` to replace a file.
+    deflates, and overviews take the nearest pixel, which is right for classes too. ``overviews`` may list
+    their factors. Wrap the call in ``storage.staged`` to replace a file.
     """
     path = Path(path).absolute()
     options = {
@@ -59,9 +59,11 @@ def cog_writer(
         plain = Path(folder, "plain.tif")
         yield CogWriter(plain, meta)
         try:
-            if colormap:
-                with gdal.open_dataset(plain, "r+") as dataset:
+            with gdal.open_dataset(plain, "r+") as dataset:
+                if colormap:
                     dataset.write_colormap(1, colormap)
+                if overviews and isinstance(overviews, Sequence):
+                    dataset.build_overviews(overviews)
             with gdal.open_dataset(plain) as dataset:
                 rasterio.shutil.copy(dataset, path, driver="COG", **options)
             _check_complete(path)

@@ -1,7 +1,6 @@
 """The model that a Collection's products share, and the encoder's choice of its size."""
 
 import hashlib
-import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,17 +9,21 @@ import numpy as np
 from stac_hsi_ae import storage
 from stac_hsi_ae.codec.decoder import Decoder, round_decoder
 from stac_hsi_ae.codec.request import Request
-from stac_hsi_ae.codec.sizing import decoder_resolution, estimate_size
+from stac_hsi_ae.codec.sizing import decoder_resolution, estimate_bits, hidden_width
 from stac_hsi_ae.codec.study import Study
-from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.model.portable import MAX_MODEL_BYTES, Model
 from stac_hsi_ae.model.training import fit_pixels
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.parallel import map_windows as map_threads
 from stac_hsi_ae.workflows.assets import float_decoder, model_id, naming, read_asset
 from stac_hsi_ae.workflows.studying import study_scene
 
+# Codes must be useful alone. With a residual, every further code makes the product larger: a COG codes it worse.
 LEAST_COMPONENTS = 4
+_ITERATIONS = 15
+_ITERATIONS_CODES_ONLY = 60
+_LINEAR_MUST_SAVE = 0.99  # the network's codes say more, so a tie goes to it
 
 
 @dataclass(frozen=True)
@@ -82,32 +85,36 @@ def _share(model: Model, study: Study, refit: bool) -> SharedModel:
     )
 
 
-def _train(scene: Scene, study: Study, components: int, hidden: int) -> SharedModel:
+def _train(scene: Scene, study: Study, components: int | None, hidden: int, iterations: int) -> Model:
     values, usable = study.pixels
     if not len(values):
         block = study.sample.block
         values = block.samples.reshape(len(block.samples), -1).T
         usable = None if block.valid is None else block.valid.reshape(len(block.samples), -1).T
-    fit = fit_pixels(
-        values, usable, n_components=components, hidden=hidden, max_iter=int(os.environ.get("IT", 30))
-    )
+    model = fit_pixels(values, usable, n_components=components, hidden=hidden, max_iter=iterations).model
     wavelengths = tuple(band.wavelength for band in scene.meta.bands)
-    model = replace(
-        fit.model, wavelengths=wavelengths if any(wavelengths) else None, nodata=scene.meta.nodata
-    )
-    return _share(model, study, refit=True)
+    return replace(model, wavelengths=wavelengths if any(wavelengths) else None, nodata=scene.meta.nodata)
 
 
 def prepare_model(
-    scene: Scene,
-    request: Request,
-    *,
-    model: Model | None = None,
-    components: int | None = None,
-    engine: Engine,
+    scene: Scene, request: Request, *, model: Model | None = None, components: int | None = None, engine=None
 ) -> SharedModel:
-    """Round the given model for storage, or train the one that makes this scene smallest."""
+    """Round the given model for storage, or train on the scene's sample the one that makes it smallest."""
     study = study_scene(scene, request, keep=True)
     if model is not None:
         return _share(model, study, refit=False)
-    return _train(scene, study, components or int(os.environ.get("K", 4)), int(os.environ.get("HID", 16)))
+    if request.mode == "codes-only":
+        components = components or max(_train(scene, study, None, 0, 0).n_components, LEAST_COMPONENTS)
+        return _share(
+            _train(scene, study, components, hidden_width(study), _ITERATIONS_CODES_ONLY), study, refit=True
+        )
+
+    def candidate(hidden: int) -> tuple[SharedModel, float]:
+        shared = _share(
+            _train(scene, study, components or LEAST_COMPONENTS, hidden, _ITERATIONS), study, refit=True
+        )
+        codes = sample_codes(shared.model, study)
+        return shared, estimate_bits(study, shared.decoder, codes) if len(codes) else hidden
+
+    (network, network_bits), (linear, linear_bits) = map_threads(candidate, (hidden_width(study), 0))
+    return linear if linear_bits < _LINEAR_MUST_SAVE * network_bits else network

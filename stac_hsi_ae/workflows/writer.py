@@ -21,6 +21,7 @@ from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene, moved
 from stac_hsi_ae.scene.cog import cog_writer
 from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.parallel import map_windows
 from stac_hsi_ae.workflows import assets
 from stac_hsi_ae.workflows.assets import Tiling
 from stac_hsi_ae.workflows.sections import Head, Seal, codes_metadata, product_fields
@@ -29,6 +30,7 @@ from stac_hsi_ae.workflows.shared_model import SharedModel, sample_codes
 from stac_hsi_ae.workflows.thumbnail import Thumbnail
 
 _RMSE_PASSES = 5
+_COG_BLOCK = 512
 
 
 @dataclass(frozen=True)
@@ -164,11 +166,17 @@ class _Writer:
 
 def _cog_options(meta: Metadata) -> dict[str, Any]:
     side = max(meta.height, meta.width)
+    if side <= _COG_BLOCK:
+        return {"blocksize": -(-side // 16) * 16, "overviews": False, "predictor": 2, "level": 9}
+    # The half-size overview is left out: it alone would add over a quarter to the file. The top levels of
+    # deflate would take longer than the whole residual does.
+    factors = [4 << power for power in range(max(1, ((side - 1) // _COG_BLOCK).bit_length() - 1))]
     return {
-        "blocksize": 512 if side > 512 else -(-side // 16) * 16,
-        "overviews": side > 512,
+        "blocksize": _COG_BLOCK,
+        "overviews": factors,
         "predictor": 2,
-        "level": 9,
+        "level": 6,
+        "num_threads": "all_cpus",
     }
 
 
@@ -195,7 +203,7 @@ def write_product(
         fields = _write_to_rmse(scene, writer, study, summary, progress)
     else:
         planner = writer.planner(study)
-        plan = planner.codes_only if request.mode == "codes-only" else planner.bounded()
+        plan = planner.codes_only if request.mode == "codes-only" else planner.bounded(map_windows)
         fields = writer.write(plan, study, summary, progress)
     return Written(writer.files, writer.codes_meta, fields)
 
