@@ -34,6 +34,10 @@ class _Hit(NamedTuple):
     href: str | None
     grid: Metadata
 
+    @property
+    def place(self) -> tuple[str, str | None, int, int]:
+        return self.item, self.href, self.row, self.column
+
 
 def similar(
     sources: Any,
@@ -63,10 +67,18 @@ def similar(
     items = find_sources(sources, **search)
     if rasters := [each for each in items if not is_document(each)]:
         raise HsiAeError(f"{storage.redact(rasters[0])} is not a Collection or an Item; encode it first")
+    itself: list[_Hit] = []
     if pixel is None:
         wanted = Wanted.spectrum(spectrum, library_scale)
     else:
-        wanted = Wanted.pixel(open_product(_named(pixel[0], items), sign=sign), *pixel[1:])
+        name, row, column = pixel
+        origin = open_product(_named(name, items), sign=sign)
+        wanted = Wanted.pixel(origin, row, column)
+        # Many pixels may have the same codes, and the one asked for goes before the others.
+        if any(
+            (item.id, item.href) == (origin.name, origin.href) for item in items if isinstance(item, Document)
+        ):
+            itself = [_Hit(0.0, int(row), int(column), origin.name, origin.href, origin.meta)]
     path = None if output is None else storage.local_path(output)
     if path is not None and path.exists():
         for item in (each for each in items if isinstance(each, Document)):
@@ -74,10 +86,11 @@ def similar(
         storage.refuse_existing(path, overwrite)
 
     left_out: list[Json] = []
-    best: list[_Hit] = []
+    best, known = itself, {hit.place for hit in itself}
     with open_engine(master) as engine:
         for hits in engine.map(partial(_search, count), _tasks(items, wanted, sign, left_out, progress)):
-            best = heapq.nsmallest(count, best + hits, key=lambda hit: hit.distance)
+            others = [hit for hit in hits if hit.place not in known]
+            best = heapq.nsmallest(count, best + others, key=lambda hit: hit.distance)
     if len(left_out) == len(items):
         raise HsiAeError(f"no Item can be searched; {left_out[0]['item']}: {left_out[0]['reason']}")
     features = [_feature(rank, hit) for rank, hit in enumerate(best, 1)]

@@ -51,6 +51,12 @@ def test_a_pixel_is_found_under_every_model_and_other_sensors_are_listed(archive
     assert result["features"][0]["geometry"]["coordinates"] == pytest.approx(expected, abs=2e-6)
 
 
+def test_the_pixel_asked_for_goes_before_its_equals_and_only_where_it_is_searched(archives):
+    found = places(similar(archives[0], pixel=("b", 66, 135), count=3))
+    assert found[:2] == [("b", 66, 135), ("a", 20, 30)] and len(set(found)) == 3
+    assert places(similar(archives[1], pixel=(archives[0] / "b/b.json", 66, 135), count=1)) == [("c", 9, 8)]
+
+
 def test_the_search_is_that_of_all_decoded_codes_and_recalls_the_full_spectras(archives):
     item = archives[0] / "a/a.json"
     product = open_scene(item)
