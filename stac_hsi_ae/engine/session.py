@@ -141,6 +141,7 @@ def _started(master: str | None, settings: dict[str, str]) -> Iterator[Any]:
     if not _submitted() and not has_java():
         raise HsiAeError(NO_JAVA)
     from py4j.protocol import Py4JJavaError
+    from pyspark import SparkContext
     from pyspark.errors import PySparkException
     from pyspark.sql import SparkSession
 
@@ -157,6 +158,8 @@ def _started(master: str | None, settings: dict[str, str]) -> Iterator[Any]:
         variables |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
 
     with ExitStack() as stack:
+        if SparkContext._gateway is None and not _submitted():
+            stack.callback(_end_jvm)
         if threading.current_thread() is threading.main_thread():
             # Spark's handler of Ctrl-C fails once its context has stopped.
             stack.callback(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT))
@@ -173,3 +176,15 @@ def _started(master: str | None, settings: dict[str, str]) -> Iterator[Any]:
             ) from error
         stack.callback(session.stop)
         yield session
+
+
+def _end_jvm() -> None:
+    """A JVM keeps the settings that it was launched with, and would impose ours on the next session."""
+    from pyspark import SparkContext
+
+    gateway: Any = SparkContext._gateway
+    if gateway is not None:
+        SparkContext._gateway = SparkContext._jvm = None
+        gateway.shutdown()
+        # It exits, removing its temporary files, when its input closes.
+        gateway.proc.communicate()

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
@@ -50,7 +50,7 @@ class SparkAutoencoder(ModelTransformer):
     warm_start : bool
         Whether ``fit`` goes on from the weights of the previous call.
     checkpoint : path or None
-        A file that is written after each iteration, from which the same ``fit`` resumes if it was cut short.
+        A file that is written between iterations, from which the same ``fit`` resumes if it was cut short.
     progress : bool or None
         Whether to show progress bars. None shows them on a terminal.
     random_state : int, RandomState or None
@@ -137,3 +137,8 @@ class SparkAutoencoder(ModelTransformer):
         self.loss_curve_, self.test_curve_, self.timings_ = fit.loss_curve, fit.test_curve, fit.timings
         self.train_mse_, self.test_mse_, self.pca_mse_ = fit.train_mse, fit.test_mse, fit.pca_mse
         return self._adopt(fit.model)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

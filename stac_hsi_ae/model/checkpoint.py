@@ -1,7 +1,8 @@
-"""Saves a run after each iteration, so that a killed driver resumes. The file is an .npz without pickles."""
+"""Saves a run between iterations, so that a killed driver resumes. The file is an .npz without pickles."""
 
 import dataclasses
 import hashlib
+import time
 import typing
 import zipfile
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from stac_hsi_ae.model.sampling import Sample, Survey
 from stac_hsi_ae.model.settings import Options
 from stac_hsi_ae.storage import staged
 
+INTERVAL_SECONDS = 2.0
+
 
 class Checkpoint:
     """The file at ``path``, for the run with these options and pixels and for no other."""
@@ -28,8 +31,13 @@ class Checkpoint:
         for array in (survey.counts, survey.low, survey.high, sample.train.values):
             digest.update(np.ascontiguousarray(array).data)
         self._run = digest.hexdigest()
+        self._saved = time.monotonic()
 
     def save(self, course: Course) -> None:
+        """Unless the last save, or the start, was only a moment ago."""
+        if time.monotonic() - self._saved < INTERVAL_SECONDS:
+            return
+        self._saved = time.monotonic()
         with staged(self.path, overwrite=True) as temporary, open(temporary, "wb") as file:
             np.savez(file, allow_pickle=False, run=self._run, **dict(_flatten("course", course)))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+RANK = 16
 _PIXELS_AT_ONCE = 1024
 
 
@@ -12,6 +13,14 @@ def validity(pixels: np.ndarray, nodata: float | None = None) -> np.ndarray | No
         with np.errstate(over="ignore"):
             valid = pixels != nodata if valid is None else valid & (pixels != nodata)
     return None if valid is None or valid.all() else valid
+
+
+def loadings_of(axes: np.ndarray, variances: np.ndarray, beyond: float = 0.0) -> np.ndarray:
+    """The ``loadings`` for principal ``axes`` (band, axis); ``beyond`` is the variance on any further axis."""
+    rank = min(RANK, len(axes) // 2, len(variances))
+    left = np.concatenate([variances[rank:], np.full(len(axes) - len(variances), beyond)])
+    noise = max(left.mean(), 1e-9 * variances[0], 1e-200)
+    return (axes[:, :rank] * np.sqrt(np.maximum(variances[:rank] / noise - 1, 0))).astype(np.float32)
 
 
 def impute(centred: np.ndarray, valid: np.ndarray, loadings: np.ndarray) -> None:

@@ -8,10 +8,9 @@ import numpy as np
 from stac_hsi_ae.engine import Blocks
 from stac_hsi_ae.engine.base import add_up
 from stac_hsi_ae.model.blocks import PixelBlock, split
-from stac_hsi_ae.model.missing import impute
+from stac_hsi_ae.model.missing import impute, loadings_of
 from stac_hsi_ae.model.sampling import Sample, Split, Survey
 
-_IMPUTATION_RANK = 16
 _IMPUTATION_PIXELS = 4096
 _IMPUTATION_ROUNDS = 6
 _DEFAULT_SHARE = 0.99
@@ -81,12 +80,8 @@ class Principal:
         variances, axes = np.maximum(variances[::-1], 0), axes[:, ::-1]
         # The largest entry of each axis is made positive, as in scikit-learn.
         axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])
-        rank = min(_IMPUTATION_RANK, len(axes) // 2)
-        noise = max(variances[rank:].mean(), 1e-9 * variances[0], 1e-200)
-        loadings = axes[:, :rank] * np.sqrt(np.maximum(variances[:rank] / noise - 1, 0))
-        centred = replace(
-            centring, centre=centring.centre + mean * centring.unit, loadings=loadings.astype(np.float32)
-        )
+        centre = centring.centre + mean * centring.unit
+        centred = replace(centring, centre=centre, loadings=loadings_of(axes, variances))
         return cls(centred, moments.count, variances, axes)
 
     def n_components(self, wanted: int | float | None) -> int:

@@ -4,27 +4,20 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
+from sklearn.decomposition import PCA, IncrementalPCA
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.model.missing import loadings_of
 from stac_hsi_ae.model.pca import SparkPCA
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.model.transformer import ModelTransformer
 
-_AFFINE = (
-    StandardScaler,
-    MinMaxScaler,
-    MaxAbsScaler,
-    RobustScaler,
-    PCA,
-    IncrementalPCA,
-    TruncatedSVD,
-    SparkPCA,
-)
+_SCALERS = (StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler)
+_PCAS = (PCA, IncrementalPCA, SparkPCA)
 
 
 def fold(estimator: Any) -> Model:
@@ -36,7 +29,7 @@ def fold(estimator: Any) -> Model:
             f"model URI, not {type(last).__name__}"
         )
     for step in front:
-        if not isinstance(step, _AFFINE) or getattr(step, "clip", False):
+        if not isinstance(step, _SCALERS + _PCAS) or getattr(step, "clip", False):
             raise HsiAeError(
                 f"only scalers that do not clip, and PCA, can precede the autoencoder, not {step!r}"
             )
@@ -62,15 +55,20 @@ def _preceded(model: Model, step: Any) -> Model:
     """``model`` after the affine ``step``, whose matrices are found by probing it around the mean."""
     # NaN stands for a dead band, and PCA refuses it.
     mean = np.nan_to_num(model.fill)
+    rotates = isinstance(step, _PCAS)
+    # A constant band has only rounding error in the components.
+    live = np.flatnonzero(np.abs(step.components_).max(axis=0) > 1e-7) if rotates else model.live
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X does not have valid feature names")
         fill, back = _probe(step.inverse_transform, mean, model.live)
-        moved = np.nan_to_num(np.abs(back)).max(axis=0)
-        live = np.flatnonzero(moved > 1e-12 * moved.max())
         centre, into = _probe(step.transform, np.nan_to_num(fill), live)
     back, into, centre = back[:, live], into[:, model.live], centre[model.live]
-    # The loadings count in standard deviations of the noise, which the step stretches too.
-    loadings = back.T @ model.loadings / np.median(np.linalg.norm(back, axis=1))
+    if rotates:
+        axes, variances = step.components_[: len(live), live].T, step.explained_variance_[: len(live)]
+        loadings = loadings_of(axes, variances, step.noise_variance_)
+    else:
+        # The loadings count in standard deviations of the noise, which a scaler stretches too.
+        loadings = back.T @ model.loadings / np.median(np.diag(back))
     if model.nodata is not None and not isinstance(step, SparkPCA):
         raise HsiAeError(
             f"{type(step).__name__} treats nodata as data; mark missing samples with NaN instead"

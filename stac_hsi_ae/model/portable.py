@@ -12,14 +12,13 @@ from functools import cached_property
 import numpy as np
 
 from stac_hsi_ae.errors import DamagedError, HsiAeError
-from stac_hsi_ae.model.missing import impute, validity
+from stac_hsi_ae.model.missing import RANK, impute, validity
 from stac_hsi_ae.storage import staged
 
 FORMAT = "stac-hsi-ae model"
 FORMAT_VERSION = 1
 MAX_BANDS = 4096
 MAX_HIDDEN = 4096
-MAX_RANK = 32
 MAX_MODEL_BYTES = 256 << 20
 _MAX_HEADER_BYTES = 1 << 20
 # The products of this many pixels stay in the processor's cache.
@@ -275,7 +274,7 @@ def _read_model(archive: zipfile.ZipFile) -> Model:
         len(fill),
         live,
         fill,
-        _read_array(archive, "loadings", len(live), range(MAX_RANK + 1)),
+        _read_array(archive, "loadings", len(live), range(RANK + 1)),
         wavelengths,
         None if header["nodata"] is None else float(header["nodata"]),
     )
