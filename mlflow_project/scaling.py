@@ -59,7 +59,9 @@ def run(
                     with mlflow.start_run(
                         run_name=f"{recipe}, {count} workers, {share:.0%}, #{repeat + 1}", nested=True
                     ):
-                        tracking.log_values({"workers": count}, {"pass_seconds": trial.pass_seconds})
+                        tracking.log_values(
+                            {"workers": count}, {"iteration_seconds": trial.iteration_seconds}
+                        )
                         tracking.log_fit(result)
     text = report(trials)
     mlflow.log_text(text, "scaling.md")
@@ -87,4 +89,6 @@ def _session(url: str, cores: int) -> Any:
         # Start no job until all the cores are there.
         "spark.scheduler.minRegisteredResourcesRatio": "1.0",
     }
+    if cores == 1:  # a cluster's default is never below 2
+        settings["spark.default.parallelism"] = "1"
     return spark_session(url, settings)

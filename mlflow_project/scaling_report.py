@@ -19,7 +19,7 @@ PAPER_WORKERS = (1, 2, 4, 8, 16)
 
 @dataclass(frozen=True)
 class Trial:
-    """``pass_seconds`` is one distributed pass: the loss and gradient over all training pixels."""
+    """``iteration_seconds`` is the median time of an L-BFGS iteration."""
 
     recipe: str
     share: float
@@ -27,15 +27,15 @@ class Trial:
     pixels: int
     mse: float
     seconds: float
-    pass_seconds: float
+    iteration_seconds: float
 
     @classmethod
     def of(cls, fit: Fit, workers: int, cores: int) -> Self:
         given = fit.parameters
         if given["parallelism"] != cores:
             raise HsiAeError(f"{workers} workers need {cores} cores, but Spark gave {given['parallelism']}")
-        # Most iterations take one pass; the first also fills the cache.
-        one_pass = float(np.median(fit.iteration_seconds[1:] or fit.iteration_seconds or [np.nan]))
+        # The first iteration also fills the cache.
+        typical = float(np.median(fit.iteration_seconds[1:] or fit.iteration_seconds or [np.nan]))
         return cls(
             given["recipe"],
             given["train_share"],
@@ -43,14 +43,14 @@ class Trial:
             fit.n_train,
             fit.test_mse,
             fit.timings["fit"],
-            one_pass,
+            typical,
         )
 
 
 def cost_model(trials: Sequence[Trial]) -> tuple[float, float]:
-    """The least-squares a and b of: seconds a pass = a + b x millions of training pixels / workers."""
+    """The least-squares a and b of: seconds an iteration = a + b x millions of training pixels / workers."""
     terms = np.array([(1, trial.pixels / 1e6 / trial.workers) for trial in trials])
-    (fixed, per_million), _ = nnls(terms, np.array([trial.pass_seconds for trial in trials]))
+    (fixed, per_million), _ = nnls(terms, np.array([trial.iteration_seconds for trial in trials]))
     return fixed, per_million
 
 
@@ -62,15 +62,15 @@ def report(trials: Sequence[Trial]) -> str:
             _spread([trial.mse for trial in group], ".4g"),
             _spread([trial.seconds for trial in group]),
             _spread(_speed_ups(trials, group, _seconds)),
-            _spread([trial.pass_seconds for trial in group], ".3f"),
-            _spread(_speed_ups(trials, group, _pass_seconds)),
+            _spread([trial.iteration_seconds for trial in group], ".3f"),
+            _spread(_speed_ups(trials, group, _iteration_seconds)),
         )
         for (recipe, share, workers), group in _grouped(trials).items()
     ]
-    heads = ("Recipe", "Share", "Workers", "Held-out MSE", "Fit (s)", "Speed-up", "Pass (s)", "Speed-up")
+    heads = ("Recipe", "Share", "Workers", "Held-out MSE", "Fit (s)", "Speed-up", "Iteration (s)", "Speed-up")
     text = _table(heads, rows)
     if len({(trial.share, trial.workers) for trial in trials}) > 1:
-        text += "\nSeconds a pass = a + b x millions of training pixels / workers:\n\n" + _costs(trials)
+        text += "\nSeconds an iteration = a + b x millions of training pixels / workers:\n\n" + _costs(trials)
     return text
 
 
@@ -79,7 +79,7 @@ def speed_up_figure(trials: Sequence[Trial]) -> Figure:
     figure = Figure(figsize=(4.5 * len(recipes), 7), layout="constrained")
     panels = figure.subplots(2, len(recipes), sharex=True, sharey=True, squeeze=False)
     groups = _grouped(trials)
-    for row, (title, seconds) in enumerate((("whole fit", _seconds), ("one pass", _pass_seconds))):
+    for row, (title, seconds) in enumerate((("whole fit", _seconds), ("one iteration", _iteration_seconds))):
         for axes, recipe in zip(panels[row], recipes, strict=True):
             axes.plot(counts, np.divide(counts, counts[0]), "k--", label="ideal")
             for share in sorted({trial.share for trial in trials}):
@@ -96,14 +96,14 @@ def speed_up_figure(trials: Sequence[Trial]) -> Figure:
 def _costs(trials: Sequence[Trial]) -> str:
     rows = []
     for recipe in sorted({trial.recipe for trial in trials}):
-        own = [trial for trial in trials if trial.recipe == recipe and np.isfinite(trial.pass_seconds)]
+        own = [trial for trial in trials if trial.recipe == recipe and np.isfinite(trial.iteration_seconds)]
         fixed, per_million = cost_model(own) if own else (np.nan, np.nan)
-        misses = [(fixed + per_million * t.pixels / 1e6 / t.workers) / t.pass_seconds - 1 for t in own]
+        misses = [(fixed + per_million * t.pixels / 1e6 / t.workers) / t.iteration_seconds - 1 for t in own]
         projected = (f"{fixed + per_million * PAPER_PIXELS / 1e6 / n:.2f}" for n in PAPER_WORKERS)
         miss = np.sqrt(np.mean(np.square(misses)))
         rows.append((recipe, f"{fixed:.3f}", f"{per_million:.2f}", f"{miss:.0%}", *projected))
     heads = ("Recipe", "a (s)", "b (s)", "RMS misfit", *(f"Projected, {n}" for n in PAPER_WORKERS))
-    note = f"\nThe projections are seconds a pass over {PAPER_PIXELS:,} pixels on that many workers.\n"
+    note = f"\nThe projections are seconds an iteration over {PAPER_PIXELS:,} pixels on that many workers.\n"
     return _table(heads, rows) + note
 
 
@@ -111,8 +111,8 @@ def _seconds(trial: Trial) -> float:
     return trial.seconds
 
 
-def _pass_seconds(trial: Trial) -> float:
-    return trial.pass_seconds
+def _iteration_seconds(trial: Trial) -> float:
+    return trial.iteration_seconds
 
 
 def _grouped(trials: Sequence[Trial]) -> dict[tuple[str, float, int], list[Trial]]:
