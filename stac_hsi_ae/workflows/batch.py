@@ -65,7 +65,7 @@ class _Job:
 class Batch:
     def __init__(self, archive: Archive, engine: Engine, settings: Settings) -> None:
         self._archive, self._engine, self._settings = archive, engine, settings
-        self._models = Models(settings.request, settings.model, settings.components, engine)
+        self._models = Models(settings.request, settings.model, settings.components)
 
     def run(self, sources: list[Any]) -> list[Outcome]:
         self._sources = sources

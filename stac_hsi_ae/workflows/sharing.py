@@ -11,7 +11,6 @@ from rasterio.windows import Window
 from stac_hsi_ae.catalog.archive import Archive
 from stac_hsi_ae.catalog.collection import shared_models
 from stac_hsi_ae.codec.request import Request
-from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.scene.base import ArrayScene, Scene
@@ -22,8 +21,8 @@ _SIDE = 96  # of the part of each scene in a pooled sample
 
 
 class Models:
-    def __init__(self, request: Request, given: Model | None, components: int | None, engine: Engine) -> None:
-        self._request, self._given, self._components, self._engine = request, given, components, engine
+    def __init__(self, request: Request, given: Model | None, components: int | None) -> None:
+        self._request, self._given, self._components = request, given, components
         self._known: list[SharedModel] = []
 
     def adopt(self, archive: Archive) -> None:
@@ -51,9 +50,7 @@ class Models:
             if self._components in (None, shared.model.n_components) and _has_bands_of(shared.model, scene):
                 return shared
         sample = scene if self._given else _pooled(scene, others)
-        shared = prepare_model(
-            sample, self._request, model=self._given, components=self._components, engine=self._engine
-        )
+        shared = prepare_model(sample, self._request, model=self._given, components=self._components)
         self._known.append(shared)
         return shared
 

@@ -3,6 +3,7 @@
 import os
 import pkgutil
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from stac_hsi_ae.catalog.documents import Document, Unreadable, is_document, rea
 from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
 from stac_hsi_ae.catalog.search import Search, find_items
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.axes import band_first, parse_axes
 from stac_hsi_ae.scene.base import ArrayScene, Scene, Subset
 from stac_hsi_ae.scene.readers import list_scenes, open_file
 from stac_hsi_ae.scene.selection import Bands, band_indices
@@ -44,6 +46,9 @@ def open_scene(
     if isinstance(source, Scene):
         return _with_bands(source, bands)
     if isinstance(source, np.ndarray):
+        if axes is not None:
+            order, shape = parse_axes(axes, source.shape)
+            source = source.reshape(shape).transpose(band_first(order))
         return _with_bands(ArrayScene(source), bands)
     if not is_document(source) and not _item_in(source):
         return open_file(signer(sign)(os.fspath(source)), variable=variable, axes=axes, bands=bands)
@@ -139,8 +144,8 @@ def _expand(source: Any, search: Search) -> list[Any]:
         return [source]
     source = _item_in(source) or source
     if is_document(source):
-        if hasattr(source, "get_items") and source.get_self_href() is None:
-            return list(source.get_items(recursive=True))
+        if hasattr(source, "get_items") and not search.narrows:  # a pystac catalogue, perhaps never saved
+            return list(map(read_document, islice(source.get_items(recursive=True), search.max_items)))
         return list(find_items(read_document(source), search))
     if search.narrows:
         raise HsiAeError(f"{source} is not a STAC API, so it cannot be searched")

@@ -159,6 +159,22 @@ def test_a_static_catalogue_is_walked_once_and_past_a_broken_link(tmp_path):
     assert listed(tmp_path / "out") == ["a", "b"]
 
 
+def test_a_pystac_catalogue_that_was_never_saved_is_a_source(tmp_path):
+    catalogue = pystac.Catalog("c", "c")
+    catalogue.add_item(
+        pystac.Item.from_dict(
+            source_item("x", {"image": data_asset(write_tif(tmp_path / "x.tif"))}, platform="enmap")
+        )
+    )
+    (item,) = encode(catalogue, tmp_path / "out").items
+    assert read_json(item)["properties"]["platform"] == "enmap"
+
+
+def test_an_array_is_oriented_by_axes():
+    scene = open_scene(cube().transpose(1, 2, 0), axes="row,column,band", bands=[2, 3])
+    np.testing.assert_array_equal(scene.read(), cube()[1:3])
+
+
 def test_a_search_sends_its_terms_and_follows_every_page():
     with fake_api() as api:
         api.items = {str(n): source_item(str(n), {}) for n in range(5)}
