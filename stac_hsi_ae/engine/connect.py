@@ -33,9 +33,7 @@ class ConnectEngine(SessionEngine):
     @cached_property
     def parallelism(self) -> int:  # type: ignore[override]
         """A range has one partition for each of the server's cores."""
-        return (
-            self.session.range(100_000).select(functions.max(functions.spark_partition_id())).first()[0] + 1
-        )
+        return self.session.range(100_000).select(functions.spark_partition_id()).distinct().count()
 
     def ship(self, stage: Stage) -> Callable[[Any], Any]:
         return Shipped(stage, local=False).function()

@@ -99,7 +99,7 @@ def environment(**variables: str) -> Iterator[None]:
         yield
     finally:
         for name in variables:
-            del os.environ[name]
+            os.environ.pop(name, None)
         os.environ.update(before)
 
 
@@ -120,7 +120,8 @@ def _connected(url: str) -> Iterator[Any]:
         raise HsiAeError(f"Spark Connect needs `pip install stac-hsi-ae[connect]`: {error}") from error
     from pyspark.errors import PySparkException
 
-    with ExitStack() as stack:
+    # pyspark's public builder sets this variable for good, after which no classic session can start.
+    with environment(SPARK_CONNECT_MODE_ENABLED="1"), ExitStack() as stack:
         try:
             session = SparkSession.builder.remote(url).create()
             stack.callback(session.stop)

@@ -92,7 +92,6 @@ def spark_process(command: list[str], log: Path) -> Iterator[subprocess.Popen]:
         "SPARK_LOCAL_DIRS": str(log.parent),
         # The REST port is fixed, and would clash between two clusters.
         "SPARK_DAEMON_JAVA_OPTS": "-Dspark.master.rest.enabled=false -XX:TieredStopAtLevel=1",
-        "SPARK_DAEMON_MEMORY": "256m",
     }
     with log.open("wb") as output:
         process = subprocess.Popen(

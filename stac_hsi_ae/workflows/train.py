@@ -49,7 +49,7 @@ def train(
     """Train one model on all the scenes of ``sources``, read by window, and save it as the file ``output``.
 
     ``components`` to ``random_state`` are as for ``SparkAutoencoder``, and ``asset`` to ``max_items`` as for
-    ``encode``. The run is saved after each iteration to ``checkpoint``, by default a file beside ``output``
+    ``encode``. The run is saved between iterations to ``checkpoint``, by default a file beside ``output``
     that is removed at the end; the same call resumes from it.
 
     In the result's ``timings``, ``start`` is the time to start the engine, which ``fit`` leaves out.
