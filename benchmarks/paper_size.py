@@ -68,7 +68,7 @@ def workers() -> None:
         for count in (1, 2):
             cores = {"spark.cores.max": str(count), "spark.scheduler.minRegisteredResourcesRatio": "1"}
             with spark_session(cluster.url, cores):
-                fit = train(scenes.paper_size(), components=60, max_iter=5, warmup_steps=200, tol=0)
+                fit = train(scenes.paper_size(), components=60, max_iter=7, warmup_steps=200, tol=0)
             seconds[count] = statistics.median(fit.iteration_seconds)
             print(f"{count} workers: {seconds[count]:.2f} s an iteration, {fit.timings['fit']:.1f} s in all")
     print(f"Speed-up of an iteration: {seconds[1] / seconds[2]:.2f} (target 1.8)")

@@ -62,7 +62,7 @@ class PixelFrame:
                 blocks = self.engine.adopt(dealt)
             yield blocks
         finally:
-            dealt.unpersist()
+            dealt.unpersist(blocking=True)
 
     def transformed(self, function: Callable[[np.ndarray], np.ndarray], names: Sequence[str]) -> Any:
         """Lazily, the DataFrame with ``function`` of the pixels in their place, as doubles.

@@ -73,7 +73,7 @@ class SparkEngine(SessionEngine):
             payload: Any = cloudpickle.dumps(function)
             if len(payload) > _INLINE_BYTES:
                 payload = self._context.broadcast(payload)
-                stack.callback(payload.destroy)
+                stack.callback(payload.destroy, blocking=True)
             shipped = self.ship(partial(map, _call_pickled))
 
             def stage(records: Iterable[bytes]) -> Iterable[bytes]:
@@ -97,7 +97,7 @@ class SparkEngine(SessionEngine):
             for items in partitions:
                 broadcasts = [self._context.broadcast(pack) for pack in packs(items)]
                 for broadcast in broadcasts:
-                    stack.callback(broadcast.destroy)
+                    stack.callback(broadcast.destroy, blocking=True)
                 parts.append(self._context.parallelize([0], 1).flatMap(_values_of(broadcasts)))
             yield _RddBlocks(self, self._context.union(parts), partial(load_packs, load))
 
@@ -131,7 +131,8 @@ class _RddBlocks(Blocks):
         try:
             yield _RddBlocks(self._engine, rdd, iter)
         finally:
-            rdd.unpersist()
+            # Spark prints stack traces when a session stops while removals are under way.
+            rdd.unpersist(blocking=True)
 
 
 def _call_pickled(task: tuple[bytes, bytes]) -> bytes:

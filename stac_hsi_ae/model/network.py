@@ -3,12 +3,15 @@
 Pixels are columns here, so that the rows of a layer are contiguous.
 """
 
+import itertools
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-# The activations of this many pixels stay in the processor's second-level cache.
+# The activations of this many pixels stay in the processor's cache.
 TILE_PIXELS = 1024
 
 
@@ -53,23 +56,26 @@ class Network:
 class Tile:
     """Buffers for one pass over ``width`` pixels. ``inputs`` and ``deltas`` are those of the four layers."""
 
-    def __init__(self, network: Network, width: int, dtype: np.dtype | type = np.float32) -> None:
-        self.network = network
-        first, second = network.encoder_hidden, network.decoder_hidden
-        encoder = np.empty((first + 1 + network.n_inputs, width), dtype)
-        decoder = np.empty((second + 1 + network.n_components, width), dtype)
+    def __init__(
+        self, network: Network, width: int, allocate: Callable[[int], np.ndarray] | None = None
+    ) -> None:
+        self.network, self.width = network, width
+        first, codes, second = network.encoder_hidden, network.n_components, network.decoder_hidden
+        widths, tallest = [columns for _, columns in network.shapes], max(first, codes, second)
+        heights = [first + widths[0], second + widths[2], first, codes, widths[3], network.n_inputs]
+        ends = list(itertools.accumulate([*heights, tallest, tallest]))
+        memory = allocate(ends[-1] * width) if allocate else np.empty(ends[-1] * width, np.float32)
+        encoder, decoder, *self.deltas, active, self._zeros = np.split(memory.reshape(-1, width), ends[:-1])
+
         encoder[first] = decoder[second] = 1
         self._pixels, self.codes = encoder[first + 1 :], decoder[second + 1 :]
         self._encoder_hidden, self._decoder_hidden = encoder[:first], decoder[:second]
-        widths = [columns for _, columns in network.shapes]
         self.inputs = [encoder[first:], encoder[: widths[1]], decoder[second:], decoder[: widths[3]]]
-        self.deltas = [np.empty((rows, width), dtype) for rows, _ in network.shapes]
         # One product carries the errors back to both the hidden units and the codes.
-        self._returned = np.empty((widths[3], width), dtype)
-        self.deltas[2] = self._returned[:second]
-        self._active = np.empty((max(first, second, network.n_components), width), f"u{encoder.itemsize}")
+        self._returned, self.deltas[2] = self.deltas[2], self.deltas[2][:second]
+        self._active = active.view(f"u{memory.itemsize}")
         # NumPy's maximum is several times faster against an array than against a scalar.
-        self._zeros = np.zeros((max(first, second), width), dtype)
+        self._zeros[:] = 0
 
     def forward(self, layers: list[np.ndarray], pixels: np.ndarray) -> np.ndarray:
         """The reconstruction of ``pixels`` (input, width) minus those pixels. This is also ``deltas[3]``."""
@@ -121,11 +127,28 @@ class Tile:
         np.maximum(np.matmul(layer, inputs, out=out), self._zeros[: len(out)], out=out)
 
 
-def tiles(network: Network, pixels: np.ndarray) -> list[tuple[Tile, np.ndarray]]:
-    """The columns of ``pixels`` in cache-sized parts, each with buffers of its width."""
-    parts = [pixels[:, start : start + TILE_PIXELS] for start in range(0, pixels.shape[1], TILE_PIXELS)]
-    buffers = {width: Tile(network, width, pixels.dtype) for width in {part.shape[1] for part in parts}}
-    return [(buffers[part.shape[1]], part) for part in parts]
+class _Scratch(threading.local):
+    """Memory that a thread reuses from block to block. Fresh pages would cost a quarter of a pass."""
+
+    _bytes = np.empty(0, np.uint8)
+
+    def take(self, dtype: np.dtype, count: int) -> np.ndarray:
+        if len(self._bytes) < count * dtype.itemsize:
+            self._bytes = np.empty(count * dtype.itemsize, np.uint8)
+        return self._bytes[: count * dtype.itemsize].view(dtype)
+
+
+_scratch = _Scratch()
+
+
+def _tiles(network: Network, pixels: np.ndarray) -> Iterator[tuple[Tile, np.ndarray]]:
+    """The columns of ``pixels`` in cache-sized parts, each with buffers that last until the next."""
+    tile = None
+    for start in range(0, pixels.shape[1], TILE_PIXELS):
+        part = pixels[:, start : start + TILE_PIXELS]
+        if tile is None or tile.width != part.shape[1]:
+            tile = Tile(network, part.shape[1], partial(_scratch.take, pixels.dtype))
+        yield tile, part
 
 
 def loss_and_gradient(network: Network, weights: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -134,7 +157,7 @@ def loss_and_gradient(network: Network, weights: np.ndarray, pixels: np.ndarray)
     term = np.empty(network.size, pixels.dtype)
     term_layers = network.layers(term)
     total = np.zeros(1 + network.size)
-    for tile, part in tiles(network, pixels):
+    for tile, part in _tiles(network, pixels):
         errors = tile.forward(layers, part)
         total[0] += np.vdot(errors, errors) / 2
         tile.gradient(layers, term_layers)
@@ -145,5 +168,5 @@ def loss_and_gradient(network: Network, weights: np.ndarray, pixels: np.ndarray)
 def squared_error(network: Network, weights: np.ndarray, pixels: np.ndarray) -> float:
     """The sum of squared errors over ``pixels`` (input, pixel)."""
     layers = network.layers(weights.astype(pixels.dtype, copy=False))
-    errors = (tile.forward(layers, part) for tile, part in tiles(network, pixels))
+    errors = (tile.forward(layers, part) for tile, part in _tiles(network, pixels))
     return sum(float(np.vdot(error, error)) for error in errors)
