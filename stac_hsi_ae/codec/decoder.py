@@ -13,7 +13,6 @@ from stac_hsi_ae.errors import DamagedError, HsiAeError
 Array = np.ndarray
 
 MAX_WIDTH = 4096  # of the codes, the hidden layer and the bands
-CODE_LIMIT = 1 << 22
 _HIDDEN_BITS = 12  # a hidden unit's integer counts 2 ** -12 of the largest value that it took in training
 _HIDDEN_SHIFT = 24
 _HIDDEN_LIMIT = 1 << 20

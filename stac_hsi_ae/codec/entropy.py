@@ -50,7 +50,15 @@ class EntropyModel:
             raise DamagedError("an entropy-coded stream ends early")
         values = np.empty(skip.shape, np.int32)
         activity = rans.new_activity(*skip.shape[1:])
-        rans.decode(raw_words(words), raw_words(raw), *self._tables, activity, skip, self.parameters, values)
+        rans.decode(
+            raw_words(words, skip.shape[2]),
+            raw_words(raw),
+            *self._tables,
+            activity,
+            skip,
+            self.parameters,
+            values,
+        )
         return values
 
     def to_bytes(self) -> bytes:
@@ -69,9 +77,9 @@ class EntropyModel:
         return cls(np.ascontiguousarray(columns.T, np.int32), packing.within(roots, 0, 2047, "a token count"))
 
 
-def raw_words(data: bytes) -> np.ndarray:
-    """Words with two of zeros behind them, which the kernels may read."""
-    return np.frombuffer(data + bytes(8 + -len(data) % 4), "<u4").astype(np.uint32)
+def raw_words(data: bytes, padding: int = 2) -> np.ndarray:
+    """Words with zeros behind them, which the kernels may read."""
+    return np.frombuffer(data + bytes(4 * padding + -len(data) % 4), "<u4").astype(np.uint32)
 
 
 def _contexts(parameters: np.ndarray, values: np.ndarray, skip: np.ndarray, quantisers: int) -> np.ndarray:

@@ -1,20 +1,36 @@
 """Compilation of the inner loops."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 # No fastmath: the kernels that decode use integers alone, and those that do not must round as IEEE 754 says.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 
+class _Cache(FunctionCache):
+    """Loads machine code without first importing all of the compiler and SciPy, which takes half a second."""
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # a full disk is no reason not to decode
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, into a cache beside the package or, if that is read-only, in the user's own."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # neither place is writable
-        return numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # neither place is writable
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

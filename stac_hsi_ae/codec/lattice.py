@@ -13,7 +13,9 @@ from stac_hsi_ae.errors import DamagedError
 
 Array = np.ndarray
 
+LARGEST = 2.0**100  # floats from here on are fill values in all but name, and their squares would overflow
 _SAMPLE_BITS = 22  # the sample's levels fit in this many, which leaves room for larger ones elsewhere
+_SMALLEST = 2.0**-200
 _LEVELS_A_BOUND = 256  # so fine that rounding to levels wastes almost none of a float's bound
 _LEVELS_A_SPREAD = 4096
 
@@ -51,8 +53,8 @@ class Lattice:
                 scaled = plane / self.units[band]
                 scaled = np.floor(scaled) if self.depths[band] else np.rint(scaled)
                 # Beyond 2 ** 53 a float64 no longer tells integers apart.
-                limit = LEVEL_LIMIT if self.dtype.kind == "f" else min(LEVEL_LIMIT, 2**53 / self.units[band])
-                fits[band] = np.abs(scaled) < limit
+                largest = LARGEST if self.dtype.kind == "f" else 2.0**53
+                fits[band] = np.abs(scaled) < min(LEVEL_LIMIT, largest / self.units[band])
                 levels[band] = np.where(fits[band], scaled, 0)
         return levels, None if fits.all() else fits
 
@@ -121,7 +123,7 @@ class Lattice:
     @classmethod
     def from_bytes(cls, data: bytes, bands: int, dtype: np.dtype, nodata: np.generic | None) -> "Lattice":
         units, depths, digits = packing.unpack_integers(data, (bands,), (bands,), ())
-        units = packing.within(np.cumsum(units).view(np.float64), 2.0**-1000, 2.0**1010, "a band's unit")
+        units = packing.within(np.cumsum(units).view(np.float64), _SMALLEST, LARGEST, "a band's unit")
         if digits not in (24, 53):
             raise DamagedError("the count of significant bits is out of range")
         return cls(dtype, nodata, units, packing.within(depths, 0, 53, "a band's depth"), int(digits))
@@ -132,7 +134,7 @@ def is_whole(values: Array) -> bool:
 
 
 def _power_below(value: float) -> float:
-    return float(2.0 ** np.clip(np.frexp(min(value, 1e308))[1] - 1, -1000, 1010))
+    return float(2.0 ** (np.frexp(np.clip(value, _SMALLEST, LARGEST))[1] - 1))
 
 
 def _common_factor(values: Array) -> float | None:
@@ -147,7 +149,7 @@ def _common_factor(values: Array) -> float | None:
         if not 0 < np.abs(counts).max() < 1 << _SAMPLE_BITS:
             return None
         gain = float(span @ counts / (counts @ counts))
-    if not 2.0**-1000 < gain < 2.0**1000:
+    if not _SMALLEST < gain < LARGEST:
         return None
     for unit in (1 / max(round(1 / gain), 1), float(np.float32(gain)), gain):
         if unit and np.mean((np.rint(distinct / unit) * unit).astype(values.dtype) == distinct) > 0.5:
@@ -158,7 +160,7 @@ def _common_factor(values: Array) -> float | None:
 def _finest_unit(values: Array) -> float:
     # A few wild values, such as an undeclared fill, are cheaper verbatim than a coarse unit is.
     size = float(np.quantile(np.abs(values), 0.99, method="lower"))
-    return 2 * _power_below(max(size, 2.0**-900) * 2.0**-_SAMPLE_BITS)
+    return 2 * _power_below(size * 2.0**-_SAMPLE_BITS)
 
 
 def _fit_band(values: Array, bound: float, whole: bool, digits: int) -> tuple[float, int]:

@@ -8,6 +8,7 @@ import numpy as np
 from stac_hsi_ae.codec import exact, packing
 from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.entropy import EntropyModel
+from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.lattice import Lattice
 from stac_hsi_ae.codec.prediction import BASE_LIMIT, FRACTION, LEVEL_LIMIT, Predictor
 from stac_hsi_ae.codec.transform import Transform
@@ -26,7 +27,7 @@ class Correction:
 @dataclass(frozen=True)
 class Plan:
     decoder: Decoder
-    code_steps: Array
+    grid: CodeGrid
     lattice: Lattice
     offsets: Array  # levels added to each band, where the scene differs from the decoder's
     transform: Transform | None = None
@@ -35,7 +36,7 @@ class Plan:
     @cached_property
     def _code_weights(self) -> Array:
         with np.errstate(over="ignore"):
-            weights = self.decoder.feature_weights(self.code_steps) / self.lattice.units[:, None]
+            weights = self.decoder.feature_weights(self.grid.steps) / self.lattice.units[:, None]
             weights = exact.whole(weights * 2.0**_WEIGHT_BITS)
         weights[:, 0] = exact.whole(weights[:, 0] + self.offsets * 2.0**_WEIGHT_BITS)
         return weights
@@ -50,7 +51,7 @@ class Plan:
             )
 
     def features(self, codes: Array) -> Array:
-        return self.decoder.integer_features(codes.reshape(len(codes), -1), self.code_steps)
+        return self.decoder.integer_features(self.grid.integers(codes), self.grid.steps)
 
     def remainders(self, levels: Array, features: Array, skip: Array) -> Array:
         """What the codes miss, in levels, to float32's precision: for the encoder's choices alone."""
@@ -73,7 +74,8 @@ class Plan:
         transform, correction = self.transform, self.correction
         return packing.join(
             [
-                packing.pack_integers(self.code_steps.view(np.int64), self.offsets),
+                self.grid.to_bytes(),
+                packing.pack_integers(self.offsets),
                 self.lattice.to_bytes(),
                 transform.to_bytes() if transform else b"",
                 correction.predictor.to_bytes() if correction else b"",
@@ -83,9 +85,9 @@ class Plan:
 
     @classmethod
     def from_bytes(cls, data: bytes, decoder: Decoder, dtype: np.dtype, nodata: np.generic | None) -> "Plan":
-        head, lattice, transform, predictor, entropy = packing.split(data, 5)
+        grid, stored_offsets, lattice, transform, predictor, entropy = packing.split(data, 6)
         bands = decoder.n_bands
-        steps, offsets = packing.unpack_integers(head, (decoder.n_components,), (bands,))
+        (offsets,) = packing.unpack_integers(stored_offsets, (bands,))
         correction = None
         if predictor:
             correction = Correction(
@@ -93,7 +95,7 @@ class Plan:
             )
         return cls(
             decoder,
-            packing.within(steps.view(np.float64), 2.0**-1000, 2.0**1000, "a code's step"),
+            CodeGrid.from_bytes(grid, decoder.n_components),
             Lattice.from_bytes(lattice, bands, dtype, nodata),
             packing.within(offsets, -2 * LEVEL_LIMIT, 2 * LEVEL_LIMIT, "a band's offset"),
             Transform.from_bytes(transform, bands) if transform else None,

@@ -9,12 +9,13 @@ import numpy as np
 from stac_hsi_ae.codec.decoder import Decoder, Rows
 from stac_hsi_ae.codec.entropy import estimate_bits, fit_entropy_model
 from stac_hsi_ae.codec.gaps import Gaps, find_gaps
+from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.plan import Correction, Plan
 from stac_hsi_ae.codec.prediction import LEVEL_LIMIT, Predictor
 from stac_hsi_ae.codec.prediction_fit import fit_predictor
 from stac_hsi_ae.codec.study import Study
 from stac_hsi_ae.codec.tile import measure, round_base
-from stac_hsi_ae.codec.transform import Axes, Transform, every_axis, fit_transform
+from stac_hsi_ae.codec.transform import Axes, every_axis, fit_transform
 
 Array = np.ndarray
 
@@ -38,11 +39,11 @@ class _Draft:
 
 
 class Planner:
-    def __init__(self, study: Study, decoder: Decoder, code_steps: Array, codes: Array) -> None:
-        """``codes`` (code, row, column) are the quantised ones of the sample."""
+    def __init__(self, study: Study, decoder: Decoder, grid: CodeGrid, codes: Array) -> None:
+        """``codes`` (code, row, column) are the stored ones of the sample."""
         self._study, self._tile = study, study.sample
         tile, bands = study.sample, decoder.n_bands
-        plan = Plan(decoder, code_steps, study.lattice, np.zeros(bands, np.int64))
+        plan = Plan(decoder, grid, study.lattice, np.zeros(bands, np.int64))
         self._features = plan.features(codes)
         self._remainders = plan.remainders(tile.levels, self._features, tile.skip)
         flat, coded = self._remainders.reshape(bands, -1), ~tile.skip.reshape(bands, -1)

@@ -198,7 +198,10 @@ def scan(
     planes, height, width = base.shape
     rows = max(1, _STRIP_PIXELS // width)
     blocks = -(-rows * width // PIXELS)
-    innovations = np.zeros((blocks, (planes + 1) // 2, PIXELS), np.int32)
+    # Started on a cache line, or every vector would straddle two.
+    spare = np.zeros(blocks * ((planes + 1) // 2) * PIXELS + 16, np.int32)
+    start = -int64(spare.ctypes.data) % 64 // 4
+    innovations = spare[start : start + len(spare) - 16].reshape(blocks, -1, PIXELS)
     errors = np.zeros((planes, 4, width + 2), np.int32)  # three rows in turn, and the column means
     predictions, above = np.zeros(blocks * PIXELS, np.int32), np.empty(width, np.int64)
     flat = base.reshape(planes, -1)

@@ -5,7 +5,7 @@ row, so that a row's contexts are computed in vector registers and four rANS sta
 """
 
 import numpy as np
-from numpy import float32, int32, int64, uint8, uint32, uint64
+from numpy import float32, int32, int64, uint32, uint64
 
 from stac_hsi_ae.codec.kernel import inlined, kernel
 from stac_hsi_ae.codec.tables import (
@@ -202,10 +202,10 @@ def encode(values: Array, contexts: Array, ranges: Array, words: Array, raw: Arr
             size = _magnitude_class(abs(value))
             at = _prepend_bits(raw, at, abs(value) - CLASS_FLOOR[size], CLASS_BITS[size])
             token = 2 * size + (value >> 63)
-        entry = uint64(ranges[contexts[i], uint64(token)])
+        entry = uint64(ranges[uint64(contexts[i]) << uint64(8) | uint64(token)])
         if not entry & uint64(0xFFFF):
             at = _prepend_bits(raw, at, token, 8)
-            entry = uint64(ranges[contexts[i], ESCAPE])
+            entry = uint64(ranges[uint64(contexts[i]) << uint64(8) | uint64(ESCAPE)])
         start, frequency = entry >> uint64(16), entry & uint64(0xFFFF)
         full = uint64(d >> uint64(63 - PRECISION) >= frequency)
         words[first - uint64(1)] = uint32(d)
@@ -230,7 +230,7 @@ def decode(
     parameters: Array,
     out: Array,
 ) -> None:
-    """Fill ``out`` (plane, row, column). Reads stay inside ``words`` and ``raw`` whatever they hold."""
+    """Fill ``out`` (plane, row, column). ``words`` ends in a row's worth of padding, so no read strays."""
     planes, height, width = out.shape
     features = np.empty((FEATURES, width), np.int32)
     contexts = np.empty(width, np.uint8)
@@ -250,7 +250,8 @@ def decode(
             _gather(activity, y, features)
             _contexts(features, parameters[plane], skip[plane, y], contexts)
             row = out[plane, y]
-            if len(slots) > ODD_CONTEXTS:
+            word = min(word, uint64(len(words) - width))
+            if len(ranges) > 256 * ODD_CONTEXTS:
                 state = uint64(0)
                 for x in range(width):
                     context = contexts[x] + (state & uint64(1)) * uint64(ODD_CONTEXTS)
@@ -284,12 +285,12 @@ def _take(
 ) -> tuple[int, int, int]:
     """The next token, the state after it, and the next unread word."""
     slot = state & uint64(TOTAL - 1)
-    token = slots[context, slot]
-    entry = uint64(ranges[context, token])
+    token = slots[uint64(context) << uint64(PRECISION) | slot]
+    entry = uint64(ranges[uint64(context) << uint64(8) | token])
     state = (entry & uint64(0xFFFF)) * (state >> uint64(PRECISION)) + slot - (entry >> uint64(16))
     # Without a branch, which would be mispredicted once a word.
     empty = (state - uint64(_LOW)) >> uint64(63)
-    refill = words[min(word, uint64(len(words) - 1))] & (uint64(0) - empty)
+    refill = words[word] & (uint64(0) - empty)
     return int64(token), state << (empty << uint64(5)) | refill, word + empty
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stac_hsi_ae.codec.codes import choose_grid, decoder_errors
 from stac_hsi_ae.codec.decoder import Decoder
+from stac_hsi_ae.codec.grid_fit import choose_grid, decoder_errors
 from stac_hsi_ae.codec.study import Study
 
 Array = np.ndarray

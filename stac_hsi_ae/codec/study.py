@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stac_hsi_ae.codec.lattice import Lattice, fit_lattice, fit_uniform_lattice, is_whole
+from stac_hsi_ae.codec.lattice import LARGEST, Lattice, fit_lattice, fit_uniform_lattice, is_whole
 from stac_hsi_ae.codec.noise import estimate_noise, noise_bounds
 from stac_hsi_ae.codec.request import Request
 from stac_hsi_ae.codec.tile import Block, Prepared, Promise
@@ -64,7 +64,7 @@ def study_sample(block: Block, share: float, nodata: np.generic | None, request:
     samples = block.samples.reshape(bands, -1)
     valid = np.ones(samples.shape, bool) if block.valid is None else block.valid.reshape(bands, -1)
     fills = _fills(samples, valid)
-    varying = valid.copy()
+    varying = valid & (np.abs(samples) < LARGEST) if samples.dtype.kind == "f" else valid.copy()
     varying[list(fills)] = False
     distinct = np.flatnonzero(find_repeats(block.samples, block.mask) == 0)
     noise = estimate_noise(samples.take(distinct, axis=1), varying.take(distinct, axis=1))

@@ -30,8 +30,8 @@ ODD_CONTEXTS = CONTEXTS + 1
 
 
 class Tables(NamedTuple):
-    ranges: np.ndarray  # (context, token) uint32: start << 16 | frequency
-    tokens: np.ndarray  # (context, slot) uint8
+    ranges: np.ndarray  # flat (context, token) uint32: start << 16 | frequency
+    tokens: np.ndarray  # flat (context, slot) uint8
 
 
 def _prior() -> np.ndarray:
@@ -67,7 +67,7 @@ def build(roots: np.ndarray) -> Tables:
     table = np.vstack([frequencies(each) for each in roots])
     starts = np.cumsum(table, axis=1) - table
     tokens = np.repeat(np.tile(np.arange(256, dtype=np.uint8), len(table)), table.ravel())
-    return Tables((starts << 16 | table).astype(np.uint32), tokens.reshape(-1, TOTAL))
+    return Tables((starts << 16 | table).astype(np.uint32).ravel(), tokens)
 
 
 def cost(counts: np.ndarray) -> float:

@@ -155,7 +155,7 @@ def round_base(base: Array) -> Array:
 
 
 def encode_tile(plan: Plan, promise: Promise, tile: Prepared, codes: Array) -> tuple[bytes, Errors]:
-    """``codes`` is (code, row, column) int32, zero where a pixel has none."""
+    """``codes`` is (code, row, column), as stored."""
     samples, mask, repeats, skip = tile.block.samples, tile.block.mask, tile.repeats, tile.skip
     transformed = corrected = b""
     if skip.all():

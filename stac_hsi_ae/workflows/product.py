@@ -10,13 +10,14 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.codec import container
-from stac_hsi_ae.codec.decoder import CODE_LIMIT, Decoder
+from stac_hsi_ae.codec.decoder import Decoder
+from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.tile import WrongCodes, decode_mask, decode_tile
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.model.portable import MAX_MODEL_BYTES, Mapping
 from stac_hsi_ae.scene.base import Scene, moved
-from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.raster import RasterScene
 from stac_hsi_ae.workflows import assets
 from stac_hsi_ae.workflows.assets import naming
@@ -83,10 +84,6 @@ class Product(Scene):
         own = self._head.promised.get("max_error", self.seal.measured_max_error)
         return np.broadcast_to(self.seal.combined_max_error or own, self.shape[0]).astype(float)
 
-    @property
-    def noise(self) -> np.ndarray:
-        return self._head.noise
-
     @cached_property
     def decoder(self) -> Mapping:
         """From the values of ``codes`` to an approximation of all bands."""
@@ -103,13 +100,16 @@ class Product(Scene):
     def codes(self) -> Scene:
         """The codes in the model's units, NaN where a pixel is empty."""
         self._check_codes_file()
-        return _Codes(self._stored_codes, self._plan.code_steps, self._head.meta, self.name, self.href)
+        return _Codes(self._stored_codes, self._plan.grid, self._head.meta, self.name, self.href)
 
     @cached_property
     def _stored_codes(self) -> Scene:
         with self._naming("codes"):
             stored = RasterScene(self.hrefs["codes"], "GTiff")
-            if stored.shape != (self._decoder.n_components, *self.shape[1:]) or stored.meta.dtype.kind != "i":
+            if (
+                stored.shape != (self._decoder.n_components, *self.shape[1:])
+                or stored.meta.dtype != self._plan.grid.dtype
+            ):
                 raise DamagedError("it does not have the shape and type that the residual was written with")
         return stored
 
@@ -118,6 +118,14 @@ class Product(Scene):
         with self._naming("codes"):
             if assets.file_digest(self.hrefs["codes"]) != expected:
                 raise DamagedError("it is not the file that the residual was written with")
+
+    def check_described(self, fields: dict[str, Any]) -> None:
+        """Refuse assets that are whole and belong together, but to another Item than the one with these fields."""
+        own = {**self._head.promised, "source_digest": self.seal.source_digest}
+        with self._naming("residual"):
+            for name, value in own.items():
+                if fields.get(name, value) != value:
+                    raise DamagedError(f"it is not the one that the Item describes: hsi_ae:{name} differs")
 
     def check_assets(self) -> None:
         """Check what reading every tile would not: the seal, and each byte of the codes."""
@@ -136,11 +144,8 @@ class Product(Scene):
         payload, stored = self._payload(number), self._stored_codes
         with self._naming("codes"):
             codes = stored.read(window)
-        codes = np.where(
-            codes == np.iinfo(codes.dtype).min, 0, codes.astype(np.int64).clip(-CODE_LIMIT, CODE_LIMIT)
-        )
         try:
-            return decode_tile(self._plan, payload, codes.astype(np.int32), self._head.meta.has_mask)
+            return decode_tile(self._plan, payload, codes, self._head.meta.has_mask)
         except DamagedError as error:
             with self._naming("codes" if isinstance(error, WrongCodes) else "residual"):
                 raise
@@ -195,16 +200,19 @@ def _overlap(window: Window, extent: Window) -> tuple[tuple[slice, slice], tuple
 
 
 class _Codes(Scene):
-    def __init__(
-        self, stored: Scene, steps: np.ndarray, source: Metadata, name: str, href: str | None
-    ) -> None:
-        meta = codes_metadata(source, np.dtype("float32"), np.ones(len(steps)), np.nan)
-        super().__init__(replace(meta, datetime=source.datetime), name, href)
-        self._stored, self._steps = stored, steps
+    def __init__(self, stored: Scene, grid: CodeGrid, source: Metadata, name: str, href: str | None) -> None:
+        meta = codes_metadata(source, grid)
+        bands = tuple(Band(band.name) for band in meta.bands)
+        meta = replace(meta, dtype=np.dtype("float32"), bands=bands, nodata=np.nan, datetime=source.datetime)
+        super().__init__(meta, name, href)
+        self._stored, self._grid = stored, grid
         self.files, self.block_shape = stored.files, stored.block_shape
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
-        stored = self._stored.read(window, bands)
-        codes = stored * self._steps[bands, None, None].astype(np.float32)
-        codes[stored == np.iinfo(stored.dtype).min] = np.nan
+        stored, grid = self._stored.read(window, bands), self._grid
+        origins, steps = (
+            values[bands, None, None].astype(np.float32) for values in (grid.origins, grid.steps)
+        )
+        codes = (stored + origins) * steps
+        codes[stored == grid.nodata] = np.nan
         return codes

@@ -13,11 +13,13 @@ from matplotlib.image import imsave
 from rasterio.windows import Window
 
 from stac_hsi_ae import __version__, storage
+from stac_hsi_ae.codec.request import Request
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.selection import picture_bands
 from stac_hsi_ae.workflows.comparison import Pictures, read_valid
 from stac_hsi_ae.workflows.evaluate import figure, summary
 from stac_hsi_ae.workflows.product import Product
+from stac_hsi_ae.workflows.studying import study_scene
 
 _MAX_CODES = 12
 _FEW_BANDS = 30  # drawn as joined points
@@ -58,7 +60,7 @@ def render(result: dict[str, Any], source: Scene, product: Product, pictures: Pi
         error_map=_png(colormaps["magma"](pictures.error / (error_top or 1), bytes=True)),
         error_scale=_png(colormaps["magma"](np.linspace(0, 1, 256)[None], bytes=True)),
         error_top=error_top,
-        by_band=_error_by_band(result, product),
+        by_band=_error_by_band(result, source, product),
         spectra=[(title, *at, _spectra(source, product, *at)) for title, at in spectra.items() if at],
         codes=[_colored(code[None], [_limits(code)]) for code in _codes(product.codes, pictures)],
     )
@@ -114,14 +116,20 @@ def _plot(axes: Any, scene: Scene, values: Any, label: str | None, color: str, *
     axes.set_xlabel("Band" if centres is None else "Wavelength (nm)")
 
 
-def _error_by_band(result: dict[str, Any], product: Product) -> str:
+def _error_by_band(result: dict[str, Any], source: Scene, product: Product) -> str:
     chart = Figure(figsize=(11, 3.4), layout="constrained")
     axes = chart.subplots()
     live = np.array([1 if rmse is not None else np.nan for rmse in result["band_rmse"]])
     _plot(axes, product, result["band_max_error"], "Maximum error", _ORANGE)
     if result["bound"] is not None:
         _plot(axes, product, live * result["bound"], "Bound", "black", linestyle=":", linewidth=1)
-    _plot(axes, product, live * product.noise, "Noise (one standard deviation)", _GREY)
+    _plot(
+        axes,
+        product,
+        live * study_scene(source, Request(), keep=False).noise,
+        "Noise (one standard deviation)",
+        _GREY,
+    )
     _plot(axes, product, result["band_rmse"], "RMSE", _BLUE)
     drawn = np.concatenate([line.get_ydata() for line in axes.lines])
     drawn = drawn[drawn > 0]

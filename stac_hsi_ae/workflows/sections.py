@@ -10,6 +10,7 @@ import numpy as np
 from stac_hsi_ae.codec import packing
 from stac_hsi_ae.codec.container import FORMAT_VERSION
 from stac_hsi_ae.codec.decoder import Decoder
+from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.request import one_or_list
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.scene.metadata import Band, Metadata
@@ -46,7 +47,6 @@ class Head:
     model: str
     promised: dict[str, Any]
     dead: dict[int, float]
-    noise: np.ndarray
 
     def to_bytes(self) -> bytes:
         return _pack(
@@ -56,7 +56,6 @@ class Head:
                 "model": self.model,
                 "promised": self.promised,
                 "dead": {band: repr(fill) for band, fill in self.dead.items()},
-                "noise": [float(f"{value:.2g}") for value in self.noise],
             }
         )
 
@@ -80,10 +79,7 @@ class Head:
             )
             if not sound:
                 raise ValueError("a value is out of range")
-            noise = np.array(stored["noise"], float).reshape(bands)
-            return cls(
-                meta, Tiling(height, width, rows, columns), str(stored["model"]), promised, dead, noise
-            )
+            return cls(meta, Tiling(height, width, rows, columns), str(stored["model"]), promised, dead)
         except _MALFORMED as error:
             raise DamagedError(f"its description of the scene is invalid: {error}") from None
 
@@ -130,7 +126,10 @@ def product_fields(head: Head, seal: Seal, decoder: Decoder, size: int) -> dict[
     }
 
 
-def codes_metadata(source: Metadata, dtype: np.dtype, steps: np.ndarray, nodata: float) -> Metadata:
-    bands = tuple(Band(f"code_{number}", scale=float(step)) for number, step in enumerate(steps, 1))
-    grid = source.crs, source.transform, source.gcps, source.gcp_crs
-    return Metadata(source.height, source.width, dtype, bands, nodata, *grid)
+def codes_metadata(source: Metadata, grid: CodeGrid) -> Metadata:
+    bands = tuple(
+        Band(f"code_{number}", scale=float(step), offset=float(step * origin))
+        for number, (step, origin) in enumerate(zip(grid.steps, grid.origins, strict=True), 1)
+    )
+    place = source.crs, source.transform, source.gcps, source.gcp_crs
+    return Metadata(source.height, source.width, grid.dtype, bands, grid.nodata, *place)

@@ -88,16 +88,14 @@ def _share(model: Model, study: Study, refit: bool) -> SharedModel:
 def _train(scene: Scene, study: Study, components: int | None, hidden: int, iterations: int) -> Model:
     values, usable = study.pixels
     if not len(values):
-        block = study.sample.block
-        values = block.samples.reshape(len(block.samples), -1).T
-        usable = None if block.valid is None else block.valid.reshape(len(block.samples), -1).T
+        values, usable = np.zeros((1, values.shape[1])), None
     model = fit_pixels(values, usable, n_components=components, hidden=hidden, max_iter=iterations).model
     wavelengths = tuple(band.wavelength for band in scene.meta.bands)
     return replace(model, wavelengths=wavelengths if any(wavelengths) else None, nodata=scene.meta.nodata)
 
 
 def prepare_model(
-    scene: Scene, request: Request, *, model: Model | None = None, components: int | None = None, engine=None
+    scene: Scene, request: Request, *, model: Model | None = None, components: int | None = None
 ) -> SharedModel:
     """Round the given model for storage, or train on the scene's sample the one that makes it smallest."""
     study = study_scene(scene, request, keep=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stac_hsi_ae.catalog import assets
-from stac_hsi_ae.catalog.documents import Document, Unreadable, is_document, read_document
+from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable, is_document, read_document
 from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
 from stac_hsi_ae.catalog.search import Search, find_items
 from stac_hsi_ae.errors import HsiAeError
@@ -69,9 +69,10 @@ def open_product(item: Any, *, salvage: bool = False, sign: Signer = None) -> "P
         raise HsiAeError(f"{item.where} is not an Item written by stac-hsi-ae: it has no hsi_ae: fields")
     hrefs = {key: signer(sign)(item.asset_href(key)) for key in item.assets}
     product = Product(hrefs, item.id, href=item.href, salvage=salvage)
-    if "residual" in hrefs:
-        companions, _ = assets.companions(item, [key for key in PRODUCT_KEYS if key in hrefs])
-        product.beside = {key: hrefs[key] for key in companions}
+    if not salvage:
+        product.check_described({name.removeprefix(PREFIX): value for name, value in item.properties.items()})
+    companions, _ = assets.companions(item, [key for key in PRODUCT_KEYS if key in hrefs])
+    product.beside = {key: hrefs[key] for key in companions}
     return product
 
 

@@ -23,7 +23,6 @@ from stac_hsi_ae.workflows.product import Product
 from stac_hsi_ae.workflows.sources import Signer, find_sources, open_product
 
 _SHA256_MULTIHASH = "1220"
-_STATED = ("mode", "max_error", "target_rmse", "model", "source_digest")
 
 
 @dataclass
@@ -100,9 +99,6 @@ def _verdict(document: Document | Unreadable, sources: list[Any], sign: Signer) 
         if verdict.problems:
             return verdict
         product.check_assets()
-        for name in _STATED:
-            if document.properties.get(PREFIX + name) != product.fields.get(name):
-                raise DamagedError(f"the Item's {PREFIX}{name} is not that of its residual asset")
         original = _source_of(document, product, sources, sign) if sources else None
         tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
         for _ in map_windows(partial(_check_tile, product, original), tiles):

@@ -9,7 +9,8 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae.codec import container
-from stac_hsi_ae.codec.codes import CodeGrid, choose_grid
+from stac_hsi_ae.codec.grid import CodeGrid
+from stac_hsi_ae.codec.grid_fit import choose_grid
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.planner import Planner
 from stac_hsi_ae.codec.request import Request, one_or_list
@@ -25,8 +26,8 @@ from stac_hsi_ae.scene.parallel import map_windows
 from stac_hsi_ae.workflows import assets
 from stac_hsi_ae.workflows.assets import Tiling
 from stac_hsi_ae.workflows.sections import Head, Seal, codes_metadata, product_fields
-from stac_hsi_ae.workflows.studying import study_scene
 from stac_hsi_ae.workflows.shared_model import SharedModel, sample_codes
+from stac_hsi_ae.workflows.studying import study_scene
 from stac_hsi_ae.workflows.thumbnail import Thumbnail
 
 _RMSE_PASSES = 5
@@ -58,7 +59,6 @@ class _Encoder:
     scene: Scene
     tiling: Tiling
     model: Model
-    grid: CodeGrid
     plan: Plan
     promise: Promise
     thumbnail: Thumbnail
@@ -79,27 +79,23 @@ class _Encoder:
 
     def _encode(self, number: int, window: Window, block: Block) -> _Tile:
         tile = Prepared.of(block, self.plan.lattice, self.promise)
-        codes, empty = _tile_codes(self.model, self.grid, tile)
+        codes = _tile_codes(self.model, self.plan.grid, tile)
         payload, errors = encode_tile(self.plan, self.promise, tile, codes)
-        stored = np.where(empty, self.grid.nodata, codes).astype(self.grid.dtype)
         picture = self.thumbnail.pick(block, window)
-        return _Tile(number, window, payload, stored, errors, hash_values(block.samples, block.mask), picture)
+        return _Tile(number, window, payload, codes, errors, hash_values(block.samples, block.mask), picture)
 
 
-def _tile_codes(model: Model, grid: CodeGrid, tile: Prepared) -> tuple[np.ndarray, np.ndarray]:
-    """Quantised codes (code, row, column), which are zero where a pixel is empty, and those pixels."""
+def _tile_codes(model: Model, grid: CodeGrid, tile: Prepared) -> np.ndarray:
+    """The codes (code, row, column) as stored."""
     bands, *shape = tile.levels.shape
     pixels = tile.block.samples.reshape(bands, -1)
-    empty = np.zeros(pixels.shape[1], bool)
-    usable = None if tile.usable is None else tile.usable.reshape(bands, -1)
-    if usable is not None:
-        empty = ~usable.any(axis=0)
-    codes = np.zeros((model.n_components, len(empty)), np.int32)
-    if usable is not None and empty.any():
-        pixels, usable = pixels.compress(~empty, axis=1), usable.compress(~empty, axis=1)
-    known = np.broadcast_to(True, pixels.shape) if usable is None else usable
-    codes[:, ~empty] = grid.quantise(model.transform(pixels.T, known.T))
-    return codes.reshape(-1, *shape), empty.reshape(shape)
+    usable = np.broadcast_to(True, pixels.shape) if tile.usable is None else tile.usable.reshape(bands, -1)
+    filled = usable[0] if tile.usable is None else usable.any(axis=0)
+    if not filled.all():
+        pixels, usable = pixels.compress(filled, axis=1), usable.compress(filled, axis=1)
+    codes = np.full((model.n_components, len(filled)), grid.nodata, grid.dtype)
+    codes[:, filled] = grid.store(model.transform(pixels.T, usable.T))
+    return codes.reshape(-1, *shape)
 
 
 class _Writer:
@@ -113,15 +109,15 @@ class _Writer:
             "residual": folder / "residual.hsr",
             "thumbnail": folder / "thumbnail.png",
         }
-        self.codes_meta = codes_metadata(scene.meta, self._grid.dtype, self._grid.steps, self._grid.nodata)
+        self.codes_meta = codes_metadata(scene.meta, self._grid)
 
     def planner(self, study: Study) -> Planner:
-        codes, _ = _tile_codes(self._shared.model, self._grid, study.sample)
-        return Planner(study, self._shared.decoder, self._grid.steps, codes)
+        codes = _tile_codes(self._shared.model, self._grid, study.sample)
+        return Planner(study, self._shared.decoder, self._grid, codes)
 
     def _tiles(self, plan: Plan, promise: Promise, progress: bool | None) -> Iterator[_Tile]:
         scene, tiling = self._scene, self._tiling
-        encoder = _Encoder(scene, tiling, self._shared.model, self._grid, plan, promise, self._thumbnail)
+        encoder = _Encoder(scene, tiling, self._shared.model, plan, promise, self._thumbnail)
         share = scene.meta.nbytes // (2 * self._engine.parallelism)
         chunks = scene.chunks((tiling.rows, tiling.columns), min(share, 32 << 20))
         with bar(len(tiling), f"Encoding {scene.name}", "tile", progress) as shown:
@@ -138,7 +134,7 @@ class _Writer:
         decoder, nodata = self._shared.decoder, np.nan if scene.meta.nodata is None else scene.meta.nodata
         dead = np.flatnonzero(study.sample.skip.all(axis=(1, 2))).tolist()
         fills = {band: float(study.promise.fills.get(band, nodata)) for band in dead}
-        head = Head(scene.meta, tiling, decoder.digest, summary, fills, study.noise)
+        head = Head(scene.meta, tiling, decoder.digest, summary, fills)
         with self.files["residual"].open("wb") as file:
             residual = container.ContainerWriter(
                 file, container.RESIDUAL, len(tiling) + len(assets.OTHER_SECTIONS)
@@ -167,7 +163,7 @@ class _Writer:
 def _cog_options(meta: Metadata) -> dict[str, Any]:
     side = max(meta.height, meta.width)
     if side <= _COG_BLOCK:
-        return {"blocksize": -(-side // 16) * 16, "overviews": False, "predictor": 2, "level": 9}
+        return {"blocksize": max(128, -(-side // 16) * 16), "overviews": False, "predictor": 2, "level": 9}
     # The half-size overview is left out: it alone would add over a quarter to the file. The top levels of
     # deflate would take longer than the whole residual does.
     factors = [4 << power for power in range(max(1, ((side - 1) // _COG_BLOCK).bit_length() - 1))]

@@ -1,0 +1,73 @@
+"""Writes the golden products of a new format version: python -m tests.codec.golden.make
+
+Those of released versions are never written again, since every later release must decode them as they are.
+"""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from rasterio import Affine
+from rasterio.crs import CRS
+
+from stac_hsi_ae import decode
+from stac_hsi_ae.codec.container import FORMAT_VERSION
+from stac_hsi_ae.scene.metadata import Band
+from stac_hsi_ae.workflows.product import NEEDED
+from tests.codec.making import asset, counts, mixtures, product_of, scene_of
+
+FOLDER = Path(__file__).parent
+
+
+def _awkward():
+    """Two tiles, with nodata, a dead band, a mask, repeats and a wild sample."""
+    cube = counts(33, 66, 14)
+    cube[:, :, 5], cube[:, 9] = cube[:, :, 4], cube[:, 8]
+    cube[7], cube[:, :3, :4], cube[20, 30, 7], cube[11, 40, 9] = -99, -99, -99, 32767
+    scene = scene_of(cube, -99, np.random.default_rng(0).random(cube.shape[1:]) < 0.99)
+    bands = tuple(Band(f"b{band}", 0.4 + band / 100, 0.01, scale=1e-4) for band in range(33))
+    place = {"crs": CRS.from_epsg(32633), "transform": Affine(30, 0, 365_000, 0, -30, 5_807_000)}
+    scene.meta = replace(scene.meta, bands=bands, tags={"sensor": "generated"}, **place)
+    return scene
+
+
+def _floats():
+    cube = (mixtures(6, 20, 21) / 3000 - 1.3).astype(np.float32)
+    cube[0, 0, :4] = np.nan, np.inf, -0.0, 1e-30
+    return cube
+
+
+CASES = {
+    "lossless": (_awkward, {"lossless": True}),
+    "lossless-gaps": (lambda: (counts(5, 60, 60) // 40 * 3).astype(np.uint16), {"lossless": True}),
+    "lossless-floats": (_floats, {"lossless": True}),
+    "max-error": (lambda: counts(90, 40, 40, noise=2), {"max_error": 12}),
+    "max-error-floats": (_floats, {"max_error": [1e-3, 1e-7, 0, 0.1, 1e-5, 1e-3]}),
+    "noise": (_awkward, {}),
+    "rmse": (_awkward, {"rmse": 7}),
+    "codes-only": (lambda: mixtures(12, 20, 21), {"codes_only": True}),
+}
+
+
+def hrefs_of(name, version=FORMAT_VERSION):
+    return {key: str(FOLDER / f"v{version}" / name / key) for key in NEEDED}
+
+
+def digest(samples):
+    return hashlib.sha256(samples.astype(samples.dtype.newbyteorder("<")).tobytes()).hexdigest()
+
+
+if __name__ == "__main__":
+    digests = {}
+    for name, (make, options) in CASES.items():
+        (FOLDER / f"v{FORMAT_VERSION}" / name).mkdir(parents=True)
+        with tempfile.TemporaryDirectory() as folder:
+            item = product_of(make(), folder, **options)
+            digests[name] = digest(decode(item))
+            for key, href in hrefs_of(name).items():
+                shutil.copy(asset(item, key), href)
+    (FOLDER / f"v{FORMAT_VERSION}" / "digests.json").write_text(json.dumps(digests, indent=2) + "\n")

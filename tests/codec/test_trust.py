@@ -1,0 +1,87 @@
+"""Stored products decode to the same bits in every release and on every machine, and hostile ones harm nothing."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import stac_hsi_ae
+from stac_hsi_ae.workflows.product import Product
+from tests.codec.golden.make import FOLDER, digest, hrefs_of
+
+ROOT = Path(stac_hsi_ae.__file__).parents[1]
+GOLDEN = {
+    (int(path.parent.name[1:]), name): expected
+    for path in sorted(FOLDER.glob("v*/digests.json"))
+    for name, expected in json.loads(path.read_text()).items()
+}
+DECODE_ALL = """
+from tests.codec.test_trust import *
+print(*(digest(Product(hrefs_of(name, version), name).read()) for version, name in GOLDEN))
+"""
+
+
+def python(*arguments, cwd=ROOT, **variables):
+    command, environment = [sys.executable, *arguments], os.environ | variables
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize(("version", "name"), GOLDEN)
+def test_golden_products_decode(version, name):
+    product = Product(hrefs_of(name, version), name)
+    product.check_assets()
+    assert digest(product.read()) == GOLDEN[version, name]
+
+
+def test_golden_metadata_opens():
+    meta = Product(hrefs_of("noise", 1), "noise").meta
+    assert (meta.crs.to_epsg(), meta.transform.c, meta.nodata, meta.has_mask) == (32633, 365_000, -99, True)
+    assert (meta.bands[10].name, meta.bands[10].wavelength, meta.bands[10].scale) == ("b10", 0.5, 1e-4)
+    assert meta.tags == {"sensor": "generated"}
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"OPENBLAS_CORETYPE": "Prescott", "OPENBLAS_NUM_THREADS": "1"},
+        {"OPENBLAS_CORETYPE": "Sandybridge", "OPENBLAS_NUM_THREADS": "3"},
+        {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
+    ],
+    ids=lambda variables: next(iter(variables.values())),
+)
+def test_other_processors_decode_the_same_bits(variables):
+    if "OPENBLAS_CORETYPE" in variables and platform.machine() != "x86_64":
+        pytest.skip("these BLAS kernels are for x86-64")
+    assert python("-c", DECODE_ALL, **variables).split() == list(GOLDEN.values())
+
+
+def test_kernels_are_cached_for_an_install_that_cannot_be_written(tmp_path):
+    package = tmp_path / "site" / "stac_hsi_ae"
+    shutil.copytree(ROOT / "stac_hsi_ae", package, ignore=shutil.ignore_patterns("__pycache__"))
+    # A file in the folder's place stops root too, as permissions would not.
+    (package / "codec" / "__pycache__").touch()
+    code = (
+        "import numpy as np; from stac_hsi_ae.codec.trellis import multiples as kernel;"
+        "print(kernel(np.ones((1, 1, 1), np.int32)).item(), len(kernel.stats.cache_hits))"
+    )
+
+    def run(home):
+        return python(
+            "-c", code, cwd=package.parent, HOME=str(home), XDG_CACHE_HOME=str(home), NUMBA_CACHE_DIR=""
+        )
+
+    assert [run(tmp_path / "home").split() for _ in range(2)] == [["2", "0"], ["2", "1"]]
+    assert run(package / "codec" / "__pycache__").split() == ["2", "0"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is set the Linux way")
+def test_fuzzed_products_are_refused_or_right():
+    refused = int(python("-m", "tests.codec.fuzz", "0", "1500").split()[0])
+    assert refused > 1000
