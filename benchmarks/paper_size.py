@@ -1,7 +1,8 @@
-"""Training at the paper's size: python -m benchmarks.paper_size command | workers | memory
+"""Training at the paper's size: python -m benchmarks.paper_size command | workers | memory | threads
 
-``command`` times the whole command beside the paper's recipe in scikit-learn, ``workers`` an iteration on one
-standalone worker and on two, and ``memory`` watches the driver at ten times the size.
+``command`` times the whole command beside the paper's recipe in scikit-learn, and ``workers`` an iteration on
+one standalone worker and on two. At ten times the size, ``memory`` watches a cluster's driver and ``threads``
+a run without Spark.
 """
 
 import statistics
@@ -27,6 +28,7 @@ from stac_hsi_ae.engine.standalone import standalone_cluster
 
 PAPER_ITERATIONS, PAPER_SHARE = 400, 0.8
 SAMPLE_ROWS, SAMPLE_ITERATIONS = 64, 20
+SHORT = ("--components", "8", "--max-iter", "2", "--warmup-steps", "500")
 
 
 def train_command(source: Path, folder: str, *options: str) -> list[str]:
@@ -89,11 +91,17 @@ def peak_megabytes(arguments: list[str]) -> float:
 
 
 def memory() -> None:
-    options = ("--components", "8", "--max-iter", "2", "--warmup-steps", "500")
     with standalone_cluster(2, memory="1g") as cluster, tempfile.TemporaryDirectory() as folder:
-        peak = peak_megabytes(train_command(scenes.paper_size(10), folder, *options, "--master", cluster.url))
+        peak = peak_megabytes(train_command(scenes.paper_size(10), folder, *SHORT, "--master", cluster.url))
     print(f"The driver's Python and JVM together: at most {peak:,.0f} MB (target 1,000)")
 
 
+def threads() -> None:
+    for times in (1, 10):
+        with tempfile.TemporaryDirectory() as folder:
+            peak = peak_megabytes(train_command(scenes.paper_size(times), folder, *SHORT))
+        print(f"{times} times the size: at most {peak:,.0f} MB")
+
+
 if __name__ == "__main__":
-    {"command": command, "workers": workers, "memory": memory}[sys.argv[1]]()
+    {"command": command, "workers": workers, "memory": memory, "threads": threads}[sys.argv[1]]()

@@ -1,5 +1,6 @@
 """Finds or starts a Spark session. One that was found is never stopped or reconfigured."""
 
+import logging
 import os
 import re
 import shutil
@@ -161,15 +162,15 @@ def _started(master: str | None, settings: dict[str, str]) -> Iterator[Any]:
     with ExitStack() as stack:
         if SparkContext._gateway is None and not _submitted():
             stack.callback(_end_jvm)
-        if threading.current_thread() is threading.main_thread():
-            # Spark's handler of Ctrl-C fails once its context has stopped.
-            stack.callback(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT))
+        logging.root.addFilter(_not_an_interrupt)
+        stack.callback(logging.root.removeFilter, _not_an_interrupt)
         unset = {name: value for name, value in variables.items() if name not in os.environ}
         try:
-            with environment(**unset), quiet_pyspark():
+            with environment(**unset), quiet_pyspark(), _own_interrupts():
                 session = builder.getOrCreate()
         except Py4JJavaError as error:
             cause = str(error.java_exception.getMessage()).splitlines()[0]
+            cause = "no master accepted the application" if "stopped SparkContext" in cause else cause
             raise HsiAeError(f"Spark did not start on {master}: {cause}") from error
         except PySparkException as error:
             raise HsiAeError(
@@ -177,6 +178,22 @@ def _started(master: str | None, settings: dict[str, str]) -> Iterator[Any]:
             ) from error
         stack.callback(session.stop)
         yield session
+
+
+@contextmanager
+def _own_interrupts() -> Iterator[None]:
+    """Spark installs a handler of Ctrl-C that prints tracebacks, and fails once its context has stopped."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
+
+
+def _not_an_interrupt(record: logging.LogRecord) -> bool:
+    """Py4J logs Ctrl-C as an error before passing it on."""
+    return not (record.exc_info and record.exc_info[0] is KeyboardInterrupt)
 
 
 def _end_jvm() -> None:

@@ -100,7 +100,8 @@ class _Guarded:
         except (HsiAeError, OSError) as error:
             # Spark hands the driver only the text of a failure.
             name = next(name for name, kind in _ERRORS.items() if isinstance(error, kind))
-            raise RuntimeError(f"{_MARK} {json.dumps([name, str(error)]).encode().hex()}") from None
+            coded = json.dumps([name, str(error)]).encode().hex()
+            raise RuntimeError(f"{error}\n({_MARK} {coded})") from None
 
 
 @contextmanager

@@ -11,7 +11,9 @@ def validity(pixels: np.ndarray, nodata: float | None = None) -> np.ndarray | No
     valid = np.isfinite(pixels) if pixels.dtype.kind == "f" else None
     if nodata is not None and np.isfinite(nodata):
         with np.errstate(over="ignore"):
-            valid = pixels != nodata if valid is None else valid & (pixels != nodata)
+            # A Python float is compared in the pixels' own precision, as it was stored.
+            others = pixels != float(nodata)
+        valid = others if valid is None else valid & others
     return None if valid is None or valid.all() else valid
 
 

@@ -116,12 +116,12 @@ def fit_blocks(
         survey = checked(survey or blocks.sum(Survey.of))
     if start and start.model.n_bands != len(survey.counts):
         raise HsiAeError(f"a warm start needs {start.model.n_bands} bands, not {len(survey.counts)}")
-    with timed(timings, "sample"):
+    with timed(timings, "sample"), bar(1, "Drawing a sample", "pass", progress):
         part = Split.of(survey.n_pixels, options.share, options.random_state)
         sample = draw_sample(blocks, survey.n_pixels, part)
     saved = Checkpoint(Path(checkpoint), options, survey, sample) if checkpoint else None
     course = saved.load() if saved else None
-    with timed(timings, "moments"):
+    with timed(timings, "moments"), bar(1, "Finding the principal axes", "pass", progress):
         live = survey.live(options.n_components if isinstance(options.n_components, int) else 1)
         principal = principal_axes(blocks, survey, live, sample, part)
     settings = _settle(options, principal, start)

@@ -1,13 +1,15 @@
 """Scenes as blocks of pixels that workers read for themselves, in partitions equal in valid pixels."""
 
+import copy
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from rasterio.windows import Window
 
-from stac_hsi_ae.engine import Engine
+from stac_hsi_ae.engine import Blocks, Engine
 from stac_hsi_ae.engine.base import add_up, deal
 from stac_hsi_ae.engine.session import spark_is_active, spark_session
 from stac_hsi_ae.errors import HsiAeError
@@ -18,6 +20,7 @@ from stac_hsi_ae.workflows.models import compare_bands, wavelengths_of
 from stac_hsi_ae.workflows.sources import find_sources, open_scene
 
 _CHUNK_BYTES = 16 << 20
+_KEPT_BYTES = 256 << 20
 # Few partitions keep Spark's cost for each iteration low; this bounds what a lost one costs.
 PARTITION_PIXELS = 1 << 20
 _SEARCH = ("collection", "bbox", "time", "filter", "max_items")
@@ -86,6 +89,15 @@ def plan(
             index += stop - start == room
             done, start = done + stop - start, stop
     return survey, partitions
+
+
+@contextmanager
+def scene_blocks(engine: Engine, scenes: Sequence[Scene], partitions: list[list[Piece]]) -> Iterator[Blocks]:
+    """Each pass reads the scenes anew, unless they are so small that opening them is most of the work."""
+    with engine.distribute(read_piece, partitions) as blocks:
+        small = sum(scene.meta.nbytes for scene in scenes) <= _KEPT_BYTES
+        with blocks.cached(copy.copy) if small else nullcontext(blocks) as kept:
+            yield kept
 
 
 def read_piece(piece: Piece) -> Iterator[PixelBlock]:

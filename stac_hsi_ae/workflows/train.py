@@ -12,9 +12,10 @@ from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.settings import Options
 from stac_hsi_ae.model.training import Fit, fit_blocks, timed
+from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.workflows.models import wavelengths_of
-from stac_hsi_ae.workflows.pixels import open_scenes, plan, read_piece
+from stac_hsi_ae.workflows.pixels import open_scenes, plan, scene_blocks
 from stac_hsi_ae.workflows.sources import Signer
 
 
@@ -79,9 +80,9 @@ def train(
     began = clock.perf_counter()
     with open_engine(master) as engine:
         timings = {"start": clock.perf_counter() - began}
-        with timed(timings, "survey"):
+        with timed(timings, "survey"), bar(1, "Surveying the scenes", "pass", progress):
             survey, partitions = plan(engine, scenes)
-        with engine.distribute(read_piece, partitions) as blocks:
+        with scene_blocks(engine, scenes, partitions) as blocks:
             fit = fit_blocks(
                 engine,
                 blocks,

@@ -69,7 +69,10 @@ class TestStandaloneCluster(OnAnySession):
 
 
 def test_a_driver_killed_under_spark_submit_resumes_from_its_checkpoint(cluster, scene, tmp_path):
-    (script := tmp_path / "job.py").write_text("from stac_hsi_ae.cli import main\n\nmain()\n")
+    (script := tmp_path / "job.py").write_text(
+        "from stac_hsi_ae.cli import main\nfrom stac_hsi_ae.model import checkpoint\n\n"
+        "checkpoint.INTERVAL_SECONDS = 0\nmain()\n"
+    )
     model, checkpoint = tmp_path / "model.npz", tmp_path / "model.npz.checkpoint"
     command = [
         *(spark_script("spark-submit"), "--master", cluster.url),
@@ -82,7 +85,7 @@ def test_a_driver_killed_under_spark_submit_resumes_from_its_checkpoint(cluster,
             model,
             "--components=2",
             "--hidden=16",
-            "--max-iter=20",
+            "--max-iter=10",
             "--tol=0",
         ),
     ]
@@ -95,5 +98,5 @@ def test_a_driver_killed_under_spark_submit_resumes_from_its_checkpoint(cluster,
     # Only a run that resumes can finish without the warm-up.
     script.write_text("import stac_hsi_ae.model.training as t\n\ndel t.warm_up\n" + script.read_text())
     output = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True).stdout
-    assert "in 20 iterations" in output and "on spark" in output and not checkpoint.exists()
+    assert "in 10 iterations" in output and "on spark" in output and not checkpoint.exists()
     assert stac_hsi_ae.load_model(model).n_components_ == 2
