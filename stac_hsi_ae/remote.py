@@ -198,7 +198,7 @@ def _s3(href: str) -> Iterator[tuple[Any, dict[str, str]]]:
     try:
         from botocore import exceptions
     except ImportError:
-        raise HsiAeError("s3:// URLs need boto3: pip install 'stac-hsi-ae[s3]'") from None
+        raise HsiAeError("s3:// URLs need boto3: pip install boto3") from None
     bucket, _, key = href[len("s3://") :].partition("/")
     environment = tuple(sorted(entry for entry in os.environ.items() if entry[0].startswith("AWS_")))
     try:

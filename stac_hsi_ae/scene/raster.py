@@ -23,10 +23,11 @@ from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.scene import gdal
 from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.scene.tags import interpret
+from stac_hsi_ae.threads import thread_count
 
 T = TypeVar("T")
 
-_MAX_IDLE = min(2 * (os.cpu_count() or 1), 16)
+_MAX_IDLE = 2 * thread_count()
 # Open datasets that no thread is using, oldest first, each with the id of its scene.
 _idle: list[tuple[int, "_Handle"]] = []
 _idle_lock = threading.RLock()

@@ -16,8 +16,9 @@ from stac_hsi_ae.scene.envi_writer import create_envi
 from stac_hsi_ae.scene.geotiff import Masks, create_geotiff, write_mask
 from stac_hsi_ae.scene.names import ENVI_SUFFIXES, SIDECAR_SUFFIXES, described_by
 from stac_hsi_ae.scene.npy import create_npy
-from stac_hsi_ae.scene.parallel import map_windows, windows_in
+from stac_hsi_ae.scene.parallel import windows_in
 from stac_hsi_ae.scene.raw import Layout
+from stac_hsi_ae.threads import map_threads
 
 Advance = Callable[[int], object]
 
@@ -87,7 +88,7 @@ def _copy(
         return place, None if mask is None else np.packbits(mask, axis=1)
 
     masks, unflushed = [], 0
-    with closing(map_windows(copy, windows_in(scene, area))) as results, open(path, "r+b") as file:
+    with closing(map_threads(copy, windows_in(scene, area))) as results, open(path, "r+b") as file:
         for place, bits in results:
             advance(place.height * place.width)
             if bits is not None:
@@ -119,6 +120,6 @@ def read_scene(
             invalid[place] = ~valid
         return chunk.height * chunk.width
 
-    for pixels in map_windows(copy, windows_in(scene, area)):
+    for pixels in map_threads(copy, windows_in(scene, area)):
         advance(pixels)
     return np.ma.MaskedArray(array, invalid) if masked else array

@@ -8,7 +8,8 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.parallel import map_windows, windows_in
+from stac_hsi_ae.scene.parallel import windows_in
+from stac_hsi_ae.threads import map_threads
 
 _PICTURE_PIXELS = 1 << 19
 _PICTURE_SIDE = 4096
@@ -83,7 +84,7 @@ def compare(
     """``advance`` is called with each chunk's number of pixels."""
     windows = windows_in(source, source.checked_window(None), product.block_shape)
     totals = Totals.empty(source.shape[0])
-    parts = map_windows(lambda window: _compare_window(source, product, window, pictures), windows)
+    parts = map_threads(lambda window: _compare_window(source, product, window, pictures), windows)
     for part, window in zip(parts, windows, strict=True):
         totals.add(part)
         advance(window.height * window.width)

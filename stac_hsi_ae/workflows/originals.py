@@ -13,7 +13,7 @@ from stac_hsi_ae.catalog.documents import PREFIX, Document, read_document
 from stac_hsi_ae.codec.tile import hash_values
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene, stem
-from stac_hsi_ae.scene.parallel import map_windows
+from stac_hsi_ae.threads import map_threads
 from stac_hsi_ae.workflows.assets import source_digest
 from stac_hsi_ae.workflows.product import Product
 from stac_hsi_ae.workflows.sources import Signer, open_scene
@@ -44,7 +44,7 @@ def has_original_samples(scene: Scene, product: Product) -> bool:
     if (scene.shape, scene.meta.dtype) != (product.shape, product.meta.dtype):
         return False
     tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
-    return source_digest(map_windows(hash_tile, tiles)) == product.seal.source_digest
+    return source_digest(map_threads(hash_tile, tiles)) == product.seal.source_digest
 
 
 def protect(

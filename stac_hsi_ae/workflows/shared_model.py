@@ -15,7 +15,7 @@ from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.model.portable import MAX_MODEL_BYTES, Model
 from stac_hsi_ae.model.training import fit_pixels
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.parallel import map_windows as map_threads
+from stac_hsi_ae.threads import map_threads
 from stac_hsi_ae.workflows.assets import float_decoder, model_id, naming, read_asset
 from stac_hsi_ae.workflows.studying import study_scene
 
