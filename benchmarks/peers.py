@@ -64,7 +64,9 @@ def _stored_basis(axes: np.ndarray, bits: int) -> tuple[np.ndarray, int]:
     sizes = []
     for values in (integers, np.diff(integers, axis=1, prepend=np.int16(0))):
         planes = ((values << 1) ^ (values >> 15)).view(np.uint8).reshape(-1, 2).T
-        sizes.append(len(lzma.compress(planes.tobytes(), lzma.FORMAT_RAW, filters=[{"id": lzma.FILTER_LZMA2}])))
+        sizes.append(
+            len(lzma.compress(planes.tobytes(), lzma.FORMAT_RAW, filters=[{"id": lzma.FILTER_LZMA2}]))
+        )
     return integers / 2**bits, min(sizes)
 
 

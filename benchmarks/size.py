@@ -36,7 +36,9 @@ def ours(cube: np.ndarray, **options) -> tuple[int, np.ndarray]:
     with tempfile.TemporaryDirectory() as folder:
         item = Path(encode(cube, folder, **options).scenes[0].item)
         assets = json.loads(item.read_text())["assets"]
-        size = sum((item.parent / assets[key]["href"]).stat().st_size for key in ("codes", "residual", "model"))
+        size = sum(
+            (item.parent / assets[key]["href"]).stat().st_size for key in ("codes", "residual", "model")
+        )
         decoded = decode(item)
     errors = decoded.astype(float) - cube
     assert np.abs(errors).max() <= options.get("max_error", np.inf)
@@ -55,9 +57,13 @@ def ratios(size: dict[str, int], peer: dict) -> dict[str, float]:
     for bound in BOUNDS:
         science = min(peer[f"sz3 {bound}"], peer[f"sperr {bound}"])
         found[f"Max error {bound}, SZ3 or SPERR"] = size[f"max error {bound}"] / science
-        found[f"Max error {bound}, best of all three"] = size[f"max error {bound}"] / min(science, peer[f"jpegxl {bound}"])
+        found[f"Max error {bound}, best of all three"] = size[f"max error {bound}"] / min(
+            science, peer[f"jpegxl {bound}"]
+        )
     for rate in RATES:
-        found[f"Equal RMSE at {rate} bits, KLT + JPEG 2000"] = size[f"RMSE at {rate} bits"] / peer[f"klt {rate}"][0]
+        found[f"Equal RMSE at {rate} bits, KLT + JPEG 2000"] = (
+            size[f"RMSE at {rate} bits"] / peer[f"klt {rate}"][0]
+        )
     return found
 
 
@@ -65,21 +71,28 @@ def table(title: str, columns: dict[str, dict[str, float]]) -> None:
     print(f"\n| {title} | {' | '.join(columns)} | Geometric mean |\n|{'---|' * (len(columns) + 2)}")
     for row in next(iter(columns.values())):
         values = [column[row] for column in columns.values()]
-        print(f"| {row} | {' | '.join(f'{value:.3f}' for value in values)} | **{geometric_mean(values):.3f}** |")
+        print(
+            f"| {row} | {' | '.join(f'{value:.3f}' for value in values)} | **{geometric_mean(values):.3f}** |"
+        )
 
 
 def absorption_kept(cube: np.ndarray) -> float:
     """The matched filter's response to a 5% five-band absorption in 20 pixels, after the default against before."""
     rng = np.random.default_rng(0)
     pixels = cube.reshape(len(cube), -1)
-    chosen, bands = rng.choice(pixels.shape[1], 20, replace=False), slice(len(cube) * 7 // 8, len(cube) * 7 // 8 + 5)
+    chosen, bands = (
+        rng.choice(pixels.shape[1], 20, replace=False),
+        slice(len(cube) * 7 // 8, len(cube) * 7 // 8 + 5),
+    )
     marked = pixels.copy()
     marked[bands, chosen] = np.rint(0.95 * pixels[bands, chosen])
     signature = np.zeros(len(cube))
     signature[bands] = -pixels[bands].mean(axis=1)
     matched = np.linalg.lstsq(np.cov(pixels), signature, rcond=None)[0]
     decoded = ours(marked.reshape(cube.shape))[1].reshape(pixels.shape)
-    before, after = (matched @ (each[:, chosen].astype(float) - pixels[:, chosen]) for each in (marked, decoded))
+    before, after = (
+        matched @ (each[:, chosen].astype(float) - pixels[:, chosen]) for each in (marked, decoded)
+    )
     return after.mean() / before.mean()
 
 
@@ -110,7 +123,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tuning", action="store_true", help="the scenes that constants are tuned on")
     parser.add_argument("--linear", action="store_true", help="compare with a linear model in the same codec")
-    parser.add_argument("--plot", type=Path, help="draw the rate-distortion plot into this file, and nothing else")
+    parser.add_argument(
+        "--plot", type=Path, help="draw the rate-distortion plot into this file, and nothing else"
+    )
     arguments = parser.parse_args()
     names = scenes.TUNING if arguments.tuning else scenes.SIX
     if arguments.plot:
@@ -125,7 +140,8 @@ def main() -> None:
         if arguments.linear:
             model = SparkAutoencoder(4, hidden=0).fit(scenes.pixels(name))
             linear[name] = {
-                case: sizes[case] / ours(cube, model=model, **options)[0] for case, options in cases(peer).items()
+                case: sizes[case] / ours(cube, model=model, **options)[0]
+                for case, options in cases(peer).items()
             }
     table("Bits a sample", bits)
     table("Our bytes over the peer's", against)

@@ -87,7 +87,7 @@ class Decoder:
         stored = container.Container.from_bytes(data, container.MODEL)
         stored.check_size()
         shape = packing.json_object(stored.read("shape"))
-        sizes = [shape.get(name) for name in ("components", "hidden", "bands")]
+        sizes = [shape.get(name, -1) for name in ("components", "hidden", "bands")]
         if not all(type(size) is int and 0 <= size <= MAX_WIDTH for size in sizes):
             raise DamagedError("its shape is out of range")
         codes, hidden, bands = sizes

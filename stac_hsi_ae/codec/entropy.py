@@ -182,7 +182,7 @@ def _fit_plane(
                 whole = 1 + rounded[0] * TYPICAL
                 for i in range(1, FEATURES):
                     whole += rounded[i] * features[y, i, x]
-                where = min((np.float32(whole).view(np.int32) >> 21) - 4 * 127, bins - 1)
+                where = min(int(np.float32(whole).view(np.int32) >> 21) - 4 * 127, bins - 1)
                 samples[where] += 1
                 magnitudes[where] += abs(values[y, x])
     # Fisher scoring for a geometric law, whose variance is mean * (1 + mean).

@@ -48,7 +48,7 @@ def choose_grid(study: Study, decoder: Decoder, codes: Array) -> CodeGrid:
 
     missed = float(((decoder_errors(study, decoder, codes, stride) / scale) ** 2).sum()) / len(some)
     # Codes that miss nothing, as of a scene with few bands, need be no finer than the samples themselves.
-    live, units = ~study.sample.skip.all(axis=(1, 2)), study.lattice.units
+    live, units = study.live, study.lattice.units
     grain = np.maximum(study.resolution, units) if count >= live.sum() else units / 2
     allowed = missed * (_ADDED_MSE if study.is_whole_scene else _ADDED_MSE_SAMPLED)
     allowed = max(allowed, float(np.mean(np.minimum(grain[live] / scale, 1))) ** 2 / 12 * count, 1e-300)

@@ -9,7 +9,8 @@ from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
 # No fastmath: the kernels that decode use integers alone, and those that do not must round as IEEE 754 says.
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_INLINED: dict[str, Any] = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
 
 
 class _Cache(FunctionCache):
@@ -27,7 +28,7 @@ class _Cache(FunctionCache):
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, into a cache beside the package or, if that is read-only, in the user's own."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # neither place is writable
         compiled._cache = _Cache(function)
     return compiled
@@ -38,4 +39,4 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Numba's cache watches only the kernel's own file: keep both in one.
     """
-    return numba.njit(forceinline=True, _nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_OPTIONS, **_INLINED)(function)

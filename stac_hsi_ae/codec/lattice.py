@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Lattice:
     """
 
     dtype: np.dtype
-    nodata: np.generic | None
+    nodata: Any  # a scalar of that type, or None
     units: Array
     depths: Array
     digits: int
@@ -68,7 +69,7 @@ class Lattice:
 
     def pack_fractions(self, samples: Array, levels: Array, skip: Array) -> bytes:
         parts = []
-        for band in np.flatnonzero(self.depths):
+        for band in np.flatnonzero(self.depths).tolist():
             widths = self._widths(levels[band], skip[band], band).ravel()
             fractions = np.where(skip[band], 0, samples[band]) / self.units[band] - levels[band] * ~skip[band]
             fields = np.minimum(np.ldexp(fractions.ravel(), widths).astype(np.int64), (1 << widths) - 1)

@@ -52,7 +52,8 @@ def estimate_noise(samples: Array, valid: Array) -> Array:
         oddness = ((errors / (sizes[:, None] + 1e-30)) ** 2).mean(axis=0)
         weights = 1 / np.maximum(oddness / 2, 1)
     # Noise differs from one pixel to the next. What does not is signal that only this band holds.
-    sizes = np.minimum(sizes, 2 * _median_size(np.diff(errors, axis=1)) / np.sqrt(2))
+    for own in (errors, values):
+        sizes = np.minimum(sizes, 2 * _median_size(np.diff(own, axis=1)) / np.sqrt(2))
     noise[bands] = sizes * scales * np.sqrt(len(weights) / (len(weights) - len(bands)))
     return noise
 

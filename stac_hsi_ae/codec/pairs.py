@@ -30,8 +30,7 @@ def _vector_at(builder: Any, data: Any, offset: Any) -> Any:
     return builder.bitcast(builder.gep(data, [offset]), _WORDS.as_pointer())
 
 
-@intrinsic
-def add_weighted_pairs(typing: Any, words: Any, rows: Any, weights: Any, out: Any) -> Any:
+def _define(typing: Any, words: Any, rows: Any, weights: Any, out: Any) -> Any:
     """``out[i]`` becomes the sum over k of ``words[rows[k], i]`` dotted with ``weights[k]``, for i below PIXELS.
 
     Each int32 of ``words`` (row, PIXELS) and of ``weights`` holds two int16. All arrays are contiguous.
@@ -62,3 +61,6 @@ def add_weighted_pairs(typing: Any, words: Any, rows: Any, weights: Any, out: An
         return context.get_dummy_value()
 
     return types.none(words, rows, weights, out), generate
+
+
+add_weighted_pairs: Any = intrinsic(_define)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from stac_hsi_ae.codec.aim import next_setting
 from stac_hsi_ae.codec.decoder import Decoder, Rows
 from stac_hsi_ae.codec.entropy import estimate_bits, fit_entropy_model
 from stac_hsi_ae.codec.gaps import Gaps, find_gaps
@@ -14,7 +15,7 @@ from stac_hsi_ae.codec.plan import Correction, Plan
 from stac_hsi_ae.codec.prediction import LEVEL_LIMIT, Predictor
 from stac_hsi_ae.codec.prediction_fit import fit_predictor
 from stac_hsi_ae.codec.study import Study
-from stac_hsi_ae.codec.tile import measure, round_base
+from stac_hsi_ae.codec.tile import empty_pixels, measure, round_base
 from stac_hsi_ae.codec.transform import Axes, every_axis, fit_transform
 
 Array = np.ndarray
@@ -54,7 +55,7 @@ class Planner:
         if offsets.any():
             flat -= offsets.astype(np.float32)[:, None] * coded
         self.codes_only = replace(plan, offsets=offsets.astype(np.int64))
-        self._pixel_skip = tile.skip.all(axis=0)
+        self._pixel_skip = empty_pixels(tile.skip)
         self._count = max(len(study.coded), 1)
         self._sizes = np.ones(bands, np.int64) if study.steps is None else study.steps
 
@@ -75,12 +76,12 @@ class Planner:
         level = target / self._study.lattice.units[0]
         steps = level * np.geomspace(1, 300, 200)
         errors = np.minimum(self._principal[0][:, None], _ERROR_OF_STEP * steps**2).mean(axis=0)
-        step, slope, count = float(steps[np.abs(errors - level**2).argmin()]), 0.7, 0
+        step, count = float(steps[np.abs(errors - level**2).argmin()]), 0
         tried: list[tuple[float, float]] = []
         for _ in range(10):
             step = float(np.clip(step, 2.0**-8, 2.0**30))
             # Near the target the axes stay as they are, so that the error is a smooth function of the step.
-            if len(tried) < 2 or abs(np.log(tried[-1][1] / target)) > 0.03:
+            if len(tried) < 2 or abs(tried[-1][1] / target - 1) > 0.03:
                 count = max(1, self._count_above(_LEAST_VARIANCE_ALONE * step**2))
             draft = self._with_transform(step, count)
             rmse = self._rmse(draft)
@@ -88,11 +89,8 @@ class Planner:
                 best, best_rmse = draft, rmse
             if 0.997 * target <= rmse <= target:
                 break
-            rmse = max(rmse, target / 4)
-            if tried and abs(moved := np.log(step / tried[-1][0])) > 0.01:
-                slope = float(np.clip(np.log(rmse / tried[-1][1]) / moved, 0.15, 4))
             tried.append((step, rmse))
-            step *= np.clip((0.9985 * target / rmse) ** (1 / slope), 0.4, 2.5)
+            step = next_setting(tried, 0.9985 * target)
         return self._finish(best), best_rmse
 
     @cached_property

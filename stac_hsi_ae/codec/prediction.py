@@ -7,6 +7,8 @@ that prediction at its neighbours. Its *index* is the difference in whole steps.
 from dataclasses import dataclass
 from functools import cached_property
 
+from typing import Any
+
 import numpy as np
 from numpy import int32, int64, uint64
 
@@ -16,6 +18,7 @@ from stac_hsi_ae.codec.kernel import inlined, kernel
 from stac_hsi_ae.codec.pairs import PIXELS, add_weighted_pairs
 
 Array = np.ndarray
+Int = Any  # a machine integer, whose width Numba infers
 
 FRACTION = 4  # bases, predictions and errors carry this many bits below a level
 LEVEL_LIMIT = 1 << 24
@@ -82,7 +85,7 @@ def gain_of(code: int) -> float:
 
 @inlined
 def _add_spectral(
-    innovations: Array, sources: Array, weights: Array, gain: int, base: Array, total: Array
+    innovations: Array, sources: Array, weights: Array, gain: Int, base: Array, total: Array
 ) -> None:
     for block in range(-(-len(base) // PIXELS)):
         add_weighted_pairs(innovations[block], sources, weights, total[block * PIXELS :])
@@ -92,13 +95,13 @@ def _add_spectral(
 
 
 @inlined
-def _keep_innovations(errors: Array, shift: int, plane: int, innovations: Array) -> None:
+def _keep_innovations(errors: Array, shift: Int, plane: Int, innovations: Array) -> None:
     half = int32(16 * (plane & 1))
     other = int32(~(0xFFFF << half))
     for block in range(len(innovations)):
         words, own = innovations[block, plane >> 1], errors[block * PIXELS :]
         for i in range(len(words)):
-            scaled = min(max((int64(own[i]) << 8) >> shift, -32767), 32767)
+            scaled: Int = min(max((int64(own[i]) << 8) >> shift, -32767), 32767)
             words[i] = words[i] & other | (scaled & 0xFFFF) << half
 
 
@@ -114,7 +117,7 @@ def _from_above(up: Array, further: Array, column: Array, taps: Array, predicted
 
 
 @inlined
-def _divider(step: int) -> tuple[int, int, int, int]:
+def _divider(step: Int) -> tuple[Int, Int, Int, Int]:
     """For ``_nearest``: a multiplication and a shift that divide exactly, on dividends made positive."""
     shift = _DIVIDEND_BITS + (np.float64(step).view(int64) >> 52) - 1022
     lift = (1 << _DIVIDEND_BITS - 1) // step
@@ -122,20 +125,20 @@ def _divider(step: int) -> tuple[int, int, int, int]:
 
 
 @inlined
-def _nearest(difference: int, divider: tuple[int, int, int, int]) -> int:
+def _nearest(difference: Int, divider: tuple[Int, Int, Int, Int]) -> Int:
     offset, factor, shift, lift = divider
     return (((difference + offset) * factor) >> shift) - lift
 
 
 @inlined
-def _lookup(table: Array, first: int, position: int) -> int:
+def _lookup(table: Array, first: Int, position: Int) -> Int:
     """A table that goes on with slope one beyond both of its ends."""
     inside = min(max(position - first, 0), len(table) - 1)
     return table[uint64(inside)] + position - first - inside
 
 
 @inlined
-def _row_in_vectors(wanted: Array, index: Array, above: Array, step: int, choosing: bool, row: Array) -> None:
+def _row_in_vectors(wanted: Array, index: Array, above: Array, step: Int, choosing: bool, row: Array) -> None:
     if choosing:
         divider = _divider(step)
         for x in range(len(row)):
@@ -151,7 +154,7 @@ def _row_in_turn(
     above: Array,
     predicted: Array,
     taps: Array,
-    step: int,
+    step: Int,
     choosing: bool,
     row: Array,
 ) -> None:
@@ -164,7 +167,8 @@ def _row_in_turn(
     for x in range(width - 2):
         above[x + 2] += west2 * ((row[x] << FRACTION) - predicted[x])
     west, west2 = west << FRACTION, west2 << FRACTION
-    last = pending = 0
+    last: Int = 0
+    pending: Int = 0
     if choosing:
         divider = _divider(step)
         for x in range(width):

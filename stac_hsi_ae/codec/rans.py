@@ -4,6 +4,8 @@ Planes of signed integers are coded one after another, row by row. A sample's co
 row, so that a row's contexts are computed in vector registers and four rANS states advance side by side.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import float32, int32, int64, uint32, uint64
 
@@ -22,6 +24,7 @@ from stac_hsi_ae.codec.tables import (
 )
 
 Array = np.ndarray
+Int = Any  # a machine integer, whose width Numba infers
 
 # A plane's parameters: the scale of its magnitudes, a line from log(mix) to context, the features' weights.
 SCALE, SLOPE, OFFSET, WEIGHTS = range(4)
@@ -37,7 +40,7 @@ def new_activity(height: int, width: int) -> Array:
 
 
 @inlined
-def _gather(activity: Array, y: int, features: Array) -> None:
+def _gather(activity: Array, y: Int, features: Array) -> None:
     """Row y's features: how active the rows above are in this plane, and the same place in earlier planes."""
     up, here, down = activity[_NOW, y + 1], activity[_NOW, y + 2], activity[_NOW, y + 3]
     column, before = activity[_COLUMN, y + 1], activity[_BEFORE, y + 2]
@@ -75,7 +78,7 @@ def _contexts(features: Array, parameters: Array, skip: Array, out: Array) -> No
 
 
 @inlined
-def _note_row(activity: Array, y: int, values: Array, skip: Array, scale: int) -> None:
+def _note_row(activity: Array, y: Int, values: Array, skip: Array, scale: Int) -> None:
     """Record a coded row's magnitudes, relative to its plane's mean so that planes of any scale compare."""
     now, history = activity[_NOW, y + 2], activity[_SLOW, y + 2]
     shift, gain = int32(scale >> 2), int32(131072 // (4 + (scale & 3)))
@@ -91,7 +94,7 @@ def _note_row(activity: Array, y: int, values: Array, skip: Array, scale: int) -
 
 
 @inlined
-def _note_plane(activity: Array, plane: int) -> None:
+def _note_plane(activity: Array, plane: Int) -> None:
     rate = int32(max(256 // (plane + 2), 8))
     flat = activity.reshape(5, -1)
     now, before, fast, slow = flat[_NOW], flat[_BEFORE], flat[_FAST], flat[_SLOW]
@@ -102,7 +105,7 @@ def _note_plane(activity: Array, plane: int) -> None:
 
 
 @kernel
-def plane_features(activity: Array, plane: int, values: Array, skip: Array, scale: int, out: Array) -> None:
+def plane_features(activity: Array, plane: Int, values: Array, skip: Array, scale: Int, out: Array) -> None:
     """For fitting: fill ``out`` (row, feature, column), with each sample's own activity as feature 0."""
     for y in range(len(values)):
         _gather(activity, y, out[y])
@@ -134,7 +137,7 @@ def follow_trellis(values: Array, contexts: Array) -> None:
 
 
 @inlined
-def _magnitude_class(magnitude: int) -> int:
+def _magnitude_class(magnitude: Int) -> Int:
     if magnitude < DIRECT:
         return int64(magnitude)
     return (np.float64(magnitude).view(int64) >> 50) - 4 * (1023 + 4) + DIRECT
@@ -147,7 +150,7 @@ def count_classes(values: Array, contexts: Array, counts: Array) -> None:
 
 
 @inlined
-def _put_bits(raw: Array, at: int, value: int, count: int) -> int:
+def _put_bits(raw: Array, at: Int, value: Int, count: Int) -> Int:
     shifted = value << (at & 31)
     raw[at >> 5] |= uint32(shifted)
     raw[(at >> 5) + 1] |= uint32(shifted >> 32)
@@ -155,13 +158,13 @@ def _put_bits(raw: Array, at: int, value: int, count: int) -> int:
 
 
 @inlined
-def _get_bits(raw: Array, at: int, count: int) -> int:
+def _get_bits(raw: Array, at: Int, count: Int) -> Int:
     word = min(at >> 5, len(raw) - 2)
     return ((int64(raw[word]) | int64(raw[word + 1]) << 32) >> (at & 31)) & ((1 << count) - 1)
 
 
 @kernel
-def put_fields(values: Array, widths: Array, raw: Array) -> int:
+def put_fields(values: Array, widths: Array, raw: Array) -> Int:
     """Write each value in its width of up to 60 bits. Returns the number of bits."""
     at = 0
     for i in range(len(values)):
@@ -181,13 +184,13 @@ def get_fields(raw: Array, widths: Array, values: Array) -> None:
 
 
 @inlined
-def _prepend_bits(raw: Array, at: int, value: int, count: int) -> int:
+def _prepend_bits(raw: Array, at: Int, value: Int, count: Int) -> Int:
     _put_bits(raw, at - count, value, count)
     return at - count
 
 
 @kernel
-def encode(values: Array, contexts: Array, ranges: Array, words: Array, raw: Array) -> tuple[int, int]:
+def encode(values: Array, contexts: Array, ranges: Array, words: Array, raw: Array) -> tuple[Int, Int]:
     """Code flat ``values`` backwards into the ends of ``words`` and of the zeros in ``raw``.
 
     Returns the first word and the first raw bit that are used.
@@ -281,8 +284,8 @@ def decode(
 
 @inlined
 def _take(
-    state: int, context: int, ranges: Array, slots: Array, words: Array, word: int
-) -> tuple[int, int, int]:
+    state: Int, context: Int, ranges: Array, slots: Array, words: Array, word: Int
+) -> tuple[Int, Int, Int]:
     """The next token, the state after it, and the next unread word."""
     slot = state & uint64(TOTAL - 1)
     token = slots[uint64(context) << uint64(PRECISION) | slot]
@@ -295,12 +298,12 @@ def _take(
 
 
 @inlined
-def _direct(token: int) -> int:
+def _direct(token: Int) -> Int:
     return int64(-(token & 1) ^ (token >> 1))
 
 
 @inlined
-def _with_raw_bits(token: int, raw: Array, at: int) -> tuple[int, int]:
+def _with_raw_bits(token: Int, raw: Array, at: Int) -> tuple[Int, Int]:
     if token == ESCAPE:
         token = min(_get_bits(raw, at, 8), 2 * len(CLASS_BITS) - 2)
         at += 8

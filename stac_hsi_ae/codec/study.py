@@ -36,6 +36,11 @@ class Study:
         return np.flatnonzero(~self.sample.skip.all(axis=0))
 
     @cached_property
+    def live(self) -> Array:
+        """Whether each band has a sample to code."""
+        return np.asarray(~self.sample.skip.all(axis=(1, 2)))
+
+    @cached_property
     def pixels(self) -> tuple[Array, Array | None]:
         """Those pixels as (pixel, band), and which of their samples count."""
         samples, usable = self.sample.block.samples, self.sample.usable

@@ -101,6 +101,10 @@ def _skip(held: Array | None, repeats: Array, bands: int) -> Array:
     return skip
 
 
+def empty_pixels(skip: Array) -> Array:
+    return np.asarray(skip.all(axis=0))
+
+
 def hash_values(samples: Array, mask: Array | None) -> int:
     digest = xxh3_64(np.ascontiguousarray(samples, samples.dtype.newbyteorder("<")).data)
     if mask is not None:
@@ -164,7 +168,7 @@ def encode_tile(plan: Plan, promise: Promise, tile: Prepared, codes: Array) -> t
         features, scores = plan.features(codes), None
         if plan.transform:
             transformed, scores = plan.transform.encode(
-                plan.remainders(tile.levels, features, skip), skip.all(axis=0), repeats
+                plan.remainders(tile.levels, features, skip), empty_pixels(skip), repeats
             )
         levels = plan.base(features, scores, samples.shape)
         if plan.correction:
@@ -216,7 +220,7 @@ def decode_tile(plan: Plan, payload: bytes, codes: Array, has_mask: bool) -> Arr
     if skip.all():
         levels = np.zeros(shape, np.int32)
     else:
-        scores = plan.transform.decode(transformed, skip.all(axis=0), repeats) if plan.transform else None
+        scores = plan.transform.decode(transformed, empty_pixels(skip), repeats) if plan.transform else None
         levels = plan.base(plan.features(codes), scores, shape)
         if plan.correction:
             plan.correction.predictor.restore(

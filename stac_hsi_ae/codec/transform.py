@@ -3,7 +3,7 @@
 Each axis is an image that is predicted from its coded neighbours, and smoothed once it is decoded.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -83,6 +83,9 @@ class Transform:
     predictor: Predictor
     smoothing: Array  # (axis, N_SMOOTHING) int32
     entropy: EntropyModel
+
+    def coarser(self, factor: float) -> "Transform":
+        return replace(self, axes=replace(self.axes, step=min(self.axes.step * factor, 2.0**40)))
 
     def encode(self, remainders: Array, skip: Array, repeats: Array) -> tuple[bytes, Array]:
         """The coded bytes, and the scores that ``decode`` gives for them. ``skip`` is (row, column)."""

@@ -5,6 +5,8 @@ even multiples of half a step, or zero and the odd ones. The best path through i
 quantiser does.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import float32, int32
 
@@ -13,6 +15,7 @@ from stac_hsi_ae.codec.prediction import FRACTION
 from stac_hsi_ae.codec.tables import NEXT_STATE, STATES
 
 Array = np.ndarray
+Int = Any  # a machine integer, whose width Numba infers
 
 HALF_STEP = 16  # in a score's levels
 # The odd quantiser's zero has half the usual cell, so it costs a bit more: this much squared error.
@@ -21,7 +24,7 @@ _SOURCES = np.argsort(NEXT_STATE.ravel(), kind="stable").reshape(STATES, 2)  # e
 
 
 @inlined
-def _multiple(size: int, odd: int) -> int:
+def _multiple(size: Int, odd: Int) -> Int:
     return max(int32(2 * size - odd), int32(0))
 
 
@@ -40,14 +43,14 @@ def multiples(indices: Array) -> Array:
 
 
 @inlined
-def _centre(above: int, west: int, last: int, west2: int, before: int) -> int:
+def _centre(above: Int, west: Int, last: Int, west2: Int, before: Int) -> Int:
     """As ``prediction.scan`` has it, with the errors still to be shifted up."""
     spatial = int32(above + ((west * last + west2 * before) << FRACTION))
     return spatial >> 10
 
 
 @inlined
-def _branch(wanted: Array, above: Array, taps: Array, state: int, path: Array, cost: Array, prices: Array,
+def _branch(wanted: Array, above: Array, taps: Array, state: Int, path: Array, cost: Array, prices: Array,
             offers: Array, offer_costs: Array) -> None:  # fmt: skip
     """The best index of each parity from one state, with its level and the cost of the longer path."""
     odd = int32(state & 1)
@@ -74,7 +77,7 @@ def _branch(wanted: Array, above: Array, taps: Array, state: int, path: Array, c
 
 @inlined
 def _pass_over(
-    known: Array, offset: int, path: Array, cost: Array, offers: Array, offer_costs: Array
+    known: Array, offset: Int, path: Array, cost: Array, offers: Array, offer_costs: Array
 ) -> None:
     """A skipped pixel has index zero, and the level of the pixel that it repeats."""
     for state in range(STATES):
@@ -164,7 +167,7 @@ def _from_above(up: Array, further: Array, column: Array, taps: Array, out: Arra
 
 @inlined
 def _add_predictions(
-    levels: Array, y: int, above: Array, taps: Array, skip: Array, repeats: Array, column: Array
+    levels: Array, y: Int, above: Array, taps: Array, skip: Array, repeats: Array, column: Array
 ) -> None:
     """Turn row y's differences into the levels that the decoder will have."""
     width, west, west2 = len(skip), taps[0], taps[1]

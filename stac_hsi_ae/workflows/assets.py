@@ -61,7 +61,7 @@ def source_digest(tile_hashes: Iterable[int]) -> str:
 
 def file_digest(href: storage.Href) -> str:
     with storage.open_binary(href) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
 
 
 def read_asset(href: str, limit: int) -> bytes:

@@ -48,7 +48,7 @@ def _draw(scene: Scene) -> tuple[Block, float]:
     found = tried = 0
     for window in patches:
         block, tried = read_block(scene, window), tried + 1
-        filled = block.samples[0].size if block.valid is None else np.count_nonzero(block.valid.any(axis=0))
+        filled = block.samples[0].size if block.valid is None else int(block.valid.any(axis=0).sum())
         if filled or (not blocks and tried == len(patches)):
             blocks.append(block)
             found += filled

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from rasterio.windows import Window
 
-from stac_hsi_ae.codec.tile import Block, Prepared
+from stac_hsi_ae.codec.tile import Block
 from stac_hsi_ae.scene import gdal
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.selection import picture_bands
@@ -21,14 +21,14 @@ class Thumbnail:
     bands: list[int]
 
     @classmethod
-    def of(cls, meta: Metadata, sample: Prepared) -> "Thumbnail":
-        chosen = picture_bands(meta, ~sample.skip.all(axis=(1, 2)))
+    def of(cls, meta: Metadata, live: np.ndarray) -> "Thumbnail":
+        chosen = picture_bands(meta, live)
         stride = -(-max(meta.height, meta.width) // _SIDE)
         return cls((-(-meta.height // stride), -(-meta.width // stride)), stride, chosen)
 
     def pick(self, block: Block, window: Window) -> np.ndarray:
         """The picture's samples from one tile, NaN where they are not valid."""
-        where = (
+        where: tuple = (
             self.bands,
             *(slice(-offset % self.stride, None, self.stride) for offset in (window.row_off, window.col_off)),
         )

@@ -103,7 +103,7 @@ def _verdict(document: Document | Unreadable, sources: list[Any], sign: Signer) 
         tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
         for _ in map_windows(partial(_check_tile, product, original), tiles):
             pass
-        verdict.source = original and storage.redact(original.href or original.name)
+        verdict.source = storage.redact(original.href or original.name) if original else None
     except (HsiAeError, OSError) as error:
         verdict.problems.append(storage.redact(error))
     return verdict
@@ -115,7 +115,7 @@ def _asset_problems(document: Document, product: Product) -> Iterator[str]:
             continue
         try:
             with naming(key, product.hrefs[key]), storage.open_binary(product.hrefs[key]) as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
                 if _SHA256_MULTIHASH + digest != asset["file:checksum"]:
                     raise DamagedError("its checksum is not the one in the Item")
         except DamagedError as error:

@@ -1,7 +1,7 @@
 """Writes one scene's codes, residual and thumbnail."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae.codec import container
+from stac_hsi_ae.codec.aim import next_setting
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.grid_fit import choose_grid
 from stac_hsi_ae.codec.plan import Plan
@@ -30,7 +31,7 @@ from stac_hsi_ae.workflows.shared_model import SharedModel, sample_codes
 from stac_hsi_ae.workflows.studying import study_scene
 from stac_hsi_ae.workflows.thumbnail import Thumbnail
 
-_RMSE_PASSES = 5
+_RMSE_PASSES = 6
 _COG_BLOCK = 512
 
 
@@ -90,7 +91,7 @@ def _tile_codes(model: Model, grid: CodeGrid, tile: Prepared) -> np.ndarray:
     bands, *shape = tile.levels.shape
     pixels = tile.block.samples.reshape(bands, -1)
     usable = np.broadcast_to(True, pixels.shape) if tile.usable is None else tile.usable.reshape(bands, -1)
-    filled = usable[0] if tile.usable is None else usable.any(axis=0)
+    filled = usable[0] if tile.usable is None else np.asarray(usable.any(axis=0))
     if not filled.all():
         pixels, usable = pixels.compress(filled, axis=1), usable.compress(filled, axis=1)
     codes = np.full((model.n_components, len(filled)), grid.nodata, grid.dtype)
@@ -103,7 +104,7 @@ class _Writer:
         self._scene, self._shared, self._engine = scene, shared, engine
         self._tiling = Tiling.for_shape(*scene.shape)
         self._grid = choose_grid(study, shared.decoder, sample_codes(shared.model, study))
-        self._thumbnail = Thumbnail.of(scene.meta, study.sample)
+        self._thumbnail = Thumbnail.of(scene.meta, study.live)
         self.files = {
             "codes": folder / "codes.tif",
             "residual": folder / "residual.hsr",
@@ -132,7 +133,7 @@ class _Writer:
         scene, tiling = self._scene, self._tiling
         hashes, errors, pictures = np.zeros(len(tiling), np.uint64), [Errors()] * len(tiling), []
         decoder, nodata = self._shared.decoder, np.nan if scene.meta.nodata is None else scene.meta.nodata
-        dead = np.flatnonzero(study.sample.skip.all(axis=(1, 2))).tolist()
+        dead = np.flatnonzero(~study.live).tolist()
         fills = {band: float(study.promise.fills.get(band, nodata)) for band in dead}
         head = Head(scene.meta, tiling, decoder.digest, summary, fills)
         with self.files["residual"].open("wb") as file:
@@ -207,20 +208,31 @@ def write_product(
 def _write_to_rmse(
     scene: Scene, writer: _Writer, study: Study, summary: dict[str, Any], progress: bool | None
 ) -> dict[str, Any]:
-    """The sample predicts the scene's RMSE only roughly, so correct the aim by each pass's miss."""
+    """The sample predicts the scene's RMSE only roughly, so each pass corrects the next one's aim."""
     target, planner = summary["target_rmse"], writer.planner(study)
-    aim, safe = target * (0.998 if study.is_whole_scene else 0.99), None
+    aim, tried = target * (0.9999 if study.is_whole_scene else 0.99), []
     for _ in range(_RMSE_PASSES):
         plan, expected = planner.for_rmse(aim)
         fields = writer.write(plan, study, summary, progress)
-        rmse = fields["measured_rmse"]
-        if rmse <= target:
-            if rmse >= 0.98 * target or plan.transform is None or rmse == 0:
-                return fields
-            safe = plan
-        aim = min(aim, expected or aim) * np.clip(0.993 * target / rmse, 0.5, 2)
-    if safe is None:
+        if fields["measured_rmse"] <= target:
+            break
+        tried.append((min(aim, expected or aim), fields["measured_rmse"]))
+        aim = next_setting(tried, 0.99 * target)
+    else:
         # Finer than the transform stage can resolve. A bound on every error bounds their RMS as well.
         study = study_scene(scene, Request(max_error=target), keep=False)
-        safe = writer.planner(study).bounded()
-    return writer.write(safe, study, summary, progress)
+        return writer.write(writer.planner(study).bounded(), study, summary, progress)
+
+    # With the axes kept, the RMSE rises smoothly with their step.
+    tried = [(1.0, fields["measured_rmse"])]
+    while plan.transform and not 0.98 * target <= fields["measured_rmse"] <= target:
+        last = len(tried) > _RMSE_PASSES
+        safest = max((rmse, factor) for factor, rmse in tried if rmse <= target)[1]
+        factor = safest if last else next_setting(tried, 0.99 * target)
+        fields = writer.write(
+            replace(plan, transform=plan.transform.coarser(factor)), study, summary, progress
+        )
+        tried.append((factor, fields["measured_rmse"]))
+        if last:
+            break
+    return fields

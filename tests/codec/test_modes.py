@@ -39,7 +39,7 @@ def test_the_default_bound_is_each_bands_noise(tmp_path):
 def test_signal_that_one_band_holds_is_not_taken_for_noise(tmp_path):
     cube = counts(60)
     cube[30] = np.add.outer(np.arange(48) * 20, np.arange(56))
-    assert info(product_of(cube, tmp_path))["max_error"][30] < 60
+    assert info(product_of(cube, tmp_path))["max_error"][30] < 5
 
 
 @pytest.mark.parametrize("shape", [(7, 48, 56), (100, 10, 12)])

@@ -1,0 +1,30 @@
+"""Timing of whole commands."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+BIN = Path(sys.executable).parent
+OURS = BIN / "stac-hsi-ae"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: int  # the peak resident memory of the command's own process
+
+
+def timed(*command, cwd=None) -> Cost:
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, cwd=cwd)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Cost(time.perf_counter() - started, usage.ru_maxrss // 1024)
+
+
+def peer(name: str, action: str, *arguments) -> Cost:
+    return timed(sys.executable, "-m", "benchmarks.peer_command", name, action, *arguments)
