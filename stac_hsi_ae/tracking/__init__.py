@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from stac_hsi_ae.model.training import Fit
     from stac_hsi_ae.scene.base import Scene
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 MOST_INPUTS = 100
 
 
@@ -90,7 +90,7 @@ def log_fit(fit: "Fit") -> None:
 
 def log_plots(fit: "Fit", scene: "Scene") -> None:
     """``loss.png``, and ``spectra.png`` with some of the scene's pixels beside their reconstructions."""
-    from stac_hsi_ae.plugins.mlflow_plots import loss_figure, spectra_figure
+    from stac_hsi_ae.tracking.plots import loss_figure, spectra_figure
 
     client, run = _active()
     client.log_figure(run.info.run_id, loss_figure(fit), "plots/loss.png")
@@ -132,7 +132,7 @@ def log_model(model: "Model", name: str = "model") -> str:
         package = shutil.make_archive(os.path.join(folder, "package"), "zip", folder, _PACKAGE.name)
         logged = mlflow.pyfunc.log_model(
             name=name,
-            python_model=str(_PACKAGE / "plugins" / "mlflow_model.py"),
+            python_model=str(Path(__file__).with_name("pyfunc.py")),
             artifacts={"weights": str(weights), "package": package},
             # A schema of the input would refuse every data type but one.
             signature=ModelSignature(params=ParamSchema([ParamSpec("mode", "string", "encode")])),
