@@ -36,7 +36,7 @@ def train_command(source: Path, folder: str, *options: str) -> list[str]:
 
 
 def papers_recipe(source: Path) -> float:
-    """Seconds for MLPRegressor on all cores, in float32, scaled up from a sample and a few iterations."""
+    """Seconds for MLPRegressor on all cores, given float32, scaled up from a sample and a few iterations."""
     with rasterio.open(source) as scene:
         sample = scene.read(window=((0, SAMPLE_ROWS), (0, scene.width))).reshape(scene.count, -1).T
         n_train = PAPER_SHARE * scene.height * scene.width
