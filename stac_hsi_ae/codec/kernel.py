@@ -8,6 +8,8 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
+from stac_hsi_ae.progress import note_once
+
 # No fastmath: the kernels that decode use integers alone, and those that do not must round as IEEE 754 says.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 _INLINED: dict[str, Any] = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
@@ -19,7 +21,10 @@ class _Cache(FunctionCache):
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, target_context)
+            if compiled := self._load_overload(signature, target_context):
+                return compiled
+        note_once("Compiling the codec for this computer. It takes some seconds, and is kept for later runs.")
+        return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # a full disk is no reason not to decode

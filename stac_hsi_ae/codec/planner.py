@@ -8,7 +8,7 @@ import numpy as np
 
 from stac_hsi_ae.codec.aim import next_setting
 from stac_hsi_ae.codec.decoder import Decoder, Rows
-from stac_hsi_ae.codec.entropy import estimate_bits, fit_entropy_model
+from stac_hsi_ae.codec.entropy_fit import estimate_bits, fit_entropy_model
 from stac_hsi_ae.codec.gaps import Gaps, find_gaps
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.plan import Correction, Plan

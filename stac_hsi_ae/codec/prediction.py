@@ -6,7 +6,6 @@ that prediction at its neighbours. Its *index* is the difference in whole steps.
 
 from dataclasses import dataclass
 from functools import cached_property
-
 from typing import Any
 
 import numpy as np

@@ -52,7 +52,7 @@ class Verbatim:
         """Repeated pixels must have no flag, and take no room."""
         if not len(self.values):
             return b""
-        flags = self.flags[:, repeats.ravel() == 0] if repeats.any() else self.flags
+        flags = self.flags.compress(repeats.ravel() == 0, axis=1) if repeats.any() else self.flags
         changes = np.diff(self.values, prepend=self.values.dtype.type(0))
         return packing.join([pack_flags(flags), packing.deflate(packing.to_planes(changes), 4)])
 
@@ -62,8 +62,7 @@ class Verbatim:
         own = repeats.ravel() == 0
         flags = stored = unpack_flags(stored_flags, bands, int(own.sum()))
         if not own.all():
-            flags = np.zeros((bands, repeats.size), bool)
-            flags[:, own] = stored
+            flags = stored.take(np.cumsum(own) - 1, axis=1) & own
         count = int(np.count_nonzero(stored))
         changes = packing.from_planes(packing.inflate(stored_values, count * itemsize), f"u{itemsize}", count)
         return cls(flags, np.cumsum(changes, dtype=changes.dtype))

@@ -60,8 +60,7 @@ def source_digest(tile_hashes: Iterable[int]) -> str:
 
 
 def file_digest(href: storage.Href) -> str:
-    with storage.open_binary(href) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
+    return storage.sha256(href)[:32]
 
 
 def read_asset(href: str, limit: int) -> bytes:

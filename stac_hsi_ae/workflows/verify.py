@@ -1,6 +1,5 @@
 """Checks that products are whole and, given their sources, that they keep their promises."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,17 +11,16 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable, is_document, read_document
+from stac_hsi_ae.catalog.items import SHA256_MULTIHASH
 from stac_hsi_ae.codec.verbatim import bits_of
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.parallel import map_windows
+from stac_hsi_ae.threads import map_threads
 from stac_hsi_ae.workflows.assets import naming
 from stac_hsi_ae.workflows.originals import has_original_samples, open_original
 from stac_hsi_ae.workflows.product import Product
 from stac_hsi_ae.workflows.sources import Signer, find_sources, open_product
-
-_SHA256_MULTIHASH = "1220"
 
 
 @dataclass
@@ -101,7 +99,7 @@ def _verdict(document: Document | Unreadable, sources: list[Any], sign: Signer) 
         product.check_assets()
         original = _source_of(document, product, sources, sign) if sources else None
         tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
-        for _ in map_windows(partial(_check_tile, product, original), tiles):
+        for _ in map_threads(partial(_check_tile, product, original), tiles):
             pass
         verdict.source = storage.redact(original.href or original.name) if original else None
     except (HsiAeError, OSError) as error:
@@ -111,12 +109,11 @@ def _verdict(document: Document | Unreadable, sources: list[Any], sign: Signer) 
 
 def _asset_problems(document: Document, product: Product) -> Iterator[str]:
     for key, asset in document.assets.items():
-        if not str(asset.get("file:checksum")).startswith(_SHA256_MULTIHASH):
+        if not str(asset.get("file:checksum")).startswith(SHA256_MULTIHASH):
             continue
         try:
-            with naming(key, product.hrefs[key]), storage.open_binary(product.hrefs[key]) as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-                if _SHA256_MULTIHASH + digest != asset["file:checksum"]:
+            with naming(key, product.hrefs[key]):
+                if SHA256_MULTIHASH + storage.sha256(product.hrefs[key]) != asset["file:checksum"]:
                     raise DamagedError("its checksum is not the one in the Item")
         except DamagedError as error:
             yield str(error)

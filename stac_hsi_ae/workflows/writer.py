@@ -6,26 +6,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rasterio.windows import Window
 
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.codec.aim import next_setting
-from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.grid_fit import choose_grid
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.planner import Planner
 from stac_hsi_ae.codec.request import Request, one_or_list
 from stac_hsi_ae.codec.study import Study
-from stac_hsi_ae.codec.tile import Block, Errors, Prepared, Promise, encode_tile, hash_values
+from stac_hsi_ae.codec.tile import Errors, Promise
 from stac_hsi_ae.engine import Engine
-from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.progress import bar
-from stac_hsi_ae.scene.base import Scene, moved
-from stac_hsi_ae.scene.cog import cog_writer
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cog import CogWriter, cog_writer
 from stac_hsi_ae.scene.metadata import Metadata
-from stac_hsi_ae.scene.parallel import map_windows
+from stac_hsi_ae.scene.parallel import map_windows, windows_in
 from stac_hsi_ae.workflows import assets
 from stac_hsi_ae.workflows.assets import Tiling
+from stac_hsi_ae.workflows.chunks import ChunkEncoder, EncodedTile, tile_codes
 from stac_hsi_ae.workflows.sections import Head, Seal, codes_metadata, product_fields
 from stac_hsi_ae.workflows.shared_model import SharedModel, sample_codes
 from stac_hsi_ae.workflows.studying import study_scene
@@ -42,63 +40,6 @@ class Written:
     fields: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class _Tile:
-    number: int
-    window: Window
-    payload: bytes
-    codes: np.ndarray
-    errors: Errors
-    source_hash: int
-    picture: np.ndarray
-
-
-@dataclass(frozen=True)
-class _Encoder:
-    """Encodes the tiles of one chunk. It runs on threads and on Spark executors, which read for themselves."""
-
-    scene: Scene
-    tiling: Tiling
-    model: Model
-    plan: Plan
-    promise: Promise
-    thumbnail: Thumbnail
-
-    def __call__(self, chunk: Window) -> list[_Tile]:
-        samples, mask = self.scene.read(chunk), self.scene.read_mask(chunk)
-        tiles = []
-        for number, window in self.tiling.within(chunk):
-            where = moved(window, chunk, -1).toslices()
-            own, own_mask = (
-                np.ascontiguousarray(samples[:, *where]),
-                None if mask is None else mask[where].copy(),
-            )
-            tiles.append(
-                self._encode(number, window, Block(own, self.scene.validity(own, own_mask), own_mask))
-            )
-        return tiles
-
-    def _encode(self, number: int, window: Window, block: Block) -> _Tile:
-        tile = Prepared.of(block, self.plan.lattice, self.promise)
-        codes = _tile_codes(self.model, self.plan.grid, tile)
-        payload, errors = encode_tile(self.plan, self.promise, tile, codes)
-        picture = self.thumbnail.pick(block, window)
-        return _Tile(number, window, payload, codes, errors, hash_values(block.samples, block.mask), picture)
-
-
-def _tile_codes(model: Model, grid: CodeGrid, tile: Prepared) -> np.ndarray:
-    """The codes (code, row, column) as stored."""
-    bands, *shape = tile.levels.shape
-    pixels = tile.block.samples.reshape(bands, -1)
-    usable = np.broadcast_to(True, pixels.shape) if tile.usable is None else tile.usable.reshape(bands, -1)
-    filled = usable[0] if tile.usable is None else np.asarray(usable.any(axis=0))
-    if not filled.all():
-        pixels, usable = pixels.compress(filled, axis=1), usable.compress(filled, axis=1)
-    codes = np.full((model.n_components, len(filled)), grid.nodata, grid.dtype)
-    codes[:, filled] = grid.store(model.transform(pixels.T, usable.T))
-    return codes.reshape(-1, *shape)
-
-
 class _Writer:
     def __init__(self, scene: Scene, shared: SharedModel, study: Study, folder: Path, engine: Engine) -> None:
         self._scene, self._shared, self._engine = scene, shared, engine
@@ -113,16 +54,19 @@ class _Writer:
         self.codes_meta = codes_metadata(scene.meta, self._grid)
 
     def planner(self, study: Study) -> Planner:
-        codes = _tile_codes(self._shared.model, self._grid, study.sample)
+        codes = tile_codes(self._shared.model, self._grid, study.sample)
         return Planner(study, self._shared.decoder, self._grid, codes)
 
-    def _tiles(self, plan: Plan, promise: Promise, progress: bool | None) -> Iterator[_Tile]:
+    def _tiles(
+        self, plan: Plan, promise: Promise, cog: CogWriter, progress: bool | None
+    ) -> Iterator[EncodedTile]:
+        """Encode every tile, writing the codes on the way."""
         scene, tiling = self._scene, self._tiling
-        encoder = _Encoder(scene, tiling, self._shared.model, plan, promise, self._thumbnail)
-        share = scene.meta.nbytes // (2 * self._engine.parallelism)
-        chunks = scene.chunks((tiling.rows, tiling.columns), min(share, 32 << 20))
+        encoder = ChunkEncoder(scene, tiling, self._shared.model, plan, promise, self._thumbnail)
+        chunks = windows_in(scene, scene.checked_window(None), (tiling.rows, tiling.columns))
         with bar(len(tiling), f"Encoding {scene.name}", "tile", progress) as shown:
-            for tiles in self._engine.map(encoder, chunks):
+            for chunk, (tiles, codes) in zip(chunks, self._engine.map(encoder, chunks), strict=True):
+                cog.write(codes, chunk)
                 yield from tiles
                 shown.update(len(tiles))
 
@@ -143,9 +87,8 @@ class _Writer:
             residual.add("scene", head.to_bytes())
             residual.add("plan", plan.to_bytes())
             with cog_writer(self.files["codes"], self.codes_meta, **_cog_options(self.codes_meta)) as cog:
-                for tile in self._tiles(plan, study.promise, progress):
+                for tile in self._tiles(plan, study.promise, cog, progress):
                     residual.add(assets.tile_section(tile.number), tile.payload)
-                    cog.write(tile.codes, tile.window)
                     hashes[tile.number], errors[tile.number] = tile.source_hash, tile.errors
                     pictures.append((tile.window, tile.picture))
             total = sum(errors, Errors())
@@ -172,7 +115,7 @@ def _cog_options(meta: Metadata) -> dict[str, Any]:
         "blocksize": _COG_BLOCK,
         "overviews": factors,
         "predictor": 2,
-        "level": 6,
+        "level": 6 if meta.nbytes < 16 << 20 else 4,
         "num_threads": "all_cpus",
     }
 

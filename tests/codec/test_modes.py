@@ -9,6 +9,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import HsiAeError, decode, info, load_model, open_scene
 from stac_hsi_ae.codec import container
+from stac_hsi_ae.codec.request import Request
 from stac_hsi_ae.workflows import studying
 from tests.codec.making import asset, counts, mixtures, product_of, same_bits, scene_of
 
@@ -175,3 +176,15 @@ def test_senseless_requests_are_refused(tmp_path, options, message):
 def test_a_scene_without_a_valid_sample_is_refused(tmp_path):
     with pytest.raises(HsiAeError, match="no valid sample"):
         product_of(np.full((5, 9, 9), np.nan), tmp_path)
+
+
+def test_a_source_of_large_blocks_is_sampled_in_a_few_reads(sampled, monkeypatch):
+    monkeypatch.setattr(studying, "_LARGE_BLOCK_BYTES", 0)
+    monkeypatch.setattr(studying, "_PIXEL_RANGE", (16384, 16384))
+    scene, reads = scene_of(counts(5, 600, 700)), []
+    scene.block_shape = (128, 128)
+    read = scene.read
+    monkeypatch.setattr(scene, "read", lambda window: reads.append(window) or read(window))
+    study = studying.study_scene(scene, Request(), keep=False)
+    assert len(reads) <= 4
+    assert len(study.coded) >= 15_000
