@@ -1,5 +1,8 @@
 """Progress bars."""
 
+import sys
+from functools import cache
+
 from tqdm import tqdm
 
 
@@ -13,3 +16,10 @@ def bar(total: float | None, description: str, unit: str, enabled: bool | None =
         dynamic_ncols=True,
         disable=None if enabled is None else not enabled,
     )
+
+
+@cache
+def note_once(text: str) -> None:
+    """Explain a wait that no bar shows, on a terminal only."""
+    if sys.stderr and sys.stderr.isatty():
+        tqdm.write(text, sys.stderr)
