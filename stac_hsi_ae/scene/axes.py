@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.metadata import BAND_FIRST
 
@@ -15,6 +17,10 @@ _NAMES = {
     "row": r"r|y|rows?|lines?|height|lat|latitude|northing|downtrack|along_?track|number_of_scans|ydim",
     "column": r"c|x|cols?|columns?|samples?|width|lon|longitude|easting|a?cross_?track|pixels_per_line|xdim",
 }
+_FEWEST_SAMPLED, _MOST_SAMPLED = 8, 24
+# On crops of real scenes, a lead of 2 was now and then a row's or a column's, and a lead of 4 never.
+_LEAD = 4
+_LEAST_CONTRAST = 0.005
 
 
 def role(name: str) -> str | None:
@@ -47,6 +53,26 @@ def parse_axes(axes: str | Sequence[str], shape: Sequence[int]) -> tuple[Axes, t
             "a matrix needs the lengths, as in band,column=95,row=95"
         )
     return order, tuple(sides)
+
+
+def shown_axes(cube: np.ndarray) -> Axes | None:
+    """The order that the samples leave in no doubt, if they do.
+
+    Bands are mixtures of a few pictures, while rows and columns far apart have little in common. So along
+    the bands, the leading principal components of an even lattice of samples leave far the least.
+    """
+    side = min(*cube.shape, _MOST_SAMPLED)
+    if side < _FEWEST_SAMPLED or cube.dtype.kind not in "iuf":
+        return None
+    lattice = np.ix_(*(np.linspace(0, length - 1, side, dtype=int) for length in cube.shape))
+    sample = np.nan_to_num(cube[lattice].astype(np.float64), posinf=0, neginf=0)
+    sample /= np.abs(sample).max() or 1
+    planes = [np.moveaxis(sample, axis, 0).reshape(side, -1) for axis in range(3)]
+    left = [np.linalg.eigvalsh(np.cov(each))[: -(side // 4)].sum() + 1e-9 * sample.var() for each in planes]
+    best, second, _ = np.argsort(left)
+    # The rows of a striped target or a dark frame are as much alike, but they are also equally bright.
+    contrast = planes[best].mean(axis=1).var() > _LEAST_CONTRAST * sample.var()
+    return list(INTERLEAVES.values())[best] if contrast and left[second] > _LEAD * left[best] else None
 
 
 def guess_axes(shape: Sequence[int], label: str, band_counts: Sequence[int] = ()) -> Axes:

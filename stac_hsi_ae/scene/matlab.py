@@ -5,13 +5,14 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.axes import BAND_LAST, Axes, fortran_order, guess_axes, parse_axes
+from stac_hsi_ae.scene.axes import BAND_LAST, Axes, fortran_order, guess_axes, parse_axes, shown_axes
 from stac_hsi_ae.scene.base import CHUNK_BYTES, Scene, stem
 from stac_hsi_ae.scene.metadata import DTYPES, MAX_BANDS, Metadata
 from stac_hsi_ae.scene.raw import Layout, RawScene, scene_shape
@@ -36,6 +37,8 @@ def open_mat(href: str, variable: str | None = None, axes: str | Sequence[str] |
     shapes, small, others = _survey(href)
     sides = _sides(small)
     name = choose(shapes, _cubes(shapes, sides), variable, label)
+    if axes is None and len(shapes[name]) == 3 and not _band_counts(small) and not is_hdf5(href):
+        axes = _shown_axes(href, name, shapes[name])
     order, shape = _orient(f"{name} in {label}", shapes[name], axes, sides, small)
     stored = fortran_order(order, len(shapes[name]))
     layout = Layout(stored, tuple(shape[order.index(axis)] for axis in stored), np.dtype(np.uint8))
@@ -71,20 +74,38 @@ class _Unpacked(RawScene):
     def __init__(self, href: str, variable: str, layout: Layout, meta: Metadata) -> None:
         self._data, self._variable, self._spool = href, variable, spool_key(href, variable)
         with self._open() as file:
-            file.seek(0)
-            dtype = np.dtype(file.readline().decode().strip())
+            dtype = _unpacked_type(file)
             layout = replace(layout, dtype=dtype, offset=file.tell())
         super().__init__(href, layout, replace(meta, dtype=dtype), stem(href))
 
     def _open(self) -> Any:
-        return spooled(self._spool, self._unpack)
+        return spooled(self._spool, partial(_unpack, self._data, self._variable))
 
-    def _unpack(self, file: IO[bytes]) -> None:
-        # The type is known only now: MATLAB stores doubles that are whole numbers as integers.
-        samples = _load(self._data, [self._variable])[self._variable].ravel("F")
-        file.write(f"{samples.dtype.str}\n".encode())
-        for start in range(0, len(samples), CHUNK_BYTES):
-            file.write(samples[start : start + CHUNK_BYTES].data)
+
+def _unpack(href: str, variable: str, file: IO[bytes]) -> None:
+    # The type is known only now: MATLAB stores doubles that are whole numbers as integers.
+    samples = _load(href, [variable])[variable].ravel("F")
+    file.write(f"{samples.dtype.str}\n".encode())
+    for start in range(0, len(samples), CHUNK_BYTES):
+        file.write(samples[start : start + CHUNK_BYTES].data)
+
+
+def _unpacked_type(file: IO[bytes]) -> np.dtype:
+    """Leaves the file at its first sample."""
+    file.seek(0)
+    return np.dtype(file.readline().decode().strip())
+
+
+def _shown_axes(href: str, variable: str, shape: tuple[int, ...]) -> Axes | None:
+    if 0 in shape:
+        return None
+    with spooled(spool_key(href, variable), partial(_unpack, href, variable)) as file:
+        dtype = _unpacked_type(file)
+        return shown_axes(np.memmap(file, dtype, "r", file.tell(), shape, "F"))
+
+
+def _band_counts(small: dict[str, np.ndarray]) -> list[int]:
+    return [values.size for key, values in small.items() if WAVELENGTHS.fullmatch(key)]
 
 
 def _sides(small: dict[str, np.ndarray]) -> dict[str, int]:
@@ -109,7 +130,7 @@ def _orient(
     if axes is not None:
         return parse_axes(axes, shape)
     if len(shape) == 3:
-        counts = [values.size for key, values in small.items() if WAVELENGTHS.fullmatch(key)]
+        counts = _band_counts(small)
         plain = shape[2] not in counts and (set(shape) & set(counts) or shape[0] != shape[1] == shape[2])
         return guess_axes(shape, label, counts) if plain else BAND_LAST, shape
     if len(shape) == 2 and sides and math.prod(sides.values()) in shape:
@@ -137,7 +158,11 @@ def _survey(href: str) -> tuple[Shapes, dict[str, np.ndarray], list[str]]:
             from scipy.io import whosmat
 
             found = whosmat(file)
-    shapes = {name: tuple(map(int, shape)) for name, shape, kind in found if kind in _CLASSES and shape}
+    shapes = {
+        name: tuple(map(int, shape))
+        for name, shape, kind in found
+        if (kind in _CLASSES and shape) or (kind == "logical" and len(shape) == 2)  # labels, but no cube
+    }
     small = [name for name, shape in shapes.items() if len(shape) < 3 and math.prod(shape) <= MAX_BANDS]
     return shapes, _load(href, small) if small else {}, [name for name, _, _ in found if name not in shapes]
 
@@ -147,9 +172,10 @@ def _load(href: str, names: list[str]) -> dict[str, np.ndarray]:
         if is_hdf5(href):
             return {name: file[name][()].T for name in names}
         from scipy.io import loadmat
+        from scipy.sparse import issparse
 
         loaded = loadmat(file, variable_names=names)
-        return {name: loaded[name] for name in names}
+        return {name: loaded[name].toarray() if issparse(loaded[name]) else loaded[name] for name in names}
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """NumPy's .npy files."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from tokenize import TokenError
@@ -9,7 +10,7 @@ from numpy.lib import format as npy
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.axes import fortran_order, guess_axes, parse_axes
+from stac_hsi_ae.scene.axes import fortran_order, guess_axes, parse_axes, shown_axes
 from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.raw import Layout, RawScene, scene_shape
@@ -29,10 +30,17 @@ def open_npy(href: str, axes: str | Sequence[str] | None = None) -> Scene:
     label = storage.redact(href)
     shape, fortran, dtype, offset = read_npy_header(href)
     ndim = len(shape)
+    if not dtype.hasobject and (size := storage.size(href)) < (
+        end := offset + math.prod(shape) * dtype.itemsize
+    ):
+        raise HsiAeError(
+            f"{label} holds {size:,} bytes but its header describes {end:,}; the file is incomplete"
+        )
     if axes is not None:
         order, shape = parse_axes(axes, shape)
     elif ndim == 3:
-        order = guess_axes(shape, label)
+        mappable = not (storage.is_remote(href) or dtype.hasobject) and min(shape) > 0
+        order = (mappable and shown_axes(np.load(href, mmap_mode="r"))) or guess_axes(shape, label)
     else:
         raise HsiAeError(
             f"{label} has the shape {shape}, but a scene has three axes; "
@@ -41,10 +49,6 @@ def open_npy(href: str, axes: str | Sequence[str] | None = None) -> Scene:
     stored = fortran_order(order, ndim) if fortran else order
     layout = Layout(stored, tuple(shape[order.index(axis)] for axis in stored), dtype, offset)
     meta = Metadata.plain(scene_shape(layout), dtype, axes=order)
-    if (size := storage.size(href)) < layout.end:
-        raise HsiAeError(
-            f"{label} holds {size:,} bytes but its header describes {layout.end:,}; the file is incomplete"
-        )
     return RawScene(href, layout, meta, stem(href))
 
 

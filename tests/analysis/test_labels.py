@@ -141,3 +141,8 @@ def test_a_real_geopackage_and_raster_are_aligned(shared):
     found = read_labels(folder / "enmap_landcover_unstyled.tif", tile)
     expected = fields.read(folder / "enmap_landcover_unstyled.tif")[0, 128:160, 160:192]
     assert np.array_equal(found.pixels, np.flatnonzero(expected))
+
+
+def test_a_logical_matrix_beside_the_cube_is_two_classes(tmp_path):
+    savemat(tmp_path / "x.mat", {"data": np.zeros((40, 48, 5)), "map": TRUTH > 1})
+    assert np.array_equal(grid(tmp_path / "x.mat"), TRUTH > 1)

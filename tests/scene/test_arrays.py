@@ -85,6 +85,33 @@ def test_a_square_scene_shows_where_its_bands_are(tmp_path, order):
     assert_is_cube(open_file(tmp_path / "x.npy"), cube(5, 9, 9))
 
 
+def mixtures(bands, rows, columns):
+    rng = np.random.default_rng(0)
+    shares = rng.dirichlet([0.5] * 3, (rows, columns))
+    spectra = rng.uniform(0, 5000, (3, bands))
+    return rng.normal(shares @ spectra, 10).astype(np.float32).transpose(2, 0, 1)
+
+
+@pytest.mark.parametrize("shape", [(40, 30, 20), (30, 30, 50), (30, 30, 30)])
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (1, 2, 0)])
+def test_the_samples_show_where_the_bands_are(tmp_path, shape, order):
+    samples = mixtures(*shape)
+    samples[:, :2], samples[3] = np.nan, 0
+    np.save(tmp_path / "x.npy", samples.transpose(order))
+    savemat(tmp_path / "x.mat", {"cube": samples.transpose(order)})
+    assert_is_cube(open_file(tmp_path / "x.npy"), samples)
+    assert_is_cube(open_file(tmp_path / "x.mat"), samples)
+
+
+def test_noise_and_stripes_do_not_show_where_the_bands_are(tmp_path):
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(30, 20, 40))
+    for samples in (noise, noise + 100 * rng.normal(size=(20, 40)), np.zeros(noise.shape)):
+        np.save(tmp_path / "x.npy", samples)
+        with pytest.raises(HsiAeError, match="--axes"):
+            open_file(tmp_path / "x.npy")
+
+
 def test_npy_whose_axes_are_unclear_offers_both_readings(tmp_path):
     np.save(tmp_path / "x.npy", CUBE)
     with pytest.raises(HsiAeError, match="row,column,band for 9 bands or --axes band,row,column for 5"):
