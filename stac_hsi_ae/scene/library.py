@@ -17,6 +17,7 @@ from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES, reflectance_factor
 _WAVELENGTH = re.compile(
     r"(?:x|wl_?)?(\d[\d.,]*(?:e[-+]?\d+)?)[ _]*[(\[]?(?:[nuμ]m|(?:nano|micro)\w+)?[)\]]?", re.I
 )
+_GARBLED = re.compile(r"^\W*\d|\d\w?\d|\d[.,]\d|^#\w|^[\W_]{2,}$|^\?$|^(nan?|n/a)$", re.I)
 _NUMBERED_BAND = re.compile(r"b(and)?[ _]?\d+", re.I)
 _WAVELENGTH_COLUMN = re.compile(r"(wave|wvl|lambda|λ).*|wl|[nuμ]m|band|(nano|micro)met.*")
 # Libraries mark deleted channels with -9999, -32768 or -1.23e34.
@@ -122,12 +123,24 @@ def _from_rows(table: Table, field: str | None) -> Library:
             raise HsiAeError(f"the first row of {table.where} is not a header of wavelengths in order")
     others = [at for at in range(len(table.header)) if at not in columns]
     for at in others:
-        if min(columns) < at < max(columns) and all(map(is_number, table.cells[:, at])):
-            raise HsiAeError(f"{table.where} has {table.header[at]!r} among its wavelengths")
+        name, cells = table.header[at], table.cells[:, at]
+        if name == field or not all(map(is_number, cells[cells != ""])) or not any(cells):
+            continue
+        inside, beside = min(columns) < at < max(columns), at in (min(columns) - 1, max(columns) + 1)
+        # Numbers next to the spectra may be ids or classes, but not under a name such as 4OO or #REF!.
+        if inside or (beside and _is_garbled(name, at)):
+            raise HsiAeError(
+                f"{table.where}: column {at + 1} holds numbers, but its header {name!r} is no wavelength"
+            )
     classes = np.arange(1, len(table.cells) + 1).astype(str)
     if others or field:
         classes = table.cells[:, others[class_field([table.header[at] for at in others], field, table.where)]]
     return Library(table.numbers(columns), classes, wavelengths)
+
+
+def _is_garbled(name: str, column: int) -> bool:
+    """Whether a header was meant as a wavelength. The first column alone may be a nameless index."""
+    return bool(_GARBLED.search(name)) if name else column > 0
 
 
 def _read_envi(href: str, field: str | None) -> Library:

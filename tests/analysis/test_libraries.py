@@ -20,6 +20,7 @@ TABLES = {
     "units": "# exported\n\tClass\t0.5 µm\t0.6 µm\t1.7 µm\n"
     "0\tsoil\t1200.5\t1300\t1400\n1\tgrass\t100\t200.25\t300\n",
     "columns": "Wavelength,soil,grass,note\nnm,-,-,\n500,1200.5,100,ok\n600,1300,200.25,\n1700,1400,300,\n",
+    "numbered": "class,level_2,500,600,1700,id\nsoil,1,1200.5,1300,1400,7\ngrass,2,100,200.25,300,8\n",
     "names": "name,500,600,1700\nsoil,1200.5,1300,1400\ngrass,100,200.25,300\n",
 }
 
@@ -50,6 +51,10 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
         ("soil,500,700,600\ngrass,1,2,3\n", "not a header of wavelengths"),
         ("site,kind,500,600\nx,y,1,2\n", "--field with one of: site, kind"),
         ("class,500,600\nGewässer,1,2\n".encode("cp1252"), "not UTF-8"),
+        ("class,4OO,500,600\nsoil,1,2,3\n", "column 2 holds numbers, but its header '4OO' is no"),
+        ("class,#REF!,500,600\nsoil,1,2,3\n", "'#REF!' is no wavelength"),
+        ("class,,500,600\nsoil,1,2,3\n", "'' is no wavelength"),
+        ("class,400,500,~600\nsoil,1,2,3\ntree,1,2,\n", "'~600' is no wavelength"),
         ("", "holds no table"),
     ],
 )
