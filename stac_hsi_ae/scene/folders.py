@@ -41,7 +41,9 @@ def list_scenes(folder: storage.Href) -> list[str]:
         ]
         strays += [os.path.relpath(os.path.join(parent, name), folder) for name in others]
     if not found:
-        raise HsiAeError(f"{folder} holds no scene")
+        only = f", only {', '.join(strays[:5])}{', ...' * (len(strays) > 5)}" if strays else ""
+        packed = any(name.lower().endswith(names.ARCHIVE_SUFFIXES) for name in strays)
+        raise HsiAeError(f"{folder} holds no scene{only}{'; unpack archives first' * packed}")
     if strays:
         more = f" and {len(strays) - 20:,} more" * (len(strays) > 20)
         _log.warning("%s: left out, as no part of a scene: %s%s", folder, ", ".join(strays[:20]), more)

@@ -14,6 +14,7 @@ from stac_hsi_ae.errors import HsiAeError
 ENVI_SUFFIXES = ("", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".envi")
 TIFF_SUFFIXES = (".tif", ".tiff")
 RASTER_SUFFIXES = (*TIFF_SUFFIXES, ".jp2")
+ARCHIVE_SUFFIXES = (".zip", ".npz", ".tar", ".tgz", ".tar.gz")
 ARRAY_SUFFIXES = (".npy", ".mat", ".h5", ".hdf5", ".he5", ".nc", ".nc4")
 SIDECAR_SUFFIXES = (".aux.xml", ".ovr", ".msk")
 _NOT_SAMPLES = (

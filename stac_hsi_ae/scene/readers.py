@@ -23,8 +23,6 @@ from stac_hsi_ae.scene.stack import StackScene
 
 __all__ = ["list_scenes", "open_file"]
 
-_ARCHIVES = (".zip", ".npz", ".tar", ".tgz", ".tar.gz")
-
 
 def open_file(
     href: storage.Href,
@@ -60,7 +58,7 @@ def _open_format(href: str, variable: str | None, axes: str | Sequence[str] | No
     start = storage.read_bytes(href, 0, 8)
     if not start:
         raise HsiAeError(f"{label} is empty")
-    if name.endswith(_ARCHIVES):
+    if name.endswith(names.ARCHIVE_SUFFIXES):
         raise HsiAeError(f"{label} is an archive; unpack it and name the folder")
     if names.may_hold_samples(name) and (beside := names.header_of(href)) and not is_esri_header(beside):
         return EnviScene(beside, href)

@@ -164,7 +164,9 @@ def _report(training: Training, labels: Labels, names: list[str], scores: dict[s
         row("overall accuracy", f"{counts.sum():,}", [f"{score.overall:.1%}" for score in scores.values()])
     )
     lines.append(row("kappa", "", [f"{score.kappa:.3f}" for score in scores.values()]))
-    if "spatial" not in scores:
+    if not scores:
+        lines = [*lines[1:-2], "Too few pixels are labelled to score the map."]
+    elif "spatial" not in scores:
         lines.append("The labels lie too close together for a score on spatial blocks.")
     if len(lost := np.setdiff1d(labels.classes, classes)):
         lines.append(f"Left out, since they label nodata only: {', '.join(map(str, lost))}.")
