@@ -13,9 +13,10 @@ import numpy as np
 from benchmarks import peers
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.metadata import Metadata
-from stac_hsi_ae.scene.parallel import map_windows, windows_in
+from stac_hsi_ae.scene.parallel import windows_in
 from stac_hsi_ae.scene.readers import open_file
 from stac_hsi_ae.scene.writers import write_scene
+from stac_hsi_ae.threads import map_threads
 
 
 def chunks(scene):
@@ -48,7 +49,7 @@ def encode(peer, source, folder, bound):
         data, _ = getattr(peers, peer)(scene.read(window).astype(np.float32, copy=False), bound)
         (folder / f"{window.row_off}-{window.col_off}.bin").write_bytes(data)
 
-    list(map_windows(compress, chunks(scene)))
+    list(map_threads(compress, chunks(scene)))
 
 
 def decode(peer, folder, output):

@@ -10,6 +10,7 @@ from typing import Any
 import mlflow
 
 from mlflow_project import jobs, scaling
+from stac_hsi_ae.cli.options import count_or_share
 from stac_hsi_ae.errors import HsiAeError
 
 ENTRIES: dict[str, Callable[..., None]] = {
@@ -37,7 +38,7 @@ _TYPES: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("max_error", "bbox", "shares"), _numbers(float)),
     "workers": _numbers(int),
     "recipes": _numbers(str),
-    "components": lambda text: int(text) if text.isdigit() else float(text),
+    "components": count_or_share,
 }
 
 

@@ -14,14 +14,14 @@ from typing import Any, BinaryIO, TypeVar
 import requests
 
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.storage import redact
+from stac_hsi_ae.storage import Href, redact
 
 T = TypeVar("T")
 
 TIMEOUT = 30.0  # seconds of silence
 ATTEMPTS = 4
 FIRST_PAUSE = 0.5  # seconds, doubled after each attempt
-_BUSY = (408, 429, 500, 502, 503, 504)
+BUSY = (408, 429, 500, 502, 503, 504)  # the statuses that are worth another attempt
 _PIECE = 1 << 20
 _threads = threading.local()
 
@@ -47,9 +47,8 @@ def stat(href: str) -> tuple[int, float | None, str]:
     return _retry(href, partial(_s3_stat if _is_s3(href) else _http_stat, href))
 
 
-def upload(path: str, href: str) -> None:
-    if not _is_s3(href):
-        raise HsiAeError(f"cannot write to {redact(href)}; the output must be a local path or an s3:// URL")
+def upload(path: Href, href: str) -> None:
+    """Copy a file to an s3 URL, replacing what is there all at once."""
 
     def send(client: Any, place: dict[str, str]) -> None:
         with open(path, "rb") as file:
@@ -113,7 +112,7 @@ def _retry(href: str, request: Callable[[], T]) -> T:
 
 
 def _failure(href: str, status: int) -> Exception:
-    if status in _BUSY:
+    if status in BUSY:
         return _Transient(f"the server answered {status}")
     if status in (404, 410):
         return FileNotFoundError(errno.ENOENT, "No such file", redact(href))

@@ -1,6 +1,7 @@
 """Bytes at an href: a local path, an http(s) URL or an s3 URL."""
 
 import glob
+import hashlib
 import os
 import re
 import shutil
@@ -89,15 +90,9 @@ def open_binary(href: Href) -> BinaryIO:
     return open(href, "rb")
 
 
-def upload(path: Href, href: Href) -> None:
-    """Copy a file to a local path or an s3 URL, replacing what is there all at once."""
-    if is_remote(href):
-        from stac_hsi_ae import remote
-
-        remote.upload(os.fspath(path), str(href))
-        return
-    with staged(href, overwrite=True) as temporary:
-        shutil.copyfile(path, temporary)
+def sha256(href: Href) -> str:
+    with open_binary(href) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def local_path(href: Href) -> Path:

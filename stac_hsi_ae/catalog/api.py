@@ -8,7 +8,7 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from stac_hsi_ae import storage
+from stac_hsi_ae import remote, storage
 from stac_hsi_ae.catalog.documents import Json
 from stac_hsi_ae.errors import HsiAeError
 
@@ -19,7 +19,7 @@ RETRIES = Retry(
     total=4,
     backoff_factor=0.5,
     allowed_methods=None,
-    status_forcelist=(408, 429, 500, 502, 503, 504),
+    status_forcelist=remote.BUSY,
     raise_on_status=False,
     retry_after_max=60,
 )

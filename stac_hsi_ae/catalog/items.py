@@ -1,6 +1,5 @@
 """STAC 1.1 Items from plain values."""
 
-import hashlib
 import json
 import math
 import posixpath
@@ -29,7 +28,7 @@ _EXTENSIONS = {
     "proj": "projection/v2.0.0",
     "raster": "raster/v2.0.0",
 }
-_SHA256_MULTIHASH = "1220"
+SHA256_MULTIHASH = "1220"
 
 
 def safe_id(name: str, fallback: str = "scene") -> str:
@@ -51,19 +50,17 @@ def timestamp(moment: datetime) -> str:
 
 def file_asset(path: Path, media_type: str | None, roles: Sequence[str], **fields: Any) -> Json:
     """The asset for a file that lies beside its Item."""
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
     return {
         "href": f"./{path.name}",
         **({"type": media_type} if media_type else {}),
         "roles": list(roles),
-        **file_fields(path.stat().st_size, digest),
+        **file_fields(path.stat().st_size, storage.sha256(path)),
         **fields,
     }
 
 
 def file_fields(size: int, sha256: str) -> Json:
-    return {"file:size": size, "file:checksum": _SHA256_MULTIHASH + sha256}
+    return {"file:size": size, "file:checksum": SHA256_MULTIHASH + sha256}
 
 
 def projection_fields(crs: Any, transform: Sequence[float] | None, height: int, width: int) -> Json:

@@ -47,7 +47,7 @@ class S3Store(Store):
         return remote.on_s3(self.href(""), names)
 
     def put(self, path: Path, key: str) -> None:
-        storage.upload(path, self.href(key))
+        remote.upload(path, self.href(key))
 
     def swap(self, key: str, data: bytes, earlier: Stored | None) -> bool:
         condition = {"IfMatch": earlier.version} if earlier else {"IfNoneMatch": "*"}

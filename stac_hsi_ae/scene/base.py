@@ -74,6 +74,11 @@ class Scene(ABC):
         """The mask band as (row, column), True where valid, or None when the scene has none."""
         return self._read_mask(self.checked_window(window)) if self.meta.has_mask else None
 
+    def read_valid(self, window: Window | None = None) -> tuple[np.ndarray, np.ndarray | None]:
+        """The samples of all bands, and their ``validity``."""
+        block = self.read(window)
+        return block, self.validity(block, self.read_mask(window))
+
     def validity(self, block: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray | None:
         """True for each sample that is not nodata, NaN, infinite or masked; None when all are."""
         valid = np.isfinite(block) if block.dtype.kind == "f" else None

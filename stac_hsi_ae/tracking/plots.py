@@ -51,8 +51,7 @@ def _pixels(scene: Scene) -> np.ndarray:
     """(pixel, band) with NaN where missing, from the most central chunk that has data."""
     windows = scene.chunks(max_bytes=4 << 20)
     for index in sorted(range(len(windows)), key=lambda index: abs(2 * index - len(windows))):
-        block = scene.read(windows[index])
-        valid = scene.validity(block, scene.read_mask(windows[index]))
+        block, valid = scene.read_valid(windows[index])
         pixels = np.where(True if valid is None else valid, block, np.nan).reshape(len(block), -1).T
         pixels = pixels[~np.isnan(pixels).all(axis=1)]
         if len(pixels):

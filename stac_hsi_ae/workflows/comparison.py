@@ -91,13 +91,8 @@ def compare(
     return totals
 
 
-def read_valid(scene: Scene, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
-    block = scene.read(window)
-    return block, scene.validity(block, scene.read_mask(window))
-
-
 def _compare_window(source: Scene, product: Scene, window: Window, pictures: Pictures | None) -> Totals:
-    (before, was_valid), (after, is_valid) = read_valid(source, window), read_valid(product, window)
+    (before, was_valid), (after, is_valid) = source.read_valid(window), product.read_valid(window)
     count, pixels = len(before), window.height * window.width
     totals, valid = Totals.empty(count), None
     if was_valid is not None or is_valid is not None:

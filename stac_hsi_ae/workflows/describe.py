@@ -12,9 +12,8 @@ from stac_hsi_ae.catalog.archive import MODELS
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
 from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS, digest
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.footprint import footprint
 from stac_hsi_ae.scene.metadata import Band, Metadata
-from stac_hsi_ae.workflows.item_time import item_time
+from stac_hsi_ae.workflows.item_extent import item_footprint, item_time
 from stac_hsi_ae.workflows.shared_model import SharedModel
 from stac_hsi_ae.workflows.writer import Written
 
@@ -52,9 +51,7 @@ def describe(
     not_kept = [storage.redact(text) for text in (*scene.not_kept, *missing)]
     time, time_from = item_time(scene, origin, fallback_time)
     fields = written.fields | record | {"datetime_from": time_from, "not_kept": not_kept or None}
-    geometry, bbox = footprint(meta)
-    if geometry is None and origin:
-        geometry, bbox = inherit.footprint(origin)
+    geometry, bbox = item_footprint(scene, origin)
     item = items.build_item(
         items.safe_id(scene.name),
         geometry=geometry,

@@ -43,8 +43,7 @@ def windows_of(scene: Scene, engine: Engine) -> list[Window]:
 
 def read_pixels(scene: Scene, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
     """A window's samples and their validity as (pixel, band); None when all are valid."""
-    block = scene.read(window)
-    valid = scene.validity(block, scene.read_mask(window))
+    block, valid = scene.read_valid(window)
     return block.reshape(len(block), -1).T, None if valid is None else valid.reshape(len(block), -1).T
 
 

@@ -11,16 +11,15 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage, tracking
-from stac_hsi_ae.catalog import inherit, items
+from stac_hsi_ae.catalog import items
 from stac_hsi_ae.catalog.documents import Document, Json, is_document
 from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.cog import cog_writer
-from stac_hsi_ae.scene.footprint import footprint
 from stac_hsi_ae.workflows.features import Inputs, read_pixels, view, windows_of
-from stac_hsi_ae.workflows.item_time import item_time
+from stac_hsi_ae.workflows.item_extent import item_footprint, item_time
 from stac_hsi_ae.workflows.layers import Layer
 from stac_hsi_ae.workflows.originals import protect
 from stac_hsi_ae.workflows.product import Product
@@ -119,9 +118,7 @@ class Job:
 
     def _describe(self, main: Path, layers: Sequence[Layer], about: Json) -> Json:
         meta = self.scene.meta
-        geometry, bbox = footprint(meta)
-        if geometry is None and self.origin:
-            geometry, bbox = inherit.footprint(self.origin)
+        geometry, bbox = item_footprint(self.scene, self.origin)
         settings = ", ".join(f"{key}={value}" for key, value in about.items())
         return items.build_item(
             items.safe_id(f"{self.scene.name}_{self.output.stem}"),

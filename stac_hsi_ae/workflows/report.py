@@ -16,7 +16,7 @@ from stac_hsi_ae import __version__, storage
 from stac_hsi_ae.codec.request import Request
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.selection import picture_bands
-from stac_hsi_ae.workflows.comparison import Pictures, read_valid
+from stac_hsi_ae.workflows.comparison import Pictures
 from stac_hsi_ae.workflows.evaluate import figure, summary
 from stac_hsi_ae.workflows.product import Product
 from stac_hsi_ae.workflows.studying import study_scene
@@ -29,7 +29,7 @@ _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d95f02", "#6b7280"
 def blank_pictures(source: Scene) -> Pictures:
     """Pictures to fill, in true colour where there are wavelengths, and in bands that hold something."""
     count, height, width = source.shape
-    block, valid = read_valid(source, Window(0, height // 2, min(width, 4096), 1))
+    block, valid = source.read_valid(Window(0, height // 2, min(width, 4096), 1))
     samples = np.ma.MaskedArray(block, False if valid is None else ~valid).reshape(count, -1)
     varied = np.ma.filled(samples.max(axis=1) > samples.min(axis=1), False)
     return Pictures(
@@ -145,7 +145,7 @@ def _error_by_band(result: dict[str, Any], source: Scene, product: Product) -> s
 def _spectra(source: Scene, product: Product, row: int, column: int) -> str:
     before, after = (
         (block if valid is None else np.where(valid, block, np.nan)).astype(float).ravel()
-        for block, valid in (read_valid(scene, Window(column, row, 1, 1)) for scene in (source, product))
+        for block, valid in (scene.read_valid(Window(column, row, 1, 1)) for scene in (source, product))
     )
     chart = Figure(figsize=(5.5, 4), layout="constrained")
     top, bottom = chart.subplots(2, sharex=True, height_ratios=(3, 1))

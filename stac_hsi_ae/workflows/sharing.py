@@ -79,7 +79,7 @@ def _pooled(scene: Scene, others: Iterable[Scene]) -> Scene:
 
 def _has_bands_of(model: Model, scene: Scene) -> bool:
     # A model without wavelengths is accepted when it is asked for, but is no evidence of the same bands.
-    if any(model.wavelengths or ()) != any(band.wavelength for band in scene.meta.bands):
+    if any(model.wavelengths or ()) != bool(wavelengths_of(scene)):
         return False
     try:
         check_bands(model, scene)

@@ -69,7 +69,7 @@ def test_every_format_is_read_over_http(server, name, ranges):
 
 def test_every_format_is_read_from_s3(folder, bucket):
     for name in NAMES:
-        storage.upload(folder / name, f"{bucket}/a #1/{name}")
+        remote.upload(folder / name, f"{bucket}/a #1/{name}")
     for name in NAMES:
         assert_reads(f"{bucket}/a #1/{name}")
     assert not storage.exists(f"{bucket}/other")

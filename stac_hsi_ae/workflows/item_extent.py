@@ -1,11 +1,12 @@
-"""The time that an Item states for a scene."""
+"""The time and the place that an Item states for a scene."""
 
 from datetime import UTC, datetime
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog import inherit
-from stac_hsi_ae.catalog.documents import Document
+from stac_hsi_ae.catalog.documents import Document, Json
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.footprint import footprint
 
 
 def item_time(scene: Scene, origin: Document | None, fallback: datetime | None) -> tuple[datetime, str]:
@@ -21,3 +22,9 @@ def item_time(scene: Scene, origin: Document | None, fallback: datetime | None) 
     if scene.files and (modified := storage.stat(scene.files[0]).modified) is not None:
         return datetime.fromtimestamp(int(modified), UTC), "file"
     return datetime.now(UTC).replace(microsecond=0), "clock"
+
+
+def item_footprint(scene: Scene, origin: Document | None) -> tuple[Json | None, list[float] | None]:
+    """The scene's own outline and box, or else those of its source's Item."""
+    geometry, bbox = footprint(scene.meta)
+    return inherit.footprint(origin) if geometry is None and origin else (geometry, bbox)
