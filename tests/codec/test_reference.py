@@ -1,0 +1,82 @@
+"""A decoder written from docs/format.md alone gives the bits that the package gives."""
+
+import json
+
+import numpy as np
+import pytest
+import rasterio
+
+from stac_hsi_ae import decode
+from tests.codec import reference, reference_entropy
+from tests.codec.golden.make import FOLDER, digest, hrefs_of
+from tests.codec.making import asset, counts, mixtures, product_of, same_bits, scene_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+
+DIGESTS = json.loads((FOLDER / "v1" / "digests.json").read_text())
+
+
+def decoded_alike(item):
+    samples, _ = reference.decode(*(asset(item, key) for key in ("codes", "model", "residual")))
+    assert same_bits(samples, decode(item))
+    return samples
+
+
+def calls_of(monkeypatch, owner, name):
+    """A list that grows by the arguments of each call."""
+    calls, method = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: calls.append(arguments) or method(*arguments))
+    return calls
+
+
+@pytest.mark.parametrize("name", DIGESTS)
+def test_golden_products_decode_to_their_digests(name):
+    samples, _ = reference.decode(**hrefs_of(name, version=1))
+    assert digest(samples) == DIGESTS[name]
+
+
+@pytest.mark.parametrize("max_error", [0, 300_000])
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [("int32", 5e5), ("uint32", 5e5), ("int64", 1e11), ("float64", 1e3 / 7)]
+)
+def test_wide_types_with_large_values_decode_alike(tmp_path, dtype, scale, max_error):
+    cube = ((mixtures(8, 20, 21) - (0 if dtype == "uint32" else 3500)) * scale).astype(dtype)
+    samples = decoded_alike(product_of(cube, tmp_path, max_error=max_error))
+    assert abs(samples.astype(float) - cube).max() <= max_error
+
+
+def test_codes_of_32_bits_decode_alike(tmp_path):
+    item = product_of((mixtures(3, 20, 21) * 1000).astype(np.int32), tmp_path, lossless=True)
+    with rasterio.open(asset(item, "codes")) as codes:
+        assert codes.dtypes[0] == "int32"
+    decoded_alike(item)
+
+
+def test_escaped_tokens_decode_alike(tmp_path, monkeypatch):
+    escapes = calls_of(monkeypatch, reference_entropy.Stream, "escaped_token")
+    cube = counts(12, 40, 40, noise=1)
+    cube.flat[::1777] += 2000
+    assert same_bits(decoded_alike(product_of(cube, tmp_path, lossless=True)), cube)
+    assert escapes
+
+
+def test_repeats_and_holes_under_the_transform_stage_decode_alike(tmp_path, monkeypatch):
+    transforms = calls_of(monkeypatch, reference.Transform, "scores")
+    cube = counts(30, 24, 140, noise=2)
+    cube[:, :, 5], cube[:, 9], cube[:, 15, 1:] = cube[:, :, 4], cube[:, 8], cube[:, 14, :-1]
+    cube[:, :3, :4], cube[3, 20, 20] = -99, -99
+    decoded_alike(product_of(scene_of(cube, -99), tmp_path, rmse=5))
+    assert any(repeats.any() for *_, repeats in transforms)
+
+
+@pytest.mark.parametrize(("dtype", "nodata"), [("uint8", 100), ("uint8", 255), ("int32", 100)])
+def test_samples_step_around_nodata_alike(tmp_path, dtype, nodata):
+    cube = np.clip(mixtures(8, 20, 21, noise=100) / 10 - 200, 0, 254).astype(dtype)
+    decoded_alike(product_of(scene_of(cube, nodata), tmp_path, max_error=9))
+
+
+def test_the_mask_band_is_the_sources(tmp_path):
+    mask = np.random.default_rng(0).random((20, 21)) < 0.8
+    item = product_of(scene_of(counts(8, 20, 21), mask=mask), tmp_path, max_error=3)
+    _, decoded = reference.decode(*(asset(item, key) for key in ("codes", "model", "residual")))
+    assert np.array_equal(decoded, mask)
