@@ -13,8 +13,8 @@ import numpy as np
 from benchmarks import peers
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.metadata import Metadata
-from stac_hsi_ae.scene.parallel import windows_in
 from stac_hsi_ae.scene.readers import open_file
+from stac_hsi_ae.scene.windows import windows_in
 from stac_hsi_ae.scene.writers import write_scene
 from stac_hsi_ae.threads import map_threads
 

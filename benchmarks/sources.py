@@ -18,8 +18,8 @@ from rasterio.windows import Window
 
 from benchmarks.scenes import SCRATCH, paper_size
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.parallel import windows_in
 from stac_hsi_ae.scene.readers import open_file
+from stac_hsi_ae.scene.windows import windows_in
 from stac_hsi_ae.scene.writers import write_scene
 from stac_hsi_ae.threads import map_threads
 

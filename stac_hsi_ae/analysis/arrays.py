@@ -1,7 +1,7 @@
 """Operations on (pixel, band) arrays that several estimators need."""
 
 from collections.abc import Callable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 COUNT = Interval(Integral, 1, None, closed="left")
+COUNT_OR_SHARE = [COUNT, Interval(Real, 0, 1, closed="neither")]
 # Intermediate results of this many values stay in the processor's cache.
 _VALUES_AT_ONCE = 1 << 16
 

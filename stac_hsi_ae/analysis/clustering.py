@@ -9,8 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import validate_data
 
-from stac_hsi_ae.analysis.arrays import COUNT, checked_pixels, nonzero, spread, unit_rows
-from stac_hsi_ae.analysis.manifold import COUNT_OR_SHARE
+from stac_hsi_ae.analysis.arrays import COUNT, COUNT_OR_SHARE, checked_pixels, nonzero, spread, unit_rows
 from stac_hsi_ae.analysis.reductions import REDUCTIONS, Reduction
 
 _GAUSSIANS_A_CLUSTER = 2

@@ -1,6 +1,5 @@
 """Isomap and locally linear embedding that are fitted on landmarks and so reach whole scenes."""
 
-from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,11 +10,11 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import validate_data
 
 from stac_hsi_ae.analysis.arrays import (
     COUNT,
+    COUNT_OR_SHARE,
     checked_pixels,
     dimension,
     draw,
@@ -24,7 +23,6 @@ from stac_hsi_ae.analysis.arrays import (
     principal_axes,
 )
 
-COUNT_OR_SHARE = [COUNT, Interval(Real, 0, 1, closed="neither")]
 # Distances between spectra hardly change beyond this many principal axes, and the search is faster.
 _SEARCHED_AXES = 32
 

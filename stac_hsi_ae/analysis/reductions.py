@@ -9,8 +9,8 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import validate_data
 
-from stac_hsi_ae.analysis.arrays import checked_pixels, dimension, nonzero, principal_axes
-from stac_hsi_ae.analysis.manifold import COUNT_OR_SHARE, LandmarkIsomap, LandmarkLLE
+from stac_hsi_ae.analysis.arrays import COUNT_OR_SHARE, checked_pixels, dimension, nonzero, principal_axes
+from stac_hsi_ae.analysis.manifold import LandmarkIsomap, LandmarkLLE
 from stac_hsi_ae.analysis.rbm import RBMStack
 
 REDUCTIONS = ("none", "pca", "isomap", "lle", "autoencoder", "rbm", "sparse")

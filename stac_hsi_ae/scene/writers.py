@@ -16,8 +16,8 @@ from stac_hsi_ae.scene.envi_writer import create_envi
 from stac_hsi_ae.scene.geotiff import Masks, create_geotiff, write_mask
 from stac_hsi_ae.scene.names import ENVI_SUFFIXES, SIDECAR_SUFFIXES, described_by
 from stac_hsi_ae.scene.npy import create_npy
-from stac_hsi_ae.scene.parallel import windows_in
 from stac_hsi_ae.scene.raw import Layout
+from stac_hsi_ae.scene.windows import windows_in
 from stac_hsi_ae.threads import map_threads
 
 Advance = Callable[[int], object]

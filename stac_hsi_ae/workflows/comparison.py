@@ -8,7 +8,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.parallel import windows_in
+from stac_hsi_ae.scene.windows import windows_in
 from stac_hsi_ae.threads import map_threads
 
 _PICTURE_PIXELS = 1 << 19

@@ -12,7 +12,7 @@ from stac_hsi_ae.codec.study import Study, study_sample
 from stac_hsi_ae.codec.tile import Block
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene, moved
-from stac_hsi_ae.scene.parallel import windows_in
+from stac_hsi_ae.scene.windows import windows_in
 
 _WHOLE_SAMPLES = 6_000_000  # a scene up to this size is its own sample
 _SAMPLES = 3_600_000

@@ -20,7 +20,8 @@ from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.cog import CogWriter, cog_writer
 from stac_hsi_ae.scene.metadata import Metadata
-from stac_hsi_ae.scene.parallel import map_windows, windows_in
+from stac_hsi_ae.scene.windows import windows_in
+from stac_hsi_ae.threads import map_threads
 from stac_hsi_ae.workflows import assets
 from stac_hsi_ae.workflows.assets import Tiling
 from stac_hsi_ae.workflows.chunks import ChunkEncoder, EncodedTile, tile_codes
@@ -143,7 +144,7 @@ def write_product(
         fields = _write_to_rmse(scene, writer, study, summary, progress)
     else:
         planner = writer.planner(study)
-        plan = planner.codes_only if request.mode == "codes-only" else planner.bounded(map_windows)
+        plan = planner.codes_only if request.mode == "codes-only" else planner.bounded(map_threads)
         fields = writer.write(plan, study, summary, progress)
     return Written(writer.files, writer.codes_meta, fields)
 

@@ -14,7 +14,7 @@ from rasterio.crs import CRS
 from rasterio.windows import Window
 
 from stac_hsi_ae import HsiAeError, storage
-from stac_hsi_ae.scene import parallel
+from stac_hsi_ae.scene import windows
 from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.cog import cog_writer
 from stac_hsi_ae.scene.metadata import DTYPES, Band, ControlPoint, Metadata
@@ -65,8 +65,8 @@ def test_other_programs_read_any_part_of_any_scene(tmp_path_factory, suffix, dat
 
 @pytest.mark.parametrize("name", ["x.tif", "x.bil", "x.bip"])
 def test_a_scene_too_wide_for_whole_rows_is_written_in_parts(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(parallel, "_ALL_CHUNKS_BYTES", 0)
-    monkeypatch.setattr(parallel, "CHUNK_BYTES", 0)
+    monkeypatch.setattr(windows, "_ALL_CHUNKS_BYTES", 0)
+    monkeypatch.setattr(windows, "CHUNK_BYTES", 0)
     np.testing.assert_array_equal(read_back(write_scene(ArrayScene(CUBE), tmp_path / name)), CUBE)
     np.testing.assert_array_equal(read_scene(ArrayScene(CUBE)), CUBE)
 
