@@ -3,9 +3,11 @@
 import math
 import posixpath
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import RASTER_SUFFIXES, Document, Json
 from stac_hsi_ae.errors import HsiAeError
 
@@ -129,19 +131,26 @@ def band_descriptions(item: Document, keys: list[str], count: int) -> list[Json]
 
 
 def companions(item: Document, keys: list[str]) -> tuple[dict[str, str], list[str]]:
-    """The hrefs of the masks and metadata that belong with the cube, and the keys of the other assets.
-
-    Only files in or under the cube's folder are taken, so an Item cannot have a private file copied out.
-    """
-    folder = posixpath.dirname(item.asset_href(keys[0]).split("?")[0]) + "/"
+    """The hrefs of the masks and metadata that belong with the cube, and the keys of the other assets."""
+    cube = item.asset_href(keys[0])
     kept, left = {}, []
     for key, asset in item.assets.items():
         if key in keys or roles(asset) & _PICTURE_ROLES:
             continue
         href = item.asset_href(key)
         wanted = roles(asset) and "data" not in roles(asset) and asset.get("type") != "text/html"
-        if wanted and href.startswith(folder) and "/../" not in href:
+        if wanted and _may_copy(item, href, cube):
             kept[key] = href
         else:
             left.append(key)
     return kept, left
+
+
+def _may_copy(item: Document, href: str, cube: str) -> bool:
+    """Only plain files in or under the cube's folder, so that an Item cannot have a private one copied out."""
+    if not storage.is_remote(href):
+        if storage.is_remote(item.href or ""):
+            return False
+        href, cube = (Path(file).resolve().as_posix() for file in (href, cube))
+    folder = posixpath.dirname(cube.split("?")[0]) + "/"
+    return href.startswith(folder) and "/." not in href[len(folder) - 1 :].split("?")[0]

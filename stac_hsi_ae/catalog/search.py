@@ -64,7 +64,7 @@ def _walk(root: Document) -> Iterator[Document | Unreadable]:
         if document.data.get("type") not in ("Catalog", "Collection", "FeatureCollection"):
             raise HsiAeError(f"{document.where} is not a STAC Item, Collection or catalogue")
         for feature in document.data.get("features", []):
-            yield Document(feature, read_document(feature).href or document.href)
+            yield _listed_item(feature, document.href)
         links = [href for href in dict.fromkeys(document.links("item", "child", "next")) if href not in seen]
         seen.update(links)
         pending += reversed(links)
@@ -104,6 +104,13 @@ def _search_api(api: str, document: Document, search: Search) -> Iterator[Docume
             raise HsiAeError("it does not support filters")
         result = client.search(collections=collection or None, limit=PAGE, **query)
         for item in result.items_as_dicts():
-            yield Document(item, read_document(item).href or api)
+            yield _listed_item(item, api)
     except (APIError, PystacClientWarning, ValueError) as error:
         raise HsiAeError(storage.redact(f"the search of {api} failed: {error}")) from None
+
+
+def _listed_item(item: Json, listed_at: str | None) -> Document:
+    """An Item at its self link, unless that would pass a server's Item off as a local one."""
+    own = read_document(item).href
+    posing = storage.is_remote(listed_at or "") and not storage.is_remote(own or "")
+    return Document(item, listed_at if posing else own or listed_at)

@@ -1,5 +1,6 @@
 """From whatever a user names as a source to Scenes."""
 
+import logging
 import os
 import pkgutil
 from collections.abc import Callable, Iterable, Sequence
@@ -9,12 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stac_hsi_ae import storage
 from stac_hsi_ae.catalog import assets
-from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable, is_document, read_document
+from stac_hsi_ae.catalog.documents import (
+    PREFIX,
+    RASTER_SUFFIXES,
+    Document,
+    Unreadable,
+    is_document,
+    read_document,
+)
 from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
 from stac_hsi_ae.catalog.search import Search, find_items
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.axes import band_first, parse_axes
+from stac_hsi_ae.scene.axes import BAND_LAST, band_first, parse_axes, shown_axes
 from stac_hsi_ae.scene.base import ArrayScene, Scene, Subset
 from stac_hsi_ae.scene.readers import list_scenes, open_file
 from stac_hsi_ae.scene.selection import Bands, band_indices
@@ -23,6 +32,7 @@ if TYPE_CHECKING:
     from stac_hsi_ae.workflows.product import Product
 
 Signer = Callable[[str], str] | str | None
+_log = logging.getLogger(__name__)
 
 
 def open_scene(
@@ -49,6 +59,10 @@ def open_scene(
         if axes is not None:
             order, shape = parse_axes(axes, source.shape)
             source = source.reshape(shape).transpose(band_first(order))
+        elif source.ndim == 3 and shown_axes(np.asarray(source)) == BAND_LAST:
+            _log.warning(
+                'an array is read as (band, row, column), but this one looks like axes="row,column,band"'
+            )
         return _with_bands(ArrayScene(source), bands)
     if not is_document(source) and not _item_in(source):
         return open_file(signer(sign)(os.fspath(source)), variable=variable, axes=axes, bands=bands)
@@ -71,8 +85,9 @@ def open_product(item: Any, *, salvage: bool = False, sign: Signer = None) -> "P
     product = Product(hrefs, item.id, href=item.href, salvage=salvage)
     if not salvage:
         product.check_described({name.removeprefix(PREFIX): value for name, value in item.properties.items()})
-    companions, _ = assets.companions(item, [key for key in PRODUCT_KEYS if key in hrefs])
+    companions, others = assets.companions(item, [key for key in PRODUCT_KEYS if key in hrefs])
     product.beside = {key: hrefs[key] for key in companions}
+    product.not_kept = [*product.not_kept, *(f"the asset {key}" for key in others)]
     return product
 
 
@@ -132,6 +147,9 @@ def _item_in(source: Any) -> Path | None:
 
 
 def one_item(source: Any) -> Document:
+    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
+    if is_file and Path(source).suffix.lower() in {*RASTER_SUFFIXES, ".hdr", ".hsr"}:
+        raise HsiAeError(f"{source} is not an Item; name the .json file or the folder that encode wrote")
     document = read_document(_item_in(source) or source)
     items = [document] if document.is_item else find_items(document, Search(max_items=2))
     first = read_document(items[0])
@@ -149,6 +167,6 @@ def _expand(source: Any, search: Search) -> list[Any]:
             return list(map(read_document, islice(source.get_items(recursive=True), search.max_items)))
         return list(find_items(read_document(source), search))
     if search.narrows:
-        raise HsiAeError(f"{source} is not a STAC API, so it cannot be searched")
+        raise HsiAeError(f"{storage.redact(source)} is not a STAC API, so it cannot be searched")
     scenes = list_scenes(source) if os.path.isdir(source) else []
     return scenes if len(scenes) > 1 else [source]

@@ -121,6 +121,29 @@ def test_a_strangers_item_neither_writes_outside_the_folder_nor_copies_other_fil
     np.testing.assert_array_equal(decode(scene.item), cube())
 
 
+def test_hidden_linked_and_remotely_named_files_are_not_copied(tmp_path, web):
+    write_tif(tmp_path / "home/cube.tif")
+    for name in ("home/notes.txt", "home/.key", "secret.txt"):
+        (tmp_path / name).write_text("text")
+    (tmp_path / "home/link").symlink_to(tmp_path / "secret.txt")
+    home = (tmp_path / "home").as_uri()
+    assets = {
+        name: {"href": f"{home}/{name}", "roles": ["metadata"]} for name in ("notes.txt", ".key", "link")
+    }
+    item = source_item("x", assets | {"image": data_asset(f"{home}/cube.tif")})
+    assert list(open_scene(write_json(tmp_path / "x.json", item)).beside) == ["notes.txt"]
+    posing = item | {"links": [{"rel": "self", "href": f"{home}/x.json"}]}
+    write_json(tmp_path / "list.json", {"type": "FeatureCollection", "features": [posing]})
+    for name in ("x.json", "list.json"):
+        scene = open_scene(f"{web}/{name}")
+        assert (scene.beside, len(scene.not_kept)) == ({}, 3)
+
+
+def test_a_file_that_cannot_be_searched_is_named_without_its_signature(web):
+    with pytest.raises(HsiAeError, match=r"x\.tif is not a STAC API"):
+        find_sources(f"{web}/x.tif?sig=SECRET", time="2020")
+
+
 def test_signatures_and_passwords_are_used_and_never_shown(tmp_path, web):
     write_tif(tmp_path / "private/cube.tif")
     (tmp_path / "private/meta.xml").write_text("<a/>")

@@ -12,7 +12,7 @@ from rasterio.crs import CRS
 from rasterio.windows import Window
 from scipy.io import netcdf_file, savemat
 
-from stac_hsi_ae import HsiAeError
+from stac_hsi_ae import HsiAeError, open_scene
 from stac_hsi_ae.scene.footprint import footprint
 from stac_hsi_ae.scene.readers import open_file
 from tests.scene.cubes import cube
@@ -101,6 +101,13 @@ def test_the_samples_show_where_the_bands_are(tmp_path, shape, order):
     savemat(tmp_path / "x.mat", {"cube": samples.transpose(order)})
     assert_is_cube(open_file(tmp_path / "x.npy"), samples)
     assert_is_cube(open_file(tmp_path / "x.mat"), samples)
+
+
+def test_an_array_in_memory_keeps_its_order_but_is_queried(caplog):
+    samples = mixtures(40, 30, 20)
+    assert open_scene(samples).shape == (40, 30, 20) and not caplog.text
+    assert open_scene(samples.transpose(1, 2, 0)).shape == (30, 20, 40)
+    assert 'axes="row,column,band"' in caplog.text
 
 
 def test_noise_and_stripes_do_not_show_where_the_bands_are(tmp_path):
