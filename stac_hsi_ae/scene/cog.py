@@ -57,8 +57,10 @@ def cog_writer(
     gdal.cap_cache(meta.nbytes)
     with tempfile.TemporaryDirectory(prefix=".cog.", dir=path.parent) as folder:
         plain = Path(folder, "plain.tif")
-        yield CogWriter(plain, meta)
-        try:
+        with _writing(path):
+            writer = CogWriter(plain, meta)
+        yield writer
+        with _writing(path):
             with gdal.open_dataset(plain, "r+") as dataset:
                 if colormap:
                     dataset.write_colormap(1, colormap)
@@ -67,8 +69,14 @@ def cog_writer(
             with gdal.open_dataset(plain) as dataset:
                 rasterio.shutil.copy(dataset, path, driver="COG", **options)
             _check_complete(path)
-        except (CPLE_BaseError, RasterioError) as error:
-            raise OSError(f"cannot write {path.name}; is the disk full? {error}") from None
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (CPLE_BaseError, RasterioError) as error:
+        raise OSError(f"cannot write {path.name}; is the disk full? {error}") from None
 
 
 def _check_complete(path: Path) -> None:

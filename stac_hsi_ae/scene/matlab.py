@@ -14,7 +14,7 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.axes import BAND_LAST, Axes, fortran_order, guess_axes, parse_axes, shown_axes
 from stac_hsi_ae.scene.base import CHUNK_BYTES, Scene, stem
-from stac_hsi_ae.scene.metadata import DTYPES, MAX_BANDS, Metadata
+from stac_hsi_ae.scene.metadata import DTYPES, MAX_BANDS, Metadata, check_limits
 from stac_hsi_ae.scene.raw import Layout, RawScene, scene_shape
 from stac_hsi_ae.scene.spool import spool_key, spooled
 from stac_hsi_ae.scene.tags import interpret
@@ -97,8 +97,7 @@ def _unpacked_type(file: IO[bytes]) -> np.dtype:
 
 
 def _shown_axes(href: str, variable: str, shape: tuple[int, ...]) -> Axes | None:
-    if 0 in shape:
-        return None
+    check_limits(sorted(shape), np.dtype(np.uint8))  # in the order that is likeliest to pass
     with spooled(spool_key(href, variable), partial(_unpack, href, variable)) as file:
         dtype = _unpacked_type(file)
         return shown_axes(np.memmap(file, dtype, "r", file.tell(), shape, "F"))

@@ -143,7 +143,11 @@ class _Opener(rasterio.abc.FileContainer):
     def open(self, path: str, mode: str = "r", **options: Any) -> "_QuietFile":
         if not self.isfile(path):
             raise FileNotFoundError(path)
-        return _QuietFile(storage.open_binary(self._href), self._failures)
+        try:
+            return _QuietFile(storage.open_binary(self._href), self._failures)
+        except BaseException as error:
+            self._failures.append(error)
+            raise
 
     def isfile(self, path: str) -> bool:
         return path == self.NAME

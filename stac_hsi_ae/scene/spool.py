@@ -1,5 +1,6 @@
 """Sources that cannot be read by window, unpacked once a process into a temporary file."""
 
+import errno
 import tempfile
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -32,11 +33,24 @@ def spooled(key: Hashable, fill: Callable[[IO[bytes]], object]) -> Iterator[IO[b
         file = _spools.pop(key, None)
         if file is None:
             file = tempfile.TemporaryFile()  # noqa: SIM115
-            fill(file)
+            with _naming_tmpdir():
+                fill(file)
+                file.flush()
         _spools[key] = file
         if len(_spools) > _KEPT:
             _spools.pop(next(iter(_spools))).close()
         yield file
+
+
+@contextmanager
+def _naming_tmpdir() -> Iterator[None]:
+    """Say which disk is full, since the output's may have room."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise OSError(errno.ENOSPC, f"No space left in {tempfile.gettempdir()} (set by TMPDIR)") from None
 
 
 def streamable(scene: Scene, block_bands: int = 1, variable: str | None = None) -> Scene:
@@ -62,7 +76,8 @@ class _Unpacked(Subset):
                 if intersect(block, window):
                     file.seek(marker)
                     if file.read(1) == b"\0":
-                        self._unpack(file, block)
+                        with _naming_tmpdir():
+                            self._unpack(file, block)
                         file.seek(marker)
                         file.write(b"\1")
             return self._layout.read(file, window, bands)

@@ -1,3 +1,4 @@
+import errno
 import os
 import resource
 import subprocess
@@ -19,6 +20,7 @@ from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.cog import cog_writer
 from stac_hsi_ae.scene.metadata import DTYPES, Band, ControlPoint, Metadata
 from stac_hsi_ae.scene.readers import open_file
+from stac_hsi_ae.scene.spool import spooled
 from stac_hsi_ae.scene.writers import read_scene, write_scene
 from tests.scene.cubes import GRID, cube, open_raster, write_envi
 
@@ -218,8 +220,21 @@ def test_a_cog_is_written_from_blocks_in_any_order(tmp_path):
     assert os.listdir(tmp_path) == ["x.tif"]
 
 
+def test_a_cog_that_cannot_be_started_asks_about_the_disk(tmp_path):
+    with full_disk(200), pytest.raises(OSError, match="is the disk full"):
+        write_cog(tmp_path / "x.tif", CUBE)
+
+
 @pytest.mark.parametrize("short_by", [10, 5000, 100_000])
 def test_a_cog_cut_short_by_a_full_disk_is_an_error(tmp_path, short_by):
     size = write_cog(tmp_path / "whole.tif", CUBE, compress="none").stat().st_size
     with full_disk(size - short_by), pytest.raises(OSError):
         write_cog(tmp_path / "x.tif", CUBE, compress="none")
+
+
+def test_a_full_temporary_folder_is_named():
+    def fill(file):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(OSError, match="TMPDIR"), spooled("full", fill):
+        pass
