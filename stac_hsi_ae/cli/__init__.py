@@ -23,13 +23,23 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """Take a box or a window also as one word, ``W,S,E,N``, which is how STAC APIs write it."""
+        words: list[str] = []
+        for option, word in zip(["", *args], args, strict=False):
+            is_box = option in ("--bbox", "--window") and word.count(",") == 3
+            words += word.strip("[]").split(",") if is_box else [word]
+        return super().resolve_command(ctx, words)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (HsiAeError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+        except (HsiAeError, OSError, MemoryError) as error:
+            from stac_hsi_ae.storage import redact
+
+            raise click.ClickException(redact(error) or "out of memory") from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

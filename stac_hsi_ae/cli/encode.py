@@ -104,6 +104,8 @@ def _promise(fields: dict[str, Any]) -> str:
             return f"RMSE {fields['target_rmse']:.6g}"
         case "codes-only":
             return "none (codes only)"
+        case "noise" if _span(fields["max_error"]) == "0":
+            return "0 (lossless, since the noise is too low or the scene too small to measure it)"
         case "noise":
             return f"{_span(fields['max_error'])} (each band's noise; --lossless keeps every bit)"
     return _span(fields["max_error"])

@@ -47,6 +47,7 @@ def test_a_geotiff_is_described_as_its_source_was(archive, tmp_path):
     "options",
     [
         "--bands 3,8-9 --window 100 50 40 30",
+        "--bands 3,8-9 --bbox 403000,5797600,404200,5798500",
         "--wavelengths 560,800-850 --bbox 403000 5797600 404200 5798500",
     ],
 )
@@ -218,3 +219,10 @@ def test_real_scenes_come_back_exactly(shared, tmp_path, name, variable):
     np.testing.assert_array_equal(decoded.read(), source.read(), strict=True)
     for field in ("bands", "nodata", "crs", "transform", "gcps", "datetime"):
         assert getattr(decoded.meta, field) == getattr(source.meta, field)
+
+
+def test_an_asset_named_for_its_item_is_told_apart(archive, tmp_path):
+    assert (
+        "is not an Item; name the .json"
+        in run("decode", archive.asset("codes"), "-o", tmp_path / "x.tif").stderr
+    )
