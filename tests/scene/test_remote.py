@@ -118,7 +118,7 @@ def test_failures_that_last_end_in_an_error_without_secrets(server, name, fault,
 def test_a_server_that_fails_while_a_geotiff_opens_is_not_taken_for_damage(server, answered):
     server.faults = [None] * answered + ["drop"] * 100
     with pytest.raises(remote.RemoteError, match="connection failed"):
-        open_file(f"{server.url}/trick.tif").read()
+        open_file(f"{server.url}/x%20y.tif").read()
 
 
 def test_a_remote_file_cannot_point_to_local_ones(server, folder):
