@@ -66,6 +66,7 @@ def shown_axes(cube: np.ndarray) -> Axes | None:
         return None
     lattice = np.ix_(*(np.linspace(0, length - 1, side, dtype=int) for length in cube.shape))
     sample = np.nan_to_num(cube[lattice].astype(np.float64), posinf=0, neginf=0)
+    sample[(sample == sample.min()) | (sample == sample.max())] = 0  # a fill would outweigh all else
     sample /= np.abs(sample).max() or 1
     planes = [np.moveaxis(sample, axis, 0).reshape(side, -1) for axis in range(3)]
     left = [np.linalg.eigvalsh(np.cov(each))[: -(side // 4)].sum() + 1e-9 * sample.var() for each in planes]

@@ -96,7 +96,7 @@ def mixtures(bands, rows, columns):
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (1, 2, 0)])
 def test_the_samples_show_where_the_bands_are(tmp_path, shape, order):
     samples = mixtures(*shape)
-    samples[:, :2], samples[3] = np.nan, 0
+    samples[:, :2], samples[:, 20:, :5], samples[3] = np.nan, -1e30, 0
     np.save(tmp_path / "x.npy", samples.transpose(order))
     savemat(tmp_path / "x.mat", {"cube": samples.transpose(order)})
     assert_is_cube(open_file(tmp_path / "x.npy"), samples)
