@@ -127,7 +127,8 @@ def read_document(source: Any) -> Document:
     if not storage.is_remote(href):
         href = os.path.abspath(href)
         if not Path(href).is_file():
-            raise HsiAeError(f"{source} is not a file")
+            problem = "holds no Item or Collection" if os.path.exists(href) else "does not exist"
+            raise HsiAeError(f"{source} {problem}")
     text = storage.read_bytes(href, 0, MAX_BYTES + 1)
     if len(text) > MAX_BYTES:
         raise HsiAeError(f"{storage.redact(href)} is larger than the limit of {MAX_BYTES:,} bytes of JSON")

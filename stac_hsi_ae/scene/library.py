@@ -17,7 +17,7 @@ from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES, reflectance_factor
 _WAVELENGTH = re.compile(
     r"(?:x|wl_?)?(\d[\d.,]*(?:e[-+]?\d+)?)[ _]*[(\[]?(?:[nuμ]m|(?:nano|micro)\w+)?[)\]]?", re.I
 )
-_GARBLED = re.compile(r"^\W*\d|\d\w?\d|\d[.,]\d|^#\w|^[\W_]{2,}$|^\?$|^(nan?|n/a)$", re.I)
+_GARBLED = re.compile(r"^\W*\d|\d\w?\d|\d[.,]\d|^#\w|^[\W_]{2,}$|^\?$|^-?(nan?|n/a|inf|infinity)$", re.I)
 _NUMBERED_BAND = re.compile(r"b(and)?[ _]?\d+", re.I)
 _WAVELENGTH_COLUMN = re.compile(r"(wave|wvl|lambda|λ).*|wl|[nuμ]m|band|(nano|micro)met.*")
 # Libraries mark deleted channels with -9999, -32768 or -1.23e34.

@@ -53,7 +53,7 @@ class Inputs:
 
     The features are the ``bands`` of ``view(scene, on)``: ``physical`` values, or else as stored. Missing
     samples of the bands ``live`` among them are interpolated; a pixel that lacks more than half is left out,
-    as is, with ``physical``, a spectrum of zeros.
+    as is, with ``physical``, a spectrum of one value that is 0 or less.
     """
 
     on: str
@@ -91,7 +91,9 @@ class Inputs:
         if len(self.bands) < samples.shape[1]:
             samples = samples[:, self.bands]
         if self.physical and self.on == "spectra" and len(self.bands) > 2:
-            usable &= samples.any(axis=1)  # a border of zeros that the file does not declare
+            # A border of 0 or -9999 that the file does not declare.
+            dark = np.flatnonzero(samples[:, 0] <= 0)
+            usable[dark] &= (samples[dark] != samples[dark, :1]).any(axis=1)
         features = (samples if usable.all() else samples[usable]).astype(np.float64)
         if self.physical:
             bands = [viewed.meta.bands[band] for band in self.bands]

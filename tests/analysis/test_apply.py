@@ -75,8 +75,10 @@ def test_nodata_stays_and_gaps_and_dead_bands_do_no_harm(tmp_path):
     assert set(range(24)) - set(result.estimator.inputs_.bands) == {5, 6}
 
 
-def test_an_undeclared_border_of_zeros_is_no_cluster(tmp_path):
-    result = cluster(np.where(TRUTH == 0, 0, CUBE), tmp_path / "out.tif", clusters=3, labels=TRUTH + 1)
+@pytest.mark.parametrize("fill", [0, -9999])
+def test_an_undeclared_border_is_no_cluster(tmp_path, fill):
+    cube = np.where(TRUTH == 0, fill, CUBE.astype(np.int32))
+    result = cluster(cube, tmp_path / "out.tif", clusters=3, labels=TRUTH + 1)
     assert np.array_equal(fields.read(result.path)[0] == 255, TRUTH == 0) and result.metrics["kappa"] == 1
 
 

@@ -53,6 +53,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
         ("class,500,600\nGewässer,1,2\n".encode("cp1252"), "not UTF-8"),
         ("class,4OO,500,600\nsoil,1,2,3\n", "column 2 holds numbers, but its header '4OO' is no"),
         ("class,#REF!,500,600\nsoil,1,2,3\n", "'#REF!' is no wavelength"),
+        ("class,Infinity,500,600\nsoil,1,2,3\n", "'Infinity' is no wavelength"),
         ("class,,500,600\nsoil,1,2,3\n", "'' is no wavelength"),
         ("class,400,500,~600\nsoil,1,2,3\ntree,1,2,\n", "'~600' is no wavelength"),
         ("", "holds no table"),
