@@ -114,6 +114,8 @@ def plot(path: Path, names: tuple[str, ...]) -> None:
             axes.plot(8 * points[:, 0] / cube.size, points[:, 1], marker=marker, markersize=4, label=label)
         axes.set(title=name, xscale="log", yscale="log", xlabel="Bits a sample", ylabel="RMSE")
         axes.set_xticks([0.25, 0.5, 1, 2, 4], ["0.25", "0.5", "1", "2", "4"])
+        axes.minorticks_off()
+        axes.set_yticks([2, 5, 10, 20, 50], ["2", "5", "10", "20", "50"])
         axes.grid(alpha=0.3)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(path, dpi=90)

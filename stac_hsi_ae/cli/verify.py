@@ -14,7 +14,10 @@ from stac_hsi_ae.cli import options
 @options.sign
 @options.as_json
 def command(item: str, source: tuple[str, ...], sign: str | None, as_json: bool) -> None:
-    """Check every checksum and decode every tile of a product, or of all those in a folder."""
+    """Check every checksum and decode every tile of a product, or of all those in a folder.
+
+    With --source, each product is compared with its source, and a folder must hold a product of every source.
+    """
     from stac_hsi_ae.workflows.verify import VerifyError, verify
 
     try:

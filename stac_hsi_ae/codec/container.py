@@ -61,36 +61,43 @@ def to_bytes(kind: bytes, sections: dict[str, bytes]) -> bytes:
 
 
 class Container:
-    """Reads through ``fetch(start, length)`` from a file of ``size`` bytes."""
+    """Reads through ``fetch(start, length)`` from a file of ``size`` bytes.
 
-    def __init__(self, fetch: Callable[[int, int], bytes], size: int, kind: bytes) -> None:
+    With ``salvage`` a damaged header or a wrong size is let pass, since each section has its own checksum.
+    """
+
+    def __init__(
+        self, fetch: Callable[[int, int], bytes], size: int, kind: bytes, salvage: bool = False
+    ) -> None:
         self._fetch, self.size = fetch, size
-        start = fetch(0, _DIRECTORY) if size >= _DIRECTORY else b""
-        if not start.startswith(kind):
-            raise DamagedError(f"it does not begin with {kind.decode()}")
-        _, version, count, self._written_size = _HEAD.unpack_from(start)
-        if _CHECK.unpack_from(start, _HEAD.size)[0] != xxh3_64_intdigest(start[: _HEAD.size]):
-            raise DamagedError("its header fails its checksum")
-        if version != FORMAT_VERSION:
+        if size < _DIRECTORY + _ENTRY.size:
+            raise DamagedError(f"it holds only {size} bytes")
+        start = fetch(0, _DIRECTORY + _ENTRY.size)
+        found, version, count, written = _HEAD.unpack_from(start)
+        if found != kind or _CHECK.unpack_from(start, _HEAD.size)[0] != xxh3_64_intdigest(
+            start[: _HEAD.size]
+        ):
+            if not salvage:
+                raise DamagedError(f"its header is not that of a whole {kind.decode()} file")
+            count = (_ENTRY.unpack_from(start, _DIRECTORY)[1] - _DIRECTORY) // _ENTRY.size
+        elif version != FORMAT_VERSION:
             raise HsiAeError(
                 f"it has format version {version}, and this release reads version {FORMAT_VERSION}; "
                 "upgrade stac-hsi-ae"
             )
+        if size != written and not salvage:
+            raise DamagedError(f"it holds {size:,} bytes but {written:,} were written")
         if not 0 < count <= MAX_SECTIONS or _DIRECTORY + count * _ENTRY.size > size:
             raise DamagedError("its directory is cut short")
         directory = fetch(_DIRECTORY, count * _ENTRY.size)
         self._entries = {name: place for name, *place in _ENTRY.iter_unpack(directory)}
 
     @classmethod
-    def from_bytes(cls, data: bytes, kind: bytes) -> "Container":
-        return cls(lambda start, length: data[start : start + length], len(data), kind)
+    def from_bytes(cls, data: bytes, kind: bytes, salvage: bool = False) -> "Container":
+        return cls(lambda start, length: data[start : start + length], len(data), kind, salvage)
 
     def __len__(self) -> int:
         return len(self._entries)
-
-    def check_size(self) -> None:
-        if self.size != self._written_size:
-            raise DamagedError(f"it holds {self.size:,} bytes but {self._written_size:,} were written")
 
     def read(self, name: str) -> bytes:
         if _name(name) not in self._entries:

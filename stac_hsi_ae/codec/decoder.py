@@ -12,7 +12,8 @@ from stac_hsi_ae.errors import DamagedError, HsiAeError
 
 Array = np.ndarray
 
-MAX_WIDTH = 4096  # of the codes, the hidden layer and the bands
+MAX_FEATURES = 2048  # codes and hidden units together
+MAX_WEIGHTS = 1 << 22  # in the output layer
 _HIDDEN_BITS = 12  # a hidden unit's integer counts 2 ** -12 of the largest value that it took in training
 _HIDDEN_SHIFT = 24
 _HIDDEN_LIMIT = 1 << 20
@@ -83,14 +84,14 @@ class Decoder:
         return container.to_bytes(container.MODEL, sections | {"output": self.output.to_bytes()})
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Decoder":
-        stored = container.Container.from_bytes(data, container.MODEL)
-        stored.check_size()
+    def from_bytes(cls, data: bytes, salvage: bool = False) -> "Decoder":
+        stored = container.Container.from_bytes(data, container.MODEL, salvage)
         shape = packing.json_object(stored.read("shape"))
         sizes = [shape.get(name, -1) for name in ("components", "hidden", "bands")]
-        if not all(type(size) is int and 0 <= size <= MAX_WIDTH for size in sizes):
+        if not all(type(size) is int and size >= 0 for size in sizes) or not sizes[0]:
             raise DamagedError("its shape is out of range")
         codes, hidden, bands = sizes
+        _check_size(1 + codes + hidden, bands)
         decoder = cls(
             Rows.from_bytes(stored.read("hidden"), 1 + codes, hidden),
             Rows.from_bytes(stored.read("output"), 1 + codes + hidden, bands),
@@ -125,6 +126,14 @@ class Decoder:
             return self.output.values.T * units
 
 
+def _check_size(features: int, bands: int) -> None:
+    if features > MAX_FEATURES or features * bands > MAX_WEIGHTS:
+        raise HsiAeError(
+            f"the model has {features - 1:,} codes and hidden units for {bands:,} bands; the limits are "
+            f"{MAX_FEATURES - 1:,} of them, and {MAX_WEIGHTS:,} weights in its last layer"
+        )
+
+
 def _features(codes: Array, hidden: Array) -> Array:
     inputs = np.column_stack([np.ones(len(codes)), codes])
     return np.hstack([inputs, np.maximum(inputs @ hidden, 0)])
@@ -138,8 +147,7 @@ def round_decoder(
     ``step`` is the resolution of an output weight whose feature has unit norm over the sample; ``bits`` is that
     of the hidden weights. Given the float decoder's ``errors`` (pixel, band), the output layer is refitted too.
     """
-    if max(*hidden.shape, output.shape[1]) > MAX_WIDTH + 1:
-        raise HsiAeError(f"the model has a layer wider than the limit of {MAX_WIDTH:,}")
+    _check_size(*output.shape)
     before = _features(codes, hidden)
     inputs = len(hidden)
     peaks = before[:, inputs:].max(axis=0)

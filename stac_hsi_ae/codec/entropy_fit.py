@@ -96,7 +96,7 @@ def _fit_plane(
     for weight in weights:
         total += weight
     for i in range(FEATURES):
-        rounded[i] = int(16 * weights[i] / total + 0.5)
+        rounded[i] = int(16 * weights[i] / total + 0.5) if total > 0 else usual[i]
 
     bins, count, size = 128, 0, 0.0
     samples, magnitudes = np.zeros(bins), np.zeros(bins)

@@ -4,7 +4,7 @@ import numpy as np
 
 Array = np.ndarray
 
-LEAST_BANDS = 20
+LEAST_BANDS = 24
 LEAST_PIXELS_A_BAND = 3
 _MOST_PIXELS = 12_000
 _SIGMA_OF_MAD = 1.4826
@@ -17,7 +17,7 @@ def _median_size(values: Array) -> Array:
 def estimate_noise(samples: Array, valid: Array) -> Array:
     """Standard deviations from (band, pixel) samples in raster order, without repeats.
 
-    Zero where noise cannot be told from signal: few bands, few pixels, or a band that is mostly missing.
+    Zero where noise cannot be told from signal: few bands, few pixels, unrelated bands, or a mostly missing band.
     """
     noise = np.zeros(len(samples))
     counts = valid.sum(axis=1)
@@ -51,6 +51,9 @@ def estimate_noise(samples: Array, valid: Array) -> Array:
         # Fires, glints and dead detectors would bend the regression, so such pixels count for less next time.
         oddness = ((errors / (sizes[:, None] + 1e-30)) ** 2).mean(axis=0)
         weights = 1 / np.maximum(oddness / 2, 1)
+    # Bands that do not explain each other, such as principal components, leave their signal unexplained too.
+    if np.median(sizes / (_median_size(centred) + 1e-30)) > 0.5:
+        return noise
     # Noise differs from one pixel to the next. What does not is signal that only this band holds.
     for own in (errors, values):
         sizes = np.minimum(sizes, 2 * _median_size(np.diff(own, axis=1)) / np.sqrt(2))

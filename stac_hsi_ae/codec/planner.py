@@ -137,7 +137,7 @@ class Planner:
 
     def _rmse(self, draft: _Draft) -> float:
         restored = self._study.lattice.samples(round_base(self._base(draft)), b"", self._tile.skip)
-        return measure(self._tile, restored, self._study.promise.bounds)[0].rmse
+        return measure(self._tile, restored, self._study.promise.bounds, self._study.lattice.nodata)[0].rmse
 
     def _bits(self, draft: _Draft) -> float:
         """An estimate for the whole scene."""

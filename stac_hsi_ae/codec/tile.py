@@ -118,7 +118,7 @@ def _hash_codes(codes: Array) -> int:
 
 @kernel
 def _compare(
-    samples: Array, restored: Array, skip: Array, bounds: Array, wrong: Array
+    samples: Array, restored: Array, skip: Array, bounds: Array, nodata: float, wrong: Array
 ) -> tuple[Array, Array]:
     """Flag errors beyond the bound. Returns each pixel's sum of the other squared errors, and their largest."""
     bands, pixels = samples.shape
@@ -133,20 +133,25 @@ def _compare(
         )
         for i in range(pixels):
             error = 0.0 if skipped[i] else abs(np.float64(source[i]) - np.float64(decoded[i]))
-            flags[i] = error > bound
-            error = 0.0 if error > bound else error
+            # GDAL takes a float that is merely very near nodata for nodata.
+            masked = (abs(np.float64(decoded[i]) - nodata) <= 1e-6 * abs(nodata)) & (not skipped[i])
+            patched = (error > bound) | masked
+            flags[i], error = patched, 0.0 if patched else error
             squares[i] += error * error
             largest[i] = max(largest[i], error)
     return squares, largest
 
 
-def measure(tile: Prepared, restored: Array, bounds: Array) -> tuple[Errors, Array]:
+def measure(
+    tile: Prepared, restored: Array, bounds: Array, nodata: np.generic | None
+) -> tuple[Errors, Array]:
     """The errors that will remain, and the samples (band, pixel) that must be patched to keep the bounds."""
     samples, valid = tile.block.samples, tile.block.valid
     bands = len(samples)
     wrong = np.empty((bands, tile.repeats.size), bool)
     flat = (array.reshape(wrong.shape) for array in (samples, restored, tile.skip))
-    squares, largest = _compare(*flat, bounds, wrong)
+    avoided = float(nodata) if isinstance(nodata, np.floating) and np.isfinite(nodata) else np.nan
+    squares, largest = _compare(*flat, bounds, avoided, wrong)
     verbatim.copy_repeats(squares[None], tile.repeats)
     count = samples.size if valid is None else int(np.count_nonzero(valid))
     return Errors(count, float(squares.sum()), float(largest.max())), wrong
@@ -180,7 +185,7 @@ def encode_tile(plan: Plan, promise: Promise, tile: Prepared, codes: Array) -> t
     restored = plan.lattice.samples(levels, fractions, skip)
 
     # Whatever the stages or the final cast left beyond its bound is patched, so the bound holds by construction.
-    errors, wrong = measure(tile, restored, promise.bounds)
+    errors, wrong = measure(tile, restored, promise.bounds, plan.lattice.nodata)
     held = None if tile.usable is None else (~tile.usable & (repeats == 0)).reshape(wrong.shape)
     exceptions = []
     for flags in (held, wrong):

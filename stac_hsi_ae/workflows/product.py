@@ -40,9 +40,7 @@ class Product(Scene):
         with self._naming("residual"):
             size = storage.size(hrefs["residual"])
             fetch = partial(storage.read_bytes, hrefs["residual"])
-            self._residual = container.Container(fetch, size, container.RESIDUAL)
-            if not salvage:
-                self._residual.check_size()
+            self._residual = container.Container(fetch, size, container.RESIDUAL, salvage)
             self._head = Head.from_bytes(self._residual.read("scene"))
             self.tiling = self._head.tiling
             if len(self.tiling) > len(self._residual):
@@ -53,14 +51,28 @@ class Product(Scene):
         super().__init__(replace(meta, has_mask=True) if adds_mask else meta, name, href)
         self.block_shape = self.tiling.rows, self.tiling.columns
         with self._naming("model"):
-            self._decoder = Decoder.from_bytes(assets.read_asset(hrefs["model"], MAX_MODEL_BYTES))
-            if self._decoder.digest != self._head.model or self._decoder.n_bands != len(meta.bands):
+            self._decoder = Decoder.from_bytes(assets.read_asset(hrefs["model"], MAX_MODEL_BYTES), salvage)
+            if (self._decoder.digest != self._head.model and not salvage) or self._decoder.n_bands != len(
+                meta.bands
+            ):
                 raise DamagedError("it is not the model that the residual was written with")
         with self._naming("residual"):
             stored = self._residual.read("plan")
             self._plan = Plan.from_bytes(stored, self._decoder, meta.dtype, meta.stored_nodata)
         self._whole: dict[int, bool] = {}  # whether each tile that salvage has tried decodes
         self._kept: deque[tuple[int, np.ndarray]] = deque(maxlen=_KEPT_TILES)
+        if salvage:
+            self._check_any_tile()
+
+    def _check_any_tile(self) -> None:
+        """An image that is all masked would only hide which asset is at fault."""
+        for number, window in self.tiling.within(self.checked_window(None)):
+            try:
+                self._decode(number, window)
+                return
+            except DamagedError as error:
+                reason = str(error)
+        raise DamagedError(f"no tile of {self.name} can be salvaged: {reason}")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kept": deque(maxlen=_KEPT_TILES)}
@@ -123,8 +135,8 @@ class Product(Scene):
         """Refuse assets that are whole and belong together, but to another Item than the one with these fields."""
         own = {**self._head.promised, "source_digest": self.seal.source_digest}
         with self._naming("residual"):
-            for name, value in own.items():
-                if fields.get(name, value) != value:
+            for name in (*own, "max_error"):
+                if name in fields and fields[name] != own.get(name):
                     raise DamagedError(f"it is not the one that the Item describes: hsi_ae:{name} differs")
 
     def check_assets(self) -> None:

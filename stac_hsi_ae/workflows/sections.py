@@ -18,6 +18,7 @@ from stac_hsi_ae.workflows.assets import Tiling, model_id
 
 MAX_JSON_BYTES = 16 << 20
 MAX_TILE_SAMPLES = 1 << 23
+MAX_TILE_PIXELS = 1 << 16
 _MODES = ("noise", "max-error", "lossless", "rmse", "codes-only")
 _BOUNDS = ("max_error", "target_rmse")
 _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
@@ -73,6 +74,7 @@ class Head:
             dead = {int(band): float(fill) for band, fill in stored["dead"].items()}
             sound = (
                 min(rows, columns) > 0
+                and rows * columns <= MAX_TILE_PIXELS
                 and bands * min(rows, height) * min(columns, width) <= MAX_TILE_SAMPLES
                 and promised["mode"] in _MODES
                 and all(0 <= band < bands for band in dead)

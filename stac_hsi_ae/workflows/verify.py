@@ -1,5 +1,6 @@
 """Checks that products are whole and, given their sources, that they keep their promises."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.collection import FILE
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable, is_document, read_document
 from stac_hsi_ae.catalog.items import SHA256_MULTIHASH
 from stac_hsi_ae.codec.verbatim import bits_of
@@ -52,18 +54,34 @@ def verify(
     """Check every asset's checksum and decode every tile, of one Item or of all those in a folder or Collection.
 
     ``source`` is a scene, a folder of scenes or a list of either. Each product must then have been made from one
-    of them, and is compared with it sample by sample. Raises a ``VerifyError`` unless all is well.
+    of them, and is compared with it sample by sample; a folder or Collection must also hold a product of each.
+    Raises a ``VerifyError`` unless all is well.
     """
     sources = [] if source is None else find_sources(source)
     documents = _documents(item)
-    verdicts = []
+    verdicts, unmatched = [], dict(enumerate(sources))
     with bar(len(documents), "Verifying", "Item", progress) as shown:
         for document in documents:
-            verdicts.append(_verdict(document, sources, sign))
+            verdicts.append(_verdict(document, sources, unmatched, sign))
             shown.update()
+    if unmatched and not _is_one_item(item):
+        verdicts += [
+            Verdict(_label(each), ["no sound product here was made from this source"])
+            for each in unmatched.values()
+        ]
     if any(verdict.problems for verdict in verdicts):
         raise VerifyError(verdicts)
     return verdicts
+
+
+def _is_one_item(item: Any) -> bool:
+    if is_document(item):
+        return read_document(item).is_item
+    return Path(item, f"{Path(item).resolve().name}.json").is_file() and not Path(item, FILE).exists()
+
+
+def _label(source: Any) -> str:
+    return storage.redact(getattr(source, "href", None) or getattr(source, "id", source))
 
 
 def _documents(item: Any) -> list[Document | Unreadable]:
@@ -72,7 +90,7 @@ def _documents(item: Any) -> list[Document | Unreadable]:
     if not is_document(item) and Path(item).is_dir():
         files = [path for path in sorted(Path(item).rglob("*.json")) if path.stem == path.parent.name]
         files = [path for path in files if not any(part[0] == "." for part in path.relative_to(item).parts)]
-        found = [*Path(item).rglob("collection.json"), *files]
+        found = [*Path(item).rglob(FILE), *files]
     documents: dict[Any, Document | Unreadable] = {}
     for start in found:
         try:
@@ -87,7 +105,9 @@ def _documents(item: Any) -> list[Document | Unreadable]:
     return list(documents.values())
 
 
-def _verdict(document: Document | Unreadable, sources: list[Any], sign: Signer) -> Verdict:
+def _verdict(
+    document: Document | Unreadable, sources: list[Any], unmatched: dict[int, Any], sign: Signer
+) -> Verdict:
     if isinstance(document, Unreadable):
         return Verdict(storage.redact(document.href), [storage.redact(document.error)])
     verdict = Verdict(document.id, not_kept=list(document.properties.get(f"{PREFIX}not_kept") or []))
@@ -97,11 +117,13 @@ def _verdict(document: Document | Unreadable, sources: list[Any], sign: Signer) 
         if verdict.problems:
             return verdict
         product.check_assets()
-        original = _source_of(document, product, sources, sign) if sources else None
+        _check_measures(document, product)
+        index, original = _source_of(document, product, sources, unmatched, sign) if sources else (-1, None)
         tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
         for _ in map_threads(partial(_check_tile, product, original), tiles):
             pass
         verdict.source = storage.redact(original.href or original.name) if original else None
+        unmatched.pop(index, None)
     except (HsiAeError, OSError) as error:
         verdict.problems.append(storage.redact(error))
     return verdict
@@ -119,17 +141,39 @@ def _asset_problems(document: Document, product: Product) -> Iterator[str]:
             yield str(error)
 
 
-def _source_of(document: Document, product: Product, sources: list[Any], sign: Signer) -> Scene:
-    """The source whose samples have the digest that the product recorded. Likely names are tried first."""
+def _check_measures(document: Document, product: Product) -> None:
+    for name in ("measured_rmse", "measured_max_error"):
+        stated = document.properties.get(PREFIX + name)
+        if not isinstance(stated, int | float) or not math.isclose(
+            stated, product.fields[name], rel_tol=1e-3
+        ):
+            raise DamagedError(f"the Item's {PREFIX}{name} is not that of its residual asset")
+
+
+def _source_of(
+    document: Document, product: Product, sources: list[Any], unmatched: dict[int, Any], sign: Signer
+) -> tuple[int, Scene]:
+    """The source with the samples and the grid that the product recorded. Likely ones are tried first."""
     reason = "no source given has the samples that it was made from"
-    for source in sorted(sources, key=lambda source: product.name not in str(getattr(source, "id", source))):
+    for index in sorted(
+        range(len(sources)), key=lambda i: (i not in unmatched, product.name not in _label(sources[i]))
+    ):
         try:
-            scene = open_original(document, source, sign)
+            scene = open_original(document, sources[index], sign)
         except (HsiAeError, OSError) as error:
             reason = f"its source may be one that cannot be opened: {error}"
             continue
-        if has_original_samples(scene, product):
-            return scene
+        if scene.files == product.files or not has_original_samples(scene, product):
+            continue
+        stated, kept = scene.meta.to_dict(), product.meta.to_dict()
+        if changed := [
+            key
+            for key in ("nodata", "crs", "transform", "gcps")
+            if key in stated and stated[key] != kept.get(key)
+        ]:
+            reason = f"{_label(scene)} has its samples, but another {' and '.join(changed)}"
+            continue
+        return index, scene
     raise HsiAeError(reason)
 
 

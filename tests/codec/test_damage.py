@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from stac_hsi_ae import DamagedError, HsiAeError, decode, verify
 from stac_hsi_ae.cli import main
-from tests.codec.making import asset, counts, product_of, same_bits
+from tests.codec.making import asset, counts, product_of, same_bits, scene_of
 
 NEEDED = ["codes", "residual", "model"]
 
@@ -135,3 +135,36 @@ def test_info_shows_the_bound_and_the_size(item):
     output = CliRunner().invoke(main, ["info", str(item)]).output
     assert f"{total:,} bytes" in output
     assert "Bound:          9" in output
+
+
+@pytest.mark.parametrize("key", ["residual", "model"])
+def test_salvage_sees_past_a_damaged_header(item, key):
+    whole = decode(item)
+    flip(asset(item, key), 11)
+    assert same_bits(decode(item, salvage=True).compressed(), whole.ravel())
+
+
+def test_salvage_names_the_asset_when_nothing_is_left(item):
+    asset(item, "codes").write_bytes(b"II*")
+    with pytest.raises(DamagedError, match=r"no tile .* the codes asset"):
+        decode(item, salvage=True)
+
+
+def test_verify_of_a_folder_names_sources_that_it_lacks(item, original, tmp_path):
+    sources = [original.parents[2] / "cube.npy", tmp_path / "forgotten.npy"]
+    np.save(sources[1], counts(34, 20, 20))
+    assert not verify(item, source=sources)[0].problems
+    with pytest.raises(DamagedError, match=r"forgotten\.npy: no sound product"):
+        verify(item.parents[1], source=sources)
+
+
+def test_a_product_is_not_its_own_source(tmp_path):
+    product_of(counts(), tmp_path, lossless=True)
+    with pytest.raises(DamagedError, match="no source given"):
+        verify(tmp_path, source=tmp_path)
+
+
+def test_verify_notices_a_source_with_another_nodata_value(tmp_path):
+    item = product_of(scene_of(counts(), -1), tmp_path, lossless=True)
+    with pytest.raises(DamagedError, match="another nodata"):
+        verify(item, source=scene_of(counts(), -2))

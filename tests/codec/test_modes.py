@@ -188,3 +188,17 @@ def test_a_source_of_large_blocks_is_sampled_in_a_few_reads(sampled, monkeypatch
     study = studying.study_scene(scene, Request(), keep=False)
     assert len(reads) <= 4
     assert len(study.coded) >= 15_000
+
+
+def test_the_default_is_lossless_on_bands_that_do_not_explain_each_other(tmp_path):
+    cube = np.random.default_rng(0).normal(0, 300, (40, 48, 56)).astype(np.int16)
+    assert same_bits(decode(product_of(cube, tmp_path)), cube)
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("options", [{"max_error": 2}, {"rmse": 1}])
+def test_gdal_masks_no_valid_float_near_nodata(tmp_path, options):
+    cube = np.random.default_rng(0).choice(np.float32([-3, -2, 0, 1]), (5, 60, 60))
+    output = decode(product_of(scene_of(cube, -1), tmp_path, **options), tmp_path / "out.tif")
+    with rasterio.open(output) as decoded:
+        assert decoded.read_masks().all()
