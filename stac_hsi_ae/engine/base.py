@@ -2,9 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any, TypeVar
@@ -24,23 +22,6 @@ def deal(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
     """Up to ``count`` runs of the items, as equal in length as can be and none empty."""
     count = min(count, len(items))
     return [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]
-
-
-def ordered_map(
-    function: Callable[[Item], Result], items: Iterable[Item], pool: ThreadPoolExecutor, in_flight: int
-) -> Iterator[Result]:
-    """Like ``pool.map``, which however would take all the items at once."""
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) >= in_flight:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        # The caller may go on to close the files that running tasks use.
-        wait([future for future in pending if not future.cancel()])
 
 
 class Blocks(ABC):

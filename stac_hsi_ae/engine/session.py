@@ -118,7 +118,7 @@ def _connected(url: str) -> Iterator[Any]:
         with quiet_pyspark():
             from pyspark.sql.connect.session import SparkSession
     except ImportError as error:
-        raise HsiAeError(f"Spark Connect needs `pip install stac-hsi-ae[connect]`: {error}") from error
+        raise HsiAeError(f"Spark Connect needs `pip install 'pyspark[connect]'`: {error}") from error
     from pyspark.errors import PySparkException
 
     # pyspark's public builder sets this variable for good, after which no classic session can start.

@@ -92,7 +92,7 @@ class _Guarded:
         self._stage = stage
 
     def __call__(self, records: Iterable[Any]) -> Iterator[Any]:
-        from stac_hsi_ae.engine.blas import single_threaded_blas
+        from stac_hsi_ae.threads import single_threaded_blas
 
         try:
             with single_threaded_blas():

@@ -1,6 +1,5 @@
-"""The engine for one machine. NumPy, GDAL and our kernels release the GIL, so threads fill the cores."""
+"""The engine for one machine, with no JVM."""
 
-import os
 import pickle
 import tempfile
 import threading
@@ -11,14 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from stac_hsi_ae.engine.base import Blocks, Engine, Item, Result, add_up, ordered_map
-from stac_hsi_ae.engine.blas import single_threaded_blas
+from stac_hsi_ae.engine.base import Blocks, Engine, Item, Result, add_up
+from stac_hsi_ae.threads import ordered_map, single_threaded_blas, usable_cores
 
 CACHE_BYTES = 512 << 20
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class ThreadEngine(Engine):

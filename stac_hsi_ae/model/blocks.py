@@ -41,9 +41,14 @@ class PixelBlock:
     def draws(self, seed: int) -> np.ndarray:
         """A number in [0, 1) for each pixel, from the SplitMix64 generator at the pixel's number."""
         state = (self.numbers.astype(np.uint64) + np.uint64(seed << 32 | 1)) * np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        return ((state ^ state >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+        return (scrambled(state) >> np.uint64(11)) * 2.0**-53
+
+
+def scrambled(keys: np.ndarray) -> np.ndarray:
+    """The finaliser of SplitMix64, for uint64 keys."""
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> np.uint64(31))
 
 
 def pixel_block(values: np.ndarray, valid: np.ndarray | None, numbers: np.ndarray) -> PixelBlock:

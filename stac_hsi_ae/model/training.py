@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from stac_hsi_ae.engine import Blocks, Engine, ThreadEngine
-from stac_hsi_ae.engine.blas import single_threaded_blas
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model import recipes
 from stac_hsi_ae.model.blocks import PixelBlock, distribute_array
@@ -24,6 +23,7 @@ from stac_hsi_ae.model.sampling import TEST_SAMPLE, Split, Survey, checked, draw
 from stac_hsi_ae.model.settings import Options, Settings
 from stac_hsi_ae.model.warmup import planned_steps, warm_up
 from stac_hsi_ae.progress import bar
+from stac_hsi_ae.threads import single_threaded_blas
 
 _WARMUP_CHECKS = 4
 

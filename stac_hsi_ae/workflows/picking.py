@@ -8,6 +8,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.model.blocks import scrambled
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.workflows.features import read_pixels, windows_of
@@ -115,12 +116,5 @@ def _first(pixels: np.ndarray, width: int, count: int, seed: int) -> np.ndarray:
     across = columns + rows // 2 % 2
     upright = (rows // 2 + across // 2) % 2
     corner = np.where(upright, (rows & ~1) * (width + 2) + across, rows * (width + 2) + (across & ~1))
-    keys = _scrambled(corner.astype(np.uint64) + _scrambled(np.array([seed % 2**64], np.uint64)))
+    keys = scrambled(corner.astype(np.uint64) + scrambled(np.array([seed % 2**64], np.uint64)))
     return np.flatnonzero(keys <= np.partition(keys, count - 1)[count - 1])
-
-
-def _scrambled(keys: np.ndarray) -> np.ndarray:
-    """The finaliser of SplitMix64."""
-    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return keys ^ (keys >> np.uint64(31))

@@ -102,8 +102,7 @@ def scene_blocks(engine: Engine, scenes: Sequence[Scene], partitions: list[list[
 
 def read_piece(piece: Piece) -> Iterator[PixelBlock]:
     scene, window = piece.scene, piece.window
-    cube = scene.read(window)
-    valid = scene.validity(cube, scene.read_mask(window))
+    cube, valid = scene.read_valid(window)
     if not piece.bands.all():
         valid = (np.ones(cube.shape, bool) if valid is None else valid) & piece.bands[:, None, None]
     rows, columns = np.ogrid[: window.height, : window.width]

@@ -4,7 +4,6 @@ import os
 import time as clock
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from stac_hsi_ae import storage
@@ -104,13 +103,12 @@ def train(
 
 def _check_output(output: str | os.PathLike[str], scenes: list[Scene], overwrite: bool) -> None:
     """Refuse now what would fail only after the training."""
-    if storage.is_remote(output):
-        raise HsiAeError(f"cannot write to {storage.redact(output)}; name a local file")
+    path = storage.local_path(output)
     sources = {os.path.realpath(file) for scene in scenes for file in (*scene.files, scene.href) if file}
     if os.path.realpath(output) in sources:
         raise HsiAeError(f"{output} is a source, and sources are never changed; name another output")
-    storage.refuse_existing(Path(output), overwrite)
-    folder = next(parent for parent in Path(output).absolute().parents if parent.exists())
+    storage.refuse_existing(path, overwrite)
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise HsiAeError(f"cannot write {output}: {folder} is not a writable folder")
 

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_info
 
 from stac_hsi_ae import DamagedError
 from stac_hsi_ae.engine import ThreadEngine, open_engine, threads
+from stac_hsi_ae.threads import map_threads
 
 
 def test_results_come_in_order_with_few_items_taken_ahead():
@@ -39,6 +40,13 @@ def test_blas_has_one_thread_until_the_last_engine_closes():
     first.__exit__()
     assert set(blas()) == {1}
     second.__exit__()
+    assert blas() == before
+
+    results = map_threads(lambda _: set(blas()), range(3))
+    assert next(results) == {1}
+    with ThreadEngine():
+        results.close()
+        assert set(blas()) == {1}
     assert blas() == before
 
 
