@@ -23,7 +23,7 @@ class _Cache(FunctionCache):
         with self._guard_against_spurious_io_errors():
             if compiled := self._load_overload(signature, target_context):
                 return compiled
-        note_once("Compiling the codec for this computer. It takes some seconds, and is kept for later runs.")
+        note_once("Compiling a part of the codec for this computer. Each part takes some seconds, once.")
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
