@@ -16,7 +16,7 @@ dependencies:
       - joblib>=1.5
       - matplotlib>=3.9
       - mlflow>=3.1
-      - numba>=0.61
+      - numba~=0.68.0
       - numpy>=2.0
       - pyarrow>=15
       - pyogrio>=0.10

@@ -17,6 +17,7 @@ from benchmarks.commands import BIN, OURS, peer, timed
 
 GRID = {"crs": "EPSG:32616", "transform": rasterio.Affine(20, 0, 500_000, 0, -20, 4_500_000)}
 TILED = {"tiled": True, "interleave": "band"}
+COG_LIKE = {"tiled": True, "blockxsize": 512, "blockysize": 512, "compress": "zstd", "zstd_level": 1}
 READ = """
 import rasterio, sys
 with rasterio.open(sys.argv[1]) as source:
@@ -63,6 +64,7 @@ INPUTS = {
     "half nodata": (half_nodata, 10, {"nodata": 0, **TILED}),
     "strips by band": (lambda: part(1024), 10, {"interleave": "band"}),
     "strips by pixel": (lambda: part(1024), 10, {"interleave": "pixel"}),
+    "ZSTD tiles of 512 by pixel": (lambda: part(1024), 10, COG_LIKE),
 }
 
 

@@ -75,17 +75,15 @@ def paper_size(times: int = 1) -> Path:
     )
     pines = pines[band_of][:, :, column_of].astype(np.float32)
     rng = np.random.default_rng(0)
-    profile = {
-        **{"driver": "GTiff", "height": height, "width": width, "count": bands, "dtype": "uint16"},
-        **{
-            "tiled": True,
-            "blockxsize": 128,
-            "blockysize": block,
-            "interleave": "band",
-            "bigtiff": "if_safer",
-        },
-        **{"crs": "EPSG:32616", "transform": rasterio.Affine(20, 0, 500_000, 0, -20, 4_500_000)},
+    profile = {"driver": "GTiff", "height": height, "width": width, "count": bands, "dtype": "uint16"}
+    profile |= {
+        "tiled": True,
+        "blockxsize": 128,
+        "blockysize": block,
+        "interleave": "band",
+        "bigtiff": "if_safer",
     }
+    profile |= {"crs": "EPSG:32616", "transform": rasterio.Affine(20, 0, 500_000, 0, -20, 4_500_000)}
     partial = path.with_suffix(".partial")
     with rasterio.open(partial, "w", **profile) as target:
         for top in range(0, height, block):

@@ -1,6 +1,8 @@
 """Filling this machine's cores. NumPy, GDAL and our kernels release the GIL, so threads suffice."""
 
+import ctypes
 import os
+import platform
 import sys
 import threading
 from collections import deque
@@ -40,6 +42,12 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ge
     threads = thread_count()
     with single_threaded_blas(), ThreadPoolExecutor(threads) as pool:
         yield from ordered_map(function, items, pool, 4 * threads)
+
+
+def release_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, so one phase's memory would add to the next one's."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def ordered_map(

@@ -13,7 +13,7 @@ from stac_hsi_ae.cli import COMMANDS
 
 PACKAGE = Path(stac_hsi_ae.__file__).parent
 
-BASE = {"errors", "progress", "remote", "storage", "threads"}
+BASE = {"errors", "kernel", "progress", "remote", "storage", "threads"}
 # What each part may import besides itself and the base.
 LAYERS = {
     "__main__": {"cli"},

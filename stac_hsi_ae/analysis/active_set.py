@@ -1,10 +1,11 @@
 """Non-negative least squares for many pixels against one library."""
 
 import numpy as np
-from numba import njit
+
+from stac_hsi_ae.kernel import kernel
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def solve_nonnegative(gram: np.ndarray, products: np.ndarray) -> np.ndarray:
     """For each row c of ``products`` (n, k), the f >= 0 that minimises f G f / 2 - c f, with G ``gram``.
 
@@ -39,7 +40,7 @@ def solve_nonnegative(gram: np.ndarray, products: np.ndarray) -> np.ndarray:
     return solutions
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _solve_members(
     gram: np.ndarray, c: np.ndarray, members: np.ndarray, factor: np.ndarray, factored: int, out: np.ndarray
 ) -> None:
@@ -66,7 +67,7 @@ def _solve_members(
         out[i] = rest / factor[i, i]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _step(f: np.ndarray, members: np.ndarray, count: int, trial: np.ndarray) -> int:
     """Move ``f`` towards ``trial`` until a member reaches zero, and drop that member.
 

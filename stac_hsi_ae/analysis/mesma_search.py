@@ -1,12 +1,15 @@
 """The inner loop of MESMA: the best of many small least-squares models for each pixel."""
 
+from functools import partial
+
 import numpy as np
-from numba import njit
+
+from stac_hsi_ae.kernel import kernel
 
 _PIXELS_AT_ONCE = 256
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@partial(kernel, fastmath={"contract"})
 def best_models(
     products: np.ndarray,
     models: np.ndarray,

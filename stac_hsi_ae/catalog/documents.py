@@ -36,6 +36,9 @@ class Document:
                 key != "properties" and not all(isinstance(member, dict) for member in members)
             ):
                 raise HsiAeError(f'{self.where} is not valid STAC: its "{key}" has the wrong form')
+        texts = [self.data.get("id", ""), *(link.get("rel", "") for link in self.data.get("links", []))]
+        if not all(isinstance(text, str | int) for text in texts):
+            raise HsiAeError(f'{self.where} is not valid STAC: its "id" and each link\'s "rel" must be text')
 
     @property
     def where(self) -> str:
@@ -72,6 +75,8 @@ class Document:
         return self.resolve(self.assets[key]["href"])
 
     def resolve(self, href: str) -> str:
+        if "\0" in unquote(href):
+            raise HsiAeError(f"{self.where} is not valid STAC: an href holds a NUL character")
         if href.startswith("file://"):
             return unquote(urlsplit(href).path)
         if "://" in href:

@@ -4,8 +4,8 @@ import numpy as np
 
 from stac_hsi_ae.codec import rans, tables
 from stac_hsi_ae.codec.entropy import EntropyModel, contexts_of
-from stac_hsi_ae.codec.kernel import kernel
 from stac_hsi_ae.codec.rans import FEATURES, OFFSET, SCALE, SLOPE, TYPICAL, WEIGHTS
+from stac_hsi_ae.kernel import kernel
 
 _FIT_ROWS_SAMPLES = 8192
 _USUAL_WEIGHTS = np.array([2, 1, 3, 0, 2, 6, 2])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stac_hsi_ae.codec.kernel import kernel
+from stac_hsi_ae.kernel import kernel
 
 _EXACT_BELOW = 2.0**52
 _COLUMNS_AT_ONCE = 256

@@ -8,9 +8,9 @@ import numpy as np
 
 from stac_hsi_ae.codec import packing, rans
 from stac_hsi_ae.codec.entropy import raw_words
-from stac_hsi_ae.codec.kernel import kernel
 from stac_hsi_ae.codec.prediction import LEVEL_LIMIT
 from stac_hsi_ae.errors import DamagedError
+from stac_hsi_ae.kernel import kernel
 
 Array = np.ndarray
 

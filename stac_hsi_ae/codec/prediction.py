@@ -13,8 +13,8 @@ from numpy import int32, int64, uint64
 
 from stac_hsi_ae.codec import packing
 from stac_hsi_ae.codec.gaps import Gaps
-from stac_hsi_ae.codec.kernel import inlined, kernel
 from stac_hsi_ae.codec.pairs import PIXELS, add_weighted_pairs
+from stac_hsi_ae.kernel import inlined, kernel
 
 Array = np.ndarray
 Int = Any  # a machine integer, whose width Numba infers

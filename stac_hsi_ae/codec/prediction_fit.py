@@ -3,7 +3,6 @@
 import numpy as np
 
 from stac_hsi_ae.codec.gaps import Gaps
-from stac_hsi_ae.codec.kernel import kernel
 from stac_hsi_ae.codec.prediction import (
     BASE_LIMIT,
     FRACTION,
@@ -16,6 +15,7 @@ from stac_hsi_ae.codec.prediction import (
     gain_of,
     scan,
 )
+from stac_hsi_ae.kernel import kernel
 
 Array = np.ndarray
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy import float32, int32, int64, uint32, uint64
 
-from stac_hsi_ae.codec.kernel import inlined, kernel
 from stac_hsi_ae.codec.tables import (
     CLASS_BITS,
     CLASS_FLOOR,
@@ -22,6 +21,7 @@ from stac_hsi_ae.codec.tables import (
     SKIPPED,
     TOTAL,
 )
+from stac_hsi_ae.kernel import inlined, kernel
 
 Array = np.ndarray
 Int = Any  # a machine integer, whose width Numba infers

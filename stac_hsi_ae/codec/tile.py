@@ -7,12 +7,12 @@ import numpy as np
 from xxhash import xxh3_64, xxh32_intdigest
 
 from stac_hsi_ae.codec import packing, verbatim
-from stac_hsi_ae.codec.kernel import kernel
 from stac_hsi_ae.codec.lattice import Lattice
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.prediction import FRACTION
 from stac_hsi_ae.codec.verbatim import Verbatim
 from stac_hsi_ae.errors import DamagedError
+from stac_hsi_ae.kernel import kernel
 
 Array = np.ndarray
 
@@ -86,10 +86,18 @@ class Prepared:
             if where.any():
                 usable = np.ones(samples.shape, bool) if usable is None else usable
                 usable[band] &= ~where
+        if (border := _undeclared_fill(samples)).any():
+            usable = (np.ones(samples.shape, bool) if usable is None else usable) & ~border
         repeats = verbatim.find_repeats(samples, block.mask)
         return cls(
             block, levels, usable, repeats, _skip(None if usable is None else ~usable, repeats, len(samples))
         )
+
+
+def _undeclared_fill(samples: Array) -> Array:
+    """Pixels with one value of zero or less in every band. Users mask by that value, so it must not move."""
+    fill = (samples[0] <= 0) & (samples[0] == samples[-1]) & (len(samples) > 3)
+    return fill & (samples == samples[0]).all(axis=0) if fill.any() else fill
 
 
 def _skip(held: Array | None, repeats: Array, bands: int) -> Array:

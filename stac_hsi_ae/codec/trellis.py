@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy import float32, int32
 
-from stac_hsi_ae.codec.kernel import inlined, kernel
 from stac_hsi_ae.codec.prediction import FRACTION
 from stac_hsi_ae.codec.tables import NEXT_STATE, STATES
+from stac_hsi_ae.kernel import inlined, kernel
 
 Array = np.ndarray
 Int = Any  # a machine integer, whose width Numba infers

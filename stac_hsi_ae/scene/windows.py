@@ -5,7 +5,7 @@ from rasterio.windows import Window, intersect
 from stac_hsi_ae.scene.base import CHUNK_BYTES, TILE, Scene
 from stac_hsi_ae.threads import thread_count
 
-_ALL_CHUNKS_BYTES = 256 << 20
+_ALL_CHUNKS_BYTES = 128 << 20
 
 
 def windows_in(scene: Scene, area: Window, tile: tuple[int, int] = TILE) -> list[Window]:
@@ -20,5 +20,6 @@ def windows_in(scene: Scene, area: Window, tile: tuple[int, int] = TILE) -> list
     # Neither a block nor a row of blocks is split without need, since each part would read all of it.
     wholes = [columns, width] if area.height >= rows * threads else [columns]
     sizes = [rows * side * pixel_bytes for side in wholes]
-    max_bytes = max([share, *(size for size in sizes if size <= _ALL_CHUNKS_BYTES // threads)])
+    most = _ALL_CHUNKS_BYTES // threads
+    max_bytes = max([share, min(sizes[0], most), *(size for size in sizes if size <= most)])
     return [chunk.intersection(area) for chunk in scene.chunks(tile, max_bytes) if intersect(chunk, area)]

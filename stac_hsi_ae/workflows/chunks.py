@@ -11,7 +11,7 @@ from stac_hsi_ae.codec.tile import Errors, Prepared, Promise, encode_tile, hash_
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.scene.base import Scene, moved
 from stac_hsi_ae.workflows.assets import Tiling
-from stac_hsi_ae.workflows.studying import cut_block
+from stac_hsi_ae.workflows.studying import block_of
 from stac_hsi_ae.workflows.thumbnail import Thumbnail
 
 
@@ -42,10 +42,12 @@ class ChunkEncoder:
         tiles = []
         codes = np.empty((self.model.n_components, *samples.shape[1:]), self.plan.grid.dtype)
         for number, window in self.tiling.within(chunk):
-            inside = moved(window, chunk, -1)
-            block = cut_block(self.scene, samples, mask, inside)
+            where = moved(window, chunk, -1).toslices()
+            block = block_of(
+                self.scene, samples[:, *where].copy(), None if mask is None else mask[where].copy()
+            )
             tile = Prepared.of(block, self.plan.lattice, self.promise)
-            codes[:, *inside.toslices()] = own_codes = tile_codes(self.model, self.plan.grid, tile)
+            codes[:, *where] = own_codes = tile_codes(self.model, self.plan.grid, tile)
             payload, errors = encode_tile(self.plan, self.promise, tile, own_codes)
             picture = self.thumbnail.pick(block, window)
             tiles.append(

@@ -111,7 +111,7 @@ class Product(Scene):
     @cached_property
     def codes(self) -> Scene:
         """The codes in the model's units, NaN where a pixel is empty."""
-        self._check_codes_file()
+        self.check_assets()
         return _Codes(self._stored_codes, self._plan.grid, self._head.meta, self.name, self.href)
 
     @cached_property
@@ -125,7 +125,8 @@ class Product(Scene):
                 raise DamagedError("it does not have the shape and type that the residual was written with")
         return stored
 
-    def _check_codes_file(self) -> None:
+    def check_assets(self) -> None:
+        """Check what reading every tile would not: the seal, and each byte of the codes."""
         expected = self.seal.codes
         with self._naming("codes"):
             if assets.file_digest(self.hrefs["codes"]) != expected:
@@ -138,10 +139,6 @@ class Product(Scene):
             for name in (*own, "max_error"):
                 if name in fields and fields[name] != own.get(name):
                     raise DamagedError(f"it is not the one that the Item describes: hsi_ae:{name} differs")
-
-    def check_assets(self) -> None:
-        """Check what reading every tile would not: the seal, and each byte of the codes."""
-        self._check_codes_file()
 
     @property
     def lost(self) -> list[Window]:

@@ -17,6 +17,7 @@ from stac_hsi_ae.model.training import fit_pixels
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.threads import map_threads
 from stac_hsi_ae.workflows.assets import float_decoder, model_id, naming, read_asset
+from stac_hsi_ae.workflows.models import wavelengths_of
 from stac_hsi_ae.workflows.studying import study_scene
 
 # Codes must be useful alone. With a residual, every further code makes the product larger: a COG codes it worse.
@@ -90,8 +91,7 @@ def _train(scene: Scene, study: Study, components: int | None, hidden: int, iter
     if not len(values):
         values, usable = np.zeros((1, values.shape[1])), None
     model = fit_pixels(values, usable, n_components=components, hidden=hidden, max_iter=iterations).model
-    wavelengths = tuple(band.wavelength for band in scene.meta.bands)
-    return replace(model, wavelengths=wavelengths if any(wavelengths) else None, nodata=scene.meta.nodata)
+    return replace(model, wavelengths=wavelengths_of(scene), nodata=scene.meta.nodata)
 
 
 def prepare_model(

@@ -21,7 +21,7 @@ from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.cog import CogWriter, cog_writer
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.windows import windows_in
-from stac_hsi_ae.threads import map_threads
+from stac_hsi_ae.threads import map_threads, release_memory
 from stac_hsi_ae.workflows import assets
 from stac_hsi_ae.workflows.assets import Tiling
 from stac_hsi_ae.workflows.chunks import ChunkEncoder, EncodedTile, tile_codes
@@ -75,6 +75,8 @@ class _Writer:
         self, plan: Plan, study: Study, summary: dict[str, Any], progress: bool | None
     ) -> dict[str, Any]:
         """Write all three files, replacing those of an earlier pass. Returns the product's fields."""
+        if not study.is_whole_scene:
+            release_memory()
         scene, tiling = self._scene, self._tiling
         hashes, errors, pictures = np.zeros(len(tiling), np.uint64), [Errors()] * len(tiling), []
         decoder, nodata = self._shared.decoder, np.nan if scene.meta.nodata is None else scene.meta.nodata
@@ -145,6 +147,7 @@ def write_product(
     else:
         planner = writer.planner(study)
         plan = planner.codes_only if request.mode == "codes-only" else planner.bounded(map_threads)
+        del planner
         fields = writer.write(plan, study, summary, progress)
     return Written(writer.files, writer.codes_meta, fields)
 

@@ -264,3 +264,11 @@ def test_published_items_give_a_valid_product_or_name_the_candidates(
             second_wavelength, abs=2e-3
         )
         assert product["properties"]["datetime"][:19] == item["properties"]["datetime"][:19]
+
+
+@pytest.mark.parametrize(
+    "flaw", [{"id": None}, {"links": [{"rel": [], "href": "x"}]}, {"assets": {"data": {"href": "a%00.tif"}}}]
+)
+def test_an_item_with_a_malformed_field_is_refused(flaw):
+    with pytest.raises(HsiAeError, match="not valid STAC"):
+        open_scene({"type": "Feature", "id": "x", "properties": {}, "assets": {}} | flaw, asset="data")

@@ -5,7 +5,7 @@ import sys
 
 from stac_hsi_ae.progress import note_once
 
-KERNEL = "from stac_hsi_ae.codec.kernel import kernel\n@kernel\ndef twice(x):\n    return 2 * x\n"
+KERNEL = "from stac_hsi_ae.kernel import kernel\n@kernel\ndef twice(x):\n    return 2 * x\n"
 
 
 def test_a_terminal_is_told_of_compiling_once_and_not_on_a_later_run(tmp_path, capsys, monkeypatch):

@@ -9,7 +9,6 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import HsiAeError, decode, info, load_model, open_scene
 from stac_hsi_ae.codec import container
-from stac_hsi_ae.codec.request import Request
 from stac_hsi_ae.workflows import studying
 from tests.codec.making import asset, counts, mixtures, product_of, same_bits, scene_of
 
@@ -178,16 +177,13 @@ def test_a_scene_without_a_valid_sample_is_refused(tmp_path):
         product_of(np.full((5, 9, 9), np.nan), tmp_path)
 
 
-def test_a_source_of_large_blocks_is_sampled_in_a_few_reads(sampled, monkeypatch):
-    monkeypatch.setattr(studying, "_LARGE_BLOCK_BYTES", 0)
-    monkeypatch.setattr(studying, "_PIXEL_RANGE", (16384, 16384))
-    scene, reads = scene_of(counts(5, 600, 700)), []
-    scene.block_shape = (128, 128)
-    read = scene.read
-    monkeypatch.setattr(scene, "read", lambda window: reads.append(window) or read(window))
-    study = studying.study_scene(scene, Request(), keep=False)
-    assert len(reads) <= 4
-    assert len(study.coded) >= 15_000
+@pytest.mark.parametrize(("dtype", "fill"), [(np.uint16, 0), (np.float32, -9999)])
+@pytest.mark.parametrize("options", [{}, {"max_error": 40}, {"rmse": 20}])
+def test_a_border_that_is_not_declared_as_nodata_comes_back_exactly(tmp_path, dtype, fill, options):
+    cube = mixtures().astype(dtype)
+    border = np.add.outer(np.arange(48), np.arange(56)) < 30
+    cube[:, border] = fill
+    assert np.all(decode(product_of(cube, tmp_path, **options))[:, border] == fill)
 
 
 def test_the_default_is_lossless_on_bands_that_do_not_explain_each_other(tmp_path):

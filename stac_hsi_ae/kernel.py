@@ -16,14 +16,17 @@ _INLINED: dict[str, Any] = {"forceinline": True, "_nrt": False, "no_cpython_wrap
 
 
 class _Cache(FunctionCache):
-    """Loads machine code without first importing all of the compiler and SciPy, which takes half a second."""
+    """Loads machine code without first importing all of the compiler and SciPy, which takes half a second.
+
+    This rests on Numba's private methods, which is why setup.cfg pins its minor version.
+    """
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
             if compiled := self._load_overload(signature, target_context):
                 return compiled
-        note_once("Compiling a part of the codec for this computer. Each part takes some seconds, once.")
+        note_once("Compiling inner loops for this computer. This takes some seconds, once.")
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
@@ -31,9 +34,9 @@ class _Cache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile on first use, into a cache beside the package or, if that is read-only, in the user's own."""
-    compiled: Any = numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(**_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # neither place is writable
         compiled._cache = _Cache(function)
     return compiled
