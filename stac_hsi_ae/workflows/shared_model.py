@@ -22,6 +22,7 @@ from stac_hsi_ae.workflows.studying import study_scene
 
 # Codes must be useful alone. With a residual, every further code makes the product larger: a COG codes it worse.
 LEAST_COMPONENTS = 4
+_ROUNDING_MAY_ADD = 0.003  # to the MSE of a model that the user gave
 _ITERATIONS = 15
 _ITERATIONS_CODES_ONLY = 60
 _LINEAR_MUST_SAVE = 0.99  # the network's codes say more, so a tie goes to it
@@ -80,6 +81,9 @@ def _share(model: Model, study: Study, refit: bool) -> SharedModel:
     if usable is not None:
         errors[~usable] = 0
     step = decoder_resolution(study, errors)
+    if not refit:
+        # Each row of weights adds one pixel's worth of error, and a given model may have many rows.
+        step *= min(1, np.sqrt(_ROUNDING_MAY_ADD * len(codes) / len(output)))
     decoder = round_decoder(hidden, output, codes, step, 6 if refit else 10, errors if refit else None)
     return SharedModel(
         replace(model, decoder=float_decoder(decoder, model.live)) if refit else model, decoder

@@ -7,7 +7,7 @@ import pytest
 import rasterio
 from rasterio.windows import Window
 
-from stac_hsi_ae import HsiAeError, decode, info, load_model, open_scene
+from stac_hsi_ae import HsiAeError, SparkAutoencoder, decode, info, load_model, open_scene
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.workflows import studying
 from tests.codec.making import asset, counts, mixtures, product_of, same_bits, scene_of
@@ -135,6 +135,14 @@ def test_stored_codes_add_at_most_a_tenth_to_the_models_error(tmp_path):
     )
     assert stored.shape[1] >= 4
     assert rounded <= 1.1 * exact
+
+
+def test_a_given_model_loses_at_most_a_tenth_to_storage(tmp_path):
+    cube = counts(60)
+    pixels = cube.reshape(60, -1).T
+    model = SparkAutoencoder(5, max_iter=5, random_state=0).fit(pixels)
+    own = np.mean((model.inverse_transform(model.transform(pixels)) - pixels) ** 2)
+    assert info(product_of(cube, tmp_path, model=model, codes_only=True))["measured_rmse"] ** 2 <= 1.1 * own
 
 
 def test_encoding_a_product_again_records_the_combined_bound(tmp_path):
