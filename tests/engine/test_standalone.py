@@ -51,17 +51,23 @@ class TestStandaloneCluster(OnAnySession):
         options = QUICK | {"components": 2, "tol": 0}
         undisturbed = train(scene[0], **options)
         calls, advance = [], descent.advance
-        [executor] = psutil.Process(cluster.workers[0].pid).children()
+        # A worker can have other children than its executor.
+        worker = cluster.workers[0]
+        children = [
+            child for child in psutil.process_iter(["ppid", "cmdline"]) if child.info["ppid"] == worker.pid
+        ]
+        executors = [child for child in children if "--executor-id" in (child.info["cmdline"] or ())]
 
         def disturbed(*arguments):
             calls.append(None)
             if len(calls) == 3:
-                executor.kill()
+                for executor in executors:
+                    executor.kill()
             return advance(*arguments)
 
         monkeypatch.setattr(descent, "advance", disturbed)
         fit = train(scene[0], **options)
-        assert not executor.is_running()
+        assert executors and not any(executor.is_running() for executor in executors)
         assert (fit.model.to_bytes(), fit.loss_curve) == (
             undisturbed.model.to_bytes(),
             undisturbed.loss_curve,
