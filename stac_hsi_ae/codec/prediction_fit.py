@@ -23,7 +23,7 @@ _INNOVATION_SIZE = 45.0
 _NO_WEIGHTS = np.zeros(2, np.int64), np.zeros(0, np.uint32), np.zeros(0, np.int32)
 
 
-def quantise_plane(
+def _quantise_plane(
     levels: Array, base: Array, skip: Array, repeats: Array, own: Array, gaps: tuple
 ) -> tuple[Array, Array]:
     """The indices and restored levels of one (row, column) plane, whose base holds any spectral prediction."""
@@ -79,7 +79,7 @@ def fit_taps(restored: Array, wanted: Array, trust: Array, least_gain: float) ->
     return 2 * np.clip(np.rint(32 * taps), -63, 63)
 
 
-def fit_spatial(
+def _fit_spatial(
     levels: Array,
     base: Array,
     skip: Array,
@@ -91,11 +91,11 @@ def fit_spatial(
     """Set the taps in ``own``, and quantise the plane with them."""
     wanted = ((levels << FRACTION) - base).astype(np.float32) * (~skip | (repeats > 0))
     own[TAPS:] = fit_taps(wanted, wanted, trust, 0.008)
-    indices, restored = quantise_plane(levels, base, skip, repeats, own, gaps)
+    indices, restored = _quantise_plane(levels, base, skip, repeats, own, gaps)
     # Under a coarse step the neighbours that the decoder has are not the true ones.
     if own[TAPS:].any() and 4 * np.count_nonzero(indices) < 3 * indices.size:
         own[TAPS:] = fit_taps(((restored << FRACTION) - base).astype(np.float32), wanted, trust, 0.008)
-        indices, restored = quantise_plane(levels, base, skip, repeats, own, gaps)
+        indices, restored = _quantise_plane(levels, base, skip, repeats, own, gaps)
     return indices, restored
 
 
@@ -146,9 +146,8 @@ def fit_predictor(
     parameters[:, STEP] = steps
     weights = np.zeros((planes, planes), np.int32)
     innovations = np.zeros_like(remainders)
-    factor = np.zeros(
-        (planes, planes)
-    )  # Cholesky factor of the innovations' Gram matrix, grown a row a plane
+    # The Cholesky factor of the innovations' Gram matrix, grown a row a plane.
+    factor = np.zeros((planes, planes))
     indices = np.empty_like(levels)
     places, ranks, present = gaps.tables
     for plane, own in enumerate(parameters):
@@ -165,7 +164,7 @@ def fit_predictor(
         predicted = np.clip(predicted, -BASE_LIMIT, BASE_LIMIT).astype(np.int32)
         tables = places[plane : plane + 1], ranks, present
         own_trust = trust.reshape(height, width) * ~skip[plane]
-        indices[plane], restored = fit_spatial(
+        indices[plane], restored = _fit_spatial(
             levels[plane], predicted, skip[plane], repeats, own, tables, own_trust
         )
         error = ((restored << FRACTION) - predicted).ravel().astype(np.float32)

@@ -119,13 +119,13 @@ class Transform:
         packing.within(sizes, 1, 2 * LEVEL_LIMIT + 1, "a band's size")
         return cls(
             Axes(Rows.from_bytes(basis, count, bands), sizes, step),
-            spatial_predictor(taps.T),
+            _spatial_predictor(taps.T),
             np.ascontiguousarray(smoothing.T, np.int32),
             EntropyModel.from_bytes(entropy, count, 2),
         )
 
 
-def spatial_predictor(taps: Array) -> Predictor:
+def _spatial_predictor(taps: Array) -> Predictor:
     parameters = np.zeros((len(taps), TAPS + N_TAPS), np.int32)
     parameters[:, STEP], parameters[:, TAPS:] = trellis.HALF_STEP, taps
     return Predictor(parameters, np.zeros((len(taps), len(taps)), np.int32), Gaps.none(len(taps)))
@@ -159,7 +159,7 @@ def fit_transform(
     """The stage for a sample, with an entropy model still unfitted, and the indices and scores that it gives."""
     wanted = axes.project(remainders)
     coded = (~skip).astype(np.float32)
-    predictor = spatial_predictor(
+    predictor = _spatial_predictor(
         np.array([fit_taps(own, own, coded, 0.002) for own in wanted.astype(np.float32)])
     )
     indices = _quantise(predictor, wanted, skip, repeats)

@@ -15,7 +15,7 @@ from typing import Any
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog import provenance
 from stac_hsi_ae.catalog.archive import Archive
-from stac_hsi_ae.catalog.documents import PREFIX, Document, Json, Unreadable
+from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
 from stac_hsi_ae.catalog.items import safe_id
 from stac_hsi_ae.codec.request import Request
 from stac_hsi_ae.engine import Engine, ThreadEngine
@@ -28,7 +28,7 @@ from stac_hsi_ae.workflows.describe import describe
 from stac_hsi_ae.workflows.outcomes import Outcome
 from stac_hsi_ae.workflows.shared_model import SharedModel
 from stac_hsi_ae.workflows.sharing import Models
-from stac_hsi_ae.workflows.sources import open_scene
+from stac_hsi_ae.workflows.sources import open_scene, source_label
 from stac_hsi_ae.workflows.writer import Written, write_product
 
 # A scene up to this size is one task, whose files come back in memory.
@@ -69,7 +69,7 @@ class Batch:
 
     def run(self, sources: list[Any]) -> list[Outcome]:
         self._sources = sources
-        outcomes = [Outcome(_label(source), "failed") for source in sources]
+        outcomes = [Outcome(source_label(source), "failed") for source in sources]
         # Where every Item is to be replaced, no codes remain to compare with, and a new model suits better.
         if not self._archive.would_replace_all([_name(source) for source in sources]):
             self._models.adopt(self._archive)
@@ -182,16 +182,6 @@ def _encode_alone(task: tuple[Scene, SharedModel, Request]) -> tuple[Written, di
             return written, {key: path.read_bytes() for key, path in written.files.items()}
     except Exception as error:
         return error
-
-
-def _label(source: Any) -> str:
-    if isinstance(source, Document):
-        return source.where if source.href else f"Item {source.id}"
-    if isinstance(source, Unreadable):
-        return storage.redact(source.href)
-    if isinstance(source, Scene):
-        return storage.redact(source.href or source.name)
-    return storage.redact(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the array"
 
 
 def _name(source: Any) -> str:

@@ -91,6 +91,17 @@ def open_product(item: Any, *, salvage: bool = False, sign: Signer = None) -> "P
     return product
 
 
+def source_label(source: Any) -> str:
+    """How messages name a source, with no credential in it."""
+    if isinstance(source, Document):
+        return source.where if source.href else f"Item {source.id}"
+    if isinstance(source, Unreadable):
+        return storage.redact(source.href)
+    if isinstance(source, Scene):
+        return storage.redact(source.href or source.name)
+    return storage.redact(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the array"
+
+
 def find_sources(
     sources: Any,
     *,

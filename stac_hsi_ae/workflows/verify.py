@@ -22,7 +22,7 @@ from stac_hsi_ae.threads import map_threads
 from stac_hsi_ae.workflows.assets import naming
 from stac_hsi_ae.workflows.originals import has_original_samples, open_original
 from stac_hsi_ae.workflows.product import Product
-from stac_hsi_ae.workflows.sources import Signer, find_sources, open_product
+from stac_hsi_ae.workflows.sources import Signer, find_sources, open_product, source_label
 
 
 @dataclass
@@ -66,7 +66,7 @@ def verify(
             shown.update()
     if unmatched and not _is_one_item(item):
         verdicts += [
-            Verdict(_label(each), ["no sound product here was made from this source"])
+            Verdict(source_label(each), ["no sound product here was made from this source"])
             for each in unmatched.values()
         ]
     if any(verdict.problems for verdict in verdicts):
@@ -78,10 +78,6 @@ def _is_one_item(item: Any) -> bool:
     if is_document(item):
         return read_document(item).is_item
     return Path(item, f"{Path(item).resolve().name}.json").is_file() and not Path(item, FILE).exists()
-
-
-def _label(source: Any) -> str:
-    return storage.redact(getattr(source, "href", None) or getattr(source, "id", source))
 
 
 def _documents(item: Any) -> list[Document | Unreadable]:
@@ -156,7 +152,7 @@ def _source_of(
     """The source with the samples and the grid that the product recorded. Likely ones are tried first."""
     reason = "no source given has the samples that it was made from"
     for index in sorted(
-        range(len(sources)), key=lambda i: (i not in unmatched, product.name not in _label(sources[i]))
+        range(len(sources)), key=lambda i: (i not in unmatched, product.name not in source_label(sources[i]))
     ):
         try:
             scene = open_original(document, sources[index], sign)
@@ -171,7 +167,7 @@ def _source_of(
             for key in ("nodata", "crs", "transform", "gcps")
             if key in stated and stated[key] != kept.get(key)
         ]:
-            reason = f"{_label(scene)} has its samples, but another {' and '.join(changed)}"
+            reason = f"{source_label(scene)} has its samples, but another {' and '.join(changed)}"
             continue
         return index, scene
     raise HsiAeError(reason)
