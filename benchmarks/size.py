@@ -10,7 +10,7 @@ import imagecodecs
 import numpy as np
 
 from benchmarks import peers, scenes
-from stac_hsi_ae import SparkAutoencoder, decode, encode
+from stac_hsi_ae import SparkAutoencoder, decode, encode, info
 
 RATES = (0.25, 0.75)
 BOUNDS = (5, 20)
@@ -96,6 +96,18 @@ def absorption_kept(cube: np.ndarray) -> float:
     return after.mean() / before.mean()
 
 
+def make_up(cube: np.ndarray) -> dict[str, float]:
+    pixels = cube.reshape(len(cube), -1).T
+    with tempfile.TemporaryDirectory() as folder:
+        encode(cube, folder, max_error=BOUNDS[-1])
+        codes = info(folder)["assets"]["codes"]
+    distinct = len(np.unique(pixels, axis=0))
+    return {
+        "Share of distinct pixels": distinct / len(pixels),
+        "Bits a pixel in the codes": 8 * codes / len(pixels),
+    }
+
+
 def plot(path: Path, names: tuple[str, ...]) -> None:
     from matplotlib.figure import Figure
 
@@ -148,6 +160,7 @@ def main() -> None:
     table("Bits a sample", bits)
     table("Our bytes over the peer's", against)
     table("The default", default)
+    table(f"At max error {BOUNDS[-1]}", {name: make_up(scenes.load(name)) for name in names})
     if linear:
         table("Our bytes over those with a linear model", linear)
 
