@@ -15,7 +15,7 @@ test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -rfEs -m "not catalog"
 
 test-catalog: $(VENV)/installed-test $(API_VENV)/installed
-	tests/catalog/with_api.sh $(API_VENV) $(BIN)/python -m pytest -m catalog tests/catalog
+	tests/support/with_api.sh $(API_VENV) $(BIN)/python -m pytest -m catalog
 
 # mypy reads the types of the optional packages, which the tests' environment has.
 lint: $(VENV)/installed-test $(VENV)/installed-lint

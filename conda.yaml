@@ -14,6 +14,7 @@ dependencies:
       - h5py>=3.11
       - jinja2>=3.1
       - joblib>=1.5
+      - lazy_loader>=0.4
       - matplotlib>=3.9
       - mlflow>=3.1
       - numba~=0.68.0

@@ -11,22 +11,21 @@ import imagecodecs
 import numpy as np
 
 from benchmarks import peers
+from stac_hsi_ae.engine.cores import map_threads
+from stac_hsi_ae.scene import metadata_json
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.readers import open_file
-from stac_hsi_ae.scene.windows import windows_in
 from stac_hsi_ae.scene.writers import write_scene
-from stac_hsi_ae.threads import map_threads
 
 
 def chunks(scene):
-    return windows_in(scene, scene.checked_window(None))
+    return scene.chunks()
 
 
 class Stored(Scene):
     def __init__(self, peer, folder):
         head = json.loads((folder / "head.json").read_text())
-        super().__init__(Metadata.from_dict(head["meta"]))
+        super().__init__(metadata_json.from_dict(head["meta"]))
         self.peer, self.folder, self.block_shape = peer, folder, tuple(head["block"])
 
     def _read(self, window, bands):
@@ -42,7 +41,9 @@ class Stored(Scene):
 def encode(peer, source, folder, bound):
     scene, folder = open_file(source), Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "head.json").write_text(json.dumps({"meta": scene.meta.to_dict(), "block": scene.block_shape}))
+    (folder / "head.json").write_text(
+        json.dumps({"meta": metadata_json.to_dict(scene.meta), "block": scene.block_shape})
+    )
     bound = float(bound) if scene.meta.dtype.kind == "f" else peers.float_bound(int(bound))
 
     def compress(window):

@@ -17,11 +17,10 @@ import rasterio.shutil
 from rasterio.windows import Window
 
 from benchmarks.scenes import SCRATCH, paper_size
+from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.readers import open_file
-from stac_hsi_ae.scene.windows import windows_in
 from stac_hsi_ae.scene.writers import write_scene
-from stac_hsi_ae.threads import map_threads
 
 MAX_MEGABYTES = 1000
 PIECE = 16 << 20
@@ -89,7 +88,7 @@ def read_plainly(path):
 
 def read(path):
     scene = open_file(path)
-    list(map_threads(lambda window: scene.read(window).size, windows_in(scene, scene.checked_window(None))))
+    list(map_threads(lambda window: scene.read(window).size, scene.chunks()))
 
 
 def write_plainly(path):

@@ -14,8 +14,8 @@ from benchmarks.labelled import as_landsat, as_pixels, compressed, row, verdict
 from stac_hsi_ae import open_scene
 from stac_hsi_ae.analysis import DeepBeliefUnmixer, Mesma
 from stac_hsi_ae.analysis.synthetic import SyntheticUnmixer
-from stac_hsi_ae.scene.library import Library, read_library
-from stac_hsi_ae.workflows.unmix import METHODS
+from stac_hsi_ae.maps.reference.library import Library, read_library
+from stac_hsi_ae.maps.unmix import METHODS
 
 FOLDER = scenes.DATA / "berlin-unmixing"
 SEEDS = range(3)

@@ -13,14 +13,14 @@ import mlflow
 import stac_hsi_ae
 from mlflow_project.indian_pines import indian_pines
 from stac_hsi_ae import storage, tracking
+from stac_hsi_ae.archive.outcomes import EncodeError
 from stac_hsi_ae.cli.encode import print_result
-from stac_hsi_ae.codec.request import Request
+from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.workflows.outcomes import EncodeError
-from stac_hsi_ae.workflows.shared_model import LEAST_COMPONENTS
-from stac_hsi_ae.workflows.sources import find_sources, open_scene
+from stac_hsi_ae.product.shared_model import LEAST_COMPONENTS
+from stac_hsi_ae.sources.opening import find_sources, open_scene
 
 THREADS = "threads"
 

@@ -17,7 +17,7 @@ from stac_hsi_ae.engine.session import spark_session
 from stac_hsi_ae.engine.standalone import standalone_cluster
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.settings import Options
-from stac_hsi_ae.workflows.pixels import open_scenes
+from stac_hsi_ae.training.partitions import open_scenes
 
 
 def run(

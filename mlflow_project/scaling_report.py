@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy.optimize import nnls
 
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.training import Fit
+from stac_hsi_ae.model.training import TrainResult
 
 # The training pixels of the paper's scene, and the worker counts of its table.
 PAPER_PIXELS = round(2678 * 614 * 0.8)
@@ -30,7 +30,7 @@ class Trial:
     iteration_seconds: float
 
     @classmethod
-    def of(cls, fit: Fit, workers: int, cores: int) -> Self:
+    def of(cls, fit: TrainResult, workers: int, cores: int) -> Self:
         given = fit.parameters
         if given["parallelism"] != cores:
             raise HsiAeError(f"{workers} workers need {cores} cores, but Spark gave {given['parallelism']}")
@@ -67,7 +67,16 @@ def report(trials: Sequence[Trial]) -> str:
         )
         for (recipe, share, workers), group in _grouped(trials).items()
     ]
-    heads = ("Recipe", "Share", "Workers", "Held-out MSE", "Fit (s)", "Speed-up", "Iteration (s)", "Speed-up")
+    heads = (
+        "Recipe",
+        "Share",
+        "Workers",
+        "Held-out MSE",
+        "Fit (s)",
+        "Speed-up",
+        "Iteration (s)",
+        "Speed-up",
+    )
     text = _table(heads, rows)
     if len({(trial.share, trial.workers) for trial in trials}) > 1:
         text += "\nSeconds an iteration = a + b x millions of training pixels / workers:\n\n" + _costs(trials)

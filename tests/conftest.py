@@ -13,6 +13,13 @@ os.environ.update(
     SPARK_LOCAL_IP="127.0.0.1",
 )
 
+pytest_plugins = [
+    "tests.support.archives",
+    "tests.support.commands",
+    "tests.support.servers",
+    "tests.support.tracking",
+]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

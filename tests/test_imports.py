@@ -1,8 +1,6 @@
 """The layers of docs/architecture.md, held against every import statement, also those inside functions."""
 
 import ast
-import subprocess
-import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -10,52 +8,80 @@ import pytest
 
 import stac_hsi_ae
 from stac_hsi_ae.cli import COMMANDS
+from tests.support.commands import run_python
 
 PACKAGE = Path(stac_hsi_ae.__file__).parent
 
-BASE = {"errors", "kernel", "progress", "remote", "storage", "threads"}
-# What each part may import besides itself and the base.
-LAYERS = {
-    "__main__": {"cli"},
-    "plugins": {"cli", "workflows", "scene"},
-    "cli": {"workflows"},
-    "workflows": {"tracking", "analysis", "model", "engine", "codec", "scene", "catalog"},
-    "tracking": {"model", "scene", "catalog"},
-    "analysis": {"model"},
-    "model": {"engine"},
-    **{part: set() for part in ("__init__", "engine", "codec", "scene", "catalog", *BASE)},
-}
+# From the top down. A part imports only those after it.
+LAYERS = [
+    *(
+        "__main__",
+        "plugins",
+        "cli",
+        "quality",
+        "archive",
+        "maps",
+        "training",
+        "tracking",
+        "sources",
+        "product",
+    ),
+    *("analysis", "model", "codec", "scene", "catalog", "engine", "storage", "pixels"),
+    *("kernel", "progress", "errors"),
+]
 
 
-def imports_of(path):
-    """The dotted names that a file imports, with the package's public names traced to their modules."""
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            homes = stac_hsi_ae._HOMES if node.module == "stac_hsi_ae" else {}
-            yield from (f"{node.module}.{homes.get(alias.name, alias.name)}" for alias in node.names)
+def module_name(path):
+    parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
+
+
+def import_graph(sources):
+    """For each module, given as its source by name, the modules that it imports anywhere in its text."""
+    stub = ast.parse((PACKAGE / "__init__.pyi").read_bytes())
+    homes = {
+        f"stac_hsi_ae.{alias.name}": f"stac_hsi_ae.{node.module}"
+        for node in stub.body
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    graph = {module: set() for module in sources}
+    for module, source in sources.items():
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                graph[module].update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{module} has a relative import"
+                for name in (f"{node.module}.{alias.name}" for alias in node.names):
+                    graph[module].add(name if name in sources else homes.get(name, node.module))
+    return graph
+
+
+def part_of(module):
+    package, _, rest = module.partition(".")
+    return rest.partition(".")[0] if package == "stac_hsi_ae" else None
 
 
 @pytest.fixture(scope="module")
-def imports():
-    """(part of the package, file, imported name split at its dots) for every import."""
-    files = [path.relative_to(PACKAGE) for path in sorted(PACKAGE.rglob("*.py"))]
-    return [
-        (file.with_suffix("").parts[0], file, name.split("."))
-        for file in files
-        for name in imports_of(PACKAGE / file)
-    ]
+def graph():
+    return import_graph({module_name(path): path.read_bytes() for path in PACKAGE.rglob("*.py")})
 
 
-def test_imports_point_one_way(imports):
-    TopologicalSorter(LAYERS).prepare()  # raises on a cycle
-    assert {part for part, _, _ in imports} <= LAYERS.keys()
+def test_no_modules_import_each_other_in_a_cycle(graph):
+    assert set(graph) <= set(TopologicalSorter(graph).static_order())
+
+
+def test_an_import_inside_a_function_counts():
+    sources = {"p.a": "from p import b", "p.b": "def late():\n    from p.a import name"}
+    assert import_graph(sources) == {"p.a": {"p.b"}, "p.b": {"p.a"}}
+
+
+def test_imports_point_down(graph):
     upward = [
-        f"{file} imports {'.'.join(name)}"
-        for part, file, name in imports
-        if name[0] == "stac_hsi_ae" and not set(name[1:2]) <= {part, "__version__", *BASE, *LAYERS[part]}
+        f"{module} imports {imported}"
+        for module in filter(part_of, graph)
+        for imported in filter(part_of, graph[module])
+        if LAYERS.index(part_of(imported)) < LAYERS.index(part_of(module))
     ]
     assert upward == []
 
@@ -63,14 +89,20 @@ def test_imports_point_one_way(imports):
 @pytest.mark.parametrize(
     ("library", "parts"),
     [
-        ("pyspark", {"engine"}),
+        ("pyspark", {"engine", "training"}),
         ("py4j", {"engine"}),
-        ("rasterio", {"scene", "catalog", "workflows", "plugins"}),
         ("click", {"cli"}),
+        ("numba", {"kernel", "codec"}),
     ],
 )
-def test_a_library_stays_in_its_parts(imports, library, parts):
-    assert {part for part, _, name in imports if name[0] == library} <= parts
+def test_a_library_stays_in_its_parts(graph, library, parts):
+    users = {module for module in graph for name in graph[module] if name.partition(".")[0] == library}
+    assert users and set(map(part_of, users)) <= parts
+
+
+def test_the_layers_of_arrays_know_no_rasters(graph):
+    users = {module for module in graph for name in graph[module] if name.startswith("rasterio")}
+    assert not set(map(part_of, users)) & {"analysis", "model", "codec", "engine", "storage", "pixels"}
 
 
 def test_help_imports_no_numerical_library():
@@ -81,6 +113,6 @@ def test_help_imports_no_numerical_library():
         "    main([*words, '--help'], standalone_mode=False)\n"
         "print(*sys.modules, file=sys.stderr)"
     )
-    process = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    process = run_python("-c", script)
     assert process.stdout.count("Usage:") == 1 + len(COMMANDS)
     assert {"click", "numpy", "rasterio"} & set(process.stderr.split()) == {"click"}

@@ -92,7 +92,7 @@ class Mesma(Unmixer):
         if self.n_models_ > MAX_MODELS:
             raise HsiAeError(
                 f"the library gives {self.n_models_:,} models and the limit is {MAX_MODELS:,}; "
-                "lower --max-classes, or keep fewer spectra"
+                "lower `max_classes`, or keep fewer spectra"
             )
         gram = self.endmembers_ @ self.endmembers_.T
         self.levels_ = [

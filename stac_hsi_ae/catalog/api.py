@@ -8,9 +8,10 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from stac_hsi_ae import remote, storage
+from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Json
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.storage import remote
 
 TOKEN_VARIABLE = "STAC_API_TOKEN"
 TIMEOUT = (10.0, 60.0)
@@ -30,7 +31,7 @@ class Api:
 
     def __init__(self, url: str) -> None:
         if not url.startswith(("http://", "https://")):
-            raise HsiAeError(f"--api takes an http or https URL, not {storage.redact(url)}")
+            raise HsiAeError(f"`api` takes an http or https URL, not {storage.redact(url)}")
         root, _, self._query = url.partition("?")
         self.url = root.rstrip("/")
         self._token = os.environ.get(TOKEN_VARIABLE, "").strip()

@@ -3,13 +3,37 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, TypedDict
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Json, Unreadable, read_document
 from stac_hsi_ae.errors import HsiAeError
 
 PAGE = 100
+
+
+class SearchOptions(TypedDict, total=False):
+    """The keyword arguments that narrow the search of a STAC API.
+
+    Attributes
+    ----------
+    collection : str or list of str
+        The ids of the Collections to search.
+    bbox : sequence of 4 floats
+        West, south, east and north, in degrees.
+    time : str
+        A time or a range of times, such as ``"2024-06"`` or ``"2024-01-01/.."``.
+    filter : str or dict
+        A CQL2 expression on the Items' properties, such as ``"eo:cloud_cover < 10"``.
+    max_items : int
+        The most scenes to take from each source. It also applies to a static catalogue or a folder.
+    """
+
+    collection: str | Sequence[str] | None
+    bbox: Sequence[float] | None
+    time: str | None
+    filter: str | Json | None
+    max_items: int | None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from stac_hsi_ae import __version__
+from stac_hsi_ae.cli.messages import for_terminal
 from stac_hsi_ae.errors import HsiAeError
 
 COMMANDS = (
@@ -37,9 +38,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (HsiAeError, OSError, MemoryError) as error:
-            from stac_hsi_ae.storage import redact
-
-            raise click.ClickException(redact(error) or "out of memory") from error
+            raise click.ClickException(for_terminal(error) or "out of memory") from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

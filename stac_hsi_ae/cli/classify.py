@@ -34,6 +34,6 @@ from stac_hsi_ae.cli import analysis_options as shared
 @shared.running
 def command(**arguments: Any) -> None:
     """Map the classes of a scene or a product from labelled pixels."""
-    from stac_hsi_ae.workflows.classify import classify
+    from stac_hsi_ae.maps.classify import classify
 
     click.echo(classify(**arguments))

@@ -24,6 +24,6 @@ from stac_hsi_ae.cli import analysis_options as shared
 @shared.running
 def command(**arguments: Any) -> None:
     """Group the pixels of a scene or a product, without labels."""
-    from stac_hsi_ae.workflows.cluster import cluster
+    from stac_hsi_ae.maps.cluster import cluster
 
     click.echo(cluster(**arguments))

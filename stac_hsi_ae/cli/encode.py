@@ -6,7 +6,7 @@ import click
 from stac_hsi_ae.cli import options
 
 if TYPE_CHECKING:
-    from stac_hsi_ae.workflows.outcomes import Encoded, Outcome
+    from stac_hsi_ae.archive.outcomes import EncodeResult, Outcome
 
 _TIME_NOTES = {
     "file": "the source states no time, so the Item has the file's; set it with --datetime",
@@ -52,7 +52,7 @@ def command(sources: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
     if len(modes) + arguments["lossless"] + arguments["codes_only"] > 1:
         raise click.UsageError("give only one of --max-error, --lossless, --rmse and --codes-only")
     from stac_hsi_ae import encode
-    from stac_hsi_ae.workflows.outcomes import EncodeError
+    from stac_hsi_ae.archive.outcomes import EncodeError
 
     try:
         result = encode(list(sources), **arguments)
@@ -62,7 +62,7 @@ def command(sources: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
     print_result(result, as_json, arguments["datetime"])
 
 
-def print_result(result: "Encoded", as_json: bool, datetime: str | None) -> None:
+def print_result(result: "EncodeResult", as_json: bool, datetime: str | None) -> None:
     summary = result.to_dict()
     if as_json:
         click.echo(json.dumps(summary, indent=2))

@@ -22,7 +22,7 @@ from stac_hsi_ae.cli import analysis_options, options
 @options.source
 def command(item: str, as_json: bool, **arguments: Any) -> None:
     """Measure the product of an ITEM against its source, in the source's stored units."""
-    from stac_hsi_ae.workflows.evaluate import evaluate, figure, summary
+    from stac_hsi_ae.quality.evaluate import evaluate, figure, summary
 
     result = evaluate(item, **arguments)
     if as_json:

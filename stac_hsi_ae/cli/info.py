@@ -16,7 +16,7 @@ def _span(value: Any) -> str:
 @options.as_json
 def command(item: str, sign: str | None, as_json: bool) -> None:
     """Show what the product ITEM holds, its promised and measured error, and its size."""
-    from stac_hsi_ae.workflows.info import info
+    from stac_hsi_ae.archive.info import info
 
     found = info(item, sign=sign)
     if as_json:

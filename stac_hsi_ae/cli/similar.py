@@ -25,7 +25,7 @@ from stac_hsi_ae.cli import options
 @options.search
 def command(**arguments: Any) -> None:
     """Find the pixels of a Collection that are most like a given one."""
-    from stac_hsi_ae.workflows.similar import similar
+    from stac_hsi_ae.maps.similar import similar
 
     result = similar(**arguments)
     for entry in result["left_out"]:

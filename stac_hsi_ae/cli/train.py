@@ -38,7 +38,7 @@ from stac_hsi_ae.cli import options
 @options.search
 def command(sources: tuple[str, ...], output: str, **settings: Any) -> None:
     """Train one model on scenes, for encode --model."""
-    from stac_hsi_ae.workflows.train import train
+    from stac_hsi_ae.training.train import train
 
     fit = train(sources, output, **settings)
     model = fit.model

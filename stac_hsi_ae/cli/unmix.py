@@ -25,6 +25,6 @@ from stac_hsi_ae.cli import analysis_options as shared
 @shared.running
 def command(**arguments: Any) -> None:
     """Map the fraction of each class of a spectral library."""
-    from stac_hsi_ae.workflows.unmix import unmix
+    from stac_hsi_ae.maps.unmix import unmix
 
     click.echo(unmix(**arguments))

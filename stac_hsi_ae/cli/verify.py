@@ -18,7 +18,7 @@ def command(item: str, source: tuple[str, ...], sign: str | None, as_json: bool)
 
     With --source, each product is compared with its source, and a folder must hold a product of every source.
     """
-    from stac_hsi_ae.workflows.verify import VerifyError, verify
+    from stac_hsi_ae.quality.verify import VerifyError, verify
 
     try:
         verdicts = verify(item, source=list(source) or None, sign=sign)

@@ -13,6 +13,8 @@ from stac_hsi_ae.codec.prediction import FRACTION
 from stac_hsi_ae.codec.verbatim import Verbatim
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.kernel import kernel
+from stac_hsi_ae.pixels.blocks import Block
+from stac_hsi_ae.pixels.validity import undeclared_fill
 
 Array = np.ndarray
 
@@ -25,16 +27,7 @@ class WrongCodes(DamagedError):
 
 
 @dataclass(frozen=True)
-class Block:
-    """Source samples (band, row, column), where they are valid (None: everywhere), and any mask band."""
-
-    samples: Array
-    valid: Array | None = None
-    mask: Array | None = None
-
-
-@dataclass(frozen=True)
-class Promise:
+class ErrorBounds:
     """What the encoder enforces and the decoder need not know.
 
     ``bounds`` is each band's largest error, or infinity. Samples that equal their band's entry in ``fills``, such
@@ -74,7 +67,7 @@ class Prepared:
     skip: Array
 
     @classmethod
-    def of(cls, block: Block, lattice: Lattice, promise: Promise) -> "Prepared":
+    def of(cls, block: Block, lattice: Lattice, promise: ErrorBounds) -> "Prepared":
         samples = block.samples
         levels, usable = lattice.levels(samples)
         if block.valid is not None:
@@ -86,18 +79,12 @@ class Prepared:
             if where.any():
                 usable = np.ones(samples.shape, bool) if usable is None else usable
                 usable[band] &= ~where
-        if (border := _undeclared_fill(samples)).any():
+        if (border := undeclared_fill(samples)).any():
             usable = (np.ones(samples.shape, bool) if usable is None else usable) & ~border
         repeats = verbatim.find_repeats(samples, block.mask)
         return cls(
             block, levels, usable, repeats, _skip(None if usable is None else ~usable, repeats, len(samples))
         )
-
-
-def _undeclared_fill(samples: Array) -> Array:
-    """Pixels with one value of zero or less in every band. Users mask by that value, so it must not move."""
-    fill = (samples[0] <= 0) & (samples[0] == samples[-1]) & (len(samples) > 3)
-    return fill & (samples == samples[0]).all(axis=0) if fill.any() else fill
 
 
 def _skip(held: Array | None, repeats: Array, bands: int) -> Array:
@@ -171,7 +158,7 @@ def round_base(base: Array) -> Array:
     return base
 
 
-def encode_tile(plan: Plan, promise: Promise, tile: Prepared, codes: Array) -> tuple[bytes, Errors]:
+def encode_tile(plan: Plan, promise: ErrorBounds, tile: Prepared, codes: Array) -> tuple[bytes, Errors]:
     """``codes`` is (code, row, column), as stored."""
     samples, mask, repeats, skip = tile.block.samples, tile.block.mask, tile.repeats, tile.skip
     transformed = corrected = b""

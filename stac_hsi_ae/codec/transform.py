@@ -11,9 +11,9 @@ import numpy as np
 from stac_hsi_ae.codec import packing, trellis
 from stac_hsi_ae.codec.decoder import Rows
 from stac_hsi_ae.codec.entropy import EntropyModel
+from stac_hsi_ae.codec.fit.prediction import fit_taps
 from stac_hsi_ae.codec.gaps import Gaps
 from stac_hsi_ae.codec.prediction import LEVEL_LIMIT, N_TAPS, STEP, TAPS, Predictor
-from stac_hsi_ae.codec.prediction_fit import fit_taps
 from stac_hsi_ae.kernel import kernel
 
 Array = np.ndarray

@@ -46,6 +46,10 @@ class Engine(ABC):
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in the order of the items, with a few for each worker in memory at a time."""
 
+    def map_python(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """Like ``map``, for tasks that run mostly in Python and so would not gain from threads."""
+        return self.map(function, items)
+
     @abstractmethod
     def distribute(
         self, load: Callable[[Item], Iterable[Any]], partitions: Sequence[Sequence[Item]]

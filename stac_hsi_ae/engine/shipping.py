@@ -30,7 +30,9 @@ _ERRORS: dict[str, type[Exception]] = {
 def _archive() -> tuple[str, bytes]:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for path in sorted(path for pattern in ("*.py", "*.json") for path in _PACKAGE.rglob(pattern)):
+        for path in sorted(
+            path for pattern in ("*.py", "*.pyi", "*.json") for path in _PACKAGE.rglob(pattern)
+        ):
             member = zipfile.ZipInfo(path.relative_to(_PACKAGE.parent).as_posix())
             archive.writestr(member, path.read_bytes(), zipfile.ZIP_DEFLATED)
     return hashlib.sha256(buffer.getvalue()).hexdigest()[:20], buffer.getvalue()
@@ -92,7 +94,7 @@ class _Guarded:
         self._stage = stage
 
     def __call__(self, records: Iterable[Any]) -> Iterator[Any]:
-        from stac_hsi_ae.threads import single_threaded_blas
+        from stac_hsi_ae.engine.cores import single_threaded_blas
 
         try:
             with single_threaded_blas():

@@ -14,9 +14,9 @@ from typing import Any
 from pyspark import StorageLevel, cloudpickle
 
 from stac_hsi_ae.engine.base import Blocks, Engine, Item, Result, add_up
+from stac_hsi_ae.engine.cores import ordered_map
 from stac_hsi_ae.engine.session import is_local
 from stac_hsi_ae.engine.shipping import Shipped, task_errors
-from stac_hsi_ae.threads import ordered_map
 
 # Up to this many partial sums go straight to the driver; more pass through a level of executors.
 DIRECT_SUMS = 16

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from stac_hsi_ae.engine.base import Blocks, Engine, Item, Result, add_up
-from stac_hsi_ae.threads import ordered_map, single_threaded_blas, usable_cores
+from stac_hsi_ae.engine.cores import ordered_map, single_threaded_blas, usable_cores
+from stac_hsi_ae.engine.processes import map_in_processes
 
 CACHE_BYTES = 512 << 20
+TASKS_WORTH_PROCESSES = 24
 
 
 class ThreadEngine(Engine):
@@ -43,6 +45,11 @@ class ThreadEngine(Engine):
             yield from map(function, items)
         else:
             yield from ordered_map(function, items, self._pool, 2 * self.parallelism)
+
+    def map_python(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        if len(items) < TASKS_WORTH_PROCESSES:
+            return self.map(function, items)
+        return map_in_processes(function, items, min(self.parallelism, len(items) // 2))
 
     @contextmanager
     def distribute(

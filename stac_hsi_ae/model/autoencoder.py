@@ -11,7 +11,7 @@ from sklearn.utils import Tags, check_random_state
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.model.settings import Options
-from stac_hsi_ae.model.training import Fit, fit_blocks
+from stac_hsi_ae.model.training import TrainResult, fit_blocks
 from stac_hsi_ae.model.transformer import ModelTransformer
 
 
@@ -67,11 +67,11 @@ class SparkAutoencoder(ModelTransformer):
         The final errors, and that of PCA with as many components on the same held-out pixels.
     timings_ : dict
         Seconds by phase.
-    fit_ : Fit
+    fit_ : TrainResult
         All of these and more, as ``train`` returns them.
     """
 
-    fit_: Fit
+    fit_: TrainResult
 
     def __init__(
         self,

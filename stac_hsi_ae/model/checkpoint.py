@@ -13,10 +13,11 @@ import numpy as np
 
 from stac_hsi_ae import __version__
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.descent import Course
+from stac_hsi_ae.model.descent import OptimizerState
 from stac_hsi_ae.model.lbfgs import Iterate
-from stac_hsi_ae.model.sampling import Sample, Survey
+from stac_hsi_ae.model.sampling import Sample
 from stac_hsi_ae.model.settings import Options
+from stac_hsi_ae.pixels.bands import BandStatistics
 from stac_hsi_ae.storage import staged
 
 INTERVAL_SECONDS = 2.0
@@ -25,7 +26,7 @@ INTERVAL_SECONDS = 2.0
 class Checkpoint:
     """The file at ``path``, for the run with these options and pixels and for no other."""
 
-    def __init__(self, path: Path, options: Options, survey: Survey, sample: Sample) -> None:
+    def __init__(self, path: Path, options: Options, survey: BandStatistics, sample: Sample) -> None:
         self.path = path
         digest = hashlib.sha256(repr((__version__, options, survey.n_pixels)).encode())
         for array in (survey.counts, survey.low, survey.high, sample.train.values):
@@ -33,7 +34,7 @@ class Checkpoint:
         self._run = digest.hexdigest()
         self._saved = time.monotonic()
 
-    def save(self, course: Course) -> None:
+    def save(self, course: OptimizerState) -> None:
         """Unless the last save, or the start, was only a moment ago."""
         if time.monotonic() - self._saved < INTERVAL_SECONDS:
             return
@@ -41,13 +42,13 @@ class Checkpoint:
         with staged(self.path, overwrite=True) as temporary, open(temporary, "wb") as file:
             np.savez(file, allow_pickle=False, run=self._run, **dict(_flatten("course", course)))
 
-    def load(self) -> Course | None:
+    def load(self) -> OptimizerState | None:
         if not self.path.exists():
             return None
         try:
             with np.lib.npyio.NpzFile(self.path.open("rb"), own_fid=True) as arrays:
                 if arrays["run"] == self._run:
-                    return _rebuild("course", Course, arrays)
+                    return _rebuild("course", OptimizerState, arrays)
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
             raise HsiAeError(f"{self.path} is not a training checkpoint; name another file") from error
         raise HsiAeError(

@@ -19,7 +19,7 @@ _CURVATURE_EVERY = 10
 
 
 @dataclass(eq=False)
-class Course:
+class OptimizerState:
     """All that a run needs to go on from where it is.
 
     ``best`` has had the lowest held-out loss so far, and ``anchor`` is where the curvature was last measured.
@@ -38,7 +38,7 @@ class Course:
     n_evaluations: int = 0
 
     @classmethod
-    def starting(cls, design: Design, parameters: np.ndarray, test: np.ndarray) -> "Course":
+    def starting(cls, design: Design, parameters: np.ndarray, test: np.ndarray) -> "OptimizerState":
         course = cls(design, parameters, np.inf, parameters, parameters)
         course.visit(parameters, test)
         return course
@@ -55,7 +55,12 @@ class Course:
 
 
 def descend(
-    course: Course, blocks: Blocks, count: int, sample: np.ndarray, test: np.ndarray, settings: Settings
+    course: OptimizerState,
+    blocks: Blocks,
+    count: int,
+    sample: np.ndarray,
+    test: np.ndarray,
+    settings: Settings,
 ) -> Iterator[None]:
     """Advance ``course`` on the ``count`` inputs in ``blocks``, yielding after each iteration.
 

@@ -6,17 +6,6 @@ RANK = 16
 _PIXELS_AT_ONCE = 1024
 
 
-def validity(pixels: np.ndarray, nodata: float | None = None) -> np.ndarray | None:
-    """Which samples are finite and not ``nodata``; None when all are."""
-    valid = np.isfinite(pixels) if pixels.dtype.kind == "f" else None
-    if nodata is not None and np.isfinite(nodata):
-        with np.errstate(over="ignore"):
-            # A Python float is compared in the pixels' own precision, as it was stored.
-            others = pixels != float(nodata)
-        valid = others if valid is None else valid & others
-    return None if valid is None or valid.all() else valid
-
-
 def loadings_of(axes: np.ndarray, variances: np.ndarray, beyond: float = 0.0) -> np.ndarray:
     """The ``loadings`` for principal ``axes`` (band, axis); ``beyond`` is the variance on any further axis."""
     rank = min(RANK, len(axes) // 2, len(variances))

@@ -7,9 +7,11 @@ import numpy as np
 
 from stac_hsi_ae.engine import Blocks
 from stac_hsi_ae.engine.base import add_up
-from stac_hsi_ae.model.blocks import PixelBlock, split
+from stac_hsi_ae.model.blocks import split
 from stac_hsi_ae.model.missing import impute, loadings_of
-from stac_hsi_ae.model.sampling import Sample, Split, Survey
+from stac_hsi_ae.model.sampling import Sample, Split
+from stac_hsi_ae.pixels.bands import BandStatistics
+from stac_hsi_ae.pixels.blocks import Pixels
 
 _IMPUTATION_PIXELS = 4096
 _IMPUTATION_ROUNDS = 6
@@ -30,12 +32,12 @@ class Centring:
     loadings: np.ndarray
 
     @classmethod
-    def of(cls, survey: Survey, live: np.ndarray) -> "Centring":
+    def of(cls, survey: BandStatistics, live: np.ndarray) -> "Centring":
         low, high = survey.low[live] / 2, survey.high[live] / 2
         _, exponent = np.frexp((high - low).max())
         return cls(live, low + high, 2.0 ** int(np.clip(exponent, -1000, 1000)), np.zeros((len(live), 0)))
 
-    def __call__(self, block: PixelBlock) -> np.ndarray:
+    def __call__(self, block: Pixels) -> np.ndarray:
         bands = slice(None) if len(self.live) == block.values.shape[1] else self.live
         with np.errstate(over="ignore", invalid="ignore"):
             centred = block.values[:, bands].astype(np.float64)
@@ -53,7 +55,7 @@ class Moments:
     scatter: np.ndarray
 
     @classmethod
-    def of(cls, centring: Centring, block: PixelBlock) -> "Moments":
+    def of(cls, centring: Centring, block: Pixels) -> "Moments":
         centred = centring(block)
         return cls(len(centred), centred.sum(axis=0), centred.T @ centred)
 
@@ -95,7 +97,7 @@ class Principal:
 
 
 def principal_axes(
-    blocks: Blocks, survey: Survey, live: np.ndarray, sample: Sample, part: Split
+    blocks: Blocks, survey: BandStatistics, live: np.ndarray, sample: Sample, part: Split
 ) -> Principal:
     centring = _first_centring(survey, live, sample.train[:_IMPUTATION_PIXELS])
     if sample.whole:
@@ -105,7 +107,7 @@ def principal_axes(
     return Principal.of(centring, moments)
 
 
-def _first_centring(survey: Survey, live: np.ndarray, pixels: PixelBlock) -> Centring:
+def _first_centring(survey: BandStatistics, live: np.ndarray, pixels: Pixels) -> Centring:
     """A centre near the mean, which keeps the sums of squares accurate, and a model for missing samples."""
     centring = Centring.of(survey, live)
     counts = len(pixels) if pixels.valid is None else np.maximum(pixels.valid[:, live].sum(axis=0), 1)
@@ -118,5 +120,5 @@ def _first_centring(survey: Survey, live: np.ndarray, pixels: PixelBlock) -> Cen
     return centring
 
 
-def _training_moments(centring: Centring, part: Split, block: PixelBlock) -> Moments:
+def _training_moments(centring: Centring, part: Split, block: Pixels) -> Moments:
     return Moments.of(centring, part.training(block))

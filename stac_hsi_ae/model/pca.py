@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from stac_hsi_ae.model.moments import principal_axes
-from stac_hsi_ae.model.portable import Mapping
+from stac_hsi_ae.model.portable import Perceptron
 from stac_hsi_ae.model.recipes import assemble
 from stac_hsi_ae.model.sampling import Split, draw_sample
 from stac_hsi_ae.model.settings import check_components
@@ -70,9 +70,9 @@ class SparkPCA(ModelTransformer):
         if self.whiten:
             # An axis with only rounding error is not blown up.
             sizes = np.sqrt(np.maximum(variances[:k], 1e-14 * variances[0] or 1))
-        encoder = Mapping.affine(axes / sizes, np.zeros(k)).after(None, -centring.centre)
+        encoder = Perceptron.affine(axes / sizes, np.zeros(k)).after(None, -centring.centre)
         model = assemble(
-            encoder, Mapping.affine((axes * sizes).T, centring.centre), centring, survey, self.nodata
+            encoder, Perceptron.affine((axes * sizes).T, centring.centre), centring, survey, self.nodata
         )
         self.mean_ = model.fill
         return self._adopt(model)

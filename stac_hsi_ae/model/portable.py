@@ -12,7 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from stac_hsi_ae.errors import DamagedError, HsiAeError
-from stac_hsi_ae.model.missing import RANK, impute, validity
+from stac_hsi_ae.model.missing import RANK, impute
+from stac_hsi_ae.pixels.validity import valid_samples
 from stac_hsi_ae.storage import staged
 
 FORMAT = "stac-hsi-ae model"
@@ -27,7 +28,7 @@ _WEIGHTS = ("linear", "bias", "hidden_weights", "hidden_bias", "output_weights")
 
 
 @dataclass(frozen=True, eq=False)
-class Mapping:
+class Perceptron:
     """``x @ linear + bias + relu(x @ hidden_weights + hidden_bias) @ output_weights``.
 
     The shapes are (i, o), (o,), (i, h), (h,) and (h, o); h may be 0. If ``rectified``, a last ReLU follows.
@@ -41,7 +42,7 @@ class Mapping:
     rectified: bool = False
 
     @classmethod
-    def affine(cls, linear: np.ndarray, bias: np.ndarray) -> "Mapping":
+    def affine(cls, linear: np.ndarray, bias: np.ndarray) -> "Perceptron":
         empty = np.zeros(0, linear.dtype)
         return cls(linear, bias, empty.reshape(len(linear), 0), empty, empty.reshape(0, len(bias)))
 
@@ -57,7 +58,7 @@ class Mapping:
         y += self.bias.astype(dtype)
         return np.maximum(y, 0, out=y) if self.rectified else y
 
-    def after(self, matrix: np.ndarray | None, offset: np.ndarray) -> "Mapping":
+    def after(self, matrix: np.ndarray | None, offset: np.ndarray) -> "Perceptron":
         """The mapping ``x -> self(x @ matrix + offset)``; None stands for the identity."""
         offset = offset.astype(np.float64)
         return replace(
@@ -68,7 +69,7 @@ class Mapping:
             hidden_bias=self.hidden_bias + offset @ self.hidden_weights,
         )
 
-    def before(self, matrix: np.ndarray, offset: np.ndarray) -> "Mapping":
+    def before(self, matrix: np.ndarray, offset: np.ndarray) -> "Perceptron":
         """The mapping ``x -> self(x) @ matrix + offset``, of one that is not rectified."""
         return replace(
             self,
@@ -77,7 +78,7 @@ class Mapping:
             output_weights=self.output_weights @ matrix,
         )
 
-    def single(self) -> "Mapping":
+    def single(self) -> "Perceptron":
         """With its matrices rounded to float32, unless their magnitudes come near that type's limits."""
         matrices = (self.linear, self.hidden_weights, self.output_weights)
         if not all(1e-18 < np.abs(matrix).max() < 1e18 for matrix in matrices if matrix.any()):
@@ -96,8 +97,8 @@ class Model:
     ``wavelengths`` are in µm.
     """
 
-    encoder: Mapping
-    decoder: Mapping
+    encoder: Perceptron
+    decoder: Perceptron
     n_bands: int
     live: np.ndarray
     fill: np.ndarray
@@ -124,7 +125,7 @@ class Model:
         for start in range(0, len(pixels), _PIXELS_AT_ONCE):
             rows = slice(start, start + _PIXELS_AT_ONCE)
             values = pixels[rows, self._bands]
-            known = validity(values, self.nodata) if valid is None else valid[rows, self._bands]
+            known = valid_samples(values, self.nodata) if valid is None else valid[rows, self._bands]
             with np.errstate(over="ignore", invalid="ignore"):
                 centred = values.astype(dtype)
                 centred -= centre
@@ -150,7 +151,7 @@ class Model:
         totals = np.zeros(2)
         for start in range(0, len(pixels), _PIXELS_AT_ONCE):
             rows = slice(start, start + _PIXELS_AT_ONCE)
-            known = validity(pixels[rows], self.nodata) if valid is None else valid[rows]
+            known = valid_samples(pixels[rows], self.nodata) if valid is None else valid[rows]
             with np.errstate(over="ignore", invalid="ignore"):
                 errors = self.decoder(self.transform(pixels[rows], known)) - pixels[rows, self._bands]
                 errors = errors.ravel() if known is None else errors[known[:, self._bands]]
@@ -166,7 +167,7 @@ class Model:
         return slice(None) if len(self.live) == self.n_bands else self.live
 
     @cached_property
-    def _centred(self) -> tuple[np.ndarray, Mapping]:
+    def _centred(self) -> tuple[np.ndarray, Perceptron]:
         centre = self.fill[self.live].astype(self.encoder.linear.dtype)
         return centre, self.encoder.after(None, centre)
 
@@ -228,9 +229,11 @@ def _read_array(archive: zipfile.ZipFile, name: str, *shape: int | range, kind: 
     return array
 
 
-def _read_mapping(archive: zipfile.ZipFile, part: str, inputs: int, outputs: int, rectified: bool) -> Mapping:
+def _read_mapping(
+    archive: zipfile.ZipFile, part: str, inputs: int, outputs: int, rectified: bool
+) -> Perceptron:
     hidden_bias = _read_array(archive, f"{part}_hidden_bias", range(MAX_HIDDEN + 1))
-    return Mapping(
+    return Perceptron(
         _read_array(archive, f"{part}_linear", inputs, outputs),
         _read_array(archive, f"{part}_bias", outputs),
         _read_array(archive, f"{part}_hidden_weights", inputs, len(hidden_bias)),

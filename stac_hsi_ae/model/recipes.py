@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stac_hsi_ae.model.blocks import PixelBlock, split
+from stac_hsi_ae.model.blocks import split
 from stac_hsi_ae.model.moments import Centring, Principal
 from stac_hsi_ae.model.network import Network
-from stac_hsi_ae.model.portable import Mapping, Model
-from stac_hsi_ae.model.sampling import Survey
+from stac_hsi_ae.model.portable import Model, Perceptron
+from stac_hsi_ae.pixels.bands import BandStatistics
+from stac_hsi_ae.pixels.blocks import Pixels
 
 _EXTRA_INPUTS = 48
 _ENCODER_GAIN, _DECODER_GAIN = 5.0, 1.8
@@ -36,7 +37,7 @@ class Design:
     unseen: float
     loss_unit: float
 
-    def inputs(self, block: PixelBlock) -> np.ndarray:
+    def inputs(self, block: Pixels) -> np.ndarray:
         """The network's float32 inputs (input, pixel)."""
         inputs = np.empty((self.network.n_inputs, len(block)), np.float32)
         start = 0
@@ -53,7 +54,7 @@ class Design:
         second[:, : len(first)] = fourth[:, : len(third)] = 1
         return flags
 
-    def mappings(self, parameters: np.ndarray) -> tuple[Mapping, Mapping]:
+    def mappings(self, parameters: np.ndarray) -> tuple[Perceptron, Perceptron]:
         """The encoder and decoder for the live bands as stored."""
         network, centring = self.network, self.centring
         layers = network.layers(parameters.astype(np.float64) * self.scale)
@@ -71,7 +72,7 @@ class Design:
 
 
 def assemble(
-    encoder: Mapping, decoder: Mapping, centring: Centring, survey: Survey, nodata: float | None
+    encoder: Perceptron, decoder: Perceptron, centring: Centring, survey: BandStatistics, nodata: float | None
 ) -> Model:
     """Constant bands decode to their value, and dead ones to ``nodata`` or, without one, to zero."""
     fill = np.where(survey.counts > 0, survey.low, 0 if nodata is None else nodata)
@@ -79,12 +80,12 @@ def assemble(
     return Model(encoder, decoder, len(fill), centring.live, fill, centring.loadings, nodata=nodata)
 
 
-def _mapping(hidden: np.ndarray, output: np.ndarray, residual: bool) -> Mapping:
+def _mapping(hidden: np.ndarray, output: np.ndarray, residual: bool) -> Perceptron:
     width, n_inputs = len(hidden), hidden.shape[1] - 1
     linear = np.zeros((n_inputs, len(output)))
     if residual:
         linear = np.eye(n_inputs, len(output)) + output[:, width + 1 :].T
-    return Mapping(linear, output[:, width], hidden[:, 1:].T, hidden[:, 0], output[:, :width].T)
+    return Perceptron(linear, output[:, width], hidden[:, 1:].T, hidden[:, 0], output[:, :width].T)
 
 
 def from_pca(
@@ -133,7 +134,7 @@ def from_pca(
 
 
 def from_paper(
-    principal: Principal, survey: Survey, n_components: int, hidden: int, rng: np.random.Generator
+    principal: Principal, survey: BandStatistics, n_components: int, hidden: int, rng: np.random.Generator
 ) -> tuple[Design, np.ndarray]:
     """Bands-hidden-codes-hidden-bands on bands scaled to [0, 1], from Glorot's random weights."""
     centring = principal.centring

@@ -7,8 +7,10 @@ import numpy as np
 
 from stac_hsi_ae.engine import Blocks
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.blocks import PixelBlock, join
 from stac_hsi_ae.model.portable import MAX_BANDS
+from stac_hsi_ae.pixels.bands import BandStatistics
+from stac_hsi_ae.pixels.blocks import Pixels
+from stac_hsi_ae.pixels.sampling import uniform_draws
 
 TRAIN_SAMPLE = 65_536
 TEST_SAMPLE = 16_384
@@ -16,48 +18,7 @@ TEST_SAMPLE = 16_384
 _SMALLEST_SIDE = 20
 
 
-@dataclass(frozen=True, eq=False)
-class Survey:
-    """The number of pixels and, for each band, the number and range of its valid samples."""
-
-    n_pixels: int
-    counts: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-
-    @classmethod
-    def of(cls, block: PixelBlock) -> "Survey":
-        values, valid = block.values, block.valid
-        if valid is None:
-            counts = np.full(values.shape[1], len(values))
-            return cls(
-                len(values), counts, values.min(axis=0).astype(float), values.max(axis=0).astype(float)
-            )
-        counts = valid.sum(axis=0)
-        # One valid sample of each band stands in for the invalid ones.
-        values = np.where(valid, values, values[valid.argmax(axis=0), np.arange(values.shape[1])])
-        low = np.where(counts, values.min(axis=0).astype(float), np.inf)
-        high = np.where(counts, values.max(axis=0).astype(float), -np.inf)
-        return cls(len(values), counts, low, high)
-
-    def __add__(self, other: "Survey") -> "Survey":
-        if len(self.counts) != len(other.counts):
-            raise HsiAeError(f"some pixels have {len(self.counts)} bands and others {len(other.counts)}")
-        return Survey(
-            self.n_pixels + other.n_pixels,
-            self.counts + other.counts,
-            np.minimum(self.low, other.low),
-            np.maximum(self.high, other.high),
-        )
-
-    def live(self, at_least: int) -> np.ndarray:
-        """The bands that vary, and as many constant ones as are needed to have ``at_least``."""
-        chosen = self.low < self.high
-        chosen[np.flatnonzero(self.low == self.high)[: max(at_least - chosen.sum(), 0)]] = True
-        return np.flatnonzero(chosen)
-
-
-def checked(survey: Survey | None) -> Survey:
+def checked(survey: BandStatistics | None) -> BandStatistics:
     if survey is None:
         raise HsiAeError("there is no valid sample to train on: every value is nodata, masked or not finite")
     if len(survey.counts) > MAX_BANDS:
@@ -76,8 +37,8 @@ class Split:
     def of(cls, n_pixels: int, share: float, seed: int) -> "Split":
         return cls(share if n_pixels * min(share, 1 - share) >= _SMALLEST_SIDE else 1.0, seed)
 
-    def training(self, block: PixelBlock) -> PixelBlock:
-        return block if self.share == 1 else block[block.draws(self.seed) < self.share]
+    def training(self, block: Pixels) -> Pixels:
+        return block if self.share == 1 else block[uniform_draws(block.numbers, self.seed) < self.share]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +49,8 @@ class Sample:
     reward learning them by heart. Where no pixel is held out, it is a part of ``train``.
     """
 
-    train: PixelBlock
-    test: PixelBlock
+    train: Pixels
+    test: Pixels
     whole: bool
 
 
@@ -97,8 +58,8 @@ def draw_sample(blocks: Blocks, n_pixels: int, split: Split) -> Sample:
     """The same pixels, in the same order, however the blocks are partitioned."""
     below = min(split.share, TRAIN_SAMPLE / n_pixels)
     above = max(split.share, 1 - TEST_SAMPLE / n_pixels)
-    drawn = join(blocks.sum(partial(_tails, split.seed, below, above)))
-    draws = drawn.draws(split.seed)
+    drawn = Pixels.concatenate(blocks.sum(partial(_tails, split.seed, below, above)))
+    draws = uniform_draws(drawn.numbers, split.seed)
     order = np.argsort(draws)
     boundary = np.count_nonzero(draws < below)
     train, test = drawn[order[:boundary]], drawn[order[boundary:]]
@@ -106,12 +67,12 @@ def draw_sample(blocks: Blocks, n_pixels: int, split: Split) -> Sample:
     return Sample(train, test if len(test) else train[:TEST_SAMPLE], whole=below == split.share)
 
 
-def _tails(seed: int, below: float, above: float, block: PixelBlock) -> list[PixelBlock]:
-    draws = block.draws(seed)
+def _tails(seed: int, below: float, above: float, block: Pixels) -> list[Pixels]:
+    draws = uniform_draws(block.numbers, seed)
     return [block[(draws < below) | (draws >= above)]]
 
 
-def _digests(block: PixelBlock) -> np.ndarray:
+def _digests(block: Pixels) -> np.ndarray:
     values = np.ascontiguousarray(block.values)
     words = values.view(f"u{min(values.itemsize, 4)}")
     factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)

@@ -12,24 +12,26 @@ from typing import Any
 import numpy as np
 
 from stac_hsi_ae.engine import Blocks, Engine, ThreadEngine
+from stac_hsi_ae.engine.cores import single_threaded_blas
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model import recipes
-from stac_hsi_ae.model.blocks import PixelBlock, distribute_array
+from stac_hsi_ae.model.blocks import distribute_array
 from stac_hsi_ae.model.checkpoint import Checkpoint
-from stac_hsi_ae.model.descent import Course, descend
+from stac_hsi_ae.model.descent import OptimizerState, descend
 from stac_hsi_ae.model.moments import Principal, principal_axes
 from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.model.sampling import TEST_SAMPLE, Split, Survey, checked, draw_sample
+from stac_hsi_ae.model.sampling import TEST_SAMPLE, Split, checked, draw_sample
 from stac_hsi_ae.model.settings import Options, Settings
 from stac_hsi_ae.model.warmup import planned_steps, warm_up
+from stac_hsi_ae.pixels.bands import BandStatistics
+from stac_hsi_ae.pixels.blocks import Pixels
 from stac_hsi_ae.progress import bar
-from stac_hsi_ae.threads import single_threaded_blas
 
 _WARMUP_CHECKS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class TrainResult:
     """A trained model and the record of its training.
 
     The three MSEs are means over the valid samples of the live bands, in stored units squared, on up to
@@ -65,10 +67,10 @@ def fit_pixels(
     nodata: float | None = None,
     engine: Engine | None = None,
     progress: bool | None = False,
-    start: Fit | None = None,
+    start: TrainResult | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     **options: Any,
-) -> Fit:
+) -> TrainResult:
     """Train on ``pixels`` (pixel, band), leaving out NaN, infinity, ``nodata`` and where ``valid`` is false.
 
     The ``options`` are those of ``Options``: ``n_components``, ``hidden`` (0 gives PCA),
@@ -103,17 +105,17 @@ def fit_blocks(
     blocks: Blocks,
     options: Options,
     *,
-    survey: Survey | None = None,
+    survey: BandStatistics | None = None,
     nodata: float | None = None,
     progress: bool | None = False,
-    start: Fit | None = None,
+    start: TrainResult | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
-) -> Fit:
-    """Train on ``PixelBlock``s, going on from the fit ``start`` or from ``checkpoint`` where there is one."""
+) -> TrainResult:
+    """Train on ``Pixels``s, going on from the fit ``start`` or from ``checkpoint`` where there is one."""
     began, timings = time.perf_counter(), dict[str, float]()
     rng = np.random.default_rng(options.random_state)
     with timed(timings, "survey"):
-        survey = checked(survey or blocks.sum(Survey.of))
+        survey = checked(survey or blocks.sum(BandStatistics.of))
     if start and start.model.n_bands != len(survey.counts):
         raise HsiAeError(f"a warm start needs {start.model.n_bands} bands, not {len(survey.counts)}")
     with timed(timings, "sample"), bar(1, "Drawing a sample", "pass", progress):
@@ -122,7 +124,8 @@ def fit_blocks(
     saved = Checkpoint(Path(checkpoint), options, survey, sample) if checkpoint else None
     course = saved.load() if saved else None
     with timed(timings, "moments"), bar(1, "Finding the principal axes", "pass", progress):
-        live = survey.live(options.n_components if isinstance(options.n_components, int) else 1)
+        fewest = options.n_components if isinstance(options.n_components, int) else 1
+        live = np.flatnonzero(survey.live(at_least=fewest))
         principal = principal_axes(blocks, survey, live, sample, part)
     settings = _settle(options, principal, start)
 
@@ -132,7 +135,7 @@ def fit_blocks(
         learns = design.network.decoder_hidden > 0
         inputs, test = design.inputs(sample.train if learns else sample.train[:0]), design.inputs(sample.test)
         if course is None:
-            course = Course.starting(design, first, test)
+            course = OptimizerState.starting(design, first, test)
             if learns and start is None:
                 _warm_up(course, inputs, test, settings, rng, progress)
 
@@ -160,7 +163,7 @@ def fit_blocks(
         for curve in (course.loss_curve, course.test_curve)
     )
     chosen = {"engine": engine.name, "parallelism": engine.parallelism}
-    return Fit(
+    return TrainResult(
         model,
         train_mse=errors[0],
         test_mse=errors[1],
@@ -177,7 +180,7 @@ def fit_blocks(
     )
 
 
-def _settle(options: Options, principal: Principal, start: Fit | None) -> Settings:
+def _settle(options: Options, principal: Principal, start: TrainResult | None) -> Settings:
     if start is None:
         return options.settle(principal.n_components(options.n_components), principal.count)
     kept = start.model.n_components
@@ -192,7 +195,7 @@ def _settle(options: Options, principal: Principal, start: Fit | None) -> Settin
 
 
 def _design(
-    principal: Principal, survey: Survey, settings: Settings, rng: np.random.Generator
+    principal: Principal, survey: BandStatistics, settings: Settings, rng: np.random.Generator
 ) -> tuple[recipes.Design, np.ndarray]:
     if settings.recipe == "paper":
         return recipes.from_paper(principal, survey, settings.n_components, settings.hidden, rng)
@@ -200,7 +203,7 @@ def _design(
 
 
 def _warm_up(
-    course: Course,
+    course: OptimizerState,
     inputs: np.ndarray,
     test: np.ndarray,
     settings: Settings,
@@ -218,14 +221,16 @@ def _warm_up(
     course.position = course.best
 
 
-def _training_inputs(design: recipes.Design, part: Split, block: PixelBlock) -> np.ndarray:
+def _training_inputs(design: recipes.Design, part: Split, block: Pixels) -> np.ndarray:
     return design.inputs(part.training(block))
 
 
-def _model(design: recipes.Design, parameters: np.ndarray, survey: Survey, nodata: float | None) -> Model:
+def _model(
+    design: recipes.Design, parameters: np.ndarray, survey: BandStatistics, nodata: float | None
+) -> Model:
     return recipes.assemble(*design.mappings(parameters), design.centring, survey, nodata)
 
 
-def _mse(model: Model, pixels: PixelBlock) -> float:
+def _mse(model: Model, pixels: Pixels) -> float:
     total, count = model.squared_error(pixels.values, pixels.valid)
     return float(total / max(count, 1))

@@ -13,9 +13,11 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from stac_hsi_ae.engine import Blocks, Engine, open_engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.blocks import PixelBlock, distribute_array, valid_blocks
+from stac_hsi_ae.model.blocks import distribute_array, valid_blocks
 from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.model.sampling import Survey, checked
+from stac_hsi_ae.model.sampling import checked
+from stac_hsi_ae.pixels.bands import BandStatistics
+from stac_hsi_ae.pixels.blocks import Pixels
 
 # Integers stay as they are, so that a large cube is not copied.
 _DTYPES = [np.float64, np.float32, np.uint8, np.int8, np.uint16, np.int16, np.uint32, np.int32]
@@ -67,7 +69,7 @@ class ModelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return self
 
     @contextmanager
-    def _blocks(self, X: Any, reset: bool = True) -> Iterator[tuple[Engine, Blocks, Survey]]:
+    def _blocks(self, X: Any, reset: bool = True) -> Iterator[tuple[Engine, Blocks, BandStatistics]]:
         if not _is_spark_frame(X):
             pixels = self._array(X, reset=reset)
             with (
@@ -80,8 +82,8 @@ class ModelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         with frame.blocks(_block_maker(self.nodata)) as blocks:
             yield frame.engine, blocks, self._survey(blocks)
 
-    def _survey(self, blocks: Blocks) -> Survey:
-        survey = checked(blocks.sum(Survey.of))
+    def _survey(self, blocks: Blocks) -> BandStatistics:
+        survey = checked(blocks.sum(BandStatistics.of))
         usable = np.count_nonzero(survey.counts)
         if isinstance(self.n_components, int | np.integer) and self.n_components > usable:
             raise HsiAeError(
@@ -126,6 +128,6 @@ def _is_spark_frame(X: Any) -> bool:
     return "pyspark.sql" in sys.modules and isinstance(X, sys.modules["pyspark.sql"].DataFrame)
 
 
-def _block_maker(nodata: float | None) -> Callable[[np.ndarray, np.ndarray], Iterator[PixelBlock]]:
+def _block_maker(nodata: float | None) -> Callable[[np.ndarray, np.ndarray], Iterator[Pixels]]:
     """A lambda is sent by value, so executors need not import this module, and with it scikit-learn."""
-    return lambda pixels, numbers: valid_blocks(PixelBlock(pixels, None, numbers), nodata)
+    return lambda pixels, numbers: valid_blocks(Pixels(pixels, None, numbers), nodata)

@@ -24,7 +24,7 @@ class Backend(BackendEntrypoint):
     ) -> xr.Dataset:
         # xarray imports every backend whenever it opens anything, so the real work loads only now.
         from stac_hsi_ae.plugins.xarray_dataset import to_dataset
-        from stac_hsi_ae.workflows.sources import open_product
+        from stac_hsi_ae.sources.opening import open_product
 
         dataset = to_dataset(open_product(filename_or_obj, salvage=salvage, sign=sign), mask_and_scale)
         return dataset.drop_vars(drop_variables or (), errors="ignore")

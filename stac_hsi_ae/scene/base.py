@@ -1,5 +1,6 @@
 """A scene: metadata, and samples that are read by window."""
 
+import copy
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,18 +8,24 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any, Self
 
 import numpy as np
 import xxhash
-from rasterio.windows import Window
+from rasterio.windows import Window, intersect
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.engine.cores import thread_count
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.pixels.blocks import Block, Pixels
+from stac_hsi_ae.pixels.validity import valid_samples
+from stac_hsi_ae.scene import metadata_json
 from stac_hsi_ae.scene.metadata import Metadata
 
 CHUNK_BYTES = 32 << 20
 TILE = (64, 128)
 HASHED_WHOLE = 64 << 20
+_ALL_CHUNKS_BYTES = 128 << 20
 
 
 class Scene(ABC):
@@ -31,7 +38,7 @@ class Scene(ABC):
     name: str = "scene"
     href: str | None = None
     files: Sequence[str] = ()  # those that hold the samples and the metadata
-    beside: Mapping[str, str] = MappingProxyType({})  # the companions that are files of their own
+    companion_files: Mapping[str, str] = MappingProxyType({})  # the companions that are files of their own
     not_kept: Sequence[str] = ()  # what the source holds that neither the scene nor its companions do
     block_shape: tuple[int, int] = (1, 1)  # rows and columns that the source can only read together
 
@@ -49,7 +56,7 @@ class Scene(ABC):
     @cached_property
     def companions(self) -> dict[str, str]:
         """Further files of the source to carry as assets, by key. They last as long as the scene does."""
-        return self._find_companions() | dict(self.beside)
+        return self._find_companions() | dict(self.companion_files)
 
     def _find_companions(self) -> dict[str, str]:
         return {}
@@ -74,45 +81,68 @@ class Scene(ABC):
         """The mask band as (row, column), True where valid, or None when the scene has none."""
         return self._read_mask(self.checked_window(window)) if self.meta.has_mask else None
 
-    def read_valid(self, window: Window | None = None) -> tuple[np.ndarray, np.ndarray | None]:
-        """The samples of all bands, and their ``validity``."""
-        block = self.read(window)
-        return block, self.validity(block, self.read_mask(window))
+    def read_block(self, window: Window | None = None, bands: Sequence[int] | None = None) -> Block:
+        """Read the samples together with their validity and the mask band."""
+        return self.block_of(self.read(window, bands), self.read_mask(window))
 
-    def validity(self, block: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray | None:
-        """True for each sample that is not nodata, NaN, infinite or masked; None when all are."""
-        valid = np.isfinite(block) if block.dtype.kind == "f" else None
-        nodata = self.meta.stored_nodata
-        if nodata is not None and np.isfinite(nodata):
-            valid = block != nodata if valid is None else np.logical_and(valid, block != nodata, out=valid)
-        if mask is not None and not mask.all():
-            valid = np.broadcast_to(mask, block.shape).copy() if valid is None else valid & mask
-        return None if valid is None or valid.all() else valid
+    def read_pixels(self, window: Window | None = None) -> Pixels:
+        """Read a window as a list of pixels, row by row, each numbered ``row * width + column``."""
+        rows, columns = np.ogrid[self.checked_window(window).toslices()]
+        return self.read_block(window).pixels(rows * self.meta.width + columns)
 
-    def chunks(self, multiple: tuple[int, int] = TILE, max_bytes: int = CHUNK_BYTES) -> list[Window]:
-        """Windows that cover the scene in tiles of ``multiple``, each one tile or at most ``max_bytes``.
+    def block_of(self, samples: np.ndarray, mask: np.ndarray | None = None) -> Block:
+        """Add their validity to samples that were read from this scene."""
+        return Block(samples, valid_samples(samples, self.meta.stored_nodata, mask), mask)
 
-        They follow the source's own blocks, so that each is read once or, if larger than a chunk, in one go.
+    def chunks(
+        self,
+        area: Window | None = None,
+        *,
+        tile: tuple[int, int] = TILE,
+        workers: int | None = None,
+        max_bytes: int | None = None,
+    ) -> list[Window]:
+        """Cut the scene, or an area of it, into windows of whole tiles that follow the source's own blocks.
+
+        Each is one tile or at most ``max_bytes``. By default they are sized to keep ``workers`` busy, who
+        are by default this machine's threads.
         """
         count, height, width = self.shape
-        pixels = max_bytes // (count * self.meta.dtype.itemsize)
+        area, pixel_bytes = self.checked_window(area), count * self.meta.dtype.itemsize
         rows, columns = (
             min(-(-block // step) * step, side)
-            for block, step, side in zip(self.block_shape, multiple, (height, width), strict=True)
+            for block, step, side in zip(self.block_shape, tile, (height, width), strict=True)
         )
-        whole = Window(0, 0, width, height)
+        if max_bytes is None:
+            workers = workers or thread_count()
+            share = min(area.height * area.width * pixel_bytes // (4 * workers), CHUNK_BYTES // 2)
+            # Neither a block nor a row of blocks is split without need, since each part would read all of it.
+            wholes = [columns, width] if area.height >= rows * workers else [columns]
+            sizes = [rows * side * pixel_bytes for side in wholes]
+            most = _ALL_CHUNKS_BYTES // min(workers, thread_count())
+            max_bytes = max([share, min(sizes[0], most), *(size for size in sizes if size <= most)])
+        pixels, whole = max_bytes // pixel_bytes, Window(0, 0, width, height)
         if rows * columns <= pixels:
-            return list(_split(whole, (rows, columns), pixels))
-        return [
-            part for block in _split(whole, (rows, columns), 0) for part in _split(block, multiple, pixels)
-        ]
+            chunks = list(_split(whole, (rows, columns), pixels))
+        else:
+            chunks = [
+                part for block in _split(whole, (rows, columns), 0) for part in _split(block, tile, pixels)
+            ]
+        return [chunk.intersection(area) for chunk in chunks if intersect(chunk, area)]
+
+    def replace(self, **changes: Any) -> Self:
+        """Make a copy with another ``meta``, ``name``, ``href``, ``files``, ``companion_files`` or ``not_kept``."""
+        twin = copy.copy(self)
+        vars(twin).pop("companions", None)
+        vars(twin).update(changes)
+        return twin
 
     def fingerprint(self) -> str:
         """A cheap identity: equal for the same source, and different once it has changed.
 
         Small local files count by their content, other files by their size and time of change.
         """
-        digest = xxhash.xxh3_128(json.dumps(self.meta.to_dict(), sort_keys=True).encode())
+        digest = xxhash.xxh3_128(json.dumps(metadata_json.to_dict(self.meta), sort_keys=True).encode())
         for file in self.files:
             found = storage.stat(file)
             if found.version and (storage.is_remote(file) or found.size > HASHED_WHOLE):
@@ -121,7 +151,7 @@ class Scene(ABC):
                 for start in range(0, found.size, HASHED_WHOLE):
                     digest.update(storage.read_bytes(file, start, HASHED_WHOLE))
         if not self.files:
-            for window in self.chunks():
+            for window in self.chunks(max_bytes=CHUNK_BYTES):
                 digest.update(self.read(window).data)
                 if (mask := self.read_mask(window)) is not None:
                     digest.update(mask.tobytes())
@@ -194,7 +224,11 @@ class Subset(Scene):
             scene.checked_bands(bands),
         )
         super().__init__(scene.meta.window(self._window, self._bands), scene.name, scene.href)
-        self.files, self.beside, self.block_shape = scene.files, scene.beside, scene.block_shape
+        self.files, self.companion_files, self.block_shape = (
+            scene.files,
+            scene.companion_files,
+            scene.block_shape,
+        )
         dropped = scene.shape[0] - len(set(self._bands))
         self.not_kept = [*scene.not_kept, *([f"{dropped} bands that were not chosen"] if dropped else [])]
 

@@ -117,19 +117,6 @@ class Metadata:
             bands=tuple(_without_statistics(band) for band in part.bands),
         )
 
-    def to_dict(self) -> dict[str, Any]:
-        """Compact, strict JSON."""
-        from stac_hsi_ae.scene.serial import to_dict
-
-        return to_dict(self)
-
-    @staticmethod
-    def from_dict(stored: Any) -> "Metadata":
-        """The inverse of ``to_dict``. Anything else is refused with a DamagedError."""
-        from stac_hsi_ae.scene.serial import from_dict
-
-        return from_dict(stored)
-
 
 def check_limits(shape: Sequence[int], dtype: np.dtype) -> None:
     """Refuse a (band, row, column) shape or a type that is not supported, before anything is allocated."""

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene import names
 from stac_hsi_ae.scene.base import Scene, Subset
-from stac_hsi_ae.scene.envi import EnviScene, with_header
-from stac_hsi_ae.scene.folders import band_groups, file_names, list_scenes, survey
-from stac_hsi_ae.scene.header import is_esri_header, read_header
-from stac_hsi_ae.scene.matlab import open_mat
+from stac_hsi_ae.scene.discovery import names
+from stac_hsi_ae.scene.discovery.folders import band_groups, file_names, list_scenes, survey
+from stac_hsi_ae.scene.formats.envi.header import is_esri_header, read_header
+from stac_hsi_ae.scene.formats.envi.reader import EnviScene, with_header
+from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
+from stac_hsi_ae.scene.formats.matlab import open_mat
+from stac_hsi_ae.scene.formats.npy import open_npy
+from stac_hsi_ae.scene.formats.spool import streamable
+from stac_hsi_ae.scene.formats.stack import StackScene
 from stac_hsi_ae.scene.missions import with_mission_metadata
-from stac_hsi_ae.scene.npy import open_npy
 from stac_hsi_ae.scene.plugins import open_with_plugin
-from stac_hsi_ae.scene.raster import RasterScene
 from stac_hsi_ae.scene.selection import Bands, band_indices, band_numbers
-from stac_hsi_ae.scene.spool import streamable
-from stac_hsi_ae.scene.stack import StackScene
 
 __all__ = ["list_scenes", "open_file"]
 
@@ -69,7 +69,7 @@ def _open_format(href: str, variable: str | None, axes: str | Sequence[str] | No
     if start.startswith((b"\x89HDF", b"CDF\x01", b"CDF\x02")) or name.endswith(
         (".h5", ".hdf5", ".he5", ".nc")
     ):
-        from stac_hsi_ae.scene.hdf5 import open_hdf5
+        from stac_hsi_ae.scene.formats.hdf5.reader import open_hdf5
 
         return open_hdf5(href, variable, axes)
     try:
@@ -134,5 +134,5 @@ def _add_companions(scene: Scene, path: Path, bands: Sequence[str] = ()) -> None
     found += [Path(file).name for file in scene.files if file.lower().endswith(".imd")]
     found = [name for name in found if name not in bands and not name.endswith((".aux.xml", ".ovr"))]
     shared = len(re.sub(r"[^_-]*$", "", os.path.commonprefix([path.name, *found])))  # noqa: RUF071
-    scene.beside = {name[shared:]: str(path.with_name(name)) for name in found}
-    scene.meta = with_mission_metadata(scene.meta, scene.name, scene.beside.values())
+    scene.companion_files = {name[shared:]: str(path.with_name(name)) for name in found}
+    scene.meta = with_mission_metadata(scene.meta, scene.name, scene.companion_files.values())

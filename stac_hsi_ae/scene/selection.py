@@ -26,10 +26,10 @@ _SLACK = 1e-6  # of a pixel, so that a box on a pixel's edge does not take its n
 def band_numbers(bands: Bands) -> list[int]:
     """The numbers in text such as ``1-5,7``, or in a sequence."""
     numbers: list[int] = []
-    for first, last in _ranges(bands, r"\d{1,6}", "--bands takes numbers counted from 1, such as 1-5,7"):
+    for first, last in _ranges(bands, r"\d{1,6}", "`bands` takes numbers counted from 1, such as 1-5,7"):
         numbers += range(int(first), int(last or first) + 1)
         if len(numbers) > MAX_BANDS:
-            raise HsiAeError(f"--bands names more than the limit of {MAX_BANDS:,} bands")
+            raise HsiAeError(f"`bands` names more than the limit of {MAX_BANDS:,} bands")
     return numbers
 
 
@@ -38,7 +38,7 @@ def band_indices(
 ) -> list[int] | None:
     """Zero-based indices for bands counted from 1, or for wavelengths; None when neither is given."""
     if bands is not None and wavelengths is not None:
-        raise HsiAeError("pass --bands or --wavelengths, not both")
+        raise HsiAeError("pass `bands` or `wavelengths`, not both")
     if wavelengths is not None:
         return _by_wavelength(meta, wavelengths)
     if bands is None:
@@ -68,13 +68,13 @@ def pixel_window(
 ) -> Window | None:
     """The window for (column, row, width, height) or for (west, south, east, north); None for neither."""
     if window is not None and bbox is not None:
-        raise HsiAeError("pass --window or --bbox, not both")
+        raise HsiAeError("pass `window` or `bbox`, not both")
     if bbox is not None:
         return _covering(meta, bbox, bbox_crs)
     if window is None or isinstance(window, Window):
         return window
     if len(window) != 4 or not all(side >= 0 for side in window):
-        raise HsiAeError(f"--window takes a column, a row, a width and a height in pixels; got {window}")
+        raise HsiAeError(f"`window` takes a column, a row, a width and a height in pixels; got {window}")
     return Window(*window)
 
 
@@ -91,11 +91,11 @@ def _ranges(option: Wavelengths, number: str, usage: str) -> list[tuple[str, str
 def _by_wavelength(meta: Metadata, wavelengths: Wavelengths) -> list[int]:
     """Every band inside a range, and the nearest band to a single value."""
     if meta.wavelengths is None:
-        raise HsiAeError("the scene has no wavelengths; pick bands by number with --bands")
+        raise HsiAeError("the scene has no wavelengths; pick bands by number with `bands`")
     centres = (meta.wavelengths * 1000).round(6)
     spacing = np.median(np.diff(np.sort(centres))) if len(centres) > 1 else 0
     chosen: list[int] = []
-    usage = "--wavelengths takes values and ranges in nm or µm, such as 450-900,2200"
+    usage = "`wavelengths` takes values and ranges in nm or µm, such as 450-900,2200"
     for first, last in _ranges(wavelengths, r"\d*\.?\d+", usage):
         factor = 1 if float(last or first) > LARGEST_MICROMETRES else 1000
         low, high = (round(float(text) * factor, 6) for text in (first, last or first))
@@ -117,15 +117,15 @@ def _by_wavelength(meta: Metadata, wavelengths: Wavelengths) -> list[int]:
 def _covering(meta: Metadata, bbox: Sequence[float], bbox_crs: str | CRS | None) -> Window:
     """The smallest window that holds the part of the box inside the scene."""
     if meta.transform is None or meta.transform.is_degenerate or (bbox_crs and not meta.crs):
-        raise HsiAeError("the scene is not on a map grid, so --bbox cannot place a box on it; use --window")
+        raise HsiAeError("the scene is not on a map grid, so `bbox` cannot place a box on it; use `window`")
     if len(bbox) != 4 or not all(map(math.isfinite, bbox)) or bbox[1] >= bbox[3]:
-        raise HsiAeError(f"--bbox takes west, south, east and north; got {' '.join(map(str, bbox))}")
+        raise HsiAeError(f"`bbox` takes west, south, east and north; got {' '.join(map(str, bbox))}")
     west, south, east, north = bbox
     if bbox_crs:
         try:
             west, south, east, north = warp.transform_bounds(CRS.from_user_input(bbox_crs), meta.crs, *bbox)
         except (CPLE_BaseError, ValueError) as error:
-            raise HsiAeError(f"cannot use --bbox-crs {bbox_crs}: {error}") from None
+            raise HsiAeError(f"cannot use `bbox_crs={str(bbox_crs)!r}`: {error}") from None
     if meta.crs and meta.crs.is_geographic:
         east += 360 * (east < west)
         turn = 360 * round((meta.transform.c + meta.transform.a * meta.width / 2 - (west + east) / 2) / 360)
@@ -136,6 +136,6 @@ def _covering(meta: Metadata, bbox: Sequence[float], bbox_crs: str | CRS | None)
         for along, side in zip(corners, (meta.height, meta.width), strict=True)
     )
     if not (west < east and top < bottom and left < right):
-        hint = "" if bbox_crs else "; it is in the scene's CRS unless you pass, say, --bbox-crs EPSG:4326"
+        hint = "" if bbox_crs else "; it is in the scene's CRS unless you pass, say, `bbox_crs='EPSG:4326'`"
         raise HsiAeError(f"the box {' '.join(map(str, bbox))} does not overlap the scene{hint}")
     return Window(int(left), int(top), int(right - left), int(bottom - top))

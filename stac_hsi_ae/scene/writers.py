@@ -10,15 +10,14 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene, moved
-from stac_hsi_ae.scene.envi_writer import create_envi
-from stac_hsi_ae.scene.geotiff import Masks, create_geotiff, write_mask
-from stac_hsi_ae.scene.names import ENVI_SUFFIXES, SIDECAR_SUFFIXES, described_by
-from stac_hsi_ae.scene.npy import create_npy
-from stac_hsi_ae.scene.raw import Layout
-from stac_hsi_ae.scene.windows import windows_in
-from stac_hsi_ae.threads import map_threads
+from stac_hsi_ae.scene.discovery.names import ENVI_SUFFIXES, SIDECAR_SUFFIXES, described_by
+from stac_hsi_ae.scene.formats.envi.writer import create_envi
+from stac_hsi_ae.scene.formats.gdal.geotiff import Masks, create_geotiff, write_mask
+from stac_hsi_ae.scene.formats.npy import create_npy
+from stac_hsi_ae.scene.formats.raw import Layout
 
 Advance = Callable[[int], object]
 
@@ -88,7 +87,7 @@ def _copy(
         return place, None if mask is None else np.packbits(mask, axis=1)
 
     masks, unflushed = [], 0
-    with closing(map_threads(copy, windows_in(scene, area))) as results, open(path, "r+b") as file:
+    with closing(map_threads(copy, scene.chunks(area))) as results, open(path, "r+b") as file:
         for place, bits in results:
             advance(place.height * place.width)
             if bits is not None:
@@ -116,10 +115,10 @@ def read_scene(
     def copy(chunk: Window) -> int:
         place = (slice(None), *moved(chunk, area, -1).toslices())
         array[place] = block = scene.read(chunk, bands)
-        if masked and (valid := scene.validity(block, scene.read_mask(chunk))) is not None:
+        if masked and (valid := scene.block_of(block, scene.read_mask(chunk)).valid) is not None:
             invalid[place] = ~valid
         return chunk.height * chunk.width
 
-    for pixels in map_threads(copy, windows_in(scene, area)):
+    for pixels in map_threads(copy, scene.chunks(area)):
         advance(pixels)
     return np.ma.MaskedArray(array, invalid) if masked else array

@@ -18,7 +18,7 @@ from stac_hsi_ae.errors import HsiAeError
 
 if TYPE_CHECKING:
     from stac_hsi_ae.model.portable import Model
-    from stac_hsi_ae.model.training import Fit
+    from stac_hsi_ae.model.training import TrainResult
     from stac_hsi_ae.scene.base import Scene
 
 _PACKAGE = Path(__file__).parents[1]
@@ -80,7 +80,7 @@ def log_values(params: Mapping[str, Any], metrics: Mapping[str, float | Sequence
     )
 
 
-def log_fit(fit: "Fit") -> None:
+def log_fit(fit: "TrainResult") -> None:
     """The settings, the errors, the loss by iteration and the time of each phase."""
     metrics: dict[str, Any] = {f"{phase}_seconds": seconds for phase, seconds in fit.timings.items()}
     metrics |= {"train_mse": fit.train_mse, "test_mse": fit.test_mse, "pca_mse": fit.pca_mse}
@@ -88,7 +88,7 @@ def log_fit(fit: "Fit") -> None:
     log_values(fit.parameters | {"pixels": fit.n_pixels, "bands": fit.model.n_bands}, metrics)
 
 
-def log_plots(fit: "Fit", scene: "Scene") -> None:
+def log_plots(fit: "TrainResult", scene: "Scene") -> None:
     """``loss.png``, and ``spectra.png`` with some of the scene's pixels beside their reconstructions."""
     from stac_hsi_ae.tracking.plots import loss_figure, spectra_figure
 

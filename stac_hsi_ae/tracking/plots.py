@@ -4,13 +4,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.model.training import Fit
+from stac_hsi_ae.model.training import TrainResult
 from stac_hsi_ae.scene.base import Scene
 
 _BRIGHTNESS = (0.1, 0.5, 0.9, 1.0)
 
 
-def loss_figure(fit: Fit) -> Figure:
+def loss_figure(fit: TrainResult) -> Figure:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(fit.loss_curve, marker=".", label="training")
@@ -51,7 +51,8 @@ def _pixels(scene: Scene) -> np.ndarray:
     """(pixel, band) with NaN where missing, from the most central chunk that has data."""
     windows = scene.chunks(max_bytes=4 << 20)
     for index in sorted(range(len(windows)), key=lambda index: abs(2 * index - len(windows))):
-        block, valid = scene.read_valid(windows[index])
+        read = scene.read_block(windows[index])
+        block, valid = read.samples, read.valid
         pixels = np.where(True if valid is None else valid, block, np.nan).reshape(len(block), -1).T
         pixels = pixels[~np.isnan(pixels).all(axis=1)]
         if len(pixels):

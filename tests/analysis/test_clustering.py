@@ -10,7 +10,7 @@ from sklearn.metrics import cohen_kappa_score, rand_score
 
 from stac_hsi_ae import HsiAeError, analysis
 from stac_hsi_ae.analysis.reductions import REDUCTIONS
-from tests.analysis import fields
+from tests.support import fields
 
 PIXELS, CLASSES = fields.cube().reshape(24, -1).T[::3], fields.truth().ravel()[::3]
 

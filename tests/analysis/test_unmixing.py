@@ -11,7 +11,7 @@ from stac_hsi_ae import HsiAeError, analysis
 from stac_hsi_ae.analysis.active_set import solve_nonnegative
 from stac_hsi_ae.analysis.dbn import cross_entropy
 from stac_hsi_ae.analysis.regression import nearest_fractions
-from tests.analysis import fields
+from tests.support import fields
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_mesma_finds_its_own_spectra_and_leaves_strangers_unmodelled():
 
 
 def test_mesma_refuses_more_models_than_it_can_hold():
-    with pytest.raises(HsiAeError, match=r"32,240,800 models.*--max-classes"):
+    with pytest.raises(HsiAeError, match=r"32,240,800 models.*`max_classes`"):
         analysis.Mesma().fit(*fields.library(each=200))
 
 

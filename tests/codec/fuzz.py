@@ -16,8 +16,8 @@ import numpy as np
 
 from stac_hsi_ae import HsiAeError
 from stac_hsi_ae.codec import container, packing
-from stac_hsi_ae.workflows.product import NEEDED, Product
-from stac_hsi_ae.workflows.sections import Head
+from stac_hsi_ae.product.reader import NEEDED, Product
+from stac_hsi_ae.product.sections import Header
 from tests.codec.golden.make import CASES, hrefs_of
 
 EXTREMES = (b"0", b"-1", b"1e999", b"null", b"[]", b'"x"', b"4294967296", b"{}", b"0.5")
@@ -82,7 +82,9 @@ def changed_product(hrefs, folder, rng):
     files = {"model": container.to_bytes(container.MODEL, model)}
     if target in model:
         digest = hashlib.sha256(files["model"]).hexdigest()[:32]
-        residual["scene"] = Head(**vars(Head.from_bytes(residual["scene"])) | {"model": digest}).to_bytes()
+        residual["scene"] = Header(
+            **vars(Header.from_bytes(residual["scene"])) | {"model": digest}
+        ).to_bytes()
     files["residual"] = container.to_bytes(container.RESIDUAL, residual)
     if target == "file":
         files["residual"] = scramble(files["residual"], rng)

@@ -9,7 +9,8 @@ import rasterio
 from stac_hsi_ae import decode
 from tests.codec import reference, reference_entropy
 from tests.codec.golden.make import FOLDER, digest, hrefs_of
-from tests.codec.making import asset, counts, mixtures, product_of, same_bits, scene_of
+from tests.support.products import asset, product_of, same_bits
+from tests.support.scenes import counts, mixtures, scene_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 

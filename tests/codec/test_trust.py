@@ -4,15 +4,15 @@ import json
 import os
 import platform
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 import stac_hsi_ae
-from stac_hsi_ae.workflows.product import Product
+from stac_hsi_ae.product.reader import Product
 from tests.codec.golden.make import FOLDER, digest, hrefs_of
+from tests.support.commands import run_python
 
 ROOT = Path(stac_hsi_ae.__file__).parents[1]
 GOLDEN = {
@@ -27,10 +27,7 @@ print(*(digest(Product(hrefs_of(name, version), name).read()) for version, name 
 
 
 def python(*arguments, cwd=ROOT, **variables):
-    command, environment = [sys.executable, *arguments], os.environ | variables
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return done.stdout
+    return run_python(*arguments, cwd=cwd, env=os.environ | variables, timeout=300).stdout
 
 
 @pytest.mark.parametrize(("version", "name"), GOLDEN)

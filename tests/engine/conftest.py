@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.model.spectra import cube, write
+from tests.support.scenes import write_source
+from tests.support.spectra import curved_cube
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +26,6 @@ def bare_python(tmp_path_factory):
 @pytest.fixture(scope="session")
 def scene(tmp_path_factory):
     """The path and the samples of a scene whose top rows are empty and whose band 3 is dead."""
-    data = cube(100, 140)
+    data = curved_cube(100, 140)
     data[:, :30], data[3] = -9999, -9999
-    return write(tmp_path_factory.mktemp("scene") / "field.tif", data, nodata=-9999), data
+    return write_source(tmp_path_factory.mktemp("scene") / "field.tif", data, nodata=-9999), data

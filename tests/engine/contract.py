@@ -11,7 +11,7 @@ from stac_hsi_ae import DamagedError, SparkAutoencoder, SparkPCA, pixel_datafram
 from stac_hsi_ae.engine import ThreadEngine, open_engine
 from stac_hsi_ae.model.network import Network, loss_and_gradient
 from stac_hsi_ae.model.training import fit_pixels
-from tests.model.spectra import QUICK, pixels_of
+from tests.support.spectra import QUICK, pixels_of
 
 
 class OnAnySession:

@@ -8,7 +8,7 @@ from stac_hsi_ae.engine.session import environment, spark_is_active, spark_sessi
 from stac_hsi_ae.engine.standalone import free_port, spark_process, spark_script
 from stac_hsi_ae.model.training import fit_pixels
 from tests.engine.contract import OnAnySession
-from tests.model.spectra import QUICK, cube, curved
+from tests.support.spectra import QUICK, curved, curved_cube
 
 pytestmark = pytest.mark.spark
 
@@ -43,7 +43,7 @@ def test_a_server_that_is_not_there_gets_a_message_without_the_token():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(HsiAeError, match=r"connection to sc://127\.0\.0\.1:\d+$"):
-            train(cube(), master=f"sc://127.0.0.1:{closed.getsockname()[1]}/;token=secret")
+            train(curved_cube(), master=f"sc://127.0.0.1:{closed.getsockname()[1]}/;token=secret")
     assert not spark_is_active()
 
 

@@ -11,7 +11,7 @@ from stac_hsi_ae.engine import spark as classic
 from stac_hsi_ae.engine.session import spark_is_active, spark_session
 from stac_hsi_ae.model.training import fit_pixels
 from tests.engine.contract import OnAnySession
-from tests.model.spectra import QUICK, cube, curved
+from tests.support.spectra import QUICK, curved, curved_cube
 
 pytestmark = pytest.mark.spark
 
@@ -33,7 +33,7 @@ def test_master_starts_a_session_that_leaves_no_trace():
 
 def test_pixel_dataframe_asks_for_a_session():
     with pytest.raises(HsiAeError, match="needs a Spark session"):
-        pixel_dataframe(cube())
+        pixel_dataframe(curved_cube())
 
 
 class TestLocalSession(OnAnySession):
@@ -51,7 +51,7 @@ class TestLocalSession(OnAnySession):
 
         before = state()
         with pytest.warns(UserWarning, match=r"local\[2\] is active"):
-            fit = train(cube(), components=2, master="local[7]", **QUICK)
+            fit = train(curved_cube(), components=2, master="local[7]", **QUICK)
         assert (fit.parameters["parallelism"], state(), spark.range(3).count()) == (2, before, 3)
 
     def test_large_items_and_functions_travel_as_broadcasts(self, spark, monkeypatch):

@@ -13,7 +13,7 @@ from stac_hsi_ae.engine.session import spark_session
 from stac_hsi_ae.engine.standalone import spark_process, spark_script, standalone_cluster
 from stac_hsi_ae.model import descent
 from tests.engine.contract import OnAnySession
-from tests.model.spectra import QUICK
+from tests.support.spectra import QUICK
 
 pytestmark = pytest.mark.spark
 BOTH_WORKERS = {"spark.cores.max": "2", "spark.scheduler.minRegisteredResourcesRatio": "1"}

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_info
 
 from stac_hsi_ae import DamagedError
 from stac_hsi_ae.engine import ThreadEngine, open_engine, threads
-from stac_hsi_ae.threads import map_threads
+from stac_hsi_ae.engine.cores import map_threads
 
 
 def test_results_come_in_order_with_few_items_taken_ahead():

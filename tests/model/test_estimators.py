@@ -10,8 +10,8 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, Robust
 from sklearn.utils.estimator_checks import check_estimator
 
 from stac_hsi_ae import HsiAeError, SparkAutoencoder, SparkPCA, load_model
-from stac_hsi_ae.workflows.models import as_model
-from tests.model.spectra import QUICK, curved, mse
+from stac_hsi_ae.model.loading import as_model
+from tests.support.spectra import QUICK, curved, mse
 
 
 @pytest.mark.parametrize(

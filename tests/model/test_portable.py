@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from stac_hsi_ae import DamagedError, HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.model.training import fit_pixels
-from tests.model.spectra import QUICK, curved
+from tests.support.spectra import QUICK, curved
 
 
 @pytest.fixture(scope="module")

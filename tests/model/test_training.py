@@ -9,7 +9,7 @@ from stac_hsi_ae.engine import ThreadEngine
 from stac_hsi_ae.model import checkpoint, descent, sampling, training
 from stac_hsi_ae.model.blocks import distribute_array
 from stac_hsi_ae.model.training import fit_pixels
-from tests.model.spectra import QUICK, curved, mse
+from tests.support.spectra import QUICK, curved, mse
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -12,6 +12,7 @@ from rasterio.windows import Window
 from shapely.geometry import Point, shape
 
 from stac_hsi_ae import DamagedError, HsiAeError
+from stac_hsi_ae.scene import metadata_json
 from stac_hsi_ae.scene.footprint import footprint
 from stac_hsi_ae.scene.metadata import DTYPES, Band, ControlPoint, Metadata
 from stac_hsi_ae.scene.selection import band_indices, pixel_window
@@ -52,7 +53,9 @@ UTM = placed(32633, Affine(30, 0, 500_000, 0, -30, 5_800_000))
     )
 )
 def test_metadata_survives_strict_json(meta):
-    assert Metadata.from_dict(json.loads(json.dumps(meta.to_dict(), allow_nan=False))) == meta
+    assert (
+        metadata_json.from_dict(json.loads(json.dumps(metadata_json.to_dict(meta), allow_nan=False))) == meta
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,21 +65,21 @@ def test_metadata_survives_strict_json(meta):
 @given(value=JSON)
 def test_any_stored_value_is_read_or_refused(key, value):
     try:
-        meta = Metadata.from_dict(UTM.to_dict() | {key: value})
+        meta = metadata_json.from_dict(metadata_json.to_dict(UTM) | {key: value})
     except DamagedError:
         return
-    json.dumps(meta.to_dict(), allow_nan=False)
+    json.dumps(metadata_json.to_dict(meta), allow_nan=False)
 
 
 def test_a_stored_crs_cannot_name_a_file(tmp_path):
     (tmp_path / "crs.wkt").write_text(UTM.crs.to_wkt())
     with pytest.raises(DamagedError):
-        Metadata.from_dict(UTM.to_dict() | {"crs": str(tmp_path / "crs.wkt")})
+        metadata_json.from_dict(metadata_json.to_dict(UTM) | {"crs": str(tmp_path / "crs.wkt")})
 
 
 def test_a_wavelength_is_stored_once_though_names_and_tags_repeat_it():
     bands = [Band(f"band {n} ({400.25 + n} nm)", tags={"wavelength": str(400.25 + n)}) for n in range(1, 225)]
-    text = json.dumps(interpret(Metadata(1, 1, np.dtype("int16"), bands)).to_dict())
+    text = json.dumps(metadata_json.to_dict(interpret(Metadata(1, 1, np.dtype("int16"), bands))))
     assert text.count("0125") + text.count("01.25") == 3  # 401.25, 501.25 and 601.25
 
 
@@ -157,5 +160,5 @@ def test_a_box_picks_the_pixels_that_it_touches():
     assert pixel_window(UTM, bbox=footprint(UTM)[1], bbox_crs="EPSG:4326") == Window(0, 0, 200, 100)
     across = placed(4326, Affine(0.01, 0, 179, 0, -0.01, 1))
     assert pixel_window(across, bbox=(179.5, 0, -179.5, 1)) == Window(50, 0, 100, 100)
-    with pytest.raises(HsiAeError, match="--bbox-crs EPSG:4326"):
+    with pytest.raises(HsiAeError, match="`bbox_crs='EPSG:4326'`"):
         pixel_window(UTM, bbox=footprint(UTM)[1])

@@ -15,16 +15,16 @@ from rasterio.crs import CRS
 from rasterio.windows import Window
 
 from stac_hsi_ae import HsiAeError, storage
-from stac_hsi_ae.scene import windows
+from stac_hsi_ae.scene import base
 from stac_hsi_ae.scene.base import ArrayScene
-from stac_hsi_ae.scene.cog import cog_writer
+from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
+from stac_hsi_ae.scene.formats.spool import spooled
 from stac_hsi_ae.scene.metadata import DTYPES, Band, ControlPoint, Metadata
 from stac_hsi_ae.scene.readers import open_file
-from stac_hsi_ae.scene.spool import spooled
 from stac_hsi_ae.scene.writers import read_scene, write_scene
-from tests.scene.cubes import GRID, cube, open_raster, write_envi
+from tests.support.scenes import GRID, numbered_cube, open_raster, write_envi
 
-CUBE = cube(3, 150, 300, "int32")
+CUBE = numbered_cube(3, 150, 300, "int32")
 META = Metadata.plain(CUBE.shape, CUBE.dtype, crs=CRS.from_epsg(32633), transform=GRID["transform"])
 RPC = {
     **dict.fromkeys(("LINE_OFF", "SAMP_OFF", "LAT_OFF", "LONG_OFF", "HEIGHT_OFF"), "10"),
@@ -54,7 +54,9 @@ def full_disk(room):
 @given(data=st.data())
 def test_other_programs_read_any_part_of_any_scene(tmp_path_factory, suffix, data):
     dtype = data.draw(st.sampled_from([name for name in DTYPES if name != "int8" or suffix == ".tif"]))
-    samples = cube(*data.draw(st.tuples(st.integers(1, 4), st.integers(1, 200), st.integers(1, 300))), dtype)
+    samples = numbered_cube(
+        *data.draw(st.tuples(st.integers(1, 4), st.integers(1, 200), st.integers(1, 300))), dtype
+    )
     count, height, width = samples.shape
     top, left = data.draw(st.integers(0, height - 1)), data.draw(st.integers(0, width - 1))
     window = Window(left, top, data.draw(st.integers(1, width - left)), height - top)
@@ -67,8 +69,8 @@ def test_other_programs_read_any_part_of_any_scene(tmp_path_factory, suffix, dat
 
 @pytest.mark.parametrize("name", ["x.tif", "x.bil", "x.bip"])
 def test_a_scene_too_wide_for_whole_rows_is_written_in_parts(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(windows, "_ALL_CHUNKS_BYTES", 0)
-    monkeypatch.setattr(windows, "CHUNK_BYTES", 0)
+    monkeypatch.setattr(base, "_ALL_CHUNKS_BYTES", 0)
+    monkeypatch.setattr(base, "CHUNK_BYTES", 0)
     np.testing.assert_array_equal(read_back(write_scene(ArrayScene(CUBE), tmp_path / name)), CUBE)
     np.testing.assert_array_equal(read_scene(ArrayScene(CUBE)), CUBE)
 
@@ -154,7 +156,7 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path, scene, name, message):
 
 def test_files_are_replaced_only_on_request_and_with_their_sidecars(tmp_path):
     write_scene(ArrayScene(CUBE, mask=CUBE[0] > 5), tmp_path / "x.img")
-    with pytest.raises(HsiAeError, match=r"x\.img exists; pass --overwrite"):
+    with pytest.raises(HsiAeError, match=r"x\.img exists; pass `overwrite=True`"):
         write_scene(ArrayScene(CUBE + 1), tmp_path / "x.img")
     write_scene(ArrayScene(CUBE + 1), tmp_path / "x.img", overwrite=True)
     assert sorted(os.listdir(tmp_path)) == ["x.hdr", "x.img"]

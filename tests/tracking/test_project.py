@@ -15,8 +15,8 @@ from mlflow_project.indian_pines import indian_pines
 from mlflow_project.scaling_report import Trial, cost_model, report
 from stac_hsi_ae import HsiAeError, decode, encode
 from stac_hsi_ae.engine import NO_JAVA
-from tests.catalog.kit import cube, write_tif
-from tests.tracking.conftest import PROJECT
+from tests.support import PROJECT
+from tests.support.scenes import small_cube, write_source
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_main_trains_on_spark_and_logs_the_run_the_model_and_the_product(mlflow_
 
 
 def test_train_and_then_encode_with_its_model(mlflow_run, tmp_path):
-    source = write_tif(tmp_path / "it's a $scene.tif")
+    source = write_source(tmp_path / "it's a $scene.tif")
     (trained,), _ = mlflow_run("train", source=source, master="threads", components=3)
     assert trained.data.params["max_iter_used"].isdigit()
     mlflow_run(
@@ -78,7 +78,7 @@ def test_train_and_then_encode_with_its_model(mlflow_run, tmp_path):
     )
     (item,) = (tmp_path / "out").glob("*/*.json")
     assert json.loads(item.read_text())["properties"]["hsi_ae:components"] == 3
-    np.testing.assert_array_equal(decode(item), cube())
+    np.testing.assert_array_equal(decode(item), small_cube())
 
 
 def test_without_java_spark_is_refused_in_one_line(mlflow_run, tmp_path, monkeypatch):
@@ -99,7 +99,7 @@ def test_without_java_the_demo_trains_on_threads(python, empty_store, tmp_path, 
 
 @pytest.mark.spark
 def test_scaling_logs_nested_runs_a_table_and_a_plot(mlflow_run, tmp_path):
-    source = write_tif(tmp_path / "scene.tif")
+    source = write_source(tmp_path / "scene.tif")
     sizes = {"shares": "0.8", "repeats": 1, "components": 3, "max_iter": 2}
     runs, _ = mlflow_run("scaling", source=source, master="local", **sizes)
     (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)

@@ -4,7 +4,7 @@ import pandas
 import pytest
 
 from stac_hsi_ae import HsiAeError, open_scene, tracking, train
-from tests.catalog.kit import cube
+from tests.support.scenes import small_cube
 
 WITHOUT_THE_PACKAGE = """
 import sys
@@ -49,13 +49,13 @@ def test_two_results_of_one_step_are_both_kept_without_credentials(client, tmp_p
 def test_the_logged_model_takes_any_type_and_dead_bands_and_needs_no_installed_package(
     client, python, tmp_path
 ):
-    samples = cube().astype(np.float32)
+    samples = small_cube().astype(np.float32)
     samples[4] = samples[:, :3] = np.nan
     fit = train(samples, components=3, max_iter=2)
     with mlflow.start_run():
         tracking.log_plots(fit, open_scene(samples))
         uri = tracking.log_model(fit.model)
-    pixels = cube().reshape(12, -1).T
+    pixels = small_cube().reshape(12, -1).T
     expected, model = fit.model.transform(pixels), mlflow.pyfunc.load_model(uri)
     for dtype in (np.int16, np.float32, np.float64):
         np.testing.assert_allclose(model.predict(pixels.astype(dtype)), expected, rtol=1e-3, atol=1e-2)

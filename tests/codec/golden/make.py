@@ -16,9 +16,10 @@ from rasterio.crs import CRS
 
 from stac_hsi_ae import decode
 from stac_hsi_ae.codec.container import FORMAT_VERSION
+from stac_hsi_ae.product.reader import NEEDED
 from stac_hsi_ae.scene.metadata import Band
-from stac_hsi_ae.workflows.product import NEEDED
-from tests.codec.making import asset, counts, mixtures, product_of, scene_of
+from tests.support.products import asset, product_of
+from tests.support.scenes import counts, mixtures, scene_of
 
 FOLDER = Path(__file__).parent
 

@@ -1,0 +1,33 @@
+from .archive.decode import decode as decode
+from .archive.encode import encode as encode
+from .archive.info import info as info
+from .archive.outcomes import EncodeError as EncodeError
+from .archive.outcomes import EncodeResult as EncodeResult
+from .archive.outcomes import Outcome as Outcome
+from .archive.publish import PublishResult as PublishResult
+from .archive.publish import publish as publish
+from .catalog.search import SearchOptions as SearchOptions
+from .errors import DamagedError as DamagedError
+from .errors import HsiAeError as HsiAeError
+from .errors import RemoteError as RemoteError
+from .maps.apply import apply as apply
+from .maps.classify import classify as classify
+from .maps.cluster import cluster as cluster
+from .maps.similar import similar as similar
+from .maps.unmix import unmix as unmix
+from .maps.writer import MapResult as MapResult
+from .model.autoencoder import SparkAutoencoder as SparkAutoencoder
+from .model.loading import load_model as load_model
+from .model.pca import SparkPCA as SparkPCA
+from .model.training import TrainResult as TrainResult
+from .quality.evaluate import evaluate as evaluate
+from .quality.verify import Verdict as Verdict
+from .quality.verify import VerifyError as VerifyError
+from .quality.verify import verify as verify
+from .scene.base import Scene as Scene
+from .sources.opening import open_scene as open_scene
+from .sources.options import SourceOptions as SourceOptions
+from .training.partitions import pixel_dataframe as pixel_dataframe
+from .training.train import train as train
+
+__version__: str

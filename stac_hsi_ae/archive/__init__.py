@@ -1,0 +1,1 @@
+"""The commands that fill, read and publish an archive."""

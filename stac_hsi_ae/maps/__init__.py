@@ -1,0 +1,1 @@
+"""The commands that turn a scene into a map, or search an archive."""

@@ -1,0 +1,1 @@
+"""Reference data for the analyses: class labels and spectral libraries."""

@@ -1,0 +1,1 @@
+"""One product: its format, its reader and its writer."""

@@ -1,0 +1,1 @@
+"""Checking that a product is whole, and measuring it against its source."""

@@ -1,0 +1,1 @@
+"""Finding the scenes in a folder, and the files that belong to each."""

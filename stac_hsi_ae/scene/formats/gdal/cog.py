@@ -1,0 +1,87 @@
+"""Cloud Optimized GeoTIFFs, written by window."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import RasterioError
+from rasterio.windows import Window
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.scene.formats.gdal import dataset as gdal
+from stac_hsi_ae.scene.formats.gdal.geotiff import create_geotiff
+from stac_hsi_ae.scene.metadata import Metadata
+
+
+class CogWriter:
+    def __init__(self, path: Path, meta: Metadata) -> None:
+        self._path, self._layout = path, create_geotiff(path, meta)
+
+    def write(self, block: np.ndarray, window: Window) -> None:
+        """Write a (band, row, column) block of all bands, from any thread and in any order."""
+        with open(self._path, "r+b") as file:
+            self._layout.write(file, block, window)
+
+
+@contextmanager
+def cog_writer(
+    path: storage.Href,
+    meta: Metadata,
+    *,
+    blocksize: int = 256,
+    colormap: Mapping[int, Sequence[int]] | None = None,
+    overviews: bool | Sequence[int] = True,
+    **creation_options: Any,
+) -> Iterator[CogWriter]:
+    """Collect blocks in a plain file beside ``path``, and turn it into a COG when the block ends.
+
+    The blocks must cover the scene. ``creation_options`` are those of GDAL's COG driver. By default it
+    deflates, and overviews take the nearest pixel, which is right for classes too. ``overviews`` may list
+    their factors. Wrap the call in ``storage.staged`` to replace a file.
+    """
+    path = Path(path).absolute()
+    options = {
+        "COMPRESS": "DEFLATE",
+        "RESAMPLING": "NEAREST",
+        "BIGTIFF": "IF_SAFER",
+        "BLOCKSIZE": blocksize,
+        "OVERVIEWS": "AUTO" if overviews else "NONE",
+        **{key.upper(): value for key, value in creation_options.items()},
+    }
+    gdal.cap_cache(meta.nbytes)
+    with tempfile.TemporaryDirectory(prefix=".cog.", dir=path.parent) as folder:
+        plain = Path(folder, "plain.tif")
+        with _writing(path):
+            writer = CogWriter(plain, meta)
+        yield writer
+        with _writing(path):
+            with gdal.open_dataset(plain, "r+") as dataset:
+                if colormap:
+                    dataset.write_colormap(1, colormap)
+                if overviews and isinstance(overviews, Sequence):
+                    dataset.build_overviews(overviews)
+            with gdal.open_dataset(plain) as dataset:
+                rasterio.shutil.copy(dataset, path, driver="COG", **options)
+            _check_complete(path)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (CPLE_BaseError, RasterioError) as error:
+        raise OSError(f"cannot write {path.name}; is the disk full? {error}") from None
+
+
+def _check_complete(path: Path) -> None:
+    """GDAL can lose its last writes without an error. The last tile is last in the file, so it must read."""
+    with gdal.open_dataset(path) as dataset:
+        rows, columns = dataset.block_shapes[0]
+        dataset.block_size(dataset.count, (dataset.height - 1) // rows, (dataset.width - 1) // columns)
+        dataset.read(dataset.count, window=Window(dataset.width - 1, dataset.height - 1, 1, 1))

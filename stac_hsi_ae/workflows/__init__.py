@@ -1,1 +1,0 @@
-"""The public functions: where scenes, models, the codec and catalogues meet."""

@@ -1,0 +1,221 @@
+"""Many scenes, and many runs, into one folder."""
+
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stac_hsi_ae import HsiAeError, decode, encode
+from stac_hsi_ae.catalog import collection
+from stac_hsi_ae.catalog.items import safe_id
+from stac_hsi_ae.storage.stores import FolderStore
+from tests.support.commands import command
+from tests.support.scenes import small_cube, write_source
+from tests.support.stac import contents, listed, read_json, write_json
+
+
+def statuses(result):
+    return [scene.status for scene in result.scenes]
+
+
+def test_a_bad_scene_is_listed_and_the_others_are_done(tmp_path):
+    for seed, name in enumerate("abcd"):
+        write_source(tmp_path / f"in/{name}.tif", small_cube(seed))
+    (tmp_path / "in/a.tif").write_text("not a raster")
+    os.truncate(tmp_path / "in/c.tif", 5000)
+    result = command(
+        "encode", tmp_path / "in", tmp_path / "no.json", "-o", tmp_path / "out", "--lossless", "--json"
+    )
+    assert result.exit_code == 1
+    summary = json.loads(result.stdout)
+    assert [scene["status"] for scene in summary["scenes"]] == [
+        "failed",
+        "encoded",
+        "failed",
+        "encoded",
+        "failed",
+    ]
+    assert all(text in result.stderr for text in ("3 of 5 scenes failed", "a.tif", "c.tif", "no.json"))
+    assert listed(tmp_path / "out") == ["b", "d"]
+    assert not (tmp_path / "out/c").exists()
+    np.testing.assert_array_equal(decode(tmp_path / "out/d"), small_cube(3))
+
+
+def test_a_second_run_skips_and_other_options_need_overwrite(tmp_path):
+    source, out = write_source(tmp_path / "scene.tif"), tmp_path / "out"
+    encode(source, out, lossless=True)
+    before = contents(out)
+    assert statuses(encode(source, out, max_error=0)) == ["skipped"]
+    with pytest.raises(HsiAeError, match=r"mode was lossless.*`overwrite=True`"):
+        encode(source, out, max_error=5)
+    assert contents(out) == before
+    result = encode(source, out, max_error=5, overwrite=True)
+    assert (statuses(result), listed(out)) == (["replaced"], ["scene"])
+    assert len(contents(out / "scene")) == 4
+    assert 0 < np.abs(decode(out) - small_cube()).max() <= 5
+
+
+def test_a_moved_or_resaved_source_is_still_the_same(tmp_path):
+    encode(write_source(tmp_path / "a/scene.tif"), tmp_path / "out")
+    shutil.move(tmp_path / "a", tmp_path / "b")
+    with (tmp_path / "b/scene.tif").open("ab") as file:
+        file.write(b"padding")
+    assert statuses(encode(tmp_path / "b/scene.tif", tmp_path / "out")) == ["skipped"]
+
+
+def test_mended_metadata_needs_overwrite(tmp_path):
+    encode(write_source(tmp_path / "scene.tif"), tmp_path / "out")
+    source = write_source(tmp_path / "scene.tif", east=600_000)
+    with pytest.raises(HsiAeError, match="other metadata"):
+        encode(source, tmp_path / "out")
+    assert statuses(encode(source, tmp_path / "out", overwrite=True)) == ["replaced"]
+
+
+def test_an_item_from_another_source_is_never_replaced(tmp_path):
+    out, items = tmp_path / "out", []
+    for seed, folder in enumerate("aab"):
+        source = write_source(tmp_path / folder / "scene.tif", small_cube(seed))
+        items += encode(source, out, lossless=True, overwrite=True).items
+    elsewhere = write_source(tmp_path / "c/scene.tif", small_cube(0), east=600_000)
+    encode(elsewhere, out, lossless=True, overwrite=True)
+    assert len(listed(out)) == 4
+    for seed, item in enumerate(items):
+        np.testing.assert_array_equal(decode(item), small_cube(seed))
+    assert encode(source, out, lossless=True).items == items[-1:]
+
+
+def test_awkward_names_get_distinct_ids_and_working_hrefs(tmp_path):
+    names = ["é #1.TIF", "e_1.tif", "场景.tif", "场.tif", "models.tif", "collection.json.tif", "100%25.tif"]
+    sources = [write_source(tmp_path / name, small_cube(seed)) for seed, name in enumerate(names)]
+    result = encode(sources, tmp_path / "my scenes #2", lossless=True)
+    assert len(listed(tmp_path / "my scenes #2")) == len(names)
+    for seed, item in enumerate(result.items):
+        np.testing.assert_array_equal(decode(item), small_cube(seed))
+    assert set(statuses(encode(sources, tmp_path / "my scenes #2", lossless=True))) == {"skipped"}
+
+
+@given(st.text())
+def test_any_name_becomes_one_plain_path_component(name):
+    safe = safe_id(name)
+    assert Path(safe).name == safe == safe_id(safe)
+    assert safe[0].isalnum() and safe.isascii() and not set(safe) & set("\\:?#[]@!$&'()*+,;=% ")
+
+
+def test_added_scenes_share_the_model_of_their_bands_and_widen_the_extent(tmp_path):
+    out = tmp_path / "out"
+    first = encode(write_source(tmp_path / "a.tif", start_time="2020-01-01T00:00:00"), out).scenes[0]
+    write_json(out / "collection.json", read_json(out / "collection.json") | {"license": "CC0-1.0"})
+    before = contents(out / "a")
+    sources = [
+        write_source(tmp_path / "b.tif", small_cube(1), east=600_000, start_time="2021-01-01T00:00:00"),
+        write_source(tmp_path / "c.tif", small_cube(2, bands=7), start_time="2019-01-01T00:00:00"),
+    ]
+    second, third = encode(sources, out, max_error=2).scenes
+    assert first.fields["model"] == second.fields["model"] != third.fields["model"]
+    assert (contents(out / "a"), listed(out)) == (before, ["a", "b", "c"])
+    found = read_json(out / "collection.json")
+    assert found["license"] == "CC0-1.0"
+    assert found["extent"]["temporal"]["interval"] == [["2019-01-01T00:00:00Z", "2021-01-01T00:00:00Z"]]
+    west, _, east, _ = found["extent"]["spatial"]["bbox"][0]
+    assert (west, east) == (read_json(first.item)["bbox"][0], read_json(second.item)["bbox"][2])
+
+
+def test_the_model_of_small_scenes_is_trained_on_more_than_the_first(tmp_path):
+    scenes = [small_cube(0), small_cube(1)[::-1]]
+    encode(scenes[0], tmp_path / "first", codes_only=True, components=6)
+    first, pooled = (
+        encode(scenes, tmp_path / name, codes_only=True, components=6).scenes[1]
+        for name in ("first", "pooled")
+    )
+    assert pooled.fields["measured_rmse"] < first.fields["measured_rmse"] / 3
+
+
+@pytest.mark.spark
+def test_spark_encodes_scenes_and_tiles_as_threads_do(tmp_path, monkeypatch):
+    monkeypatch.setattr("stac_hsi_ae.archive.batch.SMALL_BYTES", 20_000)
+    scenes = [small_cube(0), small_cube(1, height=140, width=140), small_cube(2), small_cube(3)]
+    sources = [write_source(tmp_path / f"{n}.tif", samples) for n, samples in enumerate(scenes)]
+    os.truncate(sources[2], 5000)
+    for name, master in (("threads", None), ("spark", "local[2]")):
+        with pytest.raises(HsiAeError, match=r"1 of 4 scenes failed:\n.*2\.tif"):
+            encode(sources, tmp_path / name / "out", max_error=2, master=master)
+    assert contents(tmp_path / "spark") == contents(tmp_path / "threads")
+
+
+def test_processes_encode_a_long_batch_as_threads_do(tmp_path, monkeypatch):
+    sources = [write_source(tmp_path / f"{seed}.tif", small_cube(seed)) for seed in range(5)]
+    os.truncate(sources[2], 5000)
+    for name, least in (("threads", 99), ("processes", 4)):
+        monkeypatch.setattr("stac_hsi_ae.engine.threads.TASKS_WORTH_PROCESSES", least)
+        with pytest.raises(HsiAeError, match=r"1 of 5 scenes failed:\n.*2\.tif"):
+            encode(sources, tmp_path / name / "out", max_error=2)
+    assert contents(tmp_path / "processes") == contents(tmp_path / "threads")
+
+
+def test_a_shared_model_keeps_the_bound_on_scenes_unlike_its_own(tmp_path):
+    dead = small_cube().astype(np.float32)
+    dead[3] = np.nan
+    others = [
+        small_cube(1).astype(np.float32) * 1e-4,
+        small_cube(2) * 1e5,
+        (small_cube(3) // 20).astype(np.uint8),
+    ]
+    result = encode([dead, *others], tmp_path, lossless=True)
+    for item, samples in zip(result.items, [dead, *others], strict=True):
+        np.testing.assert_array_equal(decode(item), samples)
+
+
+@given(st.lists(st.tuples(st.integers(-179, 179), st.integers(1, 100)), min_size=1, max_size=5))
+def test_the_extent_holds_every_box_also_across_180(spans):
+    found = collection.new_collection("scenes")
+    for west, width in spans:
+        collection.widen(found, [west, 0, (west + width + 180) % 360 - 180, 1], ["2020-01-01T00:00:00Z"])
+    west, _, east, _ = found["extent"]["spatial"]["bbox"][0]
+    for longitude in ((start + step + 180.5) % 360 - 180 for start, width in spans for step in range(width)):
+        assert west < longitude < east if west < east else not east <= longitude <= west
+
+
+def test_a_missing_asset_is_written_again(tmp_path):
+    encode(small_cube(), tmp_path, lossless=True)
+    next(tmp_path.glob("scene/residual*")).unlink()
+    assert statuses(encode(small_cube(), tmp_path, lossless=True)) == ["replaced"]
+    np.testing.assert_array_equal(decode(tmp_path), small_cube())
+
+
+def test_overwrite_removes_nothing_outside_the_items_folder(tmp_path):
+    (item,) = encode(small_cube(), tmp_path / "out").items
+    (tmp_path / "precious").write_text("mine")
+    found = read_json(item)
+    for number, href in enumerate(["./../../precious", "../../precious", str(tmp_path / "precious")]):
+        found["assets"][f"extra{number}"] = {"href": href}
+    write_json(item, found)
+    assert statuses(encode(small_cube(), tmp_path / "out", overwrite=True)) == ["replaced"]
+    assert (tmp_path / "precious").read_text() == "mine"
+
+
+def test_simultaneous_runs_lose_nothing(tmp_path):
+    common = write_source(tmp_path / "common.tif", small_cube(99))
+    runs = [
+        [common, *(write_source(tmp_path / f"{run}/{n}.tif", small_cube(4 * run + n)) for n in range(4))]
+        for run in range(3)
+    ]
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda sources: encode(sources, tmp_path / "out", lossless=True), runs))
+    assert len(listed(tmp_path / "out")) == 13
+    for run, result in enumerate(results):
+        for item, seed in zip(result.items, [99, *range(4 * run, 4 * run + 4)], strict=True):
+            np.testing.assert_array_equal(decode(item), small_cube(seed))
+
+
+def test_the_collection_is_not_rewritten_for_each_scene(tmp_path, monkeypatch):
+    written, swap = [], FolderStore.swap
+    monkeypatch.setattr("stac_hsi_ae.catalog.writer.SECONDS_BETWEEN_LISTINGS", 3600)
+    monkeypatch.setattr(FolderStore, "swap", lambda *given: written.append(given[1]) or swap(*given))
+    encode([small_cube(seed) for seed in range(8)], tmp_path)
+    assert (written.count("collection.json"), len(listed(tmp_path))) == (2, 8)

@@ -1,0 +1,168 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stac_hsi_ae import HsiAeError
+from stac_hsi_ae.maps.reference.library import Library, read_library
+from stac_hsi_ae.maps.reference.resampling import in_scene_units, resample
+from stac_hsi_ae.scene.metadata import Band, Metadata
+
+SPECTRA = [[1200.5, 1300, 1400], [100, 200.25, 300]]
+TABLES = {
+    "clean": "name,class,500,600,1700\na,soil,1200.5,1300,1400\nb,grass,100,200.25,300\n",
+    "excel": "\ufeffMy library;;;\r\n\r\nClass;500;600;1700\r\n"
+    "soil;1200,5;1300;1400\r\n;;;\r\ngrass;100;200,25;300",
+    "thousands": "class;500;600;1700\nsoil;1.200,5;1.300;1 400\ngrass;100;200,25;300\n",
+    "quoted": 'class,500,600,"1,700"\n"soil","1,200.5","1,300",1400\n grass ,100,200.25,3e2\n',
+    "units": "# exported\n\tClass\t0.5 µm\t0.6 µm\t1.7 µm\n"
+    "0\tsoil\t1200.5\t1300\t1400\n1\tgrass\t100\t200.25\t300\n",
+    "columns": "Wavelength,soil,grass,note\nnm,-,-,\n500,1200.5,100,ok\n600,1300,200.25,\n1700,1400,300,\n",
+    "numbered": "class,level_2,500,600,1700,id\nsoil,1,1200.5,1300,1400,7\ngrass,2,100,200.25,300,8\n",
+    "names": "name,500,600,1700\nsoil,1200.5,1300,1400\ngrass,100,200.25,300\n",
+}
+
+
+def load(tmp_path, text, **options):
+    (tmp_path / "library.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    return read_library(tmp_path / "library.csv", **options)
+
+
+def bands(centres, fwhm=None, **fields):
+    return Metadata(1, 1, "int16", [Band(wavelength=each, fwhm=fwhm, **fields) for each in centres])
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
+    library = load(tmp_path, TABLES[form])
+    assert library.spectra.tolist() == SPECTRA and list(library.classes) == ["soil", "grass"]
+    assert library.wavelengths == pytest.approx([0.5, 0.6, 1.7])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("class;500;600\nsoil;1.200;1.300\n", r"line 2.*'1.200' may have a decimal or a thousands mark"),
+        ("class,500,600\nsoil,1,about 2\n", r"line 2, column '600': 'about 2' is not a number"),
+        ("class,500,600\nsoil,0,5,0,6\n", "line 2: 5 cells under a header of 3"),
+        ("class,500,600\nsoil,1,2\n,3,4\n", "spectrum 2 of library.csv has no class"),
+        ("soil,500,700,600\ngrass,1,2,3\n", "not a header of wavelengths"),
+        ("site,kind,500,600\nx,y,1,2\n", "`field` with one of: site, kind"),
+        ("class,500,600\nGewässer,1,2\n".encode("cp1252"), "not UTF-8"),
+        ("class,4OO,500,600\nsoil,1,2,3\n", "column 2 holds numbers, but its header '4OO' is no"),
+        ("class,#REF!,500,600\nsoil,1,2,3\n", "'#REF!' is no wavelength"),
+        ("class,Infinity,500,600\nsoil,1,2,3\n", "'Infinity' is no wavelength"),
+        ("class,,500,600\nsoil,1,2,3\n", "'' is no wavelength"),
+        ("class,400,500,~600\nsoil,1,2,3\ntree,1,2,\n", "'~600' is no wavelength"),
+        ("", "holds no table"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_its_cause(tmp_path, text, message):
+    with pytest.raises(HsiAeError, match=message):
+        load(tmp_path, text)
+
+
+def test_spellings_of_a_class_and_numbered_columns_are_one_class(tmp_path):
+    assert list(load(tmp_path, "class,500,600\nBare soil,1,2\nbare  SOIL,3,4\n").classes) == ["Bare soil"] * 2
+    assert list(load(tmp_path, "wl,soil,soil.1,tree 2\n500,1,2,3\n600,1,2,3\n").classes) == [
+        "soil",
+        "soil",
+        "tree",
+    ]
+
+
+@given(
+    st.lists(st.floats(0, 9000).map(lambda value: round(value, 2)), min_size=2, max_size=6),
+    st.sampled_from(";\t"),
+)
+def test_decimal_commas_give_the_numbers_that_were_written(tmp_path_factory, values, delimiter):
+    rows = [
+        ["class", *range(400, 400 + len(values))],
+        ["soil", *(f"{each:.2f}".replace(".", ",") for each in values)],
+    ]
+    text = "\n".join(delimiter.join(map(str, row)) for row in rows)
+    assert load(tmp_path_factory.mktemp("table"), text).spectra.tolist() == [values]
+
+
+@pytest.fixture
+def sli(tmp_path):
+    (tmp_path / "lib.sli").write_bytes(bytes(8) + np.array(SPECTRA, ">f4").tobytes())
+    (tmp_path / "lib.hdr").write_text(
+        "ENVI\nsamples = 3\nlines = 2\nbands = 1\nfile type = ENVI Spectral Library\ndata type = 4\n"
+        "byte order = 1\nheader offset = 8\nwavelength = {500, 600, 700}\nbbl = {1, 0, 1}\n"
+        "reflectance scale factor = 10000\nspectra names = {first one,\n second}\n"
+    )
+    return tmp_path / "lib.sli"
+
+
+def test_an_envi_library_takes_its_classes_from_a_sorted_table_beside_it(sli):
+    assert list(read_library(sli.with_suffix(".hdr")).classes) == ["first one", "second"]
+    sli.with_suffix(".csv").write_text(
+        "spectra names,level_1,level_2\nsecond,plant,grass\nfirst one,bare,sand\n"
+    )
+    library = read_library(sli)
+    assert list(library.classes) == ["bare", "plant"] and library.factor == 10_000
+    np.testing.assert_array_equal(library.spectra, np.where([1, 0, 1], SPECTRA, np.nan))
+    assert list(read_library(sli, "Level 2").classes) == ["sand", "grass"]
+
+
+def test_a_short_envi_library_is_refused(sli):
+    sli.write_bytes(sli.read_bytes()[:-1])
+    with pytest.raises(HsiAeError, match="holds 31 bytes but its header describes 32"):
+        read_library(sli)
+
+
+def test_real_libraries_are_read(shared):
+    envi = read_library(shared / "data/speclib-berlin/library_berlin.sli")
+    table = read_library(shared / "data/berlin-unmixing/library.csv")
+    assert list(envi.classes) == list(table.classes)
+    assert envi.spectra == pytest.approx(table.spectra, abs=0.01)
+    assert read_library(shared / "data/speclib-roberts-urban/roberts2017_urban.sli").spectra.shape == (
+        3725,
+        224,
+    )
+    assert set(read_library(shared / "data/emit-envi/basic_endmember_library.csv").classes) == {
+        "SOIL",
+        "PV",
+        "NPV",
+    }
+
+
+def test_resampling_interpolates_and_skips_gaps_and_ends():
+    given = np.r_[np.arange(0.4, 0.605, 0.01), np.arange(0.9, 1.005, 0.01)][::-1]
+    found = resample(
+        Library(100 * given[None], np.array(["a"]), given), bands([0.3, 0.455, 0.75, 0.903, 1.2])
+    )
+    assert found[0] == pytest.approx([np.nan, 45.5, np.nan, 90.3, np.nan], nan_ok=True)
+
+
+def test_a_broad_band_averages_a_fine_library():
+    given = np.arange(0.4, 0.8, 0.001)
+    spike = np.where(np.abs(given - 0.6) < 0.0005, 100.0, 0)
+    (found,) = resample(Library(spike[None], np.array(["a"]), given), bands([0.6], fwhm=0.05))
+    assert found == pytest.approx(100 / (50 * 1.0645), rel=0.01)
+
+
+def test_bands_that_cannot_be_matched_are_refused():
+    library = Library(np.ones((1, 3)), np.array(["a"]), np.array([8.0, 9, 10]))
+    with pytest.raises(HsiAeError, match="8000 to 10000 nm"):
+        resample(library, bands([0.5, 0.6]))
+    with pytest.raises(HsiAeError, match="the scene states no wavelengths"):
+        resample(library, bands([None, None]))
+
+
+def test_a_library_may_be_in_physical_or_stored_units_and_else_needs_a_scale():
+    library, pixels = Library(np.array([[2000.0, 3000]]), np.array(["a"])), np.array([[0.2, 0.3]])
+    scaled, plain = bands([0.5, 0.6], scale=1e-4), bands([0.5, 0.6])
+
+    def convert(each, meta, scale=None):
+        return in_scene_units(each, each.spectra, meta, [0, 1], pixels, scale)
+
+    assert convert(library, scaled) == pytest.approx(pixels)
+    assert convert(replace(library, spectra=pixels), scaled) == pytest.approx(pixels)
+    assert convert(replace(library, factor=10_000), plain) == pytest.approx(pixels)
+    assert convert(library, plain, 1e-4) == pytest.approx(pixels)
+    with pytest.raises(HsiAeError, match=r"`library_scale` .* probably 0.0001"):
+        convert(library, plain)

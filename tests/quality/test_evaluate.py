@@ -1,0 +1,142 @@
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stac_hsi_ae import HsiAeError, decode, encode, evaluate
+from stac_hsi_ae.quality import metrics as comparison
+from stac_hsi_ae.scene.base import ArrayScene
+from tests.support.archives import BOUND, DEAD, NODATA
+from tests.support.commands import command
+from tests.support.scenes import GRID, counts, numbered_cube, write_tif
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.text += text
+
+
+def test_the_figures_follow_their_definitions(archive):
+    result = evaluate(archive.item)
+    before, after = (
+        np.ma.masked_equal(a, NODATA).astype(float) for a in (archive.samples, decode(archive.item))
+    )
+    error = after - before
+    rmse = np.sqrt((error**2).mean())
+    cosines = (before * after).sum(0) / np.sqrt((before**2).sum(0) * (after**2).sum(0))
+    expected = {
+        "samples": before.count(),
+        "rmse": rmse,
+        "max_error": BOUND,
+        "snr": 10 * np.log10((before**2).mean() / rmse**2),
+        "peak": before.max(),
+        "psnr": 20 * np.log10(before.max() / rmse),
+        "mean_angle": np.degrees(np.arccos(cosines)).mean(),
+        "max_angle": np.degrees(np.arccos(cosines)).max(),
+        "bits_per_sample": 8 * result["size"] / before.size,
+    }
+    assert {key: result[key] for key in expected} == pytest.approx(expected, rel=1e-3)
+    assert (error**2).mean(0)[tuple(result["worst_pixel"])] == (error**2).mean(0).max()
+    assert (result["band_rmse"][DEAD], result["within_bound"]) == (None, True)
+
+
+def test_the_command_prints_text_or_json(archive):
+    assert "PSNR" in command("evaluate", archive.item).stdout
+    assert json.loads(command("evaluate", archive.item, "--json").stdout) == evaluate(archive.item)
+
+
+@pytest.mark.parametrize("value", [30_000, NODATA])
+def test_one_sample_out_of_bounds_fails_the_command(archive, tmp_path, value):
+    changed = archive.samples.copy()
+    changed[0, 149, 299] = value
+    result = command(
+        "evaluate", archive.item, "--source", write_tif(tmp_path / "x.tif", changed, nodata=NODATA)
+    )
+    assert result.exit_code == 1
+    assert "NOT met" in result.stdout
+
+
+def test_a_source_of_another_shape_or_none_at_all_is_refused(archive, tmp_path):
+    with pytest.raises(HsiAeError, match="is not the source of field"):
+        evaluate(archive.item, numbered_cube())
+    encode(write_tif(tmp_path / "x.tif", numbered_cube()), tmp_path / "out")
+    (tmp_path / "x.tif").unlink()
+    with pytest.raises(HsiAeError, match=r"no longer at .*`source`"):
+        evaluate(tmp_path / "out")
+
+
+def test_the_source_is_opened_as_it_was_for_encoding(tmp_path):
+    np.save(tmp_path / "x.npy", numbered_cube())
+    encode(tmp_path / "x.npy", tmp_path / "out", axes="bsq", bands="2-4", lossless=True)
+    result = evaluate(tmp_path / "out")
+    assert (result["samples"], result["rmse"], result["snr"], result["max_angle"]) == (3 * 7 * 9, 0, None, 0)
+
+
+def test_large_integers_are_compared_exactly():
+    before = np.full((1, 1, 2), 2**63 + 1, np.uint64)
+    assert comparison.compare(ArrayScene(before), ArrayScene(before - 1)).max_error == 1
+
+
+@given(rows=st.integers(1, 200), columns=st.integers(1, 300), side=st.integers(10, 300))
+def test_pictures_are_every_nth_pixel_whatever_the_chunks(rows, columns, side):
+    samples = numbered_cube(2, rows, columns, "int32")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(comparison, "_PICTURE_SIDE", side)
+        pictures = comparison.Pictures([1], (rows, columns))
+    product = ArrayScene(2 * samples)
+    product.block_shape = (16, 32)
+    comparison.compare(ArrayScene(samples), product, pictures)
+    np.testing.assert_array_equal(pictures.product, 2 * samples[1:, :: pictures.step, :: pictures.step])
+
+
+def test_the_report_is_one_page_in_which_text_stays_text(archive, tmp_path):
+    name = '<img src=x onerror="alert(1)">.tif'
+    (tmp_path / name).symlink_to(archive.source)
+    evaluate(archive.item, tmp_path / name, report=tmp_path / "r.html")
+    page = Page(tmp_path / "r.html")
+    assert name in page.text
+    assert not {tag for tag, _ in page.tags} & {"script", "link", "a", "iframe"}
+    images = [attributes for tag, attributes in page.tags if tag == "img"]
+    assert all(image["src"].startswith("data:image/") for image in images)
+    described = " ".join(image["alt"] for image in images)
+    for part in ("source", "decoded product", "Error map", "noise by band", "Typical", "Worst", "Code 4"):
+        assert part in described
+
+
+def test_the_report_replaces_no_source_and_other_files_only_on_request(archive, tmp_path):
+    with pytest.raises(HsiAeError, match="never replaced"):
+        evaluate(archive.item, report=archive.source, overwrite=True)
+    (tmp_path / "r.html").write_text("mine")
+    with pytest.raises(HsiAeError, match="`overwrite=True`"):
+        evaluate(archive.item, report=tmp_path / "r.html")
+
+
+@pytest.mark.parametrize(
+    "samples", [np.zeros((1, 1, 1), "uint8"), np.array([[[np.nan, 1e30]], [[2, np.inf]]])]
+)
+def test_the_report_copes_with_next_to_nothing(tmp_path, samples):
+    encode(samples, tmp_path / "out", lossless=True)
+    evaluate(tmp_path / "out", samples, report=tmp_path / "r.html")
+    assert "exact" in Page(tmp_path / "r.html").text
+
+
+def test_labels_add_the_same_classification_on_both(tmp_path):
+    samples = counts(8, 20, 20)
+    labels = write_tif(
+        tmp_path / "labels.tif", 1 + (samples[:1] > np.median(samples[0])).astype("u1"), **GRID
+    )
+    encode(write_tif(tmp_path / "x.tif", samples, **GRID), tmp_path / "out", lossless=True)
+    (first, *_) = evaluate(tmp_path / "out", labels=labels, report=tmp_path / "r.html")["tasks"]
+    assert first["source"] == first["product"] > 0.8
+    assert first["measure"] in Page(tmp_path / "r.html").text

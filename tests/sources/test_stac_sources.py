@@ -1,0 +1,268 @@
+"""Items, static catalogues and searches as sources."""
+
+import numpy as np
+import pystac
+import pytest
+
+from stac_hsi_ae import HsiAeError, decode, encode, open_scene
+from stac_hsi_ae.archive.outcomes import EncodeError
+from stac_hsi_ae.catalog.documents import is_document
+from stac_hsi_ae.sources.opening import find_sources
+from tests.support.commands import command
+from tests.support.fake_api import fake_api
+from tests.support.scenes import small_cube, write_source
+from tests.support.stac import contents, data_asset, listed, read_json, source_item, write_json
+from tests.support.validation import validate
+
+
+def sign(href):
+    return f"{href}?sig=SECRET"
+
+
+def test_an_item_opens_as_a_path_a_url_a_dictionary_and_a_pystac_object(tmp_path, web):
+    write_source(tmp_path / "my cube.tif")
+    path = write_json(tmp_path / "items/x.json", source_item("x", {"image": data_asset("../my%20cube.tif")}))
+    linked = read_json(path) | {"links": [{"rel": "self", "href": f"{web}/items/x.json"}]}
+    for source in (path, f"{web}/items/x.json", linked, pystac.Item.from_file(path)):
+        scene = open_scene(source)
+        assert (scene.name, scene.meta.datetime.year) == ("x", 2024)
+        np.testing.assert_array_equal(scene.read(), small_cube())
+
+
+@pytest.mark.parametrize(
+    ("href", "expected"),
+    [
+        *(
+            (f"https://example.org/{path}", True)
+            for path in ("", "stac/v1.0", "a.JSON?sig=1", "items/L2A_05.00_b")
+        ),
+        ("https://example.org/collections/a.b/items/scene.v2.SAFE", True),
+        *((f"https://example.org/{path}", False) for path in ("a.tif?b=c.json", "items/a.tif", "a.h5")),
+        *((href, False) for href in ("s3://bucket/flight_img", "flight_img")),
+    ],
+)
+def test_stac_is_told_from_a_raster_by_its_name(href, expected):
+    assert is_document(href) == expected
+
+
+def test_the_item_supplies_what_the_file_does_not_say(tmp_path):
+    np.save(tmp_path / "cube.npy", small_cube())
+    bands = [{"name": n, "center_wavelength": 400 + 10 * n, "enmap:gain_of_band": 1e-4} for n in range(1, 13)]
+    properties = {"eo:bands": sorted(bands, key=lambda band: str(band["name"])), "enmap:nodata": "-32768"}
+    properties |= {"proj:epsg": 32633, "proj:shape": [20, 24], "proj:transform": [30, 0, 5e5, 0, -30, 58e5]}
+    item = source_item("x", {"cube": {"href": str(tmp_path / "cube.npy")}}, **properties)
+    meta = open_scene(item, axes="band,row,column", bands="2-3,12").meta
+    assert meta.wavelengths.tolist() == [0.42, 0.43, 0.52]
+    assert (meta.nodata, meta.bands[0].scale, meta.crs.to_epsg(), meta.transform.a) == (
+        -32768,
+        1e-4,
+        32633,
+        30,
+    )
+
+
+def test_several_cubes_are_listed_with_the_option_that_picks_one(tmp_path):
+    assets = {
+        key: data_asset(write_source(tmp_path / f"{n}.tif", small_cube(n)))
+        for n, key in enumerate(["a b", "c"])
+    }
+    item = source_item("x", assets | {"rgb": data_asset("rgb.tif", roles=["data", "visual"])})
+    with pytest.raises(HsiAeError, match="a b, c; choose one with `asset`"):
+        open_scene(item)
+    with pytest.raises(HsiAeError, match="no asset 'd'"):
+        open_scene(item, asset="d")
+    np.testing.assert_array_equal(open_scene(item, asset="a b").read(), small_cube(0))
+    (product,) = encode(item, tmp_path / "out", asset="c").scenes
+    assert product.fields["not_kept"] == ["the asset a b"]
+
+
+def test_assets_of_one_band_are_stacked_by_wavelength(tmp_path):
+    assets = {
+        f"b{n}": data_asset(
+            write_source(tmp_path / f"{n}.tif", small_cube()[n : n + 1]),
+            bands=[{"eo:center_wavelength": n + 1}],
+        )
+        for n in (2, 0, 1)
+    }
+    np.testing.assert_array_equal(open_scene(source_item("x", assets)).read(), small_cube()[:3])
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[]", "{}", "[" * 100_000, '{"type": "Feature", "assets": []}'], ids=len
+)
+def test_json_that_is_not_stac_is_refused_by_name(tmp_path, text):
+    (tmp_path / "x.json").write_text(text)
+    with pytest.raises(HsiAeError, match=r"x\.json"):
+        open_scene(tmp_path / "x.json")
+
+
+def test_a_strangers_item_neither_writes_outside_the_folder_nor_copies_other_files_in(tmp_path):
+    (tmp_path / "secret.txt").write_text("PRIVATE")
+    write_source(tmp_path / "in/cube.tif")
+    (tmp_path / "in/meta.xml").write_text("<a/>")
+    hrefs = {"../../key": "meta.xml", "codes": "meta.xml", "up": "../secret.txt", "gone": "gone.xml"}
+    hrefs |= {"url": f"file://{tmp_path}/in/../secret.txt"}
+    assets = {key: {"href": href, "roles": ["metadata"]} for key, href in hrefs.items()}
+    item = write_json(
+        tmp_path / "in/x.json", source_item("../../up", assets | {"image": data_asset("cube.tif")})
+    )
+    before = contents(tmp_path)
+    (scene,) = encode(item, tmp_path / "deep/out", lossless=True).scenes
+    written = {name: data for name, data in contents(tmp_path).items() if name not in before}
+    assert all(name.startswith("deep/out/") and data != b"PRIVATE" for name, data in written.items())
+    assert {"../../key", "source_codes"} < set(read_json(scene.item)["assets"])
+    assert len(scene.fields["not_kept"]) == 3
+    np.testing.assert_array_equal(decode(scene.item), small_cube())
+
+
+def test_hidden_linked_and_remotely_named_files_are_not_copied(tmp_path, web):
+    write_source(tmp_path / "home/cube.tif")
+    for name in ("home/notes.txt", "home/.key", "secret.txt"):
+        (tmp_path / name).write_text("text")
+    (tmp_path / "home/link").symlink_to(tmp_path / "secret.txt")
+    home = (tmp_path / "home").as_uri()
+    assets = {
+        name: {"href": f"{home}/{name}", "roles": ["metadata"]} for name in ("notes.txt", ".key", "link")
+    }
+    item = source_item("x", assets | {"image": data_asset(f"{home}/cube.tif")})
+    assert list(open_scene(write_json(tmp_path / "x.json", item)).companion_files) == ["notes.txt"]
+    posing = item | {"links": [{"rel": "self", "href": f"{home}/x.json"}]}
+    write_json(tmp_path / "list.json", {"type": "FeatureCollection", "features": [posing]})
+    for name in ("x.json", "list.json"):
+        scene = open_scene(f"{web}/{name}")
+        assert (scene.companion_files, len(scene.not_kept)) == ({}, 3)
+
+
+def test_a_file_that_cannot_be_searched_is_named_without_its_signature(web):
+    with pytest.raises(HsiAeError, match=r"x\.tif is not a STAC API"):
+        find_sources(f"{web}/x.tif?sig=SECRET", time="2020")
+
+
+def test_signatures_and_passwords_are_used_and_never_shown(tmp_path, web):
+    write_source(tmp_path / "private/cube.tif")
+    (tmp_path / "private/meta.xml").write_text("<a/>")
+    assets = {
+        "image": data_asset("private/cube.tif"),
+        "meta": {"href": "private/meta.xml", "roles": ["metadata"]},
+    }
+    write_json(tmp_path / "x.json", source_item("x", assets))
+    login, out = web.replace("//", "//user:SECRET@"), tmp_path / "out"
+    refused = command("encode", f"{login}/x.json", "-o", out)
+    assert "403" in refused.stderr
+    hooked = command("encode", f"{login}/x.json", "-o", out, "--sign", f"{__name__}:sign")
+    direct = command(
+        "encode", *(sign(f"{login}/private/{name}.tif") for name in ("cube", "no")), "-o", out, "--json"
+    )
+    assert listed(out) == ["cube", "x"]
+    assert "meta" in read_json(out / "x/x.json")["assets"]
+    assert "SECRET" not in refused.output + hooked.output + direct.output
+    assert not any(b"SECRET" in data for data in contents(out).values())
+
+
+def test_a_static_catalogue_is_walked_once_and_past_a_broken_link(tmp_path):
+    def catalogue(*links):
+        return {"type": "Catalog", "id": "c", "links": [{"rel": rel, "href": href} for rel, href in links]}
+
+    for seed, name in enumerate("ab"):
+        write_source(tmp_path / f"in/sub/{name}.tif", small_cube(seed))
+        write_json(
+            tmp_path / f"in/sub/{name}.json", source_item(name, {"image": data_asset(f"./{name}.tif")})
+        )
+    write_json(tmp_path / "in/catalog.json", catalogue(("item", "sub/a.json"), ("child", "sub/catalog.json")))
+    items = [("item", f"{name}.json") for name in ("a", "gone", "b")]
+    write_json(tmp_path / "in/sub/catalog.json", catalogue(("child", "../catalog.json"), *items))
+    with pytest.raises(EncodeError, match=r"1 of 3 scenes failed:\n.*gone\.json"):
+        encode(tmp_path / "in", tmp_path / "out")
+    assert listed(tmp_path / "out") == ["a", "b"]
+
+
+def test_a_pystac_catalogue_that_was_never_saved_is_a_source(tmp_path):
+    catalogue = pystac.Catalog("c", "c")
+    catalogue.add_item(
+        pystac.Item.from_dict(
+            source_item("x", {"image": data_asset(write_source(tmp_path / "x.tif"))}, platform="enmap")
+        )
+    )
+    (item,) = encode(catalogue, tmp_path / "out").items
+    assert read_json(item)["properties"]["platform"] == "enmap"
+
+
+def test_an_array_is_oriented_by_axes():
+    scene = open_scene(small_cube().transpose(1, 2, 0), axes="row,column,band", bands=[2, 3])
+    np.testing.assert_array_equal(scene.read(), small_cube()[1:3])
+
+
+def test_a_search_sends_its_terms_and_follows_every_page():
+    with fake_api() as api:
+        api.items = {str(n): source_item(str(n), {}) for n in range(5)}
+        api.failures = [503]
+        terms = {"bbox": (14, 52, 16, 53), "time": "2024-06", "filter": "eo:cloud_cover < 10"}
+        found = find_sources(api.url, collection="enmap", **terms)
+        assert [item.id for item in found] == list("01234")
+        assert api.searches[0] == {
+            "collections": ["enmap"],
+            "bbox": [14, 52, 16, 53],
+            "limit": 100,
+            "datetime": "2024-06-01T00:00:00Z/2024-06-30T23:59:59Z",
+            "filter": {"op": "<", "args": [{"property": "eo:cloud_cover"}, 10]},
+            "filter-lang": "cql2-json",
+        }
+        assert len(find_sources(api.url, max_items=3)) == 3
+        with pytest.raises(HsiAeError, match="--filter is not CQL2"):
+            find_sources(api.url, filter="eo:cloud_cover <")
+        api.conformance.pop()
+        with pytest.raises(HsiAeError, match="does not support filters"):
+            find_sources(api.url, **terms)
+        api.items = {}
+        with pytest.raises(HsiAeError, match="no Items that match"):
+            find_sources(api.url, collection="enmap")
+
+
+def stand_ins(item, folder):
+    """Point every asset at a small local file, with as many bands as the Item says."""
+    for number, asset in enumerate(item["assets"].values()):
+        name = asset["href"].rpartition("/")[2].lower()
+        path = folder / f"{number}-file.{'gz' if name.endswith('.gz') else 'tif'}"
+        described = asset.get("bands") or asset.get("eo:bands") or item["properties"].get("eo:bands", [None])
+        asset["href"] = str(write_source(path, small_cube(number, len(described), 8, 8)))
+    return item | {"links": []}
+
+
+@pytest.mark.parametrize(
+    ("name", "refusal", "asset", "bands", "second_wavelength"),
+    [
+        ("enmap_l2a_2024", None, None, 224, 0.424),
+        ("enmap_l2a_2025", None, None, 224, 0.424),
+        ("aviris_l1_cog_azavea", None, None, 224, 0.376),
+        ("landsat8_c2_l2_usgs", None, None, 7, 0.48),
+        ("prisma_l2d_azavea", "SWIR_Cube, VNIR_Cube", "SWIR_Cube", 171, 2.49),
+        ("sentinel2_l2a_cdse_stac11", "--asset B02_10m,B03_10m,B04_10m,B08_10m", "B02_10m,B03_10m", 2, 0.56),
+        ("sentinel2_l2a_planetary_computer", "--asset B02,B03,B04,B08", "B02,B03,B04,B08", 4, 0.56),
+        ("aviris_archive_azavea", "https_refl", None, None, None),
+    ],
+)
+def test_published_items_give_a_valid_product_or_name_the_candidates(
+    tmp_path, shared, name, refusal, asset, bands, second_wavelength
+):
+    item = stand_ins(read_json(shared / f"stac/items/{name}.json"), tmp_path)
+    path = write_json(tmp_path / "item.json", item)
+    if refusal:
+        result = command("encode", path, "-o", tmp_path / "out")
+        assert (result.exit_code, refusal in result.stderr, "--asset" in result.stderr) == (1, True, True)
+    if bands:
+        result = encode(path, tmp_path / "out", asset=asset, max_error=2)
+        validate(result.items[0], shared)
+        product = read_json(result.items[0])
+        assert (product["id"], len(product["properties"]["bands"])) == (item["id"], bands)
+        assert product["properties"]["bands"][1]["eo:center_wavelength"] == pytest.approx(
+            second_wavelength, abs=2e-3
+        )
+        assert product["properties"]["datetime"][:19] == item["properties"]["datetime"][:19]
+
+
+@pytest.mark.parametrize(
+    "flaw", [{"id": None}, {"links": [{"rel": [], "href": "x"}]}, {"assets": {"data": {"href": "a%00.tif"}}}]
+)
+def test_an_item_with_a_malformed_field_is_refused(flaw):
+    with pytest.raises(HsiAeError, match="not valid STAC"):
+        open_scene({"type": "Feature", "id": "x", "properties": {}, "assets": {}} | flaw, asset="data")
