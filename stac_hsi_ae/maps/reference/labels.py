@@ -20,6 +20,8 @@ from stac_hsi_ae.scene.formats.gdal import dataset as gdal
 from stac_hsi_ae.scene.formats.matlab import read_matrices
 from stac_hsi_ae.scene.metadata import Metadata
 
+LabelSource = storage.Readable | np.ndarray
+
 MAX_CLASSES = 255
 VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".fgb", ".kml", ".gml", ".zip")
 _NO_CRS = CRS.from_epsg(3857)  # GDAL's warper wants one; the same on both sides changes nothing
@@ -42,7 +44,7 @@ class Labels:
 
 
 def read_labels(
-    source: Any, meta: Metadata, *, field: str | None = None, unlabelled: int | None = None
+    source: LabelSource, meta: Metadata, *, field: str | None = None, unlabelled: int | None = None
 ) -> Labels:
     """Labels from a file or a (row, column) array, on the grid of ``meta``. A finer grid votes by majority.
 

@@ -46,19 +46,28 @@ class Library:
     files: tuple[str, ...] = ()
 
 
-def read_library(href: storage.Href, field: str | None = None) -> Library:
+LibrarySource = storage.Readable | Library
+
+
+def read_library(source: LibrarySource, field: str | None = None, *, argument: str = "field") -> Library:
     """Read a .sli file, whose classes are in a CSV file of the same name or else its names, or a table.
 
     A table has a spectrum a row under a header of wavelengths, or a spectrum a column beside a column
-    of wavelengths. ``field`` names the column of classes.
+    of wavelengths. ``field`` names the column of classes, and ``argument`` is its name in messages.
     """
-    href = str(href)
+    if isinstance(source, Library):
+        return source
+    href = storage.href_of(source)
     if not storage.exists(href):
         raise HsiAeError(f"{storage.redact(href)} does not exist")
-    if storage.file_name(href).lower().endswith((".sli", ".hdr", ".lib")):
-        library = _read_envi(href, field)
-    else:
-        library = replace(_from_table(read_table(href), field), files=(href,))
+    try:
+        if storage.file_name(href).lower().endswith((".sli", ".hdr", ".lib")):
+            library = _read_envi(href, field)
+        else:
+            library = replace(_from_table(read_table(href), field), files=(href,))
+    except HsiAeError as error:
+        error.args = (str(error).replace("`field`", f"`{argument}`"),)
+        raise
     spectra = np.where(
         np.isfinite(library.spectra) & (library.spectra > _FILL_BELOW), library.spectra, np.nan
     )
