@@ -21,7 +21,7 @@ from stac_hsi_ae.scene.footprint import footprint
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.sources.opening import find_sources, open_product
 from stac_hsi_ae.sources.options import Signer
-from stac_hsi_ae.sources.originals import protect
+from stac_hsi_ae.sources.outputs import Output
 
 MAX_COUNT = 10_000
 _CHUNK_BYTES = 4 << 20
@@ -81,10 +81,9 @@ def similar(
         ):
             itself = [_Hit(0.0, int(row), int(column), origin.name, origin.href, origin.meta)]
     path = None if output is None else storage.local_path(output)
-    if path is not None and path.exists():
-        for item in (each for each in items if isinstance(each, Document)):
-            protect([path], item, inputs=[*wanted.library.files, *item.links("collection", "parent", "root")])
-        storage.refuse_existing(path, overwrite)
+    if path is not None:
+        documents = [each for each in items if isinstance(each, Document)]
+        Output(path, overwrite, [*documents, *wanted.library.files])
 
     left_out: list[Json] = []
     best, known = itself, {hit.place for hit in itself}

@@ -12,18 +12,17 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage, tracking
 from stac_hsi_ae.catalog import items
-from stac_hsi_ae.catalog.documents import Document, Json, is_document
+from stac_hsi_ae.catalog.documents import Json, is_document
 from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.features import Inputs, view
 from stac_hsi_ae.maps.layers import Layer
-from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
 from stac_hsi_ae.sources.item_extent import item_footprint, item_time
 from stac_hsi_ae.sources.opening import one_item, open_scene
-from stac_hsi_ae.sources.originals import protect
+from stac_hsi_ae.sources.outputs import Output
 
 # Features (n, n_features) to an (n, bands) array for each layer.
 Function = Callable[[np.ndarray], Sequence[np.ndarray]]
@@ -64,7 +63,7 @@ class Job:
         self.scene = open_scene(source, **opening)
         stated = source if is_document(source) else self.scene.href
         self.origin = one_item(stated) if stated is not None and is_document(stated) else None
-        self._sources = [*self.scene.files, *self.scene.companion_files.values()]
+        self._sources: list[Any] = [self.scene, *([self.origin] if self.origin else [])]
         self._guard([self.output, self.item])
 
     def also_reads(self, files: Iterable[str]) -> None:
@@ -111,10 +110,7 @@ class Job:
         return MapResult(self.output, self.item, estimator, dict(metrics), report)
 
     def _guard(self, paths: Sequence[Path]) -> None:
-        product = self.scene if isinstance(self.scene, Product) else None
-        protect(paths, self.origin or Document({}), product=product, inputs=self._sources)
-        for path in paths:
-            storage.refuse_existing(path, self.overwrite)
+        Output(self.output, self.overwrite, self._sources, [path.name for path in paths])
 
     def _describe(self, main: Path, layers: Sequence[Layer], about: Json) -> Json:
         meta = self.scene.meta

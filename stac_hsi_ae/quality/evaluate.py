@@ -13,7 +13,8 @@ from stac_hsi_ae.quality.metrics import Totals, compare
 from stac_hsi_ae.scene.selection import Bands
 from stac_hsi_ae.sources.opening import one_item, open_product
 from stac_hsi_ae.sources.options import Signer
-from stac_hsi_ae.sources.originals import open_original, protect
+from stac_hsi_ae.sources.originals import open_original
+from stac_hsi_ae.sources.outputs import Output
 
 
 def evaluate(
@@ -56,8 +57,7 @@ def evaluate(
 
         report = storage.local_path(report)
         given = [str(file) for file in (labels, library) if isinstance(file, str | os.PathLike)]
-        protect([report], document, product, [*original.files, *original.companion_files.values(), *given])
-        storage.refuse_existing(report, overwrite)
+        Output(report, overwrite, [document, original, *given])
         pictures = blank_pictures(original)
     product.check_assets()
     with bar(math.prod(product.shape[1:]), "comparing", "pixel", progress) as shown:
