@@ -13,12 +13,10 @@ from typing import IO, BinaryIO, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.storage.hrefs import Href, file_name, gdal_name, is_remote, join, redact, scheme_of, sibling  # noqa: F401
 
-Href = str | os.PathLike[str]
 Readable = Href | IO[bytes]
 
-_PASSWORD = re.compile(r"(?<=://)[^/\s?#]*@")
-_QUERY = re.compile(r"(://[^\s?]*)\?\S*?(?=[:,;.'\")\]>]*(?:\s|$))")
 _LOCK = ".lock"
 
 
@@ -26,24 +24,6 @@ class Stat(NamedTuple):
     size: int
     modified: float | None  # seconds since 1970
     version: str  # changes whenever the content does
-
-
-def is_remote(href: Href) -> bool:
-    return str(href).lower().startswith(("http://", "https://", "s3://"))
-
-
-def redact(text: object) -> str:
-    """The text with the passwords and query strings, where signatures live, dropped from its URLs."""
-    return _QUERY.sub(r"\1", _PASSWORD.sub("", str(text)))
-
-
-def file_name(href: Href) -> str:
-    """The last part of a path or URL, unquoted."""
-    if not is_remote(href):
-        return Path(href).name
-    if str(href).lower().startswith("s3://"):
-        return PurePosixPath(href).name
-    return PurePosixPath(unquote(urlsplit(str(href)).path)).name
 
 
 def stat(href: Href) -> Stat:
@@ -109,16 +89,6 @@ def href_of(source: Readable) -> str:
 
 def is_open_file(source: object) -> bool:
     return hasattr(source, "read") and hasattr(source, "seek")
-
-
-def sibling(href: Href, name: str) -> str:
-    """The href of another file in the same folder."""
-    if not is_remote(href):
-        return str(Path(href).with_name(name))
-    if str(href).lower().startswith("s3://"):
-        return f"{str(href).rpartition('/')[0]}/{name}"
-    parts = urlsplit(str(href))
-    return parts._replace(path=f"{parts.path.rpartition('/')[0]}/{quote(name)}").geturl()
 
 
 def remove(href: Href) -> None:
