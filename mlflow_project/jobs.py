@@ -4,7 +4,7 @@ import inspect
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,49 +14,72 @@ import stac_hsi_ae
 from mlflow_project.indian_pines import indian_pines
 from stac_hsi_ae import storage, tracking
 from stac_hsi_ae.archive.outcomes import EncodeError
+from stac_hsi_ae.catalog.search import SearchOptions
 from stac_hsi_ae.cli.encode import print_result
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.product.shared_model import LEAST_COMPONENTS
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.sources.opening import find_sources, open_scene
+from stac_hsi_ae.sources.options import Source, SourceOptions
 
-THREADS = "threads"
+THREADS = "threads"  # the value of `master` that runs a job without Spark
+
+
+def _named_parameters(function: Callable[..., Any]) -> set[str]:
+    """List the parameters that a function names itself, which leaves out ``**options``."""
+    parameters = inspect.signature(function).parameters.values()
+    return {parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD}
+
+
+_SOURCE_OPTIONS = set(SourceOptions.__annotations__)
+_SEARCH_OPTIONS = set(SearchOptions.__annotations__)
+# A job keeps its model in the run, so `output` and `overwrite` always refer to the archive.
+_TRAIN_OPTIONS = (_named_parameters(stac_hsi_ae.train) | _SOURCE_OPTIONS) - {"output", "overwrite"}
+_ENCODE_OPTIONS = _named_parameters(stac_hsi_ae.encode) | _SOURCE_OPTIONS
 
 
 def parameters_of(entry: str) -> set[str]:
-    training = set(inspect.signature(stac_hsi_ae.train).parameters) - {"output", "overwrite"}
-    encoding = set(inspect.signature(stac_hsi_ae.encode).parameters)
-    names = {"train": training, "encode": encoding, "main": training | encoding - {"model"}}[entry]
-    return names - {"sources", "progress"} | {"source"}
+    """List the parameters of the entry point main, train or encode."""
+    options = {
+        "main": _TRAIN_OPTIONS | (_ENCODE_OPTIONS - {"model"}),
+        "train": _TRAIN_OPTIONS,
+        "encode": _ENCODE_OPTIONS,
+    }[entry]
+    return (options | _SEARCH_OPTIONS | {"source"}) - {"sources", "progress"}
 
 
 def main(source: str | None = None, master: str | None = None, **options: Any) -> None:
-    Request(**_taken_by(Request, options))  # refused now, and not after the training
-    sources = _find(source, options, "training")
+    """Train a model on the scenes, encode them with it, and log both."""
+    Request(**_select(options, _named_parameters(Request)))  # refuses a bad bound before the training
+    sources = _find_and_log_sources(source, options, "training")
     if "components" not in options and "recipe" not in options:
         # Further codes cost more bytes than they save in the residual.
-        bands = open_scene(sources[0], **_taken_by(open_scene, options)).shape[0]
-        options["components"] = min(LEAST_COMPONENTS, bands)
+        n_bands = _open(sources[0], options).shape[0]
+        options["components"] = min(LEAST_COMPONENTS, n_bands)
     with _engine(master):
         model = _train(sources, options)
         _encode(sources, options | {"model": model, "components": None})
 
 
 def train(source: str | None = None, master: str | None = None, **options: Any) -> None:
-    sources = _find(source, options, "training")
+    """Train a model on the scenes and log it."""
+    sources = _find_and_log_sources(source, options, "training")
     with _engine(master):
         _train(sources, options)
 
 
 def encode(source: str | None = None, master: str | None = None, **options: Any) -> None:
-    sources = _find(source, options, "encoding")
+    """Encode the scenes and log the products."""
+    sources = _find_and_log_sources(source, options, "encoding")
     with _engine(master):
         _encode(sources, options)
 
 
-def source_or_demo(source: str | None) -> Any:
+def source_or_demo(source: str | None) -> str | Scene:
+    """Give the source that the user named, or else the demo scene."""
     if source is None:
         return indian_pines()
     source = os.path.expanduser(source)
@@ -69,46 +92,49 @@ def source_or_demo(source: str | None) -> Any:
 
 @contextmanager
 def _engine(master: str | None) -> Iterator[None]:
-    """One Spark session for the whole job, which training and encoding find active."""
+    """Start one Spark session for the whole job. Training and encoding then find it active."""
     began = time.perf_counter()
     with open_engine(None if master == THREADS else master):
         tracking.log_values({}, {"engine_seconds": time.perf_counter() - began})
         yield
 
 
-def _taken_by(function: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name in inspect.signature(function).parameters}
+def _select(options: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in names}
 
 
-def _find(source: str | None, options: dict[str, Any], context: str) -> list[Any]:
-    """Search once, and take the search's options out of ``options``."""
-    search = {name: options.pop(name) for name in _taken_by(find_sources, options)}
-    sources = find_sources(source_or_demo(source), **search)
+def _open(source: Source, options: dict[str, Any]) -> Scene:
+    return open_scene(source, **_select(options, _SOURCE_OPTIONS))
+
+
+def _find_and_log_sources(source: str | None, options: dict[str, Any], context: str) -> list[Any]:
+    """Search once for the whole job, and log the scenes as the run's inputs."""
+    sources = find_sources(source_or_demo(source), **_select(options, _SEARCH_OPTIONS))
     scenes = []
     for found in sources[: tracking.MOST_INPUTS]:
         # The job itself reports a scene that cannot be opened.
         with suppress(HsiAeError, OSError):
-            scenes.append(open_scene(found, **_taken_by(open_scene, options)))
+            scenes.append(_open(found, options))
     tracking.log_inputs(scenes, context)
     return sources
 
 
 def _train(sources: list[Any], options: dict[str, Any]) -> Model:
-    fit = stac_hsi_ae.train(sources, **_taken_by(stac_hsi_ae.train, options) | {"output": None})
-    tracking.log_fit(fit)
-    tracking.log_plots(fit, open_scene(sources[0], **_taken_by(open_scene, options)))
-    uri = tracking.log_model(fit.model)
-    print(
-        f"Trained {fit.model.n_components} codes on {fit.parameters['engine']} in {fit.timings['fit']:.1f} s"
-        f"\n  held-out MSE {fit.test_mse:.6g}, against {fit.pca_mse:.6g} for PCA\n  model: {uri}"
-    )
-    return fit.model
+    result = stac_hsi_ae.train(sources, **_select(options, _TRAIN_OPTIONS - _SEARCH_OPTIONS))
+    tracking.log_fit(result)
+    tracking.log_plots(result, _open(sources[0], options))
+    uri = tracking.log_model(result.model)
+    engine, seconds = result.parameters["engine"], result.timings["fit"]
+    print(f"Trained {result.model.n_components} codes on {engine} in {seconds:.1f} s")
+    print(f"  held-out MSE {result.test_mse:.6g}, against {result.pca_mse:.6g} for PCA")
+    print(f"  model: {uri}")
+    return result.model
 
 
 def _encode(sources: list[Any], options: dict[str, Any]) -> None:
-    options = _taken_by(stac_hsi_ae.encode, options)
+    options = _select(options, _ENCODE_OPTIONS - _SEARCH_OPTIONS)
+    output = options.pop("output", None)
     with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder:
-        output = options.pop("output", None)
         began = time.perf_counter()
         try:
             result = stac_hsi_ae.encode(sources, os.path.expanduser(output or f"{folder}/product"), **options)
@@ -117,9 +143,11 @@ def _encode(sources: list[Any], options: dict[str, Any]) -> None:
         tracking.log_values({}, {"encode_seconds": time.perf_counter() - began})
         tracking.log_product(result)
     if output is None:
+        # The temporary folder is gone, so the summary names the run's copy.
         logged = mlflow.get_artifact_uri("product").removeprefix("file://")
         result.collection = f"{logged}/collection.json"
-        for scene in result.scenes:
-            scene.item = scene.item and f"{logged}/{scene.id}/{scene.id}.json"
+        for outcome in result.scenes:
+            if outcome.item:
+                outcome.item = f"{logged}/{outcome.id}/{outcome.id}.json"
     print_result(result, False, options.get("datetime"))
     result.checked()
