@@ -48,7 +48,7 @@ class ChunkEncoder:
             tile = Prepared.of(block, self.plan.lattice, self.promise)
             codes[:, *where] = own_codes = tile_codes(self.model, self.plan.grid, tile)
             payload, errors = encode_tile(self.plan, self.promise, tile, own_codes)
-            picture = self.thumbnail.pick(block, window)
+            picture = self.thumbnail.piece_of(block, window)
             tiles.append(
                 EncodedTile(number, window, payload, errors, hash_values(block.samples, block.mask), picture)
             )

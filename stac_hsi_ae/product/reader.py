@@ -92,6 +92,13 @@ class Product(Scene):
             size = storage.size(self.hrefs["codes"]) + self._residual.size + len(self._decoder.data)
         return product_fields(self._head, self.trailer, self._decoder, size)
 
+    @property
+    def live_bands(self) -> np.ndarray:
+        """Whether the encoder found signal in each band, as bools of shape (n_bands,)."""
+        live = np.ones(self.shape[0], bool)
+        live[list(self._head.dead)] = False
+        return live
+
     def inherited_error(self) -> np.ndarray | None:
         own = self._head.promised.get("max_error", self.trailer.measured_max_error)
         return np.broadcast_to(self.trailer.combined_max_error or own, self.shape[0]).astype(float)

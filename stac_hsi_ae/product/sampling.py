@@ -68,3 +68,8 @@ def study_scene(scene: Scene, request: Request, *, keep: bool) -> SceneSample:
     if keep:
         _studies[scene] = study
     return study
+
+
+def scene_noise(scene: Scene) -> np.ndarray:
+    """Estimate the standard deviation of each band's noise, in stored units, as the encoder does."""
+    return study_scene(scene, Request(), keep=False).noise

@@ -1,5 +1,6 @@
-"""A product's small picture, gathered tile by tile while it is encoded."""
+"""A product's thumbnail, which is gathered tile by tile while the scene is encoded."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,52 +8,52 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae.pixels.blocks import Block
+from stac_hsi_ae.product.pictures import Picture, decimate, stretch_to_rgba
 from stac_hsi_ae.scene.formats.gdal import dataset as gdal
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.selection import picture_bands
 
-_SIDE = 256
+_MAX_SIDE = 256  # pixels; enough for a catalogue browser's preview
 
 
 @dataclass(frozen=True)
 class Thumbnail:
-    shape: tuple[int, int]
-    stride: int
+    """Which samples of a scene its thumbnail shows. It holds none of them, so it is cheap to send to workers.
+
+    Attributes
+    ----------
+    scene_shape : tuple of int
+        The height and width of the scene.
+    step : int
+        The distance between the pixels that are shown.
+    bands : list of int
+        The indices of the bands that are shown as red, green and blue.
+    """
+
+    scene_shape: tuple[int, int]
+    step: int
     bands: list[int]
 
     @classmethod
-    def of(cls, meta: Metadata, live: np.ndarray) -> "Thumbnail":
-        chosen = picture_bands(meta, live)
-        stride = -(-max(meta.height, meta.width) // _SIDE)
-        return cls((-(-meta.height // stride), -(-meta.width // stride)), stride, chosen)
+    def of(cls, meta: Metadata, live_bands: np.ndarray) -> "Thumbnail":
+        """Lay out the thumbnail of a scene, given for each band whether it is live."""
+        step = math.ceil(max(meta.height, meta.width) / _MAX_SIDE)
+        return cls((meta.height, meta.width), step, picture_bands(meta, live_bands))
 
-    def pick(self, block: Block, window: Window) -> np.ndarray:
-        """The picture's samples from one tile, NaN where they are not valid."""
-        where: tuple = (
-            self.bands,
-            *(slice(-offset % self.stride, None, self.stride) for offset in (window.row_off, window.col_off)),
-        )
-        with np.errstate(invalid="ignore"):
-            values = block.samples[where].astype(np.float64)
-        return values if block.valid is None else np.where(block.valid[where], values, np.nan)
+    def blank_picture(self) -> Picture:
+        """Make the picture into which the pieces of all tiles are pasted."""
+        return Picture(len(self.bands), self.scene_shape, self.step)
 
-    def write(self, path: Path, pieces: list[tuple[Window, np.ndarray]]) -> None:
-        picture = np.full((3, *self.shape), np.nan)
-        for window, piece in pieces:
-            top, left = -(-window.row_off // self.stride), -(-window.col_off // self.stride)
-            picture[:, top : top + piece.shape[1], left : left + piece.shape[2]] = piece
-        colours = np.zeros((4, *self.shape), np.uint8)
-        for colour, plane in zip(colours, picture / 4, strict=False):
-            if (known := ~np.isnan(plane)).any():
-                low, high = np.quantile(plane[known], [0.02, 0.98])
-                colour[known] = 255 * ((np.clip(plane[known], low, high) - low) / ((high - low) or 1))
-                colours[3, known] = 255
-        profile = {
-            "driver": "PNG",
-            "count": 4,
-            "dtype": "uint8",
-            "height": self.shape[0],
-            "width": self.shape[1],
-        }
-        with gdal.open_dataset(path, "w", **profile) as png:
-            png.write(colours)
+    def piece_of(self, block: Block, window: Window) -> np.ndarray:
+        """Take from one tile the samples that the thumbnail shows."""
+        valid = None if block.valid is None else block.valid[self.bands]
+        return decimate(block.samples[self.bands], window, self.step, valid)
+
+
+def write_png(path: Path, picture: Picture) -> None:
+    """Write a picture as a PNG, with each plane stretched between its percentiles."""
+    rgba = stretch_to_rgba(picture.planes)
+    count, height, width = rgba.shape
+    profile = {"driver": "PNG", "dtype": "uint8", "count": count, "height": height, "width": width}
+    with gdal.open_dataset(path, "w", **profile) as png:
+        png.write(rgba)

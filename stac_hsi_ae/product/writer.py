@@ -23,7 +23,7 @@ from stac_hsi_ae.product.chunks import ChunkEncoder, EncodedTile, tile_codes
 from stac_hsi_ae.product.sampling import study_scene
 from stac_hsi_ae.product.sections import Header, Trailer, codes_metadata, product_fields
 from stac_hsi_ae.product.shared_model import SharedModel, sample_codes
-from stac_hsi_ae.product.thumbnail import Thumbnail
+from stac_hsi_ae.product.thumbnail import Thumbnail, write_png
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats.gdal.cog import CogWriter, cog_writer
@@ -79,7 +79,8 @@ class _Writer:
         if not study.is_whole_scene:
             release_memory()
         scene, tiling = self._scene, self._tiling
-        hashes, errors, pictures = np.zeros(len(tiling), np.uint64), [Errors()] * len(tiling), []
+        hashes, errors = np.zeros(len(tiling), np.uint64), [Errors()] * len(tiling)
+        picture = self._thumbnail.blank_picture()
         decoder, nodata = self._shared.decoder, np.nan if scene.meta.nodata is None else scene.meta.nodata
         dead = np.flatnonzero(~study.live).tolist()
         fills = {band: float(study.error_bounds.fills.get(band, nodata)) for band in dead}
@@ -94,7 +95,7 @@ class _Writer:
                 for tile in self._tiles(plan, study.error_bounds, cog, progress):
                     residual.add(assets.tile_section(tile.number), tile.payload)
                     hashes[tile.number], errors[tile.number] = tile.source_hash, tile.errors
-                    pictures.append((tile.window, tile.picture))
+                    picture.paste(tile.picture, tile.window)
             total = sum(errors, Errors())
             digests = assets.file_digest(self.files["codes"]), assets.source_digest(hashes)
             combined = None
@@ -103,7 +104,7 @@ class _Writer:
             seal = Trailer(*digests, total.rmse, total.largest, combined)
             residual.add("seal", seal.to_bytes())
             residual.finish()
-        self._thumbnail.write(self.files["thumbnail"], pictures)
+        write_png(self.files["thumbnail"], picture)
         size = sum(self.files[key].stat().st_size for key in ("codes", "residual")) + len(decoder.data)
         return product_fields(head, seal, decoder, size)
 
