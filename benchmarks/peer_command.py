@@ -11,6 +11,7 @@ import imagecodecs
 import numpy as np
 
 from benchmarks import peers
+from stac_hsi_ae import storage
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.scene import metadata_json
 from stac_hsi_ae.scene.base import Scene
@@ -54,7 +55,8 @@ def encode(peer, source, folder, bound):
 
 
 def decode(peer, folder, output):
-    write_scene(Stored(peer, Path(folder)), output, overwrite=True)
+    with storage.staged(output, overwrite=True) as staged:
+        write_scene(Stored(peer, Path(folder)), staged)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import rasterio.shutil
 from rasterio.windows import Window
 
 from benchmarks.scenes import SCRATCH, paper_size
+from stac_hsi_ae import storage
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.readers import open_file
@@ -100,7 +101,8 @@ def write_plainly(path):
 
 
 def write(path):
-    write_scene(Repeated(open_file(paper_size())), path, overwrite=True)
+    with storage.staged(path, overwrite=True) as staged:
+        write_scene(Repeated(open_file(paper_size())), staged)
 
 
 def make(path, name):

@@ -10,20 +10,25 @@ from pathlib import Path
 
 import click
 import pytest
-from click.testing import CliRunner
 
 from mlflow_project.indian_pines import indian_pines
 from stac_hsi_ae.cli import main
 from stac_hsi_ae.scene.writers import write_scene
+from tests.support import PROJECT
+from tests.support.commands import command
 
-ROOT = Path(__file__).resolve().parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")])
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^ *(?:\$ )?stac-hsi-ae (.*)", re.MULTILINE)
 LINK = re.compile(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)")
 FURTHER_INPUTS = {"--labels", "--library", "--spectrum"}
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+# How many Python fences and commands of each page run, so that none drops out unnoticed.
+RUNS = {
+    "README.md": (1, 3),
+}
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(PROJECT).as_posix())
 
 
 def commands_in(code):
@@ -50,13 +55,16 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     if fences:
         monkeypatch.chdir(tmp_path)
         write_scene(indian_pines(), Path("scene.tif"))
+    n_fences = n_commands = 0
     for fence in fences:
         if fence[1] == "python":
             # With as many lines before it as on the page, so that a traceback points there.
             exec(compile("\n" * text.count("\n", 0, fence.start(2)) + fence[2], str(page), "exec"), names)
+            n_fences += 1
         for words in filter(can_run, commands_in(fence[2])):
-            result = CliRunner().invoke(main, words, catch_exceptions=False)
-            assert result.exit_code == 0, f"stac-hsi-ae {shlex.join(words)}\n{result.output}"
+            command(*words, status=0)
+            n_commands += 1
+    assert (n_fences, n_commands) == RUNS.get(page.relative_to(PROJECT).as_posix(), (0, 0))
 
 
 def test_commands_and_their_options_exist():
@@ -65,10 +73,10 @@ def test_commands_and_their_options_exist():
     commands = [words for fence in fences for words in commands_in(fence[2])]
     assert commands
     for words in commands:
-        command = main if words[0].startswith("-") else main.get_command(context, words[0])
-        assert command, words
+        subcommand = main if words[0].startswith("-") else main.get_command(context, words[0])
+        assert subcommand, words
         known = {
-            name for option in command.get_params(context) for name in option.opts + option.secondary_opts
+            name for option in subcommand.get_params(context) for name in option.opts + option.secondary_opts
         }
         assert {word for word in words if re.match(r"--?[a-z]", word)} <= known, words
 

@@ -5,13 +5,35 @@ from typing import Any
 from stac_hsi_ae import storage
 from stac_hsi_ae.product.reader import NEEDED
 from stac_hsi_ae.sources.opening import open_product
-from stac_hsi_ae.sources.options import Signer
+from stac_hsi_ae.sources.options import Signer, StacSource
 
 
-def info(item: Any, *, sign: Signer = None) -> dict[str, Any]:
-    """The scene's shape and grid, the promised and the measured error, and the bytes of each asset.
+def info(item: StacSource, *, sign: Signer = None) -> dict[str, Any]:
+    """Describe a product from its assets, without decoding a tile.
 
-    The keys beside those of the scene are the Item's ``hsi_ae:`` fields without their prefix. No tile is read.
+    Parameters
+    ----------
+    item : str, path-like, dict or pystac.Item
+        The product's Item, or a folder or Collection that holds just one.
+    sign : callable or str, optional
+        A function that turns an href into the one to request, or its name as ``"module:function"``.
+
+    Returns
+    -------
+    dict
+        Plain JSON. ``id``, ``bands``, ``height``, ``width``, ``dtype``, ``nodata``, ``crs`` and
+        ``wavelengths`` (the range, in µm) describe the scene, and ``assets`` gives the bytes of each asset
+        that decoding reads. The other keys are the Item's ``hsi_ae:`` fields without their prefix, such as
+        ``mode``, ``max_error``, ``measured_rmse`` and ``ratio``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from stac_hsi_ae import encode, info
+    >>> cube = np.random.default_rng(0).integers(1000, size=(8, 20, 30), dtype=np.int16)
+    >>> about = info(encode(cube, "archive", max_error=5).items[0])
+    >>> about["bands"], about["mode"], about["max_error"]
+    (8, 'max-error', 5.0)
     """
     product = open_product(item, sign=sign)
     meta, wavelengths = product.meta, product.meta.wavelengths

@@ -12,12 +12,23 @@ from stac_hsi_ae.cli.messages import for_terminal
 from stac_hsi_ae.errors import HsiAeError
 
 COMMANDS = (
-    *("encode", "decode", "info", "verify", "evaluate", "train", "publish"),
-    *("cluster", "classify", "unmix", "similar"),
+    "encode",
+    "decode",
+    "info",
+    "verify",
+    "evaluate",
+    "train",
+    "publish",
+    "cluster",
+    "classify",
+    "unmix",
+    "similar",
 )
 
 
 class _Commands(click.Group):
+    """Loads each subcommand only when it is asked for, and turns refusals into messages."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -27,9 +38,11 @@ class _Commands(click.Group):
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         """Take a box or a window also as one word, ``W,S,E,N``, which is how STAC APIs write it."""
         words: list[str] = []
-        for option, word in zip(["", *args], args, strict=False):
-            is_box = option in ("--bbox", "--window") and word.count(",") == 3
-            words += word.strip("[]").split(",") if is_box else [word]
+        for word in args:
+            if words and words[-1] in ("--bbox", "--window") and word.count(",") == 3:
+                words += word.strip("[]").split(",")
+            else:
+                words.append(word)
         return super().resolve_command(ctx, words)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -38,7 +51,8 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (HsiAeError, OSError, MemoryError) as error:
-            raise click.ClickException(for_terminal(error) or "out of memory") from error
+            command = self.get_command(ctx, ctx.invoked_subcommand or "")
+            raise click.ClickException(for_terminal(error, command or self) or "out of memory") from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -38,6 +38,7 @@ probabilities = click.option("--probabilities", is_flag=True, help="Also write F
 
 
 def reduction(default: str, components: int) -> options.Decorator:
+    """Make ``--reduction`` and ``--components`` with a command's own defaults."""
     return options.combine(
         click.option(
             "--reduction",

@@ -1,23 +1,26 @@
+"""``stac-hsi-ae classify``."""
+
 from typing import Any
 
 import click
 
-from stac_hsi_ae.cli import analysis_options as shared
+from stac_hsi_ae.cli import analysis_options
+from stac_hsi_ae.cli.messages import echo
 
 
 @click.command("classify")
-@shared.scene_to_map
+@analysis_options.scene_to_map
 @click.option("--labels", required=True, metavar="FILE", help="A raster on any grid, or a vector file.")
-@shared.field
-@shared.unlabelled
+@analysis_options.field
+@analysis_options.unlabelled
 @click.option(
     "--metric", type=click.Choice(["mahalanobis", "euclidean"]), default="mahalanobis", show_default=True
 )
 @click.option("--kernel", type=click.Choice(["rbf", "polynomial"]), default="rbf", show_default=True)
 @click.option("--weights", type=click.Choice(["average", "alignment"]), default="average", show_default=True)
 @click.option("--quasiconformal", is_flag=True, help="Reshape the kernel by a learned factor.")
-@shared.reduction("none", 30)
-@shared.probabilities
+@analysis_options.reduction("none", 30)
+@analysis_options.probabilities
 @click.option(
     "--max-samples",
     type=int,
@@ -31,9 +34,9 @@ from stac_hsi_ae.cli import analysis_options as shared
     metavar="PIXELS",
     help="The side of a spatial block. [default: a fifth of the labelled area]",
 )
-@shared.running
+@analysis_options.running
 def command(**arguments: Any) -> None:
     """Map the classes of a scene or a product from labelled pixels."""
-    from stac_hsi_ae.maps.classify import classify
+    from stac_hsi_ae import classify
 
-    click.echo(classify(**arguments))
+    echo(classify(**arguments))

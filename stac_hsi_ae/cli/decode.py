@@ -1,3 +1,5 @@
+"""``stac-hsi-ae decode``."""
+
 from typing import Any
 
 import click
@@ -23,9 +25,8 @@ def command(item: str, **arguments: Any) -> None:
 
     A .vrt shows the approximate cube in any program built on GDAL, from the codes alone.
     """
-    for first, second in (("bands", "wavelengths"), ("window", "bbox")):
-        if arguments[first] is not None and arguments[second] is not None:
-            raise click.UsageError(f"give only one of --{first} and --{second}")
+    options.refuse_together(arguments, "bands", "wavelengths")
+    options.refuse_together(arguments, "window", "bbox")
     from stac_hsi_ae import decode
 
     click.echo(decode(item, **arguments))

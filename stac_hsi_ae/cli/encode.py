@@ -1,12 +1,14 @@
-import json
+"""``stac-hsi-ae encode``."""
+
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from stac_hsi_ae.cli import options
+from stac_hsi_ae.cli.messages import echo_json, for_terminal, format_range
 
 if TYPE_CHECKING:
-    from stac_hsi_ae.archive.outcomes import EncodeResult, Outcome
+    from stac_hsi_ae import EncodeResult, Outcome
 
 _TIME_NOTES = {
     "file": "the source states no time, so the Item has the file's; set it with --datetime",
@@ -14,7 +16,7 @@ _TIME_NOTES = {
 }
 
 
-def _bounds(
+def _parse_bounds(
     context: click.Context, parameter: click.Parameter, text: str | None
 ) -> float | list[float] | None:
     if text is None:
@@ -28,8 +30,12 @@ def _bounds(
 
 @click.command("encode")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@click.option("-o", "--output", required=True, metavar="FOLDER", help="A folder or an s3:// prefix.")
-@click.option("--max-error", metavar="E[,E...]", callback=_bounds, help="No sample is off by more than this.")
+@click.option(
+    "-o", "--output", required=True, metavar="FOLDER", help="A folder, or an s3://, gs:// or az:// prefix."
+)
+@click.option(
+    "--max-error", metavar="E[,E...]", callback=_parse_bounds, help="No sample is off by more than this."
+)
 @click.option("--lossless", is_flag=True, help="Keep every bit.")
 @click.option("--rmse", type=float, metavar="R", help="The root-mean-square error is at most this.")
 @click.option("--codes-only", is_flag=True, help="Keep the codes alone, with no bound on the error.")
@@ -48,11 +54,8 @@ def command(sources: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
     Errors are in the source's stored units; --max-error takes one value, or one for each band. By default
     each band's bound is its noise.
     """
-    modes = [name for name in ("max_error", "rmse") if arguments[name] is not None]
-    if len(modes) + arguments["lossless"] + arguments["codes_only"] > 1:
-        raise click.UsageError("give only one of --max-error, --lossless, --rmse and --codes-only")
-    from stac_hsi_ae import encode
-    from stac_hsi_ae.archive.outcomes import EncodeError
+    options.refuse_together(arguments, "max_error", "lossless", "rmse", "codes_only")
+    from stac_hsi_ae import EncodeError, encode
 
     try:
         result = encode(list(sources), **arguments)
@@ -65,29 +68,34 @@ def command(sources: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
 def print_result(result: "EncodeResult", as_json: bool, datetime: str | None) -> None:
     summary = result.to_dict()
     if as_json:
-        click.echo(json.dumps(summary, indent=2))
+        for entry in summary["scenes"]:
+            if "error" in entry:
+                entry["error"] = for_terminal(entry["error"])
+        echo_json(summary)
         return
     for scene in result.scenes:
         if scene.status == "skipped":
             click.echo(f"{scene.id}: skipped, since it is there already with these options")
         elif scene.item:
-            click.echo("\n  ".join(_lines(scene, datetime)))
+            click.echo("\n  ".join(_describe_scene(scene, datetime)))
     if len(result.scenes) > 1 and result.items:
         counts = (f"{summary[status]} {status}" for status in ("encoded", "replaced", "skipped", "failed"))
         click.echo(f"{result.collection}: {', '.join(counts)}")
 
 
-def _lines(scene: "Outcome", datetime: str | None) -> list[str]:
+def _describe_scene(scene: "Outcome", datetime: str | None) -> list[str]:
     fields = scene.fields
     lines = [
         f"{scene.id}: {fields['source_size']:,} -> {fields['size']:,} bytes "
         f"({fields['ratio']:.2f}:1, {fields['bits_per_sample']:.3g} bits a sample, "
         f"{fields['components']} codes)",
-        f"bound: {_promise(fields)}",
+        f"bound: {_describe_bound(fields)}",
         f"error: at most {fields['measured_max_error']:.6g}, RMSE {fields['measured_rmse']:.4g}",
     ]
     if "combined_max_error" in fields:
-        lines.append(f"bound against the first source: {_span(fields['combined_max_error'])}")
+        lines.append(
+            f"bound against the first source: {format_range(fields['combined_max_error'], ' by band')}"
+        )
     if fields["datetime_from"] in _TIME_NOTES:
         lines.append(f"time: {_TIME_NOTES[fields['datetime_from']]}")
     elif datetime and fields["datetime_from"] == "source":
@@ -96,7 +104,7 @@ def _lines(scene: "Outcome", datetime: str | None) -> list[str]:
     return [*lines, f"Item: {scene.item}"]
 
 
-def _promise(fields: dict[str, Any]) -> str:
+def _describe_bound(fields: dict[str, Any]) -> str:
     match fields["mode"]:
         case "lossless":
             return "0 (lossless)"
@@ -104,13 +112,8 @@ def _promise(fields: dict[str, Any]) -> str:
             return f"RMSE {fields['target_rmse']:.6g}"
         case "codes-only":
             return "none (codes only)"
-        case "noise" if _span(fields["max_error"]) == "0":
+        case "noise" if fields["max_error"] == 0:
             return "0 (lossless, since the noise is too low or the scene too small to measure it)"
         case "noise":
-            return f"{_span(fields['max_error'])} (each band's noise; --lossless keeps every bit)"
-    return _span(fields["max_error"])
-
-
-def _span(bound: float | list[float]) -> str:
-    low, high = (min(bound), max(bound)) if isinstance(bound, list) else (bound, bound)
-    return f"{high:.6g}" if low == high else f"{low:.6g} to {high:.6g} by band"
+            return f"{format_range(fields['max_error'], ' by band')} (each band's noise; --lossless keeps every bit)"
+    return format_range(fields["max_error"], " by band")

@@ -1,9 +1,11 @@
-import json
+"""``stac-hsi-ae evaluate``."""
+
 from typing import Any
 
 import click
 
 from stac_hsi_ae.cli import analysis_options, options
+from stac_hsi_ae.cli.messages import echo_json
 
 
 @click.command("evaluate")
@@ -26,7 +28,7 @@ def command(item: str, as_json: bool, **arguments: Any) -> None:
 
     result = evaluate(item, **arguments)
     if as_json:
-        click.echo(json.dumps(result, indent=2))
+        echo_json(result)
     else:
         click.echo(result["id"])
         for label, text in summary(result):

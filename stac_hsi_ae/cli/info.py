@@ -1,13 +1,12 @@
-import json
+"""``stac-hsi-ae info``."""
+
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from stac_hsi_ae.cli import options
-
-
-def _span(value: Any) -> str:
-    return f"{min(value):g} to {max(value):g}" if isinstance(value, list) else f"{value:g}"
+from stac_hsi_ae.cli.messages import echo_json, format_range
 
 
 @click.command(short_help="Show a product's shape, error and size.")
@@ -16,28 +15,31 @@ def _span(value: Any) -> str:
 @options.as_json
 def command(item: str, sign: str | None, as_json: bool) -> None:
     """Show what the product ITEM holds, its promised and measured error, and its size."""
-    from stac_hsi_ae.archive.info import info
+    from stac_hsi_ae import info
 
     found = info(item, sign=sign)
     if as_json:
-        click.echo(json.dumps(found, indent=2))
+        echo_json(found)
         return
-    parts = ", ".join(f"{key} {size:,}" for key, size in found["assets"].items())
-    lines = {
-        "Item": found["id"],
-        "Scene": "{bands} bands, {height} rows, {width} columns, {dtype}".format(**found),
-        "Wavelengths": found["wavelengths"] and f"{_span(found['wavelengths'])} µm",
-        "CRS": found["crs"],
-        "Nodata": found["nodata"],
-        "Mode": found["mode"],
-        "Bound": "max_error" in found and _span(found["max_error"]),
-        "Combined bound": "combined_max_error" in found and _span(found["combined_max_error"]),
-        "Target RMSE": "target_rmse" in found and _span(found["target_rmse"]),
-        "Measured": "RMSE {measured_rmse:.4g}, largest error {measured_max_error:.4g}".format(**found),
-        "Codes": "{components} a pixel, from model {model}".format(**found),
-        "Size": f"{found['size']:,} bytes ({parts})",
-        "Ratio": "{ratio:.2f}:1, {bits_per_sample:.3f} bits a sample".format(**found),
-    }
-    for label, text in lines.items():
-        if text:
-            click.echo(f"{label + ':':<16}{text}")
+    for label, text in _describe(found):
+        click.echo(f"{label + ':':<16}{text}")
+
+
+def _describe(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Give the label and the text of each line that applies to this product."""
+    yield "Item", found["id"]
+    yield "Scene", "{bands} bands, {height} rows, {width} columns, {dtype}".format(**found)
+    if found["wavelengths"]:
+        yield "Wavelengths", f"{format_range(found['wavelengths'])} µm"
+    for label, key in (("CRS", "crs"), ("Nodata", "nodata"), ("Mode", "mode")):
+        if found[key]:
+            yield label, found[key]
+    bounds = {"Bound": "max_error", "Combined bound": "combined_max_error", "Target RMSE": "target_rmse"}
+    for label, key in bounds.items():
+        if key in found:
+            yield label, format_range(found[key])
+    yield "Measured", "RMSE {measured_rmse:.4g}, largest error {measured_max_error:.4g}".format(**found)
+    yield "Codes", "{components} a pixel, from model {model}".format(**found)
+    sizes = ", ".join(f"{key} {size:,}" for key, size in found["assets"].items())
+    yield "Size", f"{found['size']:,} bytes ({sizes})"
+    yield "Ratio", "{ratio:.2f}:1, {bits_per_sample:.3f} bits a sample".format(**found)

@@ -9,6 +9,8 @@ Decorator = Callable[[Any], Any]
 
 
 def combine(*decorators: Decorator) -> Decorator:
+    """Join options into one decorator that lists them in this order."""
+
     def decorate(function: Any) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -18,7 +20,16 @@ def combine(*decorators: Decorator) -> Decorator:
 
 
 def count_or_share(text: str) -> int | float:
+    """Parse a number of components, or a share such as 0.95."""
     return int(text) if text.strip().isdigit() else float(text)
+
+
+def refuse_together(arguments: dict[str, Any], *names: str) -> None:
+    """End with a usage error if more than one of these options was given."""
+    given = [name for name in names if arguments[name] is not None and arguments[name] is not False]
+    if len(given) > 1:
+        *others, last = (f"--{name.replace('_', '-')}" for name in names)
+        raise click.UsageError(f"give only one of {', '.join(others)} and {last}")
 
 
 master = click.option(
@@ -44,6 +55,6 @@ search = combine(
     click.option("--time", metavar="START/END", help="Search this time, such as 2024-06 or 2024-01-01/.."),
     click.option("--filter", metavar="CQL2", help='Search by properties, such as "eo:cloud_cover < 10".'),
     click.option(
-        "--max-items", type=click.IntRange(min=1), help="Take no more Items than this from a source."
+        "--max-items", type=click.IntRange(min=1), help="Take no more scenes than this from a source."
     ),
 )

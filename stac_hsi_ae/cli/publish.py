@@ -1,10 +1,12 @@
-import json
+"""``stac-hsi-ae publish``."""
+
 from dataclasses import asdict
 from typing import Any
 
 import click
 
 from stac_hsi_ae.cli import options
+from stac_hsi_ae.cli.messages import echo_json
 
 
 @click.command("publish")
@@ -26,7 +28,10 @@ def command(as_json: bool, **arguments: Any) -> None:
         click.echo(
             "The hrefs are file:// URLs; for readers on other machines, repeat with --base-url.", err=True
         )
-    counts = (
-        f"{len(result.created)} created, {len(result.updated)} updated, {len(result.unchanged)} unchanged"
-    )
-    click.echo(json.dumps(asdict(result), indent=2) if as_json else f"{result.collection}: {counts}")
+    if as_json:
+        echo_json(asdict(result))
+    else:
+        click.echo(
+            f"{result.collection}: {len(result.created)} created, {len(result.updated)} updated, "
+            f"{len(result.unchanged)} unchanged"
+        )

@@ -1,10 +1,11 @@
-import json
+"""``stac-hsi-ae similar``."""
+
 from typing import Any
 
 import click
 
-from stac_hsi_ae.cli import analysis_options as shared
-from stac_hsi_ae.cli import options
+from stac_hsi_ae.cli import analysis_options, options
+from stac_hsi_ae.cli.messages import echo, echo_json
 
 
 @click.command("similar")
@@ -16,7 +17,7 @@ from stac_hsi_ae.cli import options
     help="An Item's id or path, and a pixel counted from 0.",
 )
 @click.option("--spectrum", metavar="FILE", help="A .sli or CSV file; several spectra are averaged.")
-@shared.library_scale
+@analysis_options.library_scale
 @click.option("-n", "--count", type=int, default=20, help="How many pixels to find (20).")
 @click.option("-o", "--output", metavar="FILE.geojson", help="Where to write. [default: standard output]")
 @options.master
@@ -25,12 +26,12 @@ from stac_hsi_ae.cli import options
 @options.search
 def command(**arguments: Any) -> None:
     """Find the pixels of a Collection that are most like a given one."""
-    from stac_hsi_ae.maps.similar import similar
+    from stac_hsi_ae import similar
 
     result = similar(**arguments)
     for entry in result["left_out"]:
-        click.echo(f"Left out {entry['item']}: {entry['reason']}", err=True)
+        echo(f"Left out {entry['item']}: {entry['reason']}", err=True)
     if arguments["output"]:
         click.echo(f"Wrote {len(result['features'])} pixels to {arguments['output']}")
     else:
-        click.echo(json.dumps(result, indent=1))
+        echo_json(result)

@@ -1,3 +1,5 @@
+"""``stac-hsi-ae train``."""
+
 from typing import Any
 
 import click
@@ -38,7 +40,7 @@ from stac_hsi_ae.cli import options
 @options.search
 def command(sources: tuple[str, ...], output: str, **settings: Any) -> None:
     """Train one model on scenes, for encode --model."""
-    from stac_hsi_ae.training.train import train
+    from stac_hsi_ae import train
 
     fit = train(sources, output, **settings)
     model = fit.model

@@ -1,15 +1,18 @@
+"""``stac-hsi-ae unmix``."""
+
 from typing import Any
 
 import click
 
-from stac_hsi_ae.cli import analysis_options as shared
+from stac_hsi_ae.cli import analysis_options
+from stac_hsi_ae.cli.messages import echo
 
 
 @click.command("unmix")
-@shared.scene_to_map
+@analysis_options.scene_to_map
 @click.option("--library", required=True, metavar="FILE", help="Spectra with classes, as .sli or CSV.")
-@shared.field
-@shared.library_scale
+@analysis_options.field
+@analysis_options.library_scale
 @click.option(
     "--method",
     type=click.Choice(["regression", "dbn", "mesma", "least-squares", "sparse", "forest", "svm"]),
@@ -22,9 +25,9 @@ from stac_hsi_ae.cli import analysis_options as shared
     type=click.FloatRange(0, min_open=True),
     help="MESMA: the worst fit to accept, in reflectance (0.025).",
 )
-@shared.running
+@analysis_options.running
 def command(**arguments: Any) -> None:
     """Map the fraction of each class of a spectral library."""
-    from stac_hsi_ae.maps.unmix import unmix
+    from stac_hsi_ae import unmix
 
-    click.echo(unmix(**arguments))
+    echo(unmix(**arguments))

@@ -1,9 +1,11 @@
+"""``stac-hsi-ae verify``."""
+
 import dataclasses
-import json
 
 import click
 
 from stac_hsi_ae.cli import options
+from stac_hsi_ae.cli.messages import echo_json, for_terminal
 
 
 @click.command(short_help="Check that products are whole, and true to their sources.")
@@ -18,23 +20,24 @@ def command(item: str, source: tuple[str, ...], sign: str | None, as_json: bool)
 
     With --source, each product is compared with its source, and a folder must hold a product of every source.
     """
-    from stac_hsi_ae.quality.verify import VerifyError, verify
+    from stac_hsi_ae import VerifyError, verify
 
     try:
         verdicts = verify(item, source=list(source) or None, sign=sign)
     except VerifyError as error:
         verdicts = error.verdicts
+    for verdict in verdicts:
+        verdict.problems = [for_terminal(problem) for problem in verdict.problems]
     failed = sum(bool(verdict.problems) for verdict in verdicts)
     if as_json:
-        click.echo(json.dumps([dataclasses.asdict(verdict) for verdict in verdicts], indent=2))
+        echo_json([dataclasses.asdict(verdict) for verdict in verdicts])
     else:
         for verdict in verdicts:
             for problem in verdict.problems:
                 click.echo(f"{verdict.item}: {problem}", err=True)
             if not verdict.problems:
-                click.echo(
-                    f"{verdict.item}: ok" + (f", and true to {verdict.source}" if verdict.source else "")
-                )
+                compared = f", and true to {verdict.source}" if verdict.source else ""
+                click.echo(f"{verdict.item}: ok{compared}")
             if verdict.not_kept:
                 click.echo(f"{verdict.item}: does not keep {'; '.join(map(str, verdict.not_kept))}")
     if failed:

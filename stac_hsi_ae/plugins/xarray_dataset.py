@@ -18,31 +18,46 @@ _RESERVED = ("coordinates", "grid_mapping", "scale_factor", "add_offset", "_Fill
 
 
 def to_dataset(scene: Scene, mask_and_scale: bool) -> xr.Dataset:
+    """Wrap a scene without reading it, in physical units if ``mask_and_scale`` and otherwise as stored."""
     meta = scene.meta
+    coords = _band_coordinates(meta) | _grid_coordinates(meta)
     tile = dict(zip(_DIMENSIONS, (meta.shape[0], *scene.block_shape), strict=True))
     encoding: dict[str, Any] = {"preferred_chunks": tile}
-    coords = _band_coordinates(meta) | _grid_coordinates(meta)
     if "spatial_ref" in coords:
         encoding["grid_mapping"] = "spatial_ref"
+
     attrs: dict[str, Any] = {}
-    if len(units := {band.unit for band in meta.bands}) == 1 and None not in units:
+    units = {band.unit for band in meta.bands}
+    if len(units) == 1 and None not in units:
         attrs["units"] = units.pop()
     if not mask_and_scale:
-        attrs |= {} if meta.stored_nodata is None else {"_FillValue": meta.stored_nodata}
-        for name, field, default in (("scale_factor", "scale", 1), ("add_offset", "offset", 0)):
-            values = [getattr(band, field) for band in meta.bands]
-            if len(set(values)) > 1:
-                coords[name] = ("band", values)
-            elif values[0] != default:
-                attrs[name] = values[0]
+        packing_attrs, packing_coords = _packing(meta)
+        attrs |= packing_attrs
+        coords |= packing_coords
+
     samples = indexing.LazilyIndexedArray(_Samples(scene, mask_and_scale))
     variables = {"data": xr.Variable(_DIMENSIONS, samples, attrs, encoding)}
     if meta.has_mask and not mask_and_scale:
-        variables["valid"] = xr.Variable(
-            _DIMENSIONS[1:], indexing.LazilyIndexedArray(_Mask(scene)), {}, encoding
-        )
+        mask = indexing.LazilyIndexedArray(_Mask(scene))
+        variables["valid"] = xr.Variable(_DIMENSIONS[1:], mask, {}, encoding)
     tags = {key: text for key, text in meta.tags.items() if DOMAIN_MARK not in key and key not in _RESERVED}
     return xr.Dataset(variables, coords, tags)
+
+
+def _packing(meta: Metadata) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Give CF's fill value, scale and offset as attributes or, where they differ by band, as coordinates."""
+    attrs: dict[str, Any] = {}
+    coords: dict[str, Any] = {}
+    if meta.stored_nodata is not None:
+        attrs["_FillValue"] = meta.stored_nodata
+    scales = [band.scale for band in meta.bands]
+    offsets = [band.offset for band in meta.bands]
+    for name, values, neutral in (("scale_factor", scales, 1), ("add_offset", offsets, 0)):
+        if len(set(values)) > 1:
+            coords[name] = ("band", values)
+        elif values[0] != neutral:
+            attrs[name] = values[0]
+    return attrs, coords
 
 
 class _Windowed(BackendArray):
@@ -53,10 +68,11 @@ class _Windowed(BackendArray):
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
         return indexing.explicit_indexing_adapter(
-            key, self.shape, indexing.IndexingSupport.OUTER, self._outer
+            key, self.shape, indexing.IndexingSupport.OUTER, self._index_outer
         )
 
-    def _outer(self, key: tuple[Any, ...]) -> np.ndarray:
+    def _index_outer(self, key: tuple[Any, ...]) -> np.ndarray:
+        """Index each axis on its own. An integer index leaves a pick without dimensions, and drops its axis."""
         picks = [np.arange(side)[index] for side, index in zip(self.shape, key, strict=True)]
         shape = [pick.size for pick in picks if pick.ndim]
         *bands, rows, columns = map(np.atleast_1d, picks)
@@ -64,17 +80,19 @@ class _Windowed(BackendArray):
             return np.empty(shape, self.dtype)
         top, left = int(rows.min()), int(columns.min())
         window = Window(left, top, int(columns.max()) + 1 - left, int(rows.max()) + 1 - top)
-        block = self._window(window, *bands)
+        block = self._read_window(window, *bands)
         for axis, wanted in ((-2, rows - top), (-1, columns - left)):
             if not np.array_equal(wanted, np.arange(block.shape[axis])):
                 block = block.take(wanted, axis)
         return block.reshape(shape)
 
-    def _window(self, window: Window, *bands: np.ndarray) -> np.ndarray:
+    def _read_window(self, window: Window, *bands: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
 
 class _Samples(_Windowed):
+    """The scene's samples. Those that need neither scaling nor masking keep their type."""
+
     def __init__(self, scene: Scene, mask_and_scale: bool) -> None:
         meta = scene.meta
         self._scales, self._offsets = np.array([(band.scale, band.offset) for band in meta.bands]).T
@@ -84,7 +102,7 @@ class _Samples(_Windowed):
             scene, meta.shape, np.result_type(meta.dtype, np.float32) if self._physical else meta.dtype
         )
 
-    def _window(self, window: Window, *bands: np.ndarray) -> np.ndarray:
+    def _read_window(self, window: Window, *bands: np.ndarray) -> np.ndarray:
         (chosen,) = bands
         stored = read_scene(self.scene, window=window, bands=chosen.tolist())
         if not self._physical:
@@ -102,10 +120,12 @@ class _Samples(_Windowed):
 
 
 class _Mask(_Windowed):
+    """The scene's mask band, True where valid."""
+
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene, scene.shape[1:], np.dtype(bool))
 
-    def _window(self, window: Window, *bands: np.ndarray) -> np.ndarray:
+    def _read_window(self, window: Window, *bands: np.ndarray) -> np.ndarray:
         return np.asarray(self.scene.read_mask(window))
 
 
@@ -125,7 +145,7 @@ def _band_coordinates(meta: Metadata) -> dict[str, Any]:
 
 
 def _grid_coordinates(meta: Metadata) -> dict[str, Any]:
-    """Pixel centres and a grid mapping, in the form that rioxarray and odc-geo read."""
+    """Give the pixel centres and a grid mapping, in the form that rioxarray and odc-geo read."""
     coords: dict[str, Any] = {}
     mapping = dict.fromkeys(("crs_wkt", "spatial_ref"), meta.crs.to_wkt()) if meta.crs else {}
     if (grid := meta.transform) is not None:
@@ -133,4 +153,6 @@ def _grid_coordinates(meta: Metadata) -> dict[str, Any]:
         if grid.b == grid.d == 0:
             coords["y"] = grid.f + grid.e * (np.arange(meta.height) + 0.5)
             coords["x"] = grid.c + grid.a * (np.arange(meta.width) + 0.5)
-    return coords | ({"spatial_ref": ((), 0, mapping)} if mapping else {})
+    if mapping:
+        coords["spatial_ref"] = ((), 0, mapping)
+    return coords

@@ -1,6 +1,5 @@
 """The decoder as a GDAL VRT over the codes, which shows the approximate cube without this package."""
 
-import logging
 import math
 import os
 from dataclasses import replace
@@ -20,50 +19,66 @@ from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.metadata import Metadata
 
 NOTE = "approximate: decoded from the codes alone; the residual is not applied, so no error bound holds"
-_RELU = "0:0,1e300:1e300"  # a look-up table holds its first value below its range
-_EMPTY = -(2.0**100)  # marks empty pixels, since the steps take no NaN
-_BLOCK = 128
-_log = logging.getLogger(__name__)
+
+# A ReLU as one of GDAL's look-up tables, which hold their first value for all inputs below their range.
+_RELU = "0:0,1e300:1e300"
+# GDAL's processing steps take no NaN, so this value, which no code comes near, marks empty pixels.
+_EMPTY = -(2.0**100)
+# The side of a block in pixels. GDAL holds every band of a block as float64, so it must be small.
+_BLOCK_SIDE = 128
 
 
 def write_vrt(
-    product: Product, codes_href: str, path: Path, area: Window, bands: list[int] | None, overwrite: bool
-) -> Path:
-    bands, stored = product.checked_bands(bands), RasterScene(codes_href, "GTiff").meta
+    product: Product, path: Path, final_href: storage.Href, area: Window, bands: list[int] | None
+) -> None:
+    """Write a VRT that runs the decoder on the product's codes.
+
+    Parameters
+    ----------
+    product : Product
+        The product to show.
+    path : Path
+        The local file to write.
+    final_href : str or path-like
+        Where that file will lie, so that it can name local codes by a relative path.
+    area : Window
+        The part of the scene to show.
+    bands : list of int or None
+        The bands to show, counted from 0.
+    """
+    bands = product.checked_bands(bands)
     meta = product.meta.window(area, bands)
+    has_finite_nodata = meta.stored_nodata is not None and math.isfinite(meta.stored_nodata)
+    nodata = float(meta.stored_nodata or 0) if has_finite_nodata else _EMPTY
     dtype = np.result_type(meta.dtype, np.float32)
-    own = meta.stored_nodata
-    nodata = float(own) if own is not None and math.isfinite(own) else _EMPTY
     meta = replace(meta, dtype=dtype, nodata=nodata, tags=meta.tags | {"NOTE": NOTE})
-    with storage.staged(path, overwrite) as temporary:
-        with gdal.open_dataset(temporary, "w", driver="VRT", **gdal.profile(meta)) as dataset:
-            gdal.annotate(dataset, meta)
-        tree = ElementTree.parse(temporary)
-        codes = _codes(stored, _locate(codes_href, path), area)
-        _add_decoder(tree.getroot(), codes, product.decoder, bands, nodata)
-        ElementTree.indent(tree)
-        tree.write(temporary, encoding="utf-8")
-    _log.warning("%s is %s", path, NOTE)
-    return path
+    with gdal.open_dataset(path, "w", driver="VRT", **gdal.profile(meta)) as dataset:
+        gdal.annotate(dataset, meta)
+
+    codes_href = product.hrefs["codes"]
+    codes = _codes_dataset(RasterScene(codes_href, "GTiff").meta, _source_file(codes_href, final_href), area)
+    tree = ElementTree.parse(path)
+    _add_decoder(tree.getroot(), codes, product.decoder, bands, nodata)
+    ElementTree.indent(tree)
+    tree.write(path, encoding="utf-8")
 
 
-def _locate(href: str, vrt: Path) -> Element:
-    """The codes as GDAL names them: a local file relative to the VRT, so that the two can move together."""
-    element = Element("SourceFilename", relativeToVRT=str(int(not storage.is_remote(href))))
-    if href.lower().startswith("s3://"):
-        element.text = f"/vsis3/{href[len('s3://') :]}"
-    elif storage.is_remote(href):
-        element.text = f"/vsicurl/{storage.redact(href)}"
+def _source_file(codes_href: str, vrt_href: storage.Href) -> Element:
+    """Name the codes for GDAL. Local ones are relative to a local VRT, so that the two can move together."""
+    is_relative = not storage.is_remote(codes_href) and not storage.is_remote(vrt_href)
+    element = Element("SourceFilename", relativeToVRT="1" if is_relative else "0")
+    if is_relative:
+        element.text = os.path.relpath(os.path.realpath(codes_href), os.path.realpath(Path(vrt_href).parent))
     else:
-        element.text = os.path.relpath(os.path.realpath(href), os.path.realpath(vrt.parent))
+        element.text = storage.gdal_name(codes_href)
     return element
 
 
-def _codes(stored: Metadata, file: Element, area: Window) -> Element:
-    """The window of the codes, in the model's units."""
+def _codes_dataset(stored: Metadata, file: Element, area: Window) -> Element:
+    """Describe a window of the codes, in the model's units."""
     size = {"xSize": str(area.width), "ySize": str(area.height)}
     dataset = Element("VRTDataset", rasterXSize=size["xSize"], rasterYSize=size["ySize"])
-    blocks = {"blockXSize": str(_BLOCK), "blockYSize": str(_BLOCK)}
+    blocks = {"blockXSize": str(_BLOCK_SIDE), "blockYSize": str(_BLOCK_SIDE)}
     for number, code in enumerate(stored.bands, 1):
         band = SubElement(dataset, "VRTRasterBand", blocks, dataType="Float64", band=str(number))
         SubElement(band, "NoDataValue").text = str(_EMPTY)
@@ -84,9 +99,10 @@ def _codes(stored: Metadata, file: Element, area: Window) -> Element:
 
 
 def _add_decoder(root: Element, codes: Element, decoder: Perceptron, bands: list[int], nodata: float) -> None:
-    """One layer of ReLUs, through which the linear part passes as relu(x) - relu(-x), and then the output.
+    """Make ``root`` the output of the decoder on ``codes``.
 
-    The layer is a dataset of its own, since GDAL 3.10 overruns its lists of nodata values when a step gives
+    The linear part passes through the layer of ReLUs as relu(x) - relu(-x).
+    That layer is a dataset of its own, since GDAL 3.10 overruns its lists of nodata values when a step gives
     another number of bands than the dataset has.
     """
     identity = np.eye(len(decoder.linear))
@@ -98,15 +114,16 @@ def _add_decoder(root: Element, codes: Element, decoder: Perceptron, bands: list
         band = SubElement(layer, "VRTRasterBand", dataType="Float64", band=str(number))
         SubElement(band, "NoDataValue").text = str(_EMPTY)
     relus = {f"lut_{number}": _RELU for number in units}
-    _process(layer, codes, {"BandAffineCombination": _coefficients(weights, bias), "LUT": relus})
+    _add_steps(layer, codes, {"BandAffineCombination": _coefficients(weights, bias), "LUT": relus})
     weights = np.vstack([decoder.linear, -decoder.linear, decoder.output_weights])[:, bands]
     # A dead band decodes to nodata, which GDAL would otherwise nudge to a valid value.
     keep = {"replacement_nodata": nodata}
     bias = np.where(np.isfinite(decoder.bias), decoder.bias, nodata)[bands]
-    _process(root, layer, {"BandAffineCombination": _coefficients(weights, bias) | keep})
+    _add_steps(root, layer, {"BandAffineCombination": _coefficients(weights, bias) | keep})
 
 
 def _coefficients(weights: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
+    """Spell an affine map as the arguments of BandAffineCombination: for each output, its bias and weights."""
     rows = np.vstack([bias, weights]).T.tolist()
     return {
         f"coefficients_{number}": ",".join(f"{value:.17g}" for value in row)
@@ -114,7 +131,7 @@ def _coefficients(weights: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _process(dataset: Element, source: Element, steps: dict[str, dict[str, Any]]) -> None:
+def _add_steps(dataset: Element, source: Element, steps: dict[str, dict[str, Any]]) -> None:
     """Make the dataset's bands the result of these algorithms, with their arguments, on the source."""
     dataset.set("subClass", "VRTProcessedDataset")
     for band in dataset.findall("VRTRasterBand"):

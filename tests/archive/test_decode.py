@@ -12,7 +12,7 @@ from stac_hsi_ae.scene.readers import list_scenes
 from stac_hsi_ae.storage import remote
 from tests.support.archives import BOUND, DEAD, NODATA
 from tests.support.commands import command
-from tests.support.scenes import counts, open_raster, write_envi, write_tif
+from tests.support.scenes import counts, open_raster, scene_of, write_envi, write_tif
 from tests.support.servers import serve
 
 
@@ -89,24 +89,34 @@ def test_output_is_replaced_only_on_request(archive, tmp_path):
     assert np.load(decode(archive.item, tmp_path / "x.npy", overwrite=True)).shape == (12, 600, 300)
 
 
-def test_neither_the_source_nor_any_product_is_ever_replaced(archive, copy, tmp_path):
-    (tmp_path / "link.tif").symlink_to(archive.source)
-    for target in (archive.source, tmp_path / "link.tif", archive.asset("codes"), copy.asset("codes")):
-        before = target.read_bytes()
-        with pytest.raises(HsiAeError, match="never replaced"):
-            decode(archive.item, target, overwrite=True)
-        assert target.read_bytes() == before
+def test_a_file_is_replaced_with_its_sidecars(tmp_path):
+    samples = counts(4, 9, 9)
+    masked = encode(scene_of(samples, mask=samples[0] % 2 > 0), tmp_path / "first", lossless=True).items[0]
+    plain = encode(samples + 1, tmp_path / "second", lossless=True).items[0]
+    decode(masked, tmp_path / "out/x.img")
+    assert "x.img.msk" in os.listdir(tmp_path / "out")
+    assert decode(plain, tmp_path / "out/x.hdr", overwrite=True) == tmp_path / "out/x.img"
+    assert sorted(os.listdir(tmp_path / "out")) == ["x.hdr", "x.img"]
+    with open_raster(tmp_path / "out/x.img") as decoded:
+        np.testing.assert_array_equal(decoded.read(), samples + 1)
 
 
-def test_a_source_that_has_moved_is_not_replaced_either(copy):
-    with pytest.raises(HsiAeError, match="never replaced"):
-        decode(copy.item, copy.source, overwrite=True)
+def test_the_header_of_another_file_is_never_replaced(archive, tmp_path):
+    write_envi(tmp_path / "x.bil", counts(4, 9, 9), interleave="bil")
+    with pytest.raises(HsiAeError, match=r"x\.hdr is the header of x\.bil"):
+        decode(archive.item, tmp_path / "x.img", overwrite=True)
 
 
-def test_the_header_of_the_source_is_never_replaced(tmp_path):
-    encode(write_envi(tmp_path / "x.bil", counts(4, 9, 9), interleave="bil"), tmp_path / "out")
-    with pytest.raises(HsiAeError, match=r"x\.hdr is a file of the source"):
-        decode(tmp_path / "out", tmp_path / "x.img", overwrite=True)
+def test_an_interrupted_decode_leaves_the_earlier_file(archive, tmp_path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    earlier = decode(archive.item, tmp_path / "x.tif", bands=1).read_bytes()
+    monkeypatch.setattr("tqdm.tqdm.update", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        decode(archive.item, tmp_path / "x.tif", overwrite=True)
+    assert os.listdir(tmp_path) == ["x.tif"]
+    assert (tmp_path / "x.tif").read_bytes() == earlier
 
 
 def test_damage_is_refused_or_salvaged_and_reported(archive, copy, tmp_path, caplog):

@@ -149,44 +149,19 @@ def test_an_array_comes_back_in_its_own_order(tmp_path):
     ],
 )
 def test_what_a_format_cannot_hold_is_refused(tmp_path, scene, name, message):
-    with pytest.raises(HsiAeError, match=message):
-        write_scene(scene, tmp_path / name)
+    with pytest.raises(HsiAeError, match=message), storage.staged(tmp_path / name) as path:
+        write_scene(scene, path)
     assert not os.listdir(tmp_path)
-
-
-def test_files_are_replaced_only_on_request_and_with_their_sidecars(tmp_path):
-    write_scene(ArrayScene(CUBE, mask=CUBE[0] > 5), tmp_path / "x.img")
-    with pytest.raises(HsiAeError, match=r"x\.img exists; pass `overwrite=True`"):
-        write_scene(ArrayScene(CUBE + 1), tmp_path / "x.img")
-    write_scene(ArrayScene(CUBE + 1), tmp_path / "x.img", overwrite=True)
-    assert sorted(os.listdir(tmp_path)) == ["x.hdr", "x.img"]
-    np.testing.assert_array_equal(read_back(tmp_path / "x.img"), CUBE + 1)
-
-
-def test_the_header_of_another_file_is_never_replaced(tmp_path):
-    write_envi(tmp_path / "x.bil", CUBE, interleave="bil")
-    with pytest.raises(HsiAeError, match=r"x\.hdr is the header of x\.bil"):
-        write_scene(ArrayScene(CUBE), tmp_path / "x.img", overwrite=True)
-
-
-def test_an_interrupted_write_leaves_the_earlier_file(tmp_path):
-    def interrupt(pixels):
-        raise KeyboardInterrupt
-
-    write_scene(ArrayScene(CUBE), tmp_path / "x.tif")
-    with pytest.raises(KeyboardInterrupt):
-        write_scene(ArrayScene(CUBE + 1), tmp_path / "x.tif", overwrite=True, advance=interrupt)
-    assert os.listdir(tmp_path) == ["x.tif"]
-    np.testing.assert_array_equal(read_back(tmp_path / "x.tif"), CUBE)
 
 
 @pytest.mark.parametrize("name", ["x.tif", "x.img", "x.npy"])
 @pytest.mark.parametrize("short_by", [1, 300, 100_000])
 def test_a_full_disk_leaves_nothing(tmp_path, name, short_by):
     scene = ArrayScene(CUBE, replace(META, tags={"a": "b"}), CUBE[0] % 7 > 0)
+    (tmp_path / "whole").mkdir()
     size = write_scene(scene, tmp_path / "whole" / name).stat().st_size
-    with full_disk(size - short_by), pytest.raises(OSError):
-        write_scene(scene, tmp_path / name)
+    with full_disk(size - short_by), pytest.raises(OSError), storage.staged(tmp_path / name) as path:
+        write_scene(scene, path)
     assert os.listdir(tmp_path) == ["whole"]
 
 
