@@ -1,1 +1,1 @@
-"""STAC documents in and out: plain dictionaries, so that reading an Item needs no STAC library."""
+"""STAC Items and Collections: reading, searching, building and storing them."""

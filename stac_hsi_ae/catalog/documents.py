@@ -1,27 +1,47 @@
-"""Reading STAC documents and resolving the hrefs in them."""
+"""Reading STAC documents and resolving the hrefs in them.
+
+Documents are read as plain JSON, not by pystac. It refuses Items that lack a field, as many published ones
+do, and it fetches their root catalogue unasked.
+"""
 
 import json
 import os
 import posixpath
+import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit, urlunsplit
+from urllib.parse import unquote, urlsplit
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.storage.hrefs import WEB_SCHEMES
 
 Json = dict[str, Any]
 
 PREFIX = "hsi_ae:"
+# The most bytes of JSON that are read, so that a raster named by mistake does not fill the memory.
 MAX_BYTES = 256 << 20
-RASTER_SUFFIXES = {".tif", ".tiff", ".jp2", ".h5", ".he5", ".hdf5", ".nc", ".nc4", ".mat", ".npy"}
-RASTER_SUFFIXES |= {".img", ".dat", ".bsq", ".bil", ".bip", ".vrt"}
+JSON_SUFFIXES = (".json", ".geojson")
+
+# Bytes: enough for the white space and the first key of a document.
+_SNIFFED_BYTES = 256
+# A brace alone would also match the first sample of one raw raster in 256.
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"[ -~]+"\s*:')
+# The parts of a STAC API's paths that are followed by an id.
+_API_FOLDERS = ("collections", "items")
 
 
 @dataclass(frozen=True)
 class Document:
-    """An Item, a Collection, a catalogue or a list of Items, and the place that its hrefs are relative to."""
+    """An Item, a Collection, a catalogue or a list of Items, which need not be valid STAC.
+
+    Attributes
+    ----------
+    data : dict
+        The JSON, of which only the shape that the methods rely on is checked.
+    href : str or None
+        The path or URL that the hrefs in it are relative to. Without one it is the current folder.
+    """
 
     data: Json
     href: str | None = None
@@ -29,111 +49,148 @@ class Document:
     def __post_init__(self) -> None:
         if not isinstance(self.data, dict):
             raise HsiAeError(f"{self.where} is not a STAC document")
-        for key, kind in (("properties", dict), ("assets", dict), ("links", list), ("features", list)):
-            value = self.data.get(key, kind())
-            members = value.values() if key == "assets" and isinstance(value, dict) else value
-            if not isinstance(value, kind) or (
-                key != "properties" and not all(isinstance(member, dict) for member in members)
-            ):
+        assets, links = self.data.get("assets", {}), self.data.get("links", [])
+        is_well_formed = {
+            "properties": isinstance(self.properties, dict),
+            "assets": isinstance(assets, dict) and _is_list_of_objects(list(assets.values())),
+            "links": _is_list_of_objects(links),
+            "features": _is_list_of_objects(self.data.get("features", [])),
+        }
+        for key, passed in is_well_formed.items():
+            if not passed:
                 raise HsiAeError(f'{self.where} is not valid STAC: its "{key}" has the wrong form')
-        texts = [self.data.get("id", ""), *(link.get("rel", "") for link in self.data.get("links", []))]
+        texts = [self.data.get("id", ""), *(link.get("rel", "") for link in links)]
         if not all(isinstance(text, str | int) for text in texts):
             raise HsiAeError(f'{self.where} is not valid STAC: its "id" and each link\'s "rel" must be text')
 
     @property
     def where(self) -> str:
+        """The document's name in messages, without any credential."""
         return storage.redact(self.href or "the document")
 
     @property
     def id(self) -> str:
+        """The id as text, also where the publisher wrote a number."""
         return str(self.data.get("id", "item"))
 
     @property
     def properties(self) -> Json:
+        """An Item's properties."""
         return self.data.get("properties", {})
 
     @property
     def assets(self) -> dict[str, Json]:
-        return {key: a for key, a in self.data.get("assets", {}).items() if isinstance(a.get("href"), str)}
+        """The assets that have an href, by key."""
+        return {key: asset for key, asset in self.data.get("assets", {}).items() if _has_href(asset)}
 
     @property
     def is_item(self) -> bool:
+        """Whether this is one Item."""
         return self.data.get("type") == "Feature"
 
     @property
     def is_product(self) -> bool:
+        """Whether this is an Item that ``encode`` wrote."""
         return self.is_item and f"{PREFIX}format_version" in self.properties
 
     def links(self, *relations: str) -> list[str]:
-        return [
-            self.resolve(link["href"])
-            for link in self.data.get("links", [])
-            if link.get("rel") in relations and isinstance(link.get("href"), str)
-        ]
+        """List the absolute hrefs of the links that have one of these relations."""
+        links = filter(_has_href, self.data.get("links", []))
+        return [self.resolve(link["href"]) for link in links if link.get("rel") in relations]
+
+    def link(self, relation: str) -> str | None:
+        """Give the absolute href of the first link with this relation, if there is one."""
+        return next(iter(self.links(relation)), None)
 
     def asset_href(self, key: str) -> str:
+        """Give the absolute main href of an asset."""
         return self.resolve(self.assets[key]["href"])
 
+    def alternate_hrefs(self, key: str) -> dict[str, str]:
+        """Give the absolute hrefs that the alternate-assets extension lists for an asset, by their names."""
+        alternates = self.assets[key].get("alternate")
+        if not isinstance(alternates, dict):
+            return {}
+        return {name: self.resolve(entry["href"]) for name, entry in alternates.items() if _has_href(entry)}
+
     def resolve(self, href: str) -> str:
+        """Turn an href of this document into a URL or an absolute path."""
         if "\0" in unquote(href):
             raise HsiAeError(f"{self.where} is not valid STAC: an href holds a NUL character")
-        if href.startswith("file://"):
+        if storage.scheme_of(href) == "file":
             return unquote(urlsplit(href).path)
-        if "://" in href:
-            return href
-        if self.href and storage.is_remote(self.href):
-            # urljoin knows no s3://
-            base, relative = urlsplit(self.href), urlsplit(href)
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(base.path) or "/", relative.path))
-            return urlunsplit((base.scheme, base.netloc, path, relative.query, ""))
-        folder = os.path.dirname(self.href or "")
+        base = self.href or ""
+        literal = storage.join(base, href)
+        if storage.scheme_of(literal) or os.path.exists(literal):
+            return literal
         # Writers disagree on whether a local href is percent-encoded.
-        literal, decoded = (os.path.abspath(os.path.join(folder, text)) for text in (href, unquote(href)))
-        return decoded if not os.path.exists(literal) and os.path.exists(decoded) else literal
+        decoded = storage.join(base, unquote(href))
+        return decoded if os.path.exists(decoded) else literal
 
 
 @dataclass(frozen=True)
 class Unreadable:
-    """Stands in a list of sources for one that could not be read, so that the others go on."""
+    """The entry, in a list of sources, for one that could not be read. Opening it raises ``error``."""
 
     href: str
     error: Exception
 
 
-def is_document(source: Any) -> bool:
-    """Whether ``source`` names STAC JSON, as opposed to a raster."""
-    if not isinstance(source, str | os.PathLike):
-        return isinstance(source, dict | Document | Unreadable) or hasattr(source, "get_self_href")
-    href = os.fspath(source)
-    remote = storage.is_remote(href)
-    path = urlsplit(href).path.rstrip("/") if remote else href
-    if path.lower().endswith((".json", ".geojson")):
-        return True
-    # An API's ids may hold dots, so its paths are known by their form.
-    in_api = posixpath.basename(posixpath.dirname(path)) in ("items", "collections")
-    suffix = posixpath.splitext(path)[1].lower()
-    is_file = suffix in {*RASTER_SUFFIXES, ".hdr"} if in_api else suffix[1:2].isalpha()
-    return remote and href.lower().startswith("http") and not is_file
+def is_document(source: object, *, strict: bool = False) -> bool:
+    """Tell whether a source is STAC JSON, as opposed to a raster or an array.
+
+    Where the name of a web URL does not say, one request for its first bytes decides.
+
+    Parameters
+    ----------
+    source : object
+        Anything that may be named as a source.
+    strict : bool
+        Whether a failure of that request is raised. Otherwise the source counts as a raster, since a
+        raster's URL may work only once it is signed.
+    """
+    if not is_file_or_url(source):
+        return isinstance(source, dict | Document | Unreadable) or _is_pystac(source)
+    href = storage.href_of(source)  # type: ignore[arg-type]
+    by_name = _is_document_by_name(href)
+    if by_name is not None:
+        return by_name
+    try:
+        return starts_as_json(href)
+    except (HsiAeError, OSError):
+        if strict:
+            raise
+        return False
+
+
+def is_file_or_url(source: object) -> bool:
+    """Tell whether a source is a path, a URL or an open file, all of which have an href."""
+    return isinstance(source, str | os.PathLike) or storage.is_open_file(source)
+
+
+def starts_as_json(href: storage.Href) -> bool:
+    """Read the first bytes of a file and tell whether they open a JSON object."""
+    return _JSON_START.match(storage.read_bytes(href, 0, _SNIFFED_BYTES)) is not None
 
 
 def read_document(source: Any) -> Document:
-    """A path, a URL, a dictionary or a pystac object as a Document."""
+    """Read a path, a URL, an open file, a dictionary or a pystac object as a Document."""
     if isinstance(source, Document):
         return source
     if isinstance(source, Unreadable):
         raise source.error
     if isinstance(source, dict):
-        return Document(source, next(iter(Document(source).links("self")), None))
-    if hasattr(source, "get_self_href"):
-        return Document(
-            source.to_dict(include_self_link=False, transform_hrefs=False), source.get_self_href()
-        )
-    href = os.fspath(source)
+        return Document(source, Document(source).link("self"))
+    if _is_pystac(source):
+        # To transform the hrefs, pystac would fetch the root catalogue.
+        data = source.to_dict(include_self_link=False, transform_hrefs=False)
+        return Document(data, source.get_self_href())
+    href = storage.href_of(source)
     if not storage.is_remote(href):
-        href = os.path.abspath(href)
-        if not Path(href).is_file():
+        if not os.path.isfile(href):
             problem = "holds no Item or Collection" if os.path.exists(href) else "does not exist"
-            raise HsiAeError(f"{source} {problem}")
+            raise HsiAeError(f"{storage.redact(href)} {problem}")
+        href = os.path.abspath(href)
     text = storage.read_bytes(href, 0, MAX_BYTES + 1)
     if len(text) > MAX_BYTES:
         raise HsiAeError(f"{storage.redact(href)} is larger than the limit of {MAX_BYTES:,} bytes of JSON")
@@ -142,3 +199,33 @@ def read_document(source: Any) -> Document:
     except (ValueError, RecursionError) as error:
         raise HsiAeError(f"{storage.redact(href)} is not STAC JSON: {error}") from None
     return Document(data, href)
+
+
+def _is_document_by_name(href: str) -> bool | None:
+    """Tell STAC from a raster by the href alone, or give None if it may be either."""
+    if storage.file_name(href).lower().endswith(JSON_SUFFIXES):
+        return True
+    if storage.scheme_of(href) not in WEB_SCHEMES:
+        return False
+    folder, name = posixpath.split(urlsplit(href).path)
+    if name in ("", "search", *_API_FOLDERS):
+        return True
+    # What follows the dot in "v1.0" or "L2A_05.00" is not a suffix.
+    has_suffix = posixpath.splitext(name)[1][1:2].isalpha()
+    if posixpath.basename(folder) in _API_FOLDERS:
+        # An id may end like a file's name, as "scene.SAFE" does.
+        return None if has_suffix else True
+    # An API's landing page has no suffix, and nor have many ENVI files.
+    return False if has_suffix else None
+
+
+def _is_pystac(source: object) -> bool:
+    return hasattr(source, "get_self_href")
+
+
+def _has_href(value: object) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("href"), str)
+
+
+def _is_list_of_objects(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(member, dict) for member in value)

@@ -1,36 +1,104 @@
-"""The ``hsi_ae:`` fields of an Item, for pystac users."""
+"""The ``hsi_ae`` STAC extension, for pystac users."""
 
 import json
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypeVar
 
 import pystac
+from pystac.extensions.base import ExtensionManagementMixin, PropertiesExtension
 
+from stac_hsi_ae.catalog.collection import MARK
 from stac_hsi_ae.catalog.documents import PREFIX, Json
 from stac_hsi_ae.errors import HsiAeError
 
 Value = TypeVar("Value")
 
+_SCHEMA_FILE = Path(__file__).absolute().with_name("schema.json")
+
 
 def schema() -> Json:
-    """The JSON schema of the fields. It ships with the package, so Items do not list it."""
-    return json.loads(files(__package__).joinpath("schema.json").read_bytes())
+    """Load the JSON schema of the ``hsi_ae:`` fields, which ships with the package.
+
+    Returns
+    -------
+    dict
+        A draft 7 schema of a whole Item, for ``jsonschema.validate``.
+    """
+    return json.loads(_SCHEMA_FILE.read_bytes())
 
 
 class _Field(Generic[Value]):
+    """A read-only, typed property for the ``hsi_ae:`` field of the same name."""
+
     def __set_name__(self, owner: type, name: str) -> None:
         self._key = PREFIX + name
 
-    def __get__(self, extension: "HsiAeExtension", owner: type) -> Value:
-        value: Any = self if extension is None else extension.item.properties.get(self._key)
+    def __get__(self, extension: "HsiAeExtension | None", owner: type) -> Value:
+        value: Any = self if extension is None else extension.properties.get(self._key)
         return value
 
     def __set__(self, extension: "HsiAeExtension", value: Value) -> None:
         raise AttributeError(f"{self._key} describes the product's files and cannot be changed")
 
 
-class HsiAeExtension:
-    """Typed, read-only access: ``HsiAeExtension.ext(item).ratio``. Errors are in stored units."""
+class HsiAeExtension(PropertiesExtension, ExtensionManagementMixin[pystac.Item]):
+    """Typed, read-only access to the ``hsi_ae:`` fields of an Item that ``encode`` wrote.
+
+    Errors are in the source's stored units. The schema has no public URL for validators to fetch, so Items
+    do not list it in ``stac_extensions``, and the extension is recognised by its fields.
+
+    Parameters
+    ----------
+    item : pystac.Item
+        The Item. ``HsiAeExtension.ext(item)`` is pystac's way to write the same.
+
+    Attributes
+    ----------
+    format_version : int
+        The version of the product's format.
+    mode : {"noise", "max-error", "lossless", "rmse", "codes-only"}
+        How the error was limited.
+    components : int
+        The number of codes of a pixel.
+    model : str
+        The model's id. Codes can be compared only under one model.
+    max_error : float, list of float or None
+        The error bound, for all bands or for each.
+    combined_max_error : float, list of float or None
+        The bound against the first source, if the source was itself a lossy product.
+    target_rmse : float or None
+        The RMSE that was asked for.
+    measured_max_error, measured_rmse : float
+        The error over all valid samples.
+    size : int
+        The bytes of the codes, the residual and the model.
+    source_size : int
+        The bytes of the raw samples.
+    ratio : float
+        ``source_size`` over ``size``.
+    bits_per_sample : float
+        The bits of ``size`` for each sample of the scene.
+    source_digest : str
+        A hash of the source's samples.
+    datetime_from : {"source", "option", "file", "clock"}
+        Where the Item's time came from. The last two are not times of acquisition.
+    not_kept : list of str or None
+        What the source holds and the product does not.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pystac
+    >>> from stac_hsi_ae import encode
+    >>> from stac_hsi_ae.catalog.extension import HsiAeExtension
+    >>> cube = np.random.default_rng(0).integers(0, 1000, (8, 16, 16), dtype="int16")
+    >>> result = encode(cube, "archive", max_error=5)
+    >>> fields = HsiAeExtension.ext(pystac.Item.from_file(result.items[0]))
+    >>> fields.mode, fields.measured_max_error <= 5
+    ('max-error', True)
+    """
+
+    name: Literal["hsi_ae"] = "hsi_ae"
 
     format_version = _Field[int]()
     mode = _Field[Literal["noise", "max-error", "lossless", "rmse", "codes-only"]]()
@@ -50,14 +118,45 @@ class HsiAeExtension:
     not_kept = _Field[list[str] | None]()
 
     def __init__(self, item: pystac.Item) -> None:
-        if not self.has_extension(item):
-            raise HsiAeError(f"Item {item.id} was not written by stac-hsi-ae: it has no {PREFIX} fields")
+        self.ensure_has_extension(item)
         self.item = item
+        self.properties = item.properties
 
     @classmethod
-    def ext(cls, item: pystac.Item) -> Self:
-        return cls(item)
+    def ext(cls, obj: pystac.Item, add_if_missing: bool = False) -> Self:
+        """Give access to the fields of an Item.
 
-    @staticmethod
-    def has_extension(item: pystac.Item) -> bool:
-        return f"{PREFIX}format_version" in item.properties
+        Parameters
+        ----------
+        obj : pystac.Item
+            An Item that ``encode`` wrote. Any other raises an ``HsiAeError``.
+        add_if_missing : bool
+            Part of the signature of every pystac extension. Only ``encode`` can add these fields, so an Item
+            without them is refused all the same.
+
+        Returns
+        -------
+        HsiAeExtension
+        """
+        return cls(obj)
+
+    @classmethod
+    def has_extension(cls, obj: pystac.Item) -> bool:
+        """Tell whether an Item has the ``hsi_ae:`` fields."""
+        return MARK in obj.properties
+
+    @classmethod
+    def ensure_has_extension(cls, obj: pystac.Item, add_if_missing: bool = False) -> None:
+        """Raise an ``HsiAeError`` unless an Item has the ``hsi_ae:`` fields."""
+        if not cls.has_extension(obj):
+            raise HsiAeError(f"Item {obj.id} was not written by stac-hsi-ae: it has no {PREFIX} fields")
+
+    @classmethod
+    def add_to(cls, obj: pystac.Item) -> None:
+        """Refuse an Item that lacks the fields. The schema is never listed in ``stac_extensions``."""
+        cls.ensure_has_extension(obj)
+
+    @classmethod
+    def get_schema_uri(cls) -> str:
+        """Give the ``file://`` URI of the schema inside the installed package."""
+        return _SCHEMA_FILE.as_uri()

@@ -1,4 +1,8 @@
-"""Whether two Items were made from the same source, and in the same way."""
+"""Whether two of our Items were made from the same source, and in the same way.
+
+``hsi_ae:source_digest`` is a hash of the source's samples. ``hsi_ae:source`` holds three more: of its
+``metadata``, of its ``place``, and of its ``state``, which changes whenever the source does.
+"""
 
 import hashlib
 import json
@@ -6,60 +10,73 @@ from typing import Any
 
 from stac_hsi_ae.catalog.documents import PREFIX, Json
 
-SUFFIX_DIGITS = 8
+# The assets that ``encode`` makes. Any other asset is a companion, copied from the source.
 PRODUCT_KEYS = ("codes", "residual", "model", "encoder", "thumbnail")
+# Hexadecimal digits appended to an id that is taken: 32 bits tell apart the few sources of one name.
+SUFFIX_DIGITS = 8
+# Hexadecimal digits of a digest: 128 bits do not collide by chance.
+_DIGEST_DIGITS = 32
+# Characters of an option's value in a message, since a bound for each band would fill the screen.
+_SHOWN_CHARACTERS = 40
 
 
-def digest(*values: Any) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]
+def digest(*values: object) -> str:
+    """Hash values by their JSON, whatever the order of their keys."""
+    text = json.dumps(values, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_DIGITS]
+
+
+def state_of(item: Json) -> str | None:
+    """Give the hash of the state in which the Item's source was encoded."""
+    return _source_hash(item, "state")
+
+
+def id_suffix(item: Json) -> str:
+    """Give the digits that tell the Item's id from that of another source with the same name."""
+    return digest(_field(item, "source_digest"), _source_hash(item, "metadata"))[:SUFFIX_DIGITS]
+
+
+def same_source(old: Json, new: Json) -> bool:
+    """Tell whether two Items were made from one source.
+
+    The samples must agree, and also the metadata (the file may have moved) or the place (its header may have
+    been mended). A file whose samples have changed is another source: its earlier Item may be the only copy.
+    """
+    if _field(old, "source_digest") != _field(new, "source_digest"):
+        return False
+    stated = [name for name in ("metadata", "place") if _source_hash(new, name)]
+    return any(_source_hash(old, name) == _source_hash(new, name) for name in stated)
+
+
+def other_options(old: Json, options: Json) -> list[str]:
+    """Describe how the Item's options differ from these, as a list of one phrase or none."""
+    earlier = _field(old, "options") or {}
+    changes = []
+    for name in earlier | options:
+        if earlier.get(name) != options.get(name):
+            value = str(earlier.get(name, "not set"))
+            changes.append(f"{name} was {value[:_SHOWN_CHARACTERS]}")
+    return [f"other options ({', '.join(changes)})"] if changes else []
+
+
+def differences(old: Json, new: Json) -> list[str]:
+    """Describe how an Item differs from a new one of the same source, in one phrase for each way."""
+    found = other_options(old, _field(new, "options"))
+    if _source_hash(old, "metadata") != _source_hash(new, "metadata"):
+        found.append("other metadata")
+    if not _companion_checksums(new) <= _companion_checksums(old):
+        found.append("other companion files")
+    return found
 
 
 def _field(item: Json, name: str) -> Any:
     return item["properties"].get(PREFIX + name)
 
 
-def _source(item: Json, name: str) -> Any:
+def _source_hash(item: Json, name: str) -> str | None:
     return (_field(item, "source") or {}).get(name)
 
 
-def state_of(item: Json) -> str | None:
-    return _source(item, "state")
-
-
-def suffix(item: Json) -> str:
-    """What tells the Item's id from that of another source with the same name."""
-    return digest(_field(item, "source_digest"), _source(item, "metadata"))[:SUFFIX_DIGITS]
-
-
-def same_source(old: Json, new: Json) -> bool:
-    """The same samples, and either the same metadata (a moved file) or the same place (a mended header).
-
-    A file whose samples have changed is another source: its earlier Item may be the only copy.
-    """
-    agrees = (
-        _source(new, name) and _source(old, name) == _source(new, name) for name in ("metadata", "place")
-    )
-    return _field(old, "source_digest") == _field(new, "source_digest") and any(agrees)
-
-
-def other_options(old: Json, options: Json) -> list[str]:
-    earlier = _field(old, "options") or {}
-    names = [name for name in earlier | options if earlier.get(name) != options.get(name)]
-    changes = (f"{name} was {str(earlier.get(name, 'not set'))[:40]}" for name in names)
-    return [f"other options ({', '.join(changes)})"] if names else []
-
-
-def differences(old: Json, new: Json) -> list[str]:
-    """How an Item from the same source differs from a new one, in words."""
-    found = other_options(old, _field(new, "options"))
-    if _source(old, "metadata") != _source(new, "metadata"):
-        found.append("other metadata")
-    if not _companions(new).items() <= _companions(old).items():
-        found.append("other companion files")
-    return found
-
-
-def _companions(item: Json) -> Json:
-    return {
-        key: asset.get("file:checksum") for key, asset in item["assets"].items() if key not in PRODUCT_KEYS
-    }
+def _companion_checksums(item: Json) -> set[tuple[str, str | None]]:
+    assets = item["assets"]
+    return {(key, assets[key].get("file:checksum")) for key in assets if key not in PRODUCT_KEYS}

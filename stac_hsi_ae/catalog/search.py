@@ -1,7 +1,6 @@
-"""The Items of a static catalogue, a list of Items or an API search."""
+"""Finding the Items of a static catalogue, a list of Items or an API search."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypedDict
 
@@ -9,7 +8,10 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Json, Unreadable, read_document
 from stac_hsi_ae.errors import HsiAeError
 
+# Items asked for in one request. An API's own default is often 10, which takes ten times the requests.
 PAGE = 100
+
+_SEARCH_TERMS = ("collection", "bbox", "time", "filter")
 
 
 class SearchOptions(TypedDict, total=False):
@@ -36,43 +38,74 @@ class SearchOptions(TypedDict, total=False):
     max_items: int | None
 
 
-@dataclass(frozen=True)
-class Search:
-    collection: str | Sequence[str] | None = None
-    bbox: Sequence[float] | None = None
-    time: str | None = None
-    filter: str | Json | None = None
-    max_items: int | None = None
-
-    @property
-    def narrows(self) -> bool:
-        return bool(self.collection or self.bbox or self.time or self.filter)
+def has_terms(search: SearchOptions) -> bool:
+    """Tell whether the options hold a search term, which only an API can apply."""
+    return any(search.get(name) for name in _SEARCH_TERMS)
 
 
-def find_items(document: Document, search: Search) -> list[Document | Unreadable]:
-    api = _api_of(document)
+def refuse_terms(name: str, search: SearchOptions) -> None:
+    """Refuse search terms for the source of this name, which is not an API."""
+    if has_terms(search):
+        raise HsiAeError(f"{name} is not a STAC API, so it cannot be searched")
+
+
+def find_items(source: Any, search: SearchOptions) -> list[Document | Unreadable]:
+    """List the Items in or below a document, and read no more than ``max_items`` needs.
+
+    Parameters
+    ----------
+    source : pystac_client.ItemSearch, or what ``read_document`` takes
+        An Item, a list of Items, a static catalogue or Collection, or an API or one of its Collections.
+    search : SearchOptions
+        The search terms, which only an API takes, and ``max_items``.
+
+    Returns
+    -------
+    list of Document or Unreadable
+        The Items, with an Unreadable for each link of a static catalogue that could not be followed.
+    """
     items: Iterator[Document | Unreadable]
-    if api:
-        items = _search_api(api, document, search)
-    elif search.narrows:
-        raise HsiAeError(f"{document.where} is not a STAC API, so it cannot be searched")
+    if is_item_search(source):
+        name = f"the search of {storage.redact(source.url)}"
+        refuse_terms(name, search)
+        items = (_listed_item(item, source.url) for item in source.items_as_dicts())
     else:
-        items = _walk(document)
-    found = list(islice(items, search.max_items))
+        document = read_document(source)
+        name, api = document.where, _api_of(document)
+        if hasattr(source, "get_items") and not has_terms(search):
+            # A pystac catalogue may never have been saved, or may be read with the user's own StacIO.
+            items = map(read_document, source.get_items(recursive=True))
+        elif api:
+            items = _search_api(api, document, search)
+        else:
+            refuse_terms(name, search)
+            items = _walk(document)
+    found = list(islice(items, search.get("max_items")))
     if not found:
-        raise HsiAeError(f"{document.where} has no Items{' that match' if search.narrows else ''}")
+        raise HsiAeError(f"{name} has no Items{' that match' if has_terms(search) else ''}")
     return found
 
 
+def is_item_search(source: object) -> bool:
+    """Tell whether a source is a pystac-client search, without importing that library."""
+    return hasattr(source, "items_as_dicts")
+
+
 def _api_of(document: Document) -> str | None:
-    if document.data.get("conformsTo") and document.links("search"):
+    """Give the URL of the API of which the document is the landing page or a Collection."""
+    if document.data.get("conformsTo") and document.link("search"):
         return document.href
-    if document.data.get("type") == "Collection" and document.links("items") and not document.links("item"):
-        return next(iter(document.links("root")), None)
+    if document.data.get("type") == "Collection" and document.link("items") and not document.link("item"):
+        return document.link("root")
     return None
 
 
 def _walk(root: Document) -> Iterator[Document | Unreadable]:
+    """Yield the Items of a static catalogue, depth first, and follow each link once.
+
+    pystac's own walk does not serve here. It stops at the first broken link or invalid Item, recurses without
+    end on a cycle, and fetches the root and every child before it gives one Item.
+    """
     seen = {root.href}
     pending: list[Document | str] = [root]
     while pending:
@@ -94,19 +127,7 @@ def _walk(root: Document) -> Iterator[Document | Unreadable]:
         pending += reversed(links)
 
 
-def _cql2(expression: str | Json | None) -> Json | None:
-    """As JSON, the form that a search by POST takes."""
-    if not isinstance(expression, str):
-        return expression
-    import cql2
-
-    try:
-        return cql2.Expr(expression).to_json()
-    except Exception as error:  # the library has no narrower class for bad text
-        raise HsiAeError(f'--filter is not CQL2 such as "eo:cloud_cover < 10":\n{error}') from None
-
-
-def _search_api(api: str, document: Document, search: Search) -> Iterator[Document]:
+def _search_api(api: str, document: Document, search: SearchOptions) -> Iterator[Document]:
     from pystac_client import Client
     from pystac_client.exceptions import APIError
     from pystac_client.stac_api_io import StacApiIO
@@ -114,27 +135,52 @@ def _search_api(api: str, document: Document, search: Search) -> Iterator[Docume
 
     from stac_hsi_ae.catalog.api import RETRIES, TIMEOUT
 
-    collection: Any = document.id if document.data.get("type") == "Collection" else search.collection
     query: dict[str, Any] = {
-        "bbox": search.bbox or None,
-        "datetime": search.time,
-        "filter": _cql2(search.filter),
+        "collections": _collections_to_search(document, search.get("collection")),
+        "bbox": search.get("bbox") or None,
+        "datetime": search.get("time"),
+        "filter": _cql2_json(search.get("filter")),
     }
     try:
-        stac_io = StacApiIO(max_retries=RETRIES)
-        client = Client.open(api, stac_io=stac_io, timeout=TIMEOUT)
+        client = Client.open(api, stac_io=StacApiIO(max_retries=RETRIES), timeout=TIMEOUT)
         # An API that ignored the filter would answer with every Item.
-        if search.filter and not client.conforms_to("FILTER"):
+        if query["filter"] and not client.conforms_to("FILTER"):
             raise HsiAeError("it does not support filters")
-        result = client.search(collections=collection or None, limit=PAGE, **query)
-        for item in result.items_as_dicts():
+        for item in client.search(limit=PAGE, **query).items_as_dicts():
             yield _listed_item(item, api)
     except (APIError, PystacClientWarning, ValueError) as error:
         raise HsiAeError(storage.redact(f"the search of {api} failed: {error}")) from None
 
 
+def _collections_to_search(document: Document, asked: str | Sequence[str] | None) -> list[str] | None:
+    """Give the ids of the Collections that were asked for. A Collection's own URL searches only that one."""
+    ids = asked.split(",") if isinstance(asked, str) and asked else list(asked or ())
+    if document.data.get("type") != "Collection":
+        return ids or None
+    if ids and document.id not in ids:
+        raise HsiAeError(f"{document.where} is one Collection; name the API itself to use `collection`")
+    return [document.id]
+
+
+def _cql2_json(expression: str | Json | None) -> Json | None:
+    """Convert a CQL2 expression to JSON, the form that a search by POST takes."""
+    if not isinstance(expression, str):
+        return expression
+    import cql2
+
+    try:
+        return cql2.Expr(expression).to_json()
+    except Exception as error:  # The library has no narrower class for bad text.
+        raise HsiAeError(f'`filter` is not CQL2 such as "eo:cloud_cover < 10":\n{error}') from None
+
+
 def _listed_item(item: Json, listed_at: str | None) -> Document:
-    """An Item at its self link, unless that would pass a server's Item off as a local one."""
-    own = read_document(item).href
-    posing = storage.is_remote(listed_at or "") and not storage.is_remote(own or "")
-    return Document(item, listed_at if posing else own or listed_at)
+    """Locate an Item of a list at its self link, or else where the list is.
+
+    A server's Item must not pass for a local one, since a local Item may have local files copied.
+    """
+    self_href = Document(item).link("self")
+    is_from_server = listed_at is not None and storage.is_remote(listed_at)
+    if self_href is None or (is_from_server and not storage.is_remote(self_href)):
+        return Document(item, listed_at)
+    return Document(item, self_href)

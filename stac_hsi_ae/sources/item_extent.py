@@ -1,4 +1,4 @@
-"""The time and the place that an Item states for a scene."""
+"""The time and the footprint to write into the Item of a product or a map."""
 
 from datetime import UTC, datetime
 
@@ -10,21 +10,41 @@ from stac_hsi_ae.scene.footprint import footprint
 
 
 def item_time(scene: Scene, origin: Document | None, fallback: datetime | None) -> tuple[datetime, str]:
-    stated, stated_from = inherit.time(origin) if origin else (None, "")
-    if stated and stated_from in ("source", "option"):
-        return stated, stated_from
+    """Choose the most trustworthy time that is known of a scene.
+
+    Parameters
+    ----------
+    scene : Scene
+        The scene.
+    origin : Document or None
+        The Item from which it was opened, if any.
+    fallback : datetime or None
+        The user's time for scenes that state none.
+
+    Returns
+    -------
+    time : datetime
+    datetime_from : {"source", "option", "file", "clock"}
+        Where that time came from.
+    """
+    inherited, inherited_from = inherit.time(origin) if origin else (None, "")
+    if inherited and inherited_from in ("source", "option"):
+        return inherited, inherited_from
     if scene.meta.datetime:
         return scene.meta.datetime, "source"
     if fallback:
         return fallback, "option"
-    if stated:
-        return stated, stated_from
-    if scene.files and (modified := storage.stat(scene.files[0]).modified) is not None:
+    if inherited:
+        return inherited, inherited_from
+    modified = storage.stat(scene.files[0]).modified if scene.files else None
+    if modified is not None:
         return datetime.fromtimestamp(int(modified), UTC), "file"
     return datetime.now(UTC).replace(microsecond=0), "clock"
 
 
 def item_footprint(scene: Scene, origin: Document | None) -> tuple[Json | None, list[float] | None]:
-    """The scene's own outline and box, or else those of its source's Item."""
+    """Give the scene's own geometry and box, or else those of the Item from which it was opened."""
     geometry, bbox = footprint(scene.meta)
-    return inherit.footprint(origin) if geometry is None and origin else (geometry, bbox)
+    if geometry is None and origin:
+        return inherit.footprint(origin)
+    return geometry, bbox

@@ -1,62 +1,68 @@
-"""The scene that someone else's STAC Item describes."""
+"""Opening the scene that someone else's STAC Item describes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from stac_hsi_ae.catalog import inherit
-from stac_hsi_ae.catalog import source_assets as assets
 from stac_hsi_ae.catalog.documents import Document, Json
 from stac_hsi_ae.scene.base import Scene, Subset
 from stac_hsi_ae.scene.formats.stack import StackScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.readers import open_file
-from stac_hsi_ae.scene.selection import Bands, band_indices
+from stac_hsi_ae.scene.selection import band_indices
+from stac_hsi_ae.sources.item_assets import AssetLocator, cube_keys
+from stac_hsi_ae.sources.item_bands import band_descriptions
+from stac_hsi_ae.sources.options import SourceOptions
+from stac_hsi_ae.sources.unused import refuse_unused
 
 
-def open_item(
-    item: Document,
-    sign: Callable[[str], str],
-    *,
-    asset: str | Sequence[str] | None,
-    variable: str | None,
-    axes: str | None,
-    bands: Bands | None,
-) -> Scene:
-    keys = assets.cube_keys(item, asset)
-    hrefs = [sign(item.asset_href(key)) for key in keys]
+def open_item(item: Document, sign: Callable[[str], str], options: SourceOptions) -> Scene:
+    """Open an Item's cube, with the metadata and the companions that the Item adds to those of the file."""
+    keys = cube_keys(item, options.get("asset"))
+    if len(keys) > 1:
+        refuse_unused(options, ("variable", "axes"), f"Item {item.id} has one asset for each band")
+    locator = AssetLocator(item, sign)
+    locations = [locator.locate(key) for key in keys]
     if len(keys) == 1:
-        cube = open_file(hrefs[0], variable=variable, axes=axes)
+        cube = open_file(locations[0].signed, variable=options.get("variable"), axes=options.get("axes"))
     else:
-        cube = StackScene(hrefs, item.id, labels=keys, option="asset")
-    cube.meta = _completed(cube.meta, item, keys)
-    scene = Subset(cube, bands=band_indices(cube.meta, bands))
-    scene.name, scene.href = item.id, item.href or cube.href
+        cube = StackScene([location.signed for location in locations], item.id, labels=keys, option="asset")
 
-    companions, others = assets.companions(item, keys)
-    named = {key: sign(href) for key, href in companions.items() if href not in cube.files}
-    scene.companion_files = cube.companion_files = {
-        k: file for k, file in cube.companion_files.items() if file not in named.values()
-    } | named
-    held = {*cube.files, *scene.companion_files.values()}
-    scene.not_kept = [*scene.not_kept, *(f"the asset {k}" for k in others if item.asset_href(k) not in held)]
-    return scene
+    companions, left_out = locator.locate_companions(keys, locations[0].href)
+    cube = cube.replace(
+        meta=_complete_metadata(cube.meta, item, keys), companion_files=_merge_companions(cube, companions)
+    )
+    scene = Subset(cube, bands=band_indices(cube.meta, options.get("bands")))
+    kept_files = {*cube.files, *cube.companion_files.values()}
+    not_kept = [f"the asset {key}" for key in left_out if kept_files.isdisjoint(locator.hrefs(key).values())]
+    return scene.replace(name=item.id, href=item.href or cube.href, not_kept=[*scene.not_kept, *not_kept])
 
 
-def _completed(meta: Metadata, item: Document, keys: list[str]) -> Metadata:
-    """The file's own metadata, with what it leaves unsaid taken from the Item."""
-    described = assets.band_descriptions(item, keys, len(meta.bands))
-    meta = replace(meta, bands=tuple(map(_completed_band, meta.bands, described)))
-    fills = {str(band.get("nodata")) for band in described}
-    if meta.nodata is None and len(fills) == 1:
+def _merge_companions(cube: Scene, of_item: dict[str, str]) -> dict[str, str]:
+    """Join the companions that lie beside the file with the Item's. A file in both has the Item's key."""
+    of_item = {key: href for key, href in of_item.items() if href not in cube.files}
+    of_file = {key: href for key, href in cube.companion_files.items() if href not in of_item.values()}
+    return of_file | of_item
+
+
+def _complete_metadata(meta: Metadata, item: Document, keys: list[str]) -> Metadata:
+    """Take from the Item what the file's own metadata leaves unsaid."""
+    described = band_descriptions(item, keys, len(meta.bands))
+    meta = replace(meta, bands=tuple(map(_complete_band, meta.bands, described)))
+    # They are compared as text, since NaN does not equal itself.
+    nodata_values = {str(band.get("nodata")) for band in described}
+    if meta.nodata is None and len(nodata_values) == 1:
         meta = replace(meta, nodata=described[0].get("nodata"))
     if meta.transform is None and not meta.gcps:
         crs, transform = inherit.grid(item, keys[0], meta.height, meta.width)
         meta = replace(meta, crs=meta.crs or crs, transform=transform)
-    moment, origin = inherit.time(item)
-    return replace(meta, datetime=meta.datetime or (moment if origin == "source" else None))
+    moment, datetime_from = inherit.time(item)
+    if meta.datetime is None and datetime_from == "source":
+        meta = replace(meta, datetime=moment)
+    return meta
 
 
-def _completed_band(band: Band, described: Json) -> Band:
+def _complete_band(band: Band, described: Json) -> Band:
     if band.wavelength is None:
         band = replace(band, wavelength=described.get("wavelength"), fwhm=described.get("fwhm"))
     if (band.scale, band.offset) == (1, 0):

@@ -1,183 +1,150 @@
-"""From whatever a user names as a source to Scenes."""
+"""Opening one source as a Scene."""
 
 import logging
-import os
 import pkgutil
-from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.catalog import source_assets as assets
-from stac_hsi_ae.catalog.documents import (
-    PREFIX,
-    RASTER_SUFFIXES,
-    Document,
-    Unreadable,
-    is_document,
-    read_document,
-)
+from stac_hsi_ae.catalog.documents import PREFIX, is_document, is_file_or_url
 from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
-from stac_hsi_ae.catalog.search import Search, find_items
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import ArrayScene, Scene, Subset
 from stac_hsi_ae.scene.formats.axes import BAND_LAST, band_first, parse_axes, shown_axes
-from stac_hsi_ae.scene.readers import list_scenes, open_file
+from stac_hsi_ae.scene.readers import open_file
 from stac_hsi_ae.scene.selection import Bands, band_indices
-from stac_hsi_ae.sources.options import Signer
+from stac_hsi_ae.sources.finding import (
+    FoundSource,
+    as_list,
+    document_in_folder,
+    find_sources,
+    one_item,
+    source_label,
+)
+from stac_hsi_ae.sources.item_assets import AssetLocator
+from stac_hsi_ae.sources.item_scene import open_item
+from stac_hsi_ae.sources.options import Signer, SourceOptions, StacSource, check_options
+from stac_hsi_ae.sources.unused import refuse_unused
 
 if TYPE_CHECKING:
     from stac_hsi_ae.product.reader import Product
 
+__all__ = ["as_list", "find_sources", "one_item", "open_product", "open_scene", "signer", "source_label"]
+
 _log = logging.getLogger(__name__)
 
 
-def open_scene(
-    source: Any,
-    *,
-    asset: str | Sequence[str] | None = None,
-    variable: str | None = None,
-    axes: str | None = None,
-    bands: Bands | None = None,
-    sign: Signer = None,
-) -> Scene:
+def open_scene(source: FoundSource, **options: Unpack[SourceOptions]) -> Scene:
     """Open one scene, to be read by window.
 
-    ``source`` is a raster file, a folder of one-band files, a (band, row, column) array, a Scene, or a
-    STAC Item as a path, URL, dictionary or pystac object. One of our own Items is decoded as it is read.
+    Parameters
+    ----------
+    source : str, path-like, open file, ndarray, Scene, dict or pystac.Item
+        The path or URL of a raster, a raster that is open in binary mode, a folder of one-band files, an
+        array of shape (bands, rows, columns), a Scene, or a STAC Item as a path, a URL, a dictionary or a
+        pystac object. An Item that ``encode`` wrote is decoded as it is read.
+    **options
+        ``asset``, ``variable``, ``axes``, ``bands`` and ``sign``; see ``SourceOptions``. One of the first
+        three is refused if the source has no use for it.
 
-    ``asset`` names the Item's cube, or its one-band assets. ``variable`` and ``axes`` pick and orient an
-    array of an HDF5, netCDF, .mat or .npy file, and ``bands``, counted from 1, picks bands. ``sign`` turns an
-    href into the one to request: a function, or its name as ``"module:function"``.
+    Returns
+    -------
+    Scene
+        Its ``meta`` describes it, and its ``read`` gives samples of shape (bands, rows, columns).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from rasterio.windows import Window
+    >>> from stac_hsi_ae import open_scene
+    >>> np.save("cube.npy", np.zeros((30, 40, 8), "int16"))
+    >>> scene = open_scene("cube.npy", axes="row,column,band", bands="1-3")
+    >>> scene.shape
+    (3, 30, 40)
+    >>> scene.read(Window(0, 0, width=10, height=5)).shape
+    (3, 5, 10)
     """
+    check_options(options, SourceOptions)
+    bands, sign = options.get("bands"), signer(options.get("sign"))
     if isinstance(source, Scene):
+        refuse_unused(options, ("asset", "variable", "axes"), f"{source_label(source)} is an open Scene")
         return _with_bands(source, bands)
     if isinstance(source, np.ndarray):
-        if axes is not None:
-            order, shape = parse_axes(axes, source.shape)
-            source = source.reshape(shape).transpose(band_first(order))
-        elif source.ndim == 3 and shown_axes(np.asarray(source)) == BAND_LAST:
-            _log.warning(
-                'an array is read as (band, row, column), but this one looks like axes="row,column,band"'
-            )
-        return _with_bands(ArrayScene(source), bands)
-    if not is_document(source) and not _item_in(source):
-        return open_file(signer(sign)(os.fspath(source)), variable=variable, axes=axes, bands=bands)
-    item = one_item(source)
-    if item.is_product:
+        refuse_unused(options, ("asset", "variable"), "the source is an array")
+        return _with_bands(_open_array(source, options.get("axes")), bands)
+    if is_document(source) or document_in_folder(source):
+        item = one_item(source)
+        if not item.is_product:
+            return open_item(item, sign, options)
+        refuse_unused(options, ("asset", "variable", "axes"), f"Item {item.id} was written by stac-hsi-ae")
         return _with_bands(open_product(item, sign=sign), bands)
-    from stac_hsi_ae.sources.item_scene import open_item
+    if not is_file_or_url(source):
+        raise TypeError(f"a {type(source).__name__} is not a source that open_scene takes")
+    refuse_unused(options, ("asset",), f"{source_label(source)} is not a STAC Item")
+    href = storage.href_of(source)  # type: ignore[arg-type]
+    return open_file(sign(href), variable=options.get("variable"), axes=options.get("axes"), bands=bands)
 
-    return open_item(item, signer(sign), asset=asset, variable=variable, axes=axes, bands=bands)
 
+def open_product(
+    item: "StacSource | FoundSource", *, salvage: bool = False, sign: Signer = None
+) -> "Product":
+    """Open a product, which is a Scene that is decoded as it is read.
 
-def open_product(item: Any, *, salvage: bool = False, sign: Signer = None) -> "Product":
-    """Open one of our own Items, or a folder or Collection that holds just one."""
+    Parameters
+    ----------
+    item : str, path-like, dict, Document or pystac.Item
+        An Item that ``encode`` wrote, or a folder or Collection that holds just one.
+    salvage : bool
+        Whether damaged tiles are masked, rather than refused.
+    sign : callable or str, optional
+        As in ``SourceOptions``.
+    """
+    # The codec is slow to import, and other sources do not need it.
     from stac_hsi_ae.product.reader import Product
 
-    item = one_item(item)
-    if not item.is_product:
-        raise HsiAeError(f"{item.where} is not an Item written by stac-hsi-ae: it has no hsi_ae: fields")
-    hrefs = {key: signer(sign)(item.asset_href(key)) for key in item.assets}
-    product = Product(hrefs, item.id, href=item.href, salvage=salvage)
+    document = one_item(item)
+    if not document.is_product:
+        raise HsiAeError(f"{document.where} is not an Item written by stac-hsi-ae: it has no {PREFIX} fields")
+    locator = AssetLocator(document, signer(sign))
+    locations = {key: locator.locate(key) for key in document.assets}
+    hrefs = {key: location.signed for key, location in locations.items()}
+    product = Product(hrefs, document.id, href=document.href, salvage=salvage)
     if not salvage:
-        product.check_described({name.removeprefix(PREFIX): value for name, value in item.properties.items()})
-    companions, others = assets.companions(item, [key for key in PRODUCT_KEYS if key in hrefs])
-    product.companion_files = {key: hrefs[key] for key in companions}
-    product.not_kept = [*product.not_kept, *(f"the asset {key}" for key in others)]
-    return product
-
-
-def source_label(source: Any) -> str:
-    """How messages name a source, with no credential in it."""
-    if isinstance(source, Document):
-        return source.where if source.href else f"Item {source.id}"
-    if isinstance(source, Unreadable):
-        return storage.redact(source.href)
-    if isinstance(source, Scene):
-        return storage.redact(source.href or source.name)
-    return storage.redact(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the array"
-
-
-def find_sources(
-    sources: Any,
-    *,
-    collection: str | Sequence[str] | None = None,
-    bbox: Sequence[float] | None = None,
-    time: str | None = None,
-    filter: str | dict[str, Any] | None = None,
-    max_items: int | None = None,
-) -> list[Any]:
-    """Expand folders of scenes, catalogues, Collections and API searches to what ``open_scene`` takes."""
-    search = Search(collection, bbox, time, filter, max_items)
-    given, found = as_list(sources), []
-    if not given:
-        raise HsiAeError("there are no sources")
-    for source in given:
-        try:
-            found += _expand(source, search)
-        except (HsiAeError, OSError) as error:
-            if len(given) == 1:
-                raise
-            found.append(
-                Unreadable(str(source) if isinstance(source, str | os.PathLike) else "an Item", error)
-            )
-    return found
-
-
-def as_list(sources: Any) -> list[Any]:
-    if hasattr(sources, "items_as_dicts"):
-        return list(sources.items_as_dicts())
-    single = isinstance(sources, str | dict | np.ndarray | Scene) or not isinstance(sources, Iterable)
-    return [sources] if single else list(sources)
+        fields = {name.removeprefix(PREFIX): value for name, value in document.properties.items()}
+        product.check_described(fields)
+    companions, left_out = locator.locate_companions(PRODUCT_KEYS, locations["codes"].href)
+    not_kept = [*product.not_kept, *(f"the asset {key}" for key in left_out)]
+    return product.replace(companion_files=companions, not_kept=not_kept)
 
 
 def signer(sign: Signer) -> Callable[[str], str]:
+    """Give the function that the ``sign`` option names. Without one, hrefs are requested as they are."""
+    if sign is None:
+        return _unsigned
     if not isinstance(sign, str):
-        return sign or str
+        return sign
     try:
         return pkgutil.resolve_name(sign)
     except (ImportError, AttributeError, ValueError) as error:
         raise HsiAeError(f"`sign={sign!r}` names no function: {error}") from None
 
 
+def _unsigned(href: str) -> str:
+    return href
+
+
+def _open_array(array: np.ndarray, axes: str | None) -> Scene:
+    if axes is not None:
+        order, shape = parse_axes(axes, array.shape)
+        array = array.reshape(shape).transpose(band_first(order))
+    elif array.ndim == 3 and shown_axes(np.asarray(array)) == BAND_LAST:
+        _log.warning(
+            'an array is read as (band, row, column), but this one looks like axes="row,column,band"'
+        )
+    return ArrayScene(array)
+
+
 def _with_bands(scene: Scene, bands: Bands | None) -> Scene:
     return scene if bands is None else Subset(scene, bands=band_indices(scene.meta, bands))
-
-
-def _item_in(source: Any) -> Path | None:
-    """The STAC document that a local folder stands for."""
-    if not isinstance(source, str | os.PathLike) or not os.path.isdir(source):
-        return None
-    folder = Path(os.path.abspath(source))
-    names = ("collection.json", "catalog.json", *([f"{folder.name}.json"] * any(folder.glob("residual*"))))
-    return next((folder / name for name in names if (folder / name).is_file()), None)
-
-
-def one_item(source: Any) -> Document:
-    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
-    if is_file and Path(source).suffix.lower() in {*RASTER_SUFFIXES, ".hdr", ".hsr"}:
-        raise HsiAeError(f"{source} is not an Item; name the .json file or the folder that encode wrote")
-    document = read_document(_item_in(source) or source)
-    items = [document] if document.is_item else find_items(document, Search(max_items=2))
-    first = read_document(items[0])
-    if len(items) > 1:
-        raise HsiAeError(f"{document.where} holds several Items; name one, such as {first.where}")
-    return first
-
-
-def _expand(source: Any, search: Search) -> list[Any]:
-    if isinstance(source, Scene | np.ndarray):
-        return [source]
-    source = _item_in(source) or source
-    if is_document(source):
-        if hasattr(source, "get_items") and not search.narrows:  # a pystac catalogue, perhaps never saved
-            return list(map(read_document, islice(source.get_items(recursive=True), search.max_items)))
-        return list(find_items(read_document(source), search))
-    if search.narrows:
-        raise HsiAeError(f"{storage.redact(source)} is not a STAC API, so it cannot be searched")
-    scenes = list_scenes(source) if os.path.isdir(source) else []
-    return scenes if len(scenes) > 1 else [source]

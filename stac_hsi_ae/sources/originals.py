@@ -1,43 +1,60 @@
-"""The source that a product was made from, and keeping output away from it."""
+"""Opening and recognising the source that a product was made from."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.catalog.documents import PREFIX, Document, read_document
+from stac_hsi_ae.catalog.documents import PREFIX, Document
 from stac_hsi_ae.codec.tile import hash_values
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.product.assets import source_digest
 from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.scene.base import Scene, stem
-from stac_hsi_ae.sources.opening import open_scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.sources.opening import FoundSource, open_scene
 from stac_hsi_ae.sources.options import Signer
+from stac_hsi_ae.sources.unused import UnusedOptionError
 
-_OPENING = ("asset", "variable", "axes", "bands")
+# The options of ``open_scene`` that an Item records in ``hsi_ae:source``.
+_RECORDED_OPTIONS = ("asset", "variable", "axes", "bands")
 
 
-def open_original(item: Document, source: Any = None, sign: Signer = None, **opening: Any) -> Scene:
-    """The given source, or else the one that the Item links to, opened as it was for encoding."""
+def open_original(
+    item: Document, source: "FoundSource | None" = None, sign: Signer = None, **options: Any
+) -> Scene:
+    """Open the source of a product as it was opened for encoding.
+
+    Parameters
+    ----------
+    item : Document
+        The product's Item.
+    source : what ``open_scene`` takes, optional
+        The source. By default it is the one that the Item links to.
+    sign : callable or str, optional
+        As in ``SourceOptions``.
+    **options
+        ``asset``, ``variable``, ``axes`` and ``bands``. Each takes the place of the one that the Item records.
+    """
     if source is None:
-        source = next(iter(item.links("derived_from")), None)
-        if source is None:
-            raise HsiAeError(f"{item.where} does not say where its source is; name it with `source`")
-        if not storage.is_remote(source) and "*" not in source and not os.path.exists(source):
-            raise HsiAeError(f"the source of {item.id} is no longer at {source}; name it with `source`")
-    recorded = item.properties.get(f"{PREFIX}source")
-    recorded = {key: recorded.get(key) for key in _OPENING} if isinstance(recorded, dict) else {}
-    given = {key: value for key, value in opening.items() if value is not None}
-    return open_scene(source, sign=sign, **recorded | given)
+        source = _linked_source(item)
+    given = {name: value for name, value in options.items() if value is not None}
+    record = item.properties.get(f"{PREFIX}source")
+    record = record if isinstance(record, dict) else {}
+    recorded = {name: record[name] for name in _RECORDED_OPTIONS if name in record and name not in given}
+    while True:
+        try:
+            return open_scene(source, sign=sign, **recorded, **given)
+        except UnusedOptionError as error:
+            # An Item may record an option that had no effect, and the source may since have been converted.
+            if error.option not in recorded:
+                raise
+            del recorded[error.option]
 
 
 def has_original_samples(scene: Scene, product: Product) -> bool:
-    """Whether the scene's samples have the digest that the product recorded."""
+    """Tell whether the scene's samples have the digest that the product recorded of its source."""
 
     def hash_tile(window: Window) -> int:
         return hash_values(scene.read(window), scene.read_mask(window))
@@ -48,48 +65,11 @@ def has_original_samples(scene: Scene, product: Product) -> bool:
     return source_digest(map_threads(hash_tile, tiles)) == product.trailer.source_digest
 
 
-def protect(
-    targets: Iterable[Path], item: Document, product: Product | None = None, inputs: Iterable[str] = ()
-) -> None:
-    """Refuse to replace a file of a product, of this one's source or among ``inputs``, even when asked to."""
-    for target in filter(os.path.isfile, targets):
-        kinds = {
-            "a product": [*_files(item), *_product_files(target)],
-            "the source": [*inputs, *_source_files(item), *_moved_source(target, item, product)],
-        }
-        for kind, files in kinds.items():
-            if any(os.path.exists(file) and os.path.samefile(file, target) for file in files):
-                raise HsiAeError(
-                    f"{target} is a file of {kind}, which is never replaced; choose another output"
-                )
-
-
-def _moved_source(target: Path, item: Document, product: Product | None) -> list[str]:
-    """The target, if it has the source's name and the samples that a lossy product cannot give back."""
-    with suppress(HsiAeError, OSError):
-        named = target.stem in map(stem, item.links("derived_from"))
-        if named and product is not None and product.trailer.measured_max_error:
-            return [str(target)] * has_original_samples(open_original(item, target), product)
-    return []
-
-
-def _files(item: Document) -> list[str]:
-    return [item.href or "", *map(item.asset_href, item.assets)]
-
-
-def _product_files(target: Path) -> list[str]:
-    """The files of the product in whose folder the target lies, as an asset or as a companion."""
-    files = []
-    for folder in target.resolve().parents[:2]:
-        with suppress(HsiAeError):
-            files += _files(read_document(folder / f"{folder.name}.json"))
-    return files
-
-
-def _source_files(item: Document) -> list[str]:
-    files = [href for href in item.links("derived_from") if not storage.is_remote(href)]
-    if files:
-        with suppress(HsiAeError, OSError):
-            source = open_original(item)
-            files += [*source.files, *source.companion_files.values()]
-    return files
+def _linked_source(item: Document) -> str:
+    source = item.link("derived_from")
+    if source is None:
+        raise HsiAeError(f"{item.where} does not say where its source is; name it with `source`")
+    is_pattern_of_band_files = "*" in source
+    if not storage.is_remote(source) and not is_pattern_of_band_files and not os.path.exists(source):
+        raise HsiAeError(f"the source of {item.id} is no longer at {source}; name it with `source`")
+    return source

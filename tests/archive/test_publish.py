@@ -1,3 +1,5 @@
+"""Publishing to an API in memory."""
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from stac_hsi_ae.catalog.api import RETRIES
 from tests.support.commands import command
 from tests.support.fake_api import fake_api
 from tests.support.scenes import small_cube, write_source
+from tests.support.stac import read_json, write_json
 
 
 @pytest.fixture
@@ -96,3 +99,15 @@ def test_someone_elses_collection_gains_the_items_and_keeps_its_description(fold
     publish(folder, api.url, collection_id="theirs")
     assert api.collections == {"theirs": {"id": "theirs", "description": "Theirs"}}
     assert api.items["a"]["collection"] == "theirs"
+
+
+def test_alternate_hrefs_are_published_without_signatures_or_local_paths(folder, api, web, tmp_path):
+    item = read_json(folder / "a/a.json")
+    hrefs = {"mirror": f"{web}/codes.tif?sig=SECRET", "inside": "./copy.tif", "disk": str(tmp_path / "x.tif")}
+    item["assets"]["codes"]["alternate"] = {name: {"href": href} for name, href in hrefs.items()}
+    write_json(folder / "a/a.json", item)
+    publish(folder, api.url, base_url=f"{web}/files")
+    assert api.items["a"]["assets"]["codes"]["alternate"] == {
+        "mirror": {"href": f"{web}/codes.tif"},
+        "inside": {"href": f"{web}/files/a/copy.tif"},
+    }

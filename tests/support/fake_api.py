@@ -11,6 +11,7 @@ PAGE = 2
 
 
 def _answer(api, method, parts, body):
+    """Give the status and the JSON that answer a request for the path with these parts."""
     match method, parts:
         case "GET", []:
             links = [
@@ -45,7 +46,11 @@ def _answer(api, method, parts, body):
 
 @contextmanager
 def fake_api():
-    """Each of ``failures`` meets one request that is not a GET: a status, or "drop" after doing the work."""
+    """Run an API on 127.0.0.1 and yield its state.
+
+    Each entry of its ``failures`` applies to one request that is not a GET. It is a status to answer with,
+    "drop" to do the work and close the connection without an answer, or None to answer as usual.
+    """
     classes = ("core", "item-search", "item-search#filter")
     api = SimpleNamespace(collections={}, items={}, failures=[], requests=[], searches=[])
     api.conformance = [f"https://api.stacspec.org/v1.0.0/{name}" for name in classes]

@@ -1,3 +1,5 @@
+"""Validating STAC documents without the network."""
+
 import jsonschema
 from pystac.validation import JsonSchemaSTACValidator, validate_dict
 
@@ -6,7 +8,7 @@ from tests.support.stac import read_json
 
 
 def validate(path, shared, product=True):
-    """Against STAC, every declared extension and our own schema, without the network."""
+    """Validate a document against STAC, each extension that it declares and, for a product, our schema."""
     folder = shared / "stac/schemas"
     validator = JsonSchemaSTACValidator(allow_list=[])
     validator.schema_cache |= {

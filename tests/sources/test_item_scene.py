@@ -1,15 +1,11 @@
-"""Items, static catalogues and searches as sources."""
+"""Items as sources."""
 
 import numpy as np
 import pystac
 import pytest
 
 from stac_hsi_ae import HsiAeError, decode, encode, open_scene
-from stac_hsi_ae.archive.outcomes import EncodeError
-from stac_hsi_ae.catalog.documents import is_document
-from stac_hsi_ae.sources.opening import find_sources
 from tests.support.commands import command
-from tests.support.fake_api import fake_api
 from tests.support.scenes import small_cube, write_source
 from tests.support.stac import contents, data_asset, listed, read_json, source_item, write_json
 from tests.support.validation import validate
@@ -27,22 +23,6 @@ def test_an_item_opens_as_a_path_a_url_a_dictionary_and_a_pystac_object(tmp_path
         scene = open_scene(source)
         assert (scene.name, scene.meta.datetime.year) == ("x", 2024)
         np.testing.assert_array_equal(scene.read(), small_cube())
-
-
-@pytest.mark.parametrize(
-    ("href", "expected"),
-    [
-        *(
-            (f"https://example.org/{path}", True)
-            for path in ("", "stac/v1.0", "a.JSON?sig=1", "items/L2A_05.00_b")
-        ),
-        ("https://example.org/collections/a.b/items/scene.v2.SAFE", True),
-        *((f"https://example.org/{path}", False) for path in ("a.tif?b=c.json", "items/a.tif", "a.h5")),
-        *((href, False) for href in ("s3://bucket/flight_img", "flight_img")),
-    ],
-)
-def test_stac_is_told_from_a_raster_by_its_name(href, expected):
-    assert is_document(href) == expected
 
 
 def test_the_item_supplies_what_the_file_does_not_say(tmp_path):
@@ -87,15 +67,6 @@ def test_assets_of_one_band_are_stacked_by_wavelength(tmp_path):
     np.testing.assert_array_equal(open_scene(source_item("x", assets)).read(), small_cube()[:3])
 
 
-@pytest.mark.parametrize(
-    "text", ["", "[]", "{}", "[" * 100_000, '{"type": "Feature", "assets": []}'], ids=len
-)
-def test_json_that_is_not_stac_is_refused_by_name(tmp_path, text):
-    (tmp_path / "x.json").write_text(text)
-    with pytest.raises(HsiAeError, match=r"x\.json"):
-        open_scene(tmp_path / "x.json")
-
-
 def test_a_strangers_item_neither_writes_outside_the_folder_nor_copies_other_files_in(tmp_path):
     (tmp_path / "secret.txt").write_text("PRIVATE")
     write_source(tmp_path / "in/cube.tif")
@@ -133,11 +104,6 @@ def test_hidden_linked_and_remotely_named_files_are_not_copied(tmp_path, web):
         assert (scene.companion_files, len(scene.not_kept)) == ({}, 3)
 
 
-def test_a_file_that_cannot_be_searched_is_named_without_its_signature(web):
-    with pytest.raises(HsiAeError, match=r"x\.tif is not a STAC API"):
-        find_sources(f"{web}/x.tif?sig=SECRET", time="2020")
-
-
 def test_signatures_and_passwords_are_used_and_never_shown(tmp_path, web):
     write_source(tmp_path / "private/cube.tif")
     (tmp_path / "private/meta.xml").write_text("<a/>")
@@ -157,65 +123,6 @@ def test_signatures_and_passwords_are_used_and_never_shown(tmp_path, web):
     assert "meta" in read_json(out / "x/x.json")["assets"]
     assert "SECRET" not in refused.output + hooked.output + direct.output
     assert not any(b"SECRET" in data for data in contents(out).values())
-
-
-def test_a_static_catalogue_is_walked_once_and_past_a_broken_link(tmp_path):
-    def catalogue(*links):
-        return {"type": "Catalog", "id": "c", "links": [{"rel": rel, "href": href} for rel, href in links]}
-
-    for seed, name in enumerate("ab"):
-        write_source(tmp_path / f"in/sub/{name}.tif", small_cube(seed))
-        write_json(
-            tmp_path / f"in/sub/{name}.json", source_item(name, {"image": data_asset(f"./{name}.tif")})
-        )
-    write_json(tmp_path / "in/catalog.json", catalogue(("item", "sub/a.json"), ("child", "sub/catalog.json")))
-    items = [("item", f"{name}.json") for name in ("a", "gone", "b")]
-    write_json(tmp_path / "in/sub/catalog.json", catalogue(("child", "../catalog.json"), *items))
-    with pytest.raises(EncodeError, match=r"1 of 3 scenes failed:\n.*gone\.json"):
-        encode(tmp_path / "in", tmp_path / "out")
-    assert listed(tmp_path / "out") == ["a", "b"]
-
-
-def test_a_pystac_catalogue_that_was_never_saved_is_a_source(tmp_path):
-    catalogue = pystac.Catalog("c", "c")
-    catalogue.add_item(
-        pystac.Item.from_dict(
-            source_item("x", {"image": data_asset(write_source(tmp_path / "x.tif"))}, platform="enmap")
-        )
-    )
-    (item,) = encode(catalogue, tmp_path / "out").items
-    assert read_json(item)["properties"]["platform"] == "enmap"
-
-
-def test_an_array_is_oriented_by_axes():
-    scene = open_scene(small_cube().transpose(1, 2, 0), axes="row,column,band", bands=[2, 3])
-    np.testing.assert_array_equal(scene.read(), small_cube()[1:3])
-
-
-def test_a_search_sends_its_terms_and_follows_every_page():
-    with fake_api() as api:
-        api.items = {str(n): source_item(str(n), {}) for n in range(5)}
-        api.failures = [503]
-        terms = {"bbox": (14, 52, 16, 53), "time": "2024-06", "filter": "eo:cloud_cover < 10"}
-        found = find_sources(api.url, collection="enmap", **terms)
-        assert [item.id for item in found] == list("01234")
-        assert api.searches[0] == {
-            "collections": ["enmap"],
-            "bbox": [14, 52, 16, 53],
-            "limit": 100,
-            "datetime": "2024-06-01T00:00:00Z/2024-06-30T23:59:59Z",
-            "filter": {"op": "<", "args": [{"property": "eo:cloud_cover"}, 10]},
-            "filter-lang": "cql2-json",
-        }
-        assert len(find_sources(api.url, max_items=3)) == 3
-        with pytest.raises(HsiAeError, match="--filter is not CQL2"):
-            find_sources(api.url, filter="eo:cloud_cover <")
-        api.conformance.pop()
-        with pytest.raises(HsiAeError, match="does not support filters"):
-            find_sources(api.url, **terms)
-        api.items = {}
-        with pytest.raises(HsiAeError, match="no Items that match"):
-            find_sources(api.url, collection="enmap")
 
 
 def stand_ins(item, folder):
@@ -258,11 +165,3 @@ def test_published_items_give_a_valid_product_or_name_the_candidates(
             second_wavelength, abs=2e-3
         )
         assert product["properties"]["datetime"][:19] == item["properties"]["datetime"][:19]
-
-
-@pytest.mark.parametrize(
-    "flaw", [{"id": None}, {"links": [{"rel": [], "href": "x"}]}, {"assets": {"data": {"href": "a%00.tif"}}}]
-)
-def test_an_item_with_a_malformed_field_is_refused(flaw):
-    with pytest.raises(HsiAeError, match="not valid STAC"):
-        open_scene({"type": "Feature", "id": "x", "properties": {}, "assets": {}} | flaw, asset="data")

@@ -1,0 +1,135 @@
+"""Expanding folders, catalogues and searches into single sources."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeAlias, Unpack
+
+import numpy as np
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.collection import FILE
+from stac_hsi_ae.catalog.documents import (
+    Document,
+    Unreadable,
+    is_document,
+    is_file_or_url,
+    read_document,
+    starts_as_json,
+)
+from stac_hsi_ae.catalog.search import SearchOptions, find_items, has_terms, is_item_search, refuse_terms
+from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.readers import list_scenes
+from stac_hsi_ae.sources.options import Source, Sources, StacSource, check_options
+
+# What ``find_sources`` gives and ``open_scene`` takes.
+FoundSource: TypeAlias = "Source | Unreadable"
+
+
+def find_sources(sources: Sources, **options: Unpack[SearchOptions]) -> list[FoundSource]:
+    """Expand folders of scenes, catalogues, Collections and API searches into single scenes.
+
+    Parameters
+    ----------
+    sources : source or iterable of sources
+        Anything that ``open_scene`` takes, a folder of scenes, a STAC catalogue, Collection or API, or a
+        pystac-client search.
+    **options
+        ``collection``, ``bbox``, ``time``, ``filter`` and ``max_items``; see ``SearchOptions``.
+
+    Returns
+    -------
+    list
+        What ``open_scene`` takes, for each scene. So that one bad source among several does not stop the
+        others, its entry is an ``Unreadable``, which raises the error when it is opened.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import numpy as np
+    >>> from stac_hsi_ae.sources.finding import find_sources
+    >>> Path("flights").mkdir()
+    >>> for name in ("a", "b", "c"):
+    ...     np.save(f"flights/{name}.npy", np.ones((8, 16, 16)))
+    >>> [Path(source).name for source in find_sources("flights", max_items=2)]
+    ['a.npy', 'b.npy']
+    """
+    check_options(options, SearchOptions)
+    max_items = options.get("max_items")
+    if max_items is not None and max_items < 1:
+        raise HsiAeError(f"`max_items` is a count of at least 1, not {max_items}")
+    given = as_list(sources)
+    if not given:
+        raise HsiAeError("there are no sources")
+    found: list[FoundSource] = []
+    for source in given:
+        try:
+            found += _expand(source, options)
+        except (HsiAeError, OSError) as error:
+            if len(given) == 1:
+                raise
+            found.append(Unreadable(source_label(source), error))
+    return found
+
+
+def as_list(sources: Sources) -> list[Any]:
+    """Put one source into a list, or list several. An open file is one source, though it is iterable."""
+    is_one = is_file_or_url(sources) or is_item_search(sources) or isinstance(sources, dict | np.ndarray)
+    if is_one or not isinstance(sources, Iterable):
+        return [sources]
+    return list(sources)
+
+
+def one_item(source: "StacSource | FoundSource") -> Document:
+    """Read an Item, or the only Item of a folder, a Collection or a catalogue."""
+    is_local_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
+    if is_local_file and not is_document(source) and not starts_as_json(str(source)):
+        raise HsiAeError(f"{source} is not an Item; name the .json file or the folder that encode wrote")
+    document = read_document(document_in_folder(source) or source)
+    if document.is_item:
+        return document
+    items = find_items(document, {"max_items": 2})
+    first = read_document(items[0])
+    if len(items) > 1:
+        raise HsiAeError(f"{document.where} holds several Items; name one, such as {first.where}")
+    return first
+
+
+def document_in_folder(source: object) -> Path | None:
+    """Find the STAC document that a local folder stands for: a Collection, a catalogue or a product's Item."""
+    if not isinstance(source, str | os.PathLike) or not os.path.isdir(source):
+        return None
+    folder = Path(os.path.abspath(source))
+    names = [FILE, "catalog.json"]
+    # A folder of rasters may also hold a JSON file of its own name, so a product is known by its residual.
+    if any(folder.glob("residual*")):
+        names.append(f"{folder.name}.json")
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def source_label(source: Any) -> str:
+    """Name a source for messages, without any credential."""
+    if isinstance(source, Document):
+        return source.where if source.href else f"Item {source.id}"
+    if isinstance(source, Unreadable):
+        return storage.redact(source.href)
+    if isinstance(source, Scene):
+        return storage.redact(source.href or source.name)
+    if is_file_or_url(source):
+        return storage.redact(storage.href_of(source))
+    return "the array" if isinstance(source, np.ndarray) else "the STAC object"
+
+
+def _expand(source: Any, search: SearchOptions) -> list[FoundSource]:
+    source = document_in_folder(source) or source
+    # With search terms the source is meant to be an API, so a failure to reach it is the thing to report.
+    if is_item_search(source) or is_document(source, strict=has_terms(search)):
+        return list(find_items(source, search))
+    refuse_terms(source_label(source), search)
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+        scenes = list_scenes(source)
+        # A folder of one scene is opened as a whole, so that its other files are listed as not kept.
+        if len(scenes) > 1:
+            return list(scenes[: search.get("max_items")])
+    return [storage.href_of(source) if storage.is_open_file(source) else source]
