@@ -1,4 +1,4 @@
-"""Taking sources through encoding into an archive: large scenes by tile, small ones side by side."""
+"""Encoding many sources into an archive: large scenes one by one in chunks, and small ones side by side."""
 
 import datetime as dt
 import errno
@@ -6,202 +6,289 @@ import math
 import os
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+from tqdm import tqdm
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.archive.model_choice import Models
+from stac_hsi_ae.archive.model_choice import ModelChooser
 from stac_hsi_ae.archive.outcomes import Outcome
-from stac_hsi_ae.archive.product_item import describe
+from stac_hsi_ae.archive.product_item import assemble_item
 from stac_hsi_ae.catalog import provenance
-from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
+from stac_hsi_ae.catalog.documents import PREFIX, Document, Json, is_file_or_url
 from stac_hsi_ae.catalog.items import safe_id
 from stac_hsi_ae.catalog.writer import ArchiveWriter
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.engine import Engine, ThreadEngine
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
+from stac_hsi_ae.product.sampling import EncodedSample
 from stac_hsi_ae.product.shared_model import SharedModel
-from stac_hsi_ae.product.writer import Written, write_product
+from stac_hsi_ae.product.writer import ProductFiles, write_product
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene import metadata_json
 from stac_hsi_ae.scene.base import HASHED_WHOLE, Scene, stem
-from stac_hsi_ae.sources.opening import open_scene, source_label
+from stac_hsi_ae.sources.finding import FoundSource, source_label
+from stac_hsi_ae.sources.opening import open_scene
+from stac_hsi_ae.sources.options import SourceOptions
+from stac_hsi_ae.sources.outputs import is_among
 
-# A scene up to this size is one task, whose files come back in memory.
-SMALL_BYTES = 32 << 20
-# Scenes are opened a group at a time, which bounds open files and memory.
-SCENES_A_WORKER = 32
-GROUP_BYTES = 256 << 20
-SCENES_TO_TRAIN_ON = 16
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+SMALL_BYTES = 32 << 20  # In a batch, a scene up to this size is one task, whose files come back in memory.
+# Small scenes wait in a queue, whose limits bound the open files and the memory.
+_QUEUED_SCENES_PER_WORKER = 32
+_QUEUED_BYTES = 256 << 20
+_SCENES_TO_TRAIN_ON = 16  # at most; they are spread evenly over the batch
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True)
-class Settings:
+class BatchOptions:
+    """The arguments of ``encode`` that hold for every source, once they are checked.
+
+    Attributes
+    ----------
+    request : Request
+        The error that is asked for.
+    components, model, datetime, progress
+        As for ``encode``.
+    source_options : SourceOptions
+        How to open each source.
+    recorded_options : dict
+        What Items record as ``hsi_ae:options``.
+    recorded_selection : dict
+        The options that select a part of the source, which Items record in ``hsi_ae:source``.
+    """
+
     request: Request
     components: int | None
     model: Model | None
     datetime: dt.datetime | None
-    options: Json  # as recorded in the Item
-    opening: Json  # for open_scene
-    sign: Callable[[str], str]
     progress: bool | None
+    source_options: SourceOptions
+    recorded_options: Json
+    recorded_selection: Json
+
+
+def encode_batch(
+    sources: list[FoundSource], archive: ArchiveWriter, engine: Engine, options: BatchOptions
+) -> list[Outcome]:
+    """Encode each source into the archive, and say what became of it. One failure does not stop the rest."""
+    progress = options.progress if len(sources) > 1 else False
+    with bar(len(sources), "scenes", "scene", progress) as progress_bar:
+        return _Batch(sources, archive, engine, options, progress_bar).run()
 
 
 @dataclass(frozen=True)
-class _Job:
+class _PendingScene:
+    """A source that is open and has its model, but is not encoded yet."""
+
     outcome: Outcome
     scene: Scene
-    origin: Document | None
+    source_item: Document | None
     model: SharedModel
-    record: Json
+    identity: Json
 
 
-class Batch:
-    def __init__(self, archive: ArchiveWriter, engine: Engine, settings: Settings) -> None:
-        self._archive, self._engine, self._settings = archive, engine, settings
-        self._models = Models(settings.request, settings.model, settings.components)
+class _Batch:
+    """The state of one run of ``encode_batch``."""
 
-    def run(self, sources: list[Any]) -> list[Outcome]:
+    def __init__(
+        self,
+        sources: list[FoundSource],
+        archive: ArchiveWriter,
+        engine: Engine,
+        options: BatchOptions,
+        progress_bar: tqdm,
+    ) -> None:
         self._sources = sources
-        outcomes = [Outcome(source_label(source), "failed") for source in sources]
+        self._archive = archive
+        self._engine = engine
+        self._options = options
+        self._progress_bar = progress_bar
+        self._models = ModelChooser(options.request, options.model, options.components)
+        self._queue: list[_PendingScene] = []
+
+    def run(self) -> list[Outcome]:
         # Where every Item is to be replaced, no codes remain to compare with, and a new model suits better.
-        if not self._archive.would_replace_all([_name(source) for source in sources]):
-            self._models.adopt(self._archive)
-        shown = self._settings.progress if len(sources) > 1 else False
-        with bar(len(sources), "scenes", "scene", shown) as self._bar:
-            group: list[_Job] = []
-            for source, outcome in zip(sources, outcomes, strict=True):
-                with self._guard(outcome):
-                    job = self._plan(source, outcome)
-                    if job and len(sources) > 1 and job.scene.meta.nbytes <= SMALL_BYTES:
-                        group.append(job)
-                    elif job:
-                        self._encode_by_tile(job)
-                if self._is_full(group):
-                    self._encode_side_by_side(group)
-                    group = []
-            self._encode_side_by_side(group)
+        if not self._archive.would_replace_all([_likely_id(source) for source in self._sources]):
+            self._models.reuse_models_of(self._archive)
+        # A source counts as failed until its Item is in the archive.
+        outcomes = [Outcome(source_label(source), "failed") for source in self._sources]
+        for source, outcome in zip(self._sources, outcomes, strict=True):
+            with self._recording_failure(outcome):
+                self._take(source, outcome)
+            if self._is_queue_full():
+                self._encode_queue()
+        self._encode_queue()
         return outcomes
 
-    def _is_full(self, group: list[_Job]) -> bool:
-        held = sum(job.scene.meta.nbytes for job in group)
-        workers = self._engine.parallelism
-        return len(group) >= SCENES_A_WORKER * workers or (held > GROUP_BYTES and len(group) >= workers)
-
-    @contextmanager
-    def _guard(self, outcome: Outcome) -> Iterator[None]:
-        """No failure of one scene may cost the others. A full disk would fail them all."""
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, OSError) and error.errno in _NO_ROOM:
-                advice = "make room and run the command again; finished products are kept"
-                raise OSError(
-                    error.errno, f"{error.strerror} while encoding {outcome.source}; {advice}"
-                ) from error
-            # Its frames would keep the scene's arrays alive.
-            traceback.clear_frames(error.__traceback__)
-            outcome.cause = error
-            self._bar.update()
-
-    def _plan(self, source: Any, outcome: Outcome) -> _Job | None:
-        settings = self._settings
-        scene = open_scene(source, sign=settings.sign, **settings.opening)
-        name = safe_id(scene.name)
-        if scene.href and os.path.realpath(scene.href) == os.path.realpath(self._archive.href(name)):
+    def _take(self, source: FoundSource, outcome: Outcome) -> None:
+        """Open a source, and then skip it, queue it or encode it at once."""
+        scene = open_scene(source, **self._options.source_options)
+        item_id = safe_id(scene.name)
+        if scene.href and is_among(self._archive.href(item_id), [scene.href]):
             raise HsiAeError(
                 "it is an Item of the output, and sources are never changed; choose another output"
             )
-        identity = _identity(scene, settings.opening)
-        earlier = self._archive.earlier(name, identity["state"])
-        if earlier and self._archive.stands(earlier, provenance.other_options(earlier, settings.options)):
-            self._settle(outcome, "skipped", earlier)
-            return None
-        origin = source if isinstance(source, Document) else None
-        record = {"options": settings.options, "source": identity}
-        others = self._some_scenes() if scene.meta.nbytes <= SMALL_BYTES and len(self._sources) > 1 else ()
-        return _Job(outcome, scene, origin, self._models.choose(scene, others), record)
+        identity = _source_identity(scene, self._options.recorded_selection)
+        earlier = self._archive.earlier(item_id, identity["state"])
+        if earlier:
+            differences = provenance.other_options(earlier, self._options.recorded_options)
+            if self._archive.stands(earlier, differences):
+                self._record_item(outcome, "skipped", earlier)
+                return
 
-    def _some_scenes(self) -> Iterator[Scene]:
-        for source in self._sources[:: math.ceil(len(self._sources) / SCENES_TO_TRAIN_ON)]:
-            with suppress(Exception):  # it fails in its own turn
-                yield open_scene(source, sign=self._settings.sign, **self._settings.opening)
+        is_queued = len(self._sources) > 1 and scene.meta.nbytes <= SMALL_BYTES
+        model, encoded_sample = self._models.choose(scene, self._open_training_scenes() if is_queued else ())
+        source_item = source if isinstance(source, Document) else None
+        pending = _PendingScene(outcome, scene, source_item, model, identity)
+        if is_queued:
+            # A sample is too large to wait in the queue or to be sent to a worker, which draws its own.
+            self._queue.append(pending)
+        else:
+            self._encode_in_chunks(pending, encoded_sample)
 
-    def _encode_by_tile(self, job: _Job) -> None:
+    def _open_training_scenes(self) -> Iterator[Scene]:
+        step = math.ceil(len(self._sources) / _SCENES_TO_TRAIN_ON)
+        for source in self._sources[::step]:
+            with suppress(Exception):  # A source that cannot be opened fails in its own turn.
+                yield open_scene(source, **self._options.source_options)
+
+    def _encode_in_chunks(self, pending: _PendingScene, encoded_sample: EncodedSample | None) -> None:
+        """Encode one scene, with its chunks shared among all workers."""
         with tempfile.TemporaryDirectory(dir=self._archive.scratch) as folder:
-            request, progress = self._settings.request, self._settings.progress
-            self._finish(
-                job, write_product(job.scene, job.model, request, Path(folder), self._engine, progress)
+            files = write_product(
+                pending.scene,
+                pending.model,
+                self._options.request,
+                Path(folder),
+                self._engine,
+                encoded_sample=encoded_sample,
+                progress=self._options.progress,
             )
+            self._store(pending, files)
 
-    def _encode_side_by_side(self, group: list[_Job]) -> None:
-        tasks = [(job.scene, job.model, self._settings.request) for job in group]
-        results: Any = self._engine.map_python(_encode_alone, tasks)
+    def _is_queue_full(self) -> bool:
+        workers = self._engine.parallelism
+        if len(self._queue) >= _QUEUED_SCENES_PER_WORKER * workers:
+            return True
+        queued_bytes = sum(pending.scene.meta.nbytes for pending in self._queue)
+        return queued_bytes > _QUEUED_BYTES and len(self._queue) >= workers
+
+    def _encode_queue(self) -> None:
+        """Encode the queued scenes side by side, each on one worker."""
+        queue, self._queue = self._queue, []
+        tasks = [(pending.scene, pending.model, self._options.request) for pending in queue]
+        results: Any = self._engine.map_python(_encode_on_worker, tasks)
         with closing(results):
-            for job, result in zip(group, results, strict=True):
-                with (
-                    self._guard(job.outcome),
-                    tempfile.TemporaryDirectory(dir=self._archive.scratch) as folder,
-                ):
+            for pending, result in zip(queue, results, strict=True):
+                with self._recording_failure(pending.outcome):
                     if isinstance(result, Exception):
                         raise result
-                    written, contents = result
-                    for key, data in contents.items():
-                        written.files[key] = Path(folder, written.files[key].name)
-                        written.files[key].write_bytes(data)
-                    self._finish(job, written)
+                    self._store_contents(pending, *result)
 
-    def _finish(self, job: _Job, written: Written) -> None:
-        item = describe(job.scene, job.origin, written, job.model, self._settings.datetime, job.record)
-        model_files = dict(job.model.files().values())
-        self._settle(job.outcome, *self._archive.add(item, written.files["codes"].parent, model_files))
+    def _store_contents(
+        self, pending: _PendingScene, files: ProductFiles, contents: dict[str, bytes]
+    ) -> None:
+        """Store a product whose files a worker has sent back."""
+        with tempfile.TemporaryDirectory(dir=self._archive.scratch) as folder:
+            paths = {key: Path(folder, path.name) for key, path in files.paths.items()}
+            for key, path in paths.items():
+                path.write_bytes(contents[key])
+            self._store(pending, replace(files, paths=paths))
 
-    def _settle(self, outcome: Outcome, status: str, item: Json) -> None:
-        outcome.status, outcome.id, outcome.item = status, item["id"], self._archive.href(item["id"])
+    def _store(self, pending: _PendingScene, files: ProductFiles) -> None:
+        """Build a product's Item, and add it to the archive with its files and its model."""
+        fields = {"options": self._options.recorded_options, "source": pending.identity}
+        item = assemble_item(
+            pending.scene, pending.source_item, files, pending.model, self._options.datetime, fields
+        )
+        model_files = dict(pending.model.files().values())
+        status, stored_item = self._archive.add(item, files.paths["codes"].parent, model_files)
+        self._record_item(pending.outcome, status, stored_item)
+
+    def _record_item(self, outcome: Outcome, status: str, item: Json) -> None:
+        outcome.status = status
+        outcome.id = item["id"]
+        outcome.item = self._archive.href(item["id"])
         outcome.fields = {
             key.removeprefix(PREFIX): value
             for key, value in item["properties"].items()
             if key.startswith(PREFIX)
         }
-        self._bar.update()
+        self._progress_bar.update()
+
+    @contextmanager
+    def _recording_failure(self, outcome: Outcome) -> Iterator[None]:
+        """Record any error as the failure of one source. Only a full disk, which fails all, ends the run."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in _DISK_FULL:
+                advice = "make room and run the command again; finished products are kept"
+                message = f"{error.strerror} while encoding {outcome.source}; {advice}"
+                raise OSError(error.errno, message) from error
+            # The traceback's frames would keep the scene's arrays alive.
+            traceback.clear_frames(error.__traceback__)
+            outcome.cause = error
+            self._progress_bar.update()
 
 
-def _encode_alone(task: tuple[Scene, SharedModel, Request]) -> tuple[Written, dict[str, bytes]] | Exception:
-    """On a worker, which need not see the output folder."""
+def _encode_on_worker(
+    task: tuple[Scene, SharedModel, Request],
+) -> tuple[ProductFiles, dict[str, bytes]] | Exception:
+    """Encode a whole scene on one thread, and return the files' contents, as a worker may not see the output.
+
+    An error is returned too, since raising it would end the other scenes' tasks.
+    """
+    scene, model, request = task
     try:
         with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder, ThreadEngine(1) as engine:
-            written = write_product(*task, Path(folder), engine, False)
-            return written, {key: path.read_bytes() for key, path in written.files.items()}
+            files = write_product(scene, model, request, Path(folder), engine, progress=False)
+            return files, {key: path.read_bytes() for key, path in files.paths.items()}
     except Exception as error:
         return error
 
 
-def _name(source: Any) -> str:
-    """The likely id of a source that is not open yet."""
-    if isinstance(source, Document | Scene):
-        return safe_id(source.id if isinstance(source, Document) else source.name)
-    return safe_id(stem(source) if isinstance(source, str | os.PathLike) else "")
+def _likely_id(source: FoundSource) -> str:
+    """Guess the id that a source's Item will have, without opening the source."""
+    if isinstance(source, Document):
+        return safe_id(source.id)
+    if isinstance(source, Scene):
+        return safe_id(source.name)
+    if is_file_or_url(source):
+        return safe_id(stem(storage.href_of(cast(storage.Readable, source))))
+    return safe_id("")
 
 
-def _identity(scene: Scene, opening: Json) -> Json:
-    """Hashes by which a later run knows this source. ``state`` changes whenever the source does."""
+def _source_identity(scene: Scene, selection: Json) -> Json:
+    """Compute ``hsi_ae:source``, the digests by which a later run recognises a source.
+
+    ``state`` changes whenever the source does, ``metadata`` with its metadata and ``place`` with its href.
+    Archives store them, so if what goes into them changed, a rerun would encode every source again.
+    """
     place = storage.redact(scene.href) if scene.href else None
-    # Only small local files are fingerprinted by content; two others can agree in size and time by chance.
-    by_content = all(
+    # Only small local files are fingerprinted by their content. Two others can agree in size and time by
+    # chance, so their place counts too.
+    is_hashed = all(
         not storage.is_remote(file) and storage.size(file) <= HASHED_WHOLE for file in scene.files
     )
-    companions = {
-        key: storage.redact(href) if storage.is_remote(href) else os.path.isfile(href) and storage.size(href)
-        for key, href in scene.companion_files.items()
-    }
-    return {
-        **opening,
-        "state": provenance.digest(scene.fingerprint(), opening, companions, None if by_content else place),
+    companions = {key: _companion_state(href) for key, href in scene.companion_files.items()}
+    identity = selection | {
+        "state": provenance.digest(scene.fingerprint(), selection, companions, None if is_hashed else place),
         "metadata": provenance.digest(metadata_json.to_dict(scene.meta)),
-        **({"place": provenance.digest(place, opening)} if place else {}),
     }
+    if place:
+        identity["place"] = provenance.digest(place, selection)
+    return identity
+
+
+def _companion_state(href: str) -> str | int:
+    """Identify a companion without a request: by its URL, or by its size on disk, or as False if missing."""
+    if storage.is_remote(href):
+        return storage.redact(href)
+    return storage.size(href) if os.path.isfile(href) else False

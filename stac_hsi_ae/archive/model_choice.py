@@ -1,84 +1,88 @@
-"""Which model a scene is encoded with: scenes with the same bands share one, so that their codes compare."""
+"""Which model a scene is encoded with. Scenes with the same bands share one, so that their codes compare."""
 
 import posixpath
 from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import replace
-
-import numpy as np
-from rasterio.windows import Window
 
 from stac_hsi_ae.catalog.collection import shared_models
 from stac_hsi_ae.catalog.writer import ArchiveWriter
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.model.portable import Model
+from stac_hsi_ae.product.sampling import EncodedSample, pool_scenes
 from stac_hsi_ae.product.shared_model import SharedModel, prepare_model
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
-from stac_hsi_ae.scene.base import ArrayScene, Scene
-
-_SIDE = 96  # of the part of each scene in a pooled sample
+from stac_hsi_ae.scene.base import Scene
 
 
-class Models:
+class ModelChooser:
+    """Chooses the model for each scene of one run, and remembers it for the scenes that follow.
+
+    Parameters
+    ----------
+    request : Request
+        The error that is asked for.
+    given : Model or None
+        The user's model, with which every scene must then be encoded.
+    components : int or None
+        The number of codes that the user asked for.
+    """
+
     def __init__(self, request: Request, given: Model | None, components: int | None) -> None:
-        self._request, self._given, self._components = request, given, components
-        self._known: list[SharedModel] = []
+        self._request = request
+        self._given = given
+        self._components = components
+        self._candidates: list[SharedModel] = []
 
-    def adopt(self, archive: ArchiveWriter) -> None:
-        """Reuse the Collection's models. One that is damaged is passed over; ``verify`` reports it."""
+    def reuse_models_of(self, archive: ArchiveWriter) -> None:
+        """Make the models of an archive candidates, the latest first."""
         for assets in reversed(shared_models(archive.collection)):
-            hrefs = (
-                archive.store.href(posixpath.normpath(assets[key]["href"])) for key in ("model", "encoder")
-            )
+            model_href = archive.store.href(posixpath.normpath(assets["model"]["href"]))
+            encoder_href = archive.store.href(posixpath.normpath(assets["encoder"]["href"]))
             try:
-                shared = SharedModel.read(*hrefs)
+                shared = SharedModel.read(model_href, encoder_href)
             except (DamagedError, FileNotFoundError):
-                continue
+                continue  # New scenes can do without it, and ``verify`` reports it.
             if self._given is None or self._given.to_bytes() == shared.model.to_bytes():
-                self._known.append(shared)
+                self._candidates.append(shared)
 
-    def choose(self, scene: Scene, others: Iterable[Scene]) -> SharedModel:
-        """``others`` are opened only when a model must be trained."""
-        if self._given:
+    def choose(self, scene: Scene, others: Iterable[Scene]) -> tuple[SharedModel, EncodedSample | None]:
+        """Take the first candidate that suits a scene, or else prepare a new one.
+
+        Parameters
+        ----------
+        scene : Scene
+            The scene to encode.
+        others : iterable of Scene
+            Scenes of the same batch to train on. It is iterated only if a model is trained.
+
+        Returns
+        -------
+        SharedModel
+            The model.
+        EncodedSample or None
+            The scene's sample, if it was drawn on the way, so that writing need not draw it again.
+        """
+        if self._given is not None:
             compare_bands("the model", self._given.n_bands, self._given.wavelengths, scene)
-        if (self._components or 0) > scene.shape[0]:
+        if self._components is not None and self._components > scene.shape[0]:
             raise HsiAeError(
                 f"{self._components} components are more than the {scene.shape[0]} bands of {scene.name}"
             )
-        for shared in self._known:
+        for shared in self._candidates:
             if self._components in (None, shared.model.n_components) and _has_bands_of(shared.model, scene):
-                return shared
-        sample = scene if self._given else _pooled(scene, others)
-        shared = prepare_model(sample, self._request, model=self._given, components=self._components)
-        self._known.append(shared)
-        return shared
-
-
-def _pooled(scene: Scene, others: Iterable[Scene]) -> Scene:
-    """The middles of a batch's like scenes, one below another: one small scene shows few materials."""
-    width, blocks, masks = min(scene.meta.width, _SIDE), [], []
-    for other in others:
-        meta, height = other.meta, min(other.meta.height, _SIDE)
-        if (meta.dtype, str(meta.nodata)) != (scene.meta.dtype, str(scene.meta.nodata)) or meta.width < width:
-            continue
-        with suppress(HsiAeError, OSError):  # it fails in its own turn
-            compare_bands(scene.name, scene.shape[0], wavelengths_of(scene), other)
-            window = Window((meta.width - width) // 2, (meta.height - height) // 2, width, height)
-            block, mask = other.read(window), other.read_mask(window)
-            valid = other.block_of(block, mask).valid
-            if valid is None or valid.any():
-                blocks.append(block)
-                masks.append(np.ones((height, width), bool) if mask is None else mask)
-    if len(blocks) < 2:
-        return scene
-    samples, mask = np.concatenate(blocks, axis=1), np.concatenate(masks)
-    meta = replace(scene.meta, height=len(mask), width=width)
-    return ArrayScene(samples, meta, None if mask.all() else mask, scene.name)
+                return shared, None
+        training_scene = pool_scenes(scene, others) if self._given is None else scene
+        shared, encoded_sample = prepare_model(
+            training_scene, self._request, model=self._given, components=self._components
+        )
+        self._candidates.append(shared)
+        return shared, encoded_sample if training_scene is scene else None
 
 
 def _has_bands_of(model: Model, scene: Scene) -> bool:
-    # A model without wavelengths is accepted when it is asked for, but is no evidence of the same bands.
+    """Tell whether a model was trained on the bands that a scene has."""
+    # ``compare_bands`` passes over unknown wavelengths. That suits a model that the user asked for, but
+    # wavelengths on only one side are no evidence of the same bands.
     if any(model.wavelengths or ()) != bool(wavelengths_of(scene)):
         return False
     try:

@@ -6,12 +6,29 @@ from typing import Any, Self
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 
+_STATUSES = ("encoded", "replaced", "skipped", "failed")
+# These fields only serve a later run to recognise the source, so summaries leave them out.
+_PROVENANCE_FIELDS = ("source", "options")
+
 
 @dataclass
 class Outcome:
-    """One source: ``status`` is encoded, replaced, skipped or failed.
+    """What ``encode`` did with one source.
 
-    ``item`` is the href of its Item, and ``fields`` are that Item's ``hsi_ae:`` fields without the prefix.
+    Attributes
+    ----------
+    source : str
+        The name of the source, without any password or signature.
+    status : {"encoded", "replaced", "skipped", "failed"}
+        A source is skipped if the output already has its product, made with the same options.
+    id : str or None
+        The id of its Item. It is None if the source failed.
+    item : str or None
+        The path or URL of that Item.
+    fields : dict
+        The Item's ``hsi_ae:`` fields without the prefix, such as ``"ratio"`` and ``"measured_max_error"``.
+    cause : Exception or None
+        Why the source failed.
     """
 
     source: str
@@ -23,58 +40,111 @@ class Outcome:
 
     @property
     def error(self) -> str | None:
+        """The message of ``cause`` without any password or signature, or None if the source did not fail."""
         if self.cause is None:
             return None
-        expected = isinstance(self.cause, HsiAeError | OSError)
-        return storage.redact(self.cause if expected else f"{type(self.cause).__name__}: {self.cause}")
+        if isinstance(self.cause, HsiAeError | OSError):
+            return storage.redact(self.cause)
+        # The message of an unexpected error may say little without its type.
+        return storage.redact(f"{type(self.cause).__name__}: {self.cause}")
 
     def to_dict(self) -> dict[str, Any]:
-        if self.cause:
+        """Summarise the outcome in plain values.
+
+        Returns
+        -------
+        dict
+            ``source`` and ``status``, and then either ``error``, or ``id``, ``item`` and the Item's fields.
+        """
+        if self.cause is not None:
             return {"source": self.source, "status": self.status, "error": self.error}
-        fields = {name: value for name, value in self.fields.items() if name not in ("source", "options")}
+        fields = {name: value for name, value in self.fields.items() if name not in _PROVENANCE_FIELDS}
         return {"source": self.source, "status": self.status, "id": self.id, "item": self.item, **fields}
 
 
 @dataclass
 class EncodeResult:
-    """The href of the Collection, and an Outcome for each source, in their order."""
+    """What ``encode`` did with all its sources.
+
+    Attributes
+    ----------
+    collection : str
+        The path or URL of the output's Collection.
+    scenes : list of Outcome
+        One for each source, in their order.
+    """
 
     collection: str
     scenes: list[Outcome]
 
     @property
     def items(self) -> list[str]:
+        """The path or URL of the Item of each source that did not fail."""
         return [scene.item for scene in self.scenes if scene.item]
 
     @property
     def failures(self) -> list[Outcome]:
-        return [scene for scene in self.scenes if scene.cause]
+        """The outcomes of the sources that failed."""
+        return [scene for scene in self.scenes if scene.cause is not None]
 
     def checked(self) -> Self:
+        """Make sure that no source failed.
+
+        Returns
+        -------
+        EncodeResult
+            This result.
+
+        Raises
+        ------
+        EncodeError
+            If a source failed.
+        """
         if self.failures:
             raise EncodeError(self) from self.failures[0].cause
         return self
 
     def to_dict(self) -> dict[str, Any]:
+        """Summarise the result in plain values, as the command prints it in JSON.
+
+        Returns
+        -------
+        dict
+            ``collection``, which is None if every source failed; the number of sources under each status;
+            and ``scenes``, the summary of each outcome.
+        """
         statuses = [scene.status for scene in self.scenes]
         return {
             "collection": self.collection if self.items else None,
-            **{status: statuses.count(status) for status in ("encoded", "replaced", "skipped", "failed")},
+            **{status: statuses.count(status) for status in _STATUSES},
             "scenes": [scene.to_dict() for scene in self.scenes],
         }
 
 
 class EncodeError(HsiAeError):
-    """Some sources failed. ``result`` says which, and what became of the others."""
+    """Raised by ``encode`` when it has tried all its sources and some have failed.
+
+    Parameters
+    ----------
+    result : EncodeResult
+        The result of the run.
+
+    Attributes
+    ----------
+    result : EncodeResult
+        Which sources failed and why, and what became of the others.
+    """
 
     def __init__(self, result: EncodeResult) -> None:
         super().__init__(result)
         self.result = result
 
     def __str__(self) -> str:
-        failures, count = self.result.failures, len(self.result.scenes)
-        lines = [
-            str(scene.error) if scene.source in str(scene.error) else f"{scene.source}: {scene.error}"
-            for scene in failures
-        ]
-        return lines[0] if count == 1 else "\n  ".join([f"{len(failures)} of {count} scenes failed:", *lines])
+        lines = []
+        for failure in self.result.failures:
+            message = str(failure.error)
+            lines.append(message if failure.source in message else f"{failure.source}: {message}")
+        n_scenes = len(self.result.scenes)
+        if n_scenes == 1:
+            return lines[0]
+        return "\n  ".join([f"{len(lines)} of {n_scenes} scenes failed:", *lines])

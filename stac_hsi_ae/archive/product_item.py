@@ -12,13 +12,15 @@ from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
 from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS, digest
 from stac_hsi_ae.catalog.writer import MODELS
 from stac_hsi_ae.product.shared_model import SharedModel
-from stac_hsi_ae.product.writer import Written
+from stac_hsi_ae.product.writer import ProductFiles
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.metadata import Band, Metadata
+from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.sources.item_extent import item_footprint, item_time
 
 _BINARY = "application/octet-stream"
-_DIGITS_IN_NAMES = 12
+_DIGITS_IN_NAMES = 12  # hex digits of a hash, which keep a new file from replacing one with other content
+_COPY_BYTES = 16 << 20  # at a time, so that a remote companion takes few requests
+# The media type, the roles and the title of each asset.
 _ASSETS = {
     "codes": (items.COG, ["data"], "The autoencoder's codes"),
     "residual": (_BINARY, ["data", "residual"], "What the codes miss, with the scene's metadata and masks"),
@@ -28,63 +30,92 @@ _ASSETS = {
 }
 
 
-def describe(
+def assemble_item(
     scene: Scene,
-    origin: Document | None,
-    written: Written,
+    source_item: Document | None,
+    files: ProductFiles,
     model: SharedModel,
     fallback_time: datetime | None,
-    record: Json,
+    provenance_fields: Json,
 ) -> Json:
-    """Name the written files after their content, copy the companions to them, and build their Item.
+    """Rename a product's files after their content, copy its companions beside them, and build its Item.
 
-    ``origin`` is the source's own Item, if it has one. ``record`` holds further ``hsi_ae:`` fields.
+    Parameters
+    ----------
+    scene : Scene
+        The source.
+    source_item : Document or None
+        The source's own Item, if it has one.
+    files : ProductFiles
+        What ``write_product`` wrote.
+    model : SharedModel
+        The model that it used.
+    fallback_time : datetime or None
+        The Item's time, if the source states none.
+    provenance_fields : dict
+        The ``hsi_ae:`` fields ``options`` and ``source``, without the prefix.
+
+    Returns
+    -------
+    dict
+        The Item. Its hrefs are relative to the folder that holds the files.
     """
-    meta, folder = scene.meta, written.files["codes"].parent
-    assets = {key: _own_asset(key, path) for key, path in written.files.items()}
-    assets["codes"]["bands"] = [
-        _band(band, f"code_{number}", written.codes_meta)
-        for number, band in enumerate(written.codes_meta.bands, 1)
-    ]
-    assets |= {key: _model_asset(key, name, data) for key, (name, data) in model.files().items()}
-    companions, missing = _carry(scene.companions, folder)
-    not_kept = [storage.redact(text) for text in (*scene.not_kept, *missing)]
-    time, time_from = item_time(scene, origin, fallback_time)
-    fields = written.fields | record | {"datetime_from": time_from, "not_kept": not_kept or None}
-    geometry, bbox = item_footprint(scene, origin)
+    assets = {key: _rename_and_describe(key, path) for key, path in files.paths.items()}
+    assets["codes"]["bands"] = _band_objects(files.codes_meta)
+    for key, (name, data) in model.files().items():
+        assets[key] = _model_asset(key, name, data)
+    companions, missing = _copy_companions(scene.companions, files.paths["codes"].parent)
+
+    time, time_from = item_time(scene, source_item, fallback_time)
+    fields = files.fields | provenance_fields | {"datetime_from": time_from}
+    not_kept = [*scene.not_kept, *missing]
+    if not_kept:
+        fields["not_kept"] = [storage.redact(text) for text in not_kept]
+    meta = scene.meta
+    properties = {
+        **(inherit.properties(source_item) if source_item else {}),
+        **{PREFIX + name: value for name, value in fields.items()},
+        **items.projection_fields(meta.crs, meta.transform, meta.height, meta.width),
+        "bands": _band_objects(meta),
+    }
+    geometry, bbox = item_footprint(scene, source_item)
     item = items.build_item(
         items.safe_id(scene.name),
         geometry=geometry,
         bbox=bbox,
         time=time,
         assets=assets | companions,
-        properties={
-            **(inherit.properties(origin) if origin else {}),
-            **{PREFIX + name: value for name, value in fields.items() if value is not None},
-            **items.projection_fields(meta.crs, meta.transform, meta.height, meta.width),
-            "bands": [_band(band, f"band_{number}", meta) for number, band in enumerate(meta.bands, 1)],
-        },
+        properties=properties,
         derived_from=scene.href,
     )
-    if origin and item["links"]:
-        item["links"][0]["type"] = items.GEOJSON
+    for link in item["links"]:
+        if source_item and link["rel"] == "derived_from":
+            link["type"] = items.GEOJSON
     return item
 
 
-def _band(band: Band, default_name: str, meta: Metadata) -> Json:
-    positive = {"eo:center_wavelength": band.wavelength, "eo:full_width_half_max": band.fwhm}
-    scaled = (band.scale, band.offset) != (1, 0)
-    return {
-        "name": storage.redact(band.name or default_name),
-        **{key: value for key, value in positive.items() if value and value > 0},
-        **({"raster:scale": band.scale, "raster:offset": band.offset} if scaled else {}),
-        **({"unit": band.unit} if band.unit else {}),
-        "data_type": meta.dtype.name,
-        **items.nodata_field(meta.nodata),
-    }
+def _band_objects(meta: Metadata) -> list[Json]:
+    """Describe each band as a STAC Band object."""
+    objects = []
+    for number, band in enumerate(meta.bands, 1):
+        fields: Json = {"name": storage.redact(band.name or f"band_{number}")}
+        # The eo extension allows only positive values.
+        if band.wavelength is not None and band.wavelength > 0:
+            fields["eo:center_wavelength"] = band.wavelength
+        if band.fwhm is not None and band.fwhm > 0:
+            fields["eo:full_width_half_max"] = band.fwhm
+        if (band.scale, band.offset) != (1, 0):
+            fields["raster:scale"] = band.scale
+            fields["raster:offset"] = band.offset
+        if band.unit:
+            fields["unit"] = band.unit
+        objects.append(fields)
+    common = {"data_type": meta.dtype.name, **items.nodata_field(meta.nodata)}
+    return [fields | common for fields in objects]
 
 
-def _own_asset(key: str, path: Path) -> Json:
+def _rename_and_describe(key: str, path: Path) -> Json:
+    """Put the end of a file's checksum into its name, and give its asset."""
     media_type, roles, title = _ASSETS[key]
     asset = items.file_asset(path, media_type, roles, title=title)
     name = f"{key}-{asset['file:checksum'][-_DIGITS_IN_NAMES:]}{path.suffix}"
@@ -103,23 +134,34 @@ def _model_asset(key: str, name: str, data: bytes) -> Json:
     }
 
 
-def _carry(companions: dict[str, str], folder: Path) -> tuple[dict[str, Json], list[str]]:
-    """Copy companions to a folder named after their content. They keep their names, as headers need."""
-    target = folder / "companions"
-    target.mkdir()
-    assets, missing = {}, []
+def _copy_companions(companions: dict[str, str], folder: Path) -> tuple[dict[str, Json], list[str]]:
+    """Copy a source's companion files, and give their assets and a note on each one that is missing.
+
+    The files keep their names, by which a header finds its raster. So it is their subfolder that is named
+    after their content.
+    """
+    if not companions:
+        return {}, []
+    subfolder = folder / "companions"
+    subfolder.mkdir()
+    assets: dict[str, Json] = {}
+    missing = []
     for number, (key, href) in enumerate(companions.items()):
-        path = target / items.safe_name(storage.file_name(href))
-        path = path.with_name(f"{number}_{path.name}") if path.exists() else path
+        path = subfolder / items.safe_name(storage.file_name(href))
+        if path.exists():
+            path = path.with_name(f"{number}_{path.name}")
         try:
             with storage.open_binary(href) as source, path.open("wb") as copy:
-                shutil.copyfileobj(source, copy, 16 << 20)
+                shutil.copyfileobj(source, copy, _COPY_BYTES)
         except (FileNotFoundError, IsADirectoryError):
             missing.append(f"{key} (there is no file {storage.redact(href)})")
             continue
         while key in PRODUCT_KEYS or key in assets:
             key = f"source_{key}"
-        assets[key] = items.file_asset(path, mimetypes.guess_type(path.name)[0] or _BINARY, ["metadata"])
+        media_type, _ = mimetypes.guess_type(path.name)
+        assets[key] = items.file_asset(path, media_type or _BINARY, ["metadata"])
     name = f"companions-{digest(assets)[:_DIGITS_IN_NAMES]}"
-    target.rename(folder / name)
-    return {key: asset | {"href": f"./{name}/{asset['href'][2:]}"} for key, asset in assets.items()}, missing
+    subfolder.rename(folder / name)
+    for asset in assets.values():
+        asset["href"] = f"./{name}/{asset['href'].removeprefix('./')}"
+    return assets, missing

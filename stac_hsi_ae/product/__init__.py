@@ -1,1 +1,1 @@
-"""One product: its format, its reader and its writer."""
+"""One product: its format, reader and writer, and the writer's sample, model, rate control and thumbnail."""

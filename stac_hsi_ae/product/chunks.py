@@ -1,4 +1,4 @@
-"""Encodes one chunk of a scene: the task that threads and Spark executors run."""
+"""Encoding one chunk of a scene, which is the task that threads and Spark executors run."""
 
 from dataclasses import dataclass
 
@@ -9,60 +9,85 @@ from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.tile import ErrorBounds, Errors, Prepared, encode_tile, hash_values
 from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.product.assets import Tiling
+from stac_hsi_ae.product.format import Tiling
 from stac_hsi_ae.product.thumbnail import Thumbnail
 from stac_hsi_ae.scene.base import Scene, moved
 
 
 @dataclass(frozen=True)
 class EncodedTile:
+    """What the writer needs of one tile.
+
+    Attributes
+    ----------
+    number : int
+        The tile's number in the tiling.
+    window : Window
+        Where it lies in the scene.
+    payload : bytes
+        Its section of the residual.
+    errors : Errors
+        How far it decodes from the source.
+    source_hash : int
+        The value hash of the source's samples.
+    thumbnail_piece : ndarray
+        Its part of the thumbnail.
+    """
+
     number: int
     window: Window
     payload: bytes
     errors: Errors
     source_hash: int
-    picture: np.ndarray
+    thumbnail_piece: np.ndarray
 
 
 @dataclass(frozen=True)
 class ChunkEncoder:
-    """Encodes the tiles of one chunk. It runs on threads and on Spark executors, which read for themselves."""
+    """A function that can be pickled, and that reads a chunk of whole tiles from the scene and encodes it."""
 
     scene: Scene
     tiling: Tiling
     model: Model
     plan: Plan
-    promise: ErrorBounds
+    error_bounds: ErrorBounds
     thumbnail: Thumbnail
 
     def __call__(self, chunk: Window) -> tuple[list[EncodedTile], np.ndarray]:
-        """The chunk's tiles and its codes."""
+        """Give the chunk's tiles, and its stored codes in the shape (n_components, n_rows, n_columns)."""
         samples, mask = self.scene.read(chunk), self.scene.read_mask(chunk)
         tiles = []
-        codes = np.empty((self.model.n_components, *samples.shape[1:]), self.plan.grid.dtype)
+        chunk_codes = np.empty((self.model.n_components, *samples.shape[1:]), self.plan.grid.dtype)
         for number, window in self.tiling.within(chunk):
-            where = moved(window, chunk, -1).toslices()
-            block = self.scene.block_of(
-                samples[:, *where].copy(), None if mask is None else mask[where].copy()
-            )
-            tile = Prepared.of(block, self.plan.lattice, self.promise)
-            codes[:, *where] = own_codes = tile_codes(self.model, self.plan.grid, tile)
-            payload, errors = encode_tile(self.plan, self.promise, tile, own_codes)
-            picture = self.thumbnail.piece_of(block, window)
-            tiles.append(
-                EncodedTile(number, window, payload, errors, hash_values(block.samples, block.mask), picture)
-            )
-        return tiles, codes
+            in_chunk = moved(window, chunk, -1).toslices()
+            # The copies are contiguous, as the codec needs them.
+            tile_mask = None if mask is None else mask[in_chunk].copy()
+            block = self.scene.block_of(samples[:, *in_chunk].copy(), tile_mask)
+            tile = Prepared.of(block, self.plan.lattice, self.error_bounds)
+            codes = tile_codes(self.model, self.plan.grid, tile)
+            chunk_codes[:, *in_chunk] = codes
+            payload, errors = encode_tile(self.plan, self.error_bounds, tile, codes)
+            source_hash = hash_values(block.samples, block.mask)
+            piece = self.thumbnail.piece_of(block, window)
+            tiles.append(EncodedTile(number, window, payload, errors, source_hash, piece))
+        return tiles, chunk_codes
 
 
 def tile_codes(model: Model, grid: CodeGrid, tile: Prepared) -> np.ndarray:
-    """The codes (code, row, column) as stored."""
-    bands, *shape = tile.levels.shape
-    pixels = tile.block.samples.reshape(bands, -1)
-    usable = np.broadcast_to(True, pixels.shape) if tile.usable is None else tile.usable.reshape(bands, -1)
-    filled = usable[0] if tile.usable is None else np.asarray(usable.any(axis=0))
+    """Compute a tile's stored codes, in the shape (n_components, n_rows, n_columns).
+
+    A pixel that has no usable sample gets the grid's nodata value.
+    """
+    n_bands, height, width = tile.block.samples.shape
+    samples = tile.block.samples.reshape(n_bands, -1)
+    if tile.usable is None:
+        usable = np.broadcast_to(True, samples.shape)
+        filled = np.ones(height * width, bool)
+    else:
+        usable = tile.usable.reshape(n_bands, -1)
+        filled = np.asarray(usable.any(axis=0))
     if not filled.all():
-        pixels, usable = pixels.compress(filled, axis=1), usable.compress(filled, axis=1)
-    codes = np.full((model.n_components, len(filled)), grid.nodata, grid.dtype)
-    codes[:, filled] = grid.store(model.transform(pixels.T, usable.T))
-    return codes.reshape(-1, *shape)
+        samples, usable = samples.compress(filled, axis=1), usable.compress(filled, axis=1)
+    codes = np.full((model.n_components, height * width), grid.nodata, grid.dtype)
+    codes[:, filled] = grid.store(model.transform(samples.T, usable.T))
+    return codes.reshape(-1, height, width)

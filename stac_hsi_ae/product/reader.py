@@ -1,8 +1,9 @@
 """A stored product as a Scene: reading a window decodes the tiles that it touches, and nothing else."""
 
-from collections import deque
+import math
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,220 +16,302 @@ from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.tile import WrongCodes, decode_mask, decode_tile
 from stac_hsi_ae.errors import DamagedError
-from stac_hsi_ae.model.portable import MAX_MODEL_BYTES, Perceptron
-from stac_hsi_ae.product import assets
-from stac_hsi_ae.product.assets import naming
-from stac_hsi_ae.product.sections import Header, Trailer, codes_metadata, product_fields
+from stac_hsi_ae.model.portable import Perceptron
+from stac_hsi_ae.product.assets import file_digest, naming, read_model_file
+from stac_hsi_ae.product.format import (
+    HEADER_SECTION,
+    PLAN_SECTION,
+    TRAILER_SECTION,
+    as_perceptron,
+    codes_metadata,
+    model_id,
+    tile_section,
+)
+from stac_hsi_ae.product.sections import Header, Trailer
 from stac_hsi_ae.scene.base import Scene, moved
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 
-NEEDED = ("codes", "residual", "model")
-_KEPT_TILES = 4  # for readers that walk through a tile in small windows
+NEEDED = ("codes", "residual", "model")  # the keys of the assets that decoding reads
+_RECENT_TILES = 4  # decoded tiles to keep, for callers that walk through a tile in small windows
 
 
 class Product(Scene):
-    """``hrefs`` locates the assets by key. With ``salvage``, damaged tiles are masked and listed in ``lost``."""
+    """A compressed scene, which is decoded as it is read.
+
+    It may be read from several threads, pickled, and used after a fork.
+
+    Parameters
+    ----------
+    hrefs : dict
+        The path or URL of each asset by its key. Those in ``NEEDED`` must be among them.
+    name : str
+        The id of the product's Item.
+    href : str, optional
+        Where that Item is.
+    salvage : bool, default=False
+        Whether to mask damaged tiles, and list them in ``lost``, instead of raising DamagedError.
+
+    Attributes
+    ----------
+    tiling : Tiling
+        How the scene is cut into tiles.
+    """
 
     def __init__(
         self, hrefs: dict[str, str], name: str, href: str | None = None, salvage: bool = False
     ) -> None:
-        if missing := [key for key in NEEDED if key not in hrefs]:
+        missing = [key for key in NEEDED if key not in hrefs]
+        if missing:
             raise DamagedError(f"Item {name} lacks the {' and the '.join(missing)} asset")
-        self.hrefs, self.salvage = hrefs, salvage
+        self.hrefs = hrefs
+        self.salvage = salvage
         self.files = [hrefs[key] for key in NEEDED]
+        self._residual, self._header = self._open_residual()
+        self._decoder = self._read_decoder()
+        meta = self._header.meta
         with self._naming("residual"):
-            size = storage.size(hrefs["residual"])
-            fetch = partial(storage.read_bytes, hrefs["residual"])
-            self._residual = container.Container(fetch, size, container.RESIDUAL, salvage)
-            self._head = Header.from_bytes(self._residual.read("scene"))
-            self.tiling = self._head.tiling
-            if len(self.tiling) > len(self._residual):
-                raise DamagedError("it has fewer sections than the scene has tiles")
-        meta = self._head.meta
-        # Lost tiles are nodata where there is such a value, since GDAL ignores it beside a mask band.
-        adds_mask = salvage and meta.stored_nodata is None
-        super().__init__(replace(meta, has_mask=True) if adds_mask else meta, name, href)
+            stored_plan = self._residual.read(PLAN_SECTION)
+            self._plan = Plan.from_bytes(stored_plan, self._decoder, meta.dtype, meta.stored_nodata)
+        # Lost tiles get a mask band only where there is no nodata value, which GDAL ignores beside a mask.
+        if salvage and meta.stored_nodata is None:
+            meta = replace(meta, has_mask=True)
+        super().__init__(meta, name, href)
+        self.tiling = self._header.tiling
         self.block_shape = self.tiling.rows, self.tiling.columns
-        with self._naming("model"):
-            self._decoder = Decoder.from_bytes(assets.read_asset(hrefs["model"], MAX_MODEL_BYTES), salvage)
-            if (self._decoder.digest != self._head.model and not salvage) or self._decoder.n_bands != len(
-                meta.bands
-            ):
-                raise DamagedError("it is not the model that the residual was written with")
-        with self._naming("residual"):
-            stored = self._residual.read("plan")
-            self._plan = Plan.from_bytes(stored, self._decoder, meta.dtype, meta.stored_nodata)
-        self._whole: dict[int, bool] = {}  # whether each tile that salvage has tried decodes
-        self._kept: deque[tuple[int, np.ndarray]] = deque(maxlen=_KEPT_TILES)
-        if salvage:
-            self._check_any_tile()
 
-    def _check_any_tile(self) -> None:
-        """An image that is all masked would only hide which asset is at fault."""
-        for number, window in self.tiling.within(self.checked_window(None)):
-            try:
-                self._decode(number, window)
-                return
-            except DamagedError as error:
-                reason = str(error)
-        raise DamagedError(f"no tile of {self.name} can be salvaged: {reason}")
+        # These are filled in when first needed. They take no lock, as ``cached_property`` does in Python 3.11,
+        # since a fork during another thread's read would leave it held. At worst two threads both do the work.
+        self._trailer: Trailer | None = None
+        self._size: int | None = None
+        self._codes_file: Scene | None = None
+        self._codes: Scene | None = None
+        self._recent_tiles: tuple[tuple[int, np.ndarray], ...] = ()
+        self._is_lost: dict[int, bool] = {}  # by number, for each tile that salvage has tried
+        if salvage:
+            self._require_one_whole_tile()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": deque(maxlen=_KEPT_TILES)}
+        return vars(self) | {"_recent_tiles": ()}
 
-    def _naming(self, key: str) -> Any:
-        return naming(key, self.hrefs[key])
-
-    @cached_property
+    @property
     def trailer(self) -> Trailer:
-        with self._naming("residual"):
-            return Trailer.from_bytes(self._residual.read("seal"), self.shape[0])
+        """The residual's last section, with the digests and the measured errors."""
+        if self._trailer is None:
+            with self._naming("residual"):
+                self._trailer = Trailer.from_bytes(self._residual.read(TRAILER_SECTION), self.shape[0])
+        return self._trailer
 
-    @cached_property
+    @property
+    def size(self) -> int:
+        """The bytes in all the assets that decoding reads."""
+        if self._size is None:
+            with self._naming("codes"):
+                self._size = storage.size(self.hrefs["codes"]) + self._residual.size + len(self._decoder.data)
+        return self._size
+
+    @property
     def fields(self) -> dict[str, Any]:
-        """The Item's ``hsi_ae:`` fields, without the prefix, as the assets themselves state them."""
-        with self._naming("codes"):
-            size = storage.size(self.hrefs["codes"]) + self._residual.size + len(self._decoder.data)
-        return product_fields(self._head, self.trailer, self._decoder, size)
+        """The Item's ``hsi_ae:`` fields that the assets themselves determine, without the prefix."""
+        size, trailer, source = self.size, self.trailer, self._header.meta
+        fields = {"format_version": container.FORMAT_VERSION, **self._header.bound_fields}
+        if trailer.combined_max_error is not None:
+            fields["combined_max_error"] = trailer.combined_max_error
+        return fields | {
+            "components": self._decoder.n_components,
+            "model": model_id(self._decoder),
+            "measured_rmse": trailer.measured_rmse,
+            "measured_max_error": trailer.measured_max_error,
+            "size": size,
+            "source_size": source.nbytes,
+            "ratio": source.nbytes / size,
+            "bits_per_sample": 8 * size / math.prod(source.shape),
+            "source_digest": trailer.source_digest,
+        }
 
     @property
     def live_bands(self) -> np.ndarray:
         """Whether the encoder found signal in each band, as bools of shape (n_bands,)."""
         live = np.ones(self.shape[0], bool)
-        live[list(self._head.dead)] = False
+        live[list(self._header.dead_bands)] = False
         return live
 
-    def inherited_error(self) -> np.ndarray | None:
-        own = self._head.promised.get("max_error", self.trailer.measured_max_error)
-        return np.broadcast_to(self.trailer.combined_max_error or own, self.shape[0]).astype(float)
-
-    @cached_property
-    def decoder(self) -> Perceptron:
-        """From the values of ``codes`` to an approximation of all bands."""
-        mapping = assets.float_decoder(self._decoder)
-        bias = mapping.bias + self._plan.offsets * self._plan.lattice.units
-        live = np.ones(self.shape[0], bool)
-        for band, fill in self._head.dead.items():
-            live[band], bias[band] = False, fill
-        return replace(
-            mapping, linear=mapping.linear * live, bias=bias, output_weights=mapping.output_weights * live
-        )
-
-    @cached_property
+    @property
     def codes(self) -> Scene:
-        """The codes in the model's units, NaN where a pixel is empty."""
-        self.check_assets()
-        return _Codes(self._stored_codes, self._plan.grid, self._head.meta, self.name, self.href)
+        """The codes as a float32 scene in the model's units, with NaN where a pixel is empty."""
+        if self._codes is None:
+            self.check_assets()
+            self._codes = _Codes(self._open_codes(), self._plan.grid, self._header.meta, self.name, self.href)
+        return self._codes
 
-    @cached_property
-    def _stored_codes(self) -> Scene:
-        with self._naming("codes"):
-            stored = RasterScene(self.hrefs["codes"], "GTiff")
-            if (
-                stored.shape != (self._decoder.n_components, *self.shape[1:])
-                or stored.meta.dtype != self._plan.grid.dtype
-            ):
-                raise DamagedError("it does not have the shape and type that the residual was written with")
-        return stored
-
-    def check_assets(self) -> None:
-        """Check what reading every tile would not: the seal, and each byte of the codes."""
-        expected = self.trailer.codes
-        with self._naming("codes"):
-            if assets.file_digest(self.hrefs["codes"]) != expected:
-                raise DamagedError("it is not the file that the residual was written with")
-
-    def check_described(self, fields: dict[str, Any]) -> None:
-        """Refuse assets that are whole and belong together, but to another Item than the one with these fields."""
-        own = {**self._head.promised, "source_digest": self.trailer.source_digest}
-        with self._naming("residual"):
-            for name in (*own, "max_error"):
-                if name in fields and fields[name] != own.get(name):
-                    raise DamagedError(f"it is not the one that the Item describes: hsi_ae:{name} differs")
+    @property
+    def decoder(self) -> Perceptron:
+        """The network that turns the values of ``codes`` into an approximation of all bands."""
+        network, live = as_perceptron(self._decoder), self.live_bands
+        bias = network.bias + self._plan.offsets * self._plan.lattice.units
+        for band, fill in self._header.dead_bands.items():
+            bias[band] = fill
+        return replace(
+            network,
+            linear=np.where(live, network.linear, 0),
+            bias=bias,
+            output_weights=np.where(live, network.output_weights, 0),
+        )
 
     @property
     def lost(self) -> list[Window]:
-        tiles = self.tiling.within(self.checked_window(None))
-        return [window for number, window in tiles if self._whole.get(number) is False]
+        """The windows of the damaged tiles that salvage has met in the reads so far."""
+        return [window for number, window in self.tiling if self._is_lost.get(number)]
 
-    def _payload(self, number: int) -> bytes:
-        with self._naming("residual"):
-            return self._residual.read(assets.tile_section(number))
+    def inherited_error(self) -> np.ndarray | None:
+        """Give the bound on each band's error against the first source, in the shape (n_bands,)."""
+        own_bound = self._header.bound_fields.get("max_error", self.trailer.measured_max_error)
+        return np.broadcast_to(self.trailer.combined_max_error or own_bound, self.shape[0]).astype(float)
 
-    def _decode(self, number: int, window: Window) -> np.ndarray:
-        payload, stored = self._payload(number), self._stored_codes
+    def check_assets(self) -> None:
+        """Check what decoding every tile would not: the trailer, and each byte of the codes file."""
+        expected = self.trailer.codes_digest
         with self._naming("codes"):
-            codes = stored.read(window)
+            if file_digest(self.hrefs["codes"]) != expected:
+                raise DamagedError("it is not the file that the residual was written with")
+
+    def check_described(self, fields: dict[str, Any]) -> None:
+        """Refuse assets that are whole and belong together, but to another Item than the one with ``fields``."""
+        stored = {**self._header.bound_fields, "source_digest": self.trailer.source_digest}
+        with self._naming("residual"):
+            # An Item must not claim a ``max_error`` where the residual states none.
+            for name in (*stored, "max_error"):
+                if name in fields and fields[name] != stored.get(name):
+                    raise DamagedError(f"it is not the one that the Item describes: hsi_ae:{name} differs")
+
+    def _read(self, window: Window, bands: list[int]) -> np.ndarray:
+        samples = np.empty((len(bands), window.height, window.width), self.meta.dtype)
+        # Indexing with a slice saves a copy of each tile.
+        chosen = slice(None) if bands == list(range(self.shape[0])) else bands
+        for number, tile_window in self.tiling.within(window):
+            in_window, in_tile = _overlap(window, tile_window)
+            samples[:, *in_window] = self._tile_samples(number, tile_window)[chosen, *in_tile]
+        return samples
+
+    def _read_mask(self, window: Window) -> np.ndarray:
+        mask = np.ones((window.height, window.width), bool)
+        for number, tile_window in self.tiling.within(window):
+            in_window, in_tile = _overlap(window, tile_window)
+            if self.salvage and number not in self._is_lost:
+                self._tile_samples(number, tile_window)  # Only decoding a tile tells whether it is lost.
+            if self._is_lost.get(number):
+                mask[in_window] = False
+            elif self._header.meta.has_mask:
+                with self._naming("residual"):
+                    payload = self._residual.read(tile_section(number))
+                    mask[in_window] = decode_mask(payload, tile_window.height, tile_window.width)[in_tile]
+        return mask
+
+    def _naming(self, key: str) -> AbstractContextManager[None]:
+        return naming(key, self.hrefs[key])
+
+    def _open_residual(self) -> tuple[container.Container, Header]:
+        href = self.hrefs["residual"]
+        with self._naming("residual"):
+            fetch = partial(storage.read_bytes, href)
+            residual = container.Container(fetch, storage.size(href), container.RESIDUAL, self.salvage)
+            header = Header.from_bytes(residual.read(HEADER_SECTION))
+            if len(header.tiling) > len(residual):
+                raise DamagedError("it has fewer sections than the scene has tiles")
+        return residual, header
+
+    def _read_decoder(self) -> Decoder:
+        with self._naming("model"):
+            decoder = Decoder.from_bytes(read_model_file(self.hrefs["model"]), self.salvage)
+            # Damage outside the weights changes the digest too, so salvage relies on each tile's hash instead.
+            is_same_file = decoder.digest == self._header.model
+            if decoder.n_bands != len(self._header.meta.bands) or not (is_same_file or self.salvage):
+                raise DamagedError("it is not the model that the residual was written with")
+        return decoder
+
+    def _open_codes(self) -> Scene:
+        """Open the codes asset, whose values are the stored integers."""
+        if self._codes_file is None:
+            with self._naming("codes"):
+                file = RasterScene(self.hrefs["codes"], "GTiff")
+                expected_shape = (self._decoder.n_components, *self.shape[1:])
+                if file.shape != expected_shape or file.meta.dtype != self._plan.grid.dtype:
+                    raise DamagedError(
+                        "it does not have the shape and type that the residual was written with"
+                    )
+            self._codes_file = file
+        return self._codes_file
+
+    def _require_one_whole_tile(self) -> None:
+        """Refuse to salvage an image that is all masked, which would only hide which asset is at fault."""
+        for number, window in self.tiling:
+            try:
+                self._decode_tile(number, window)
+                return
+            except DamagedError as error:
+                reason = str(error)
+        raise DamagedError(f"no tile of {self.name} can be salvaged: {reason}")
+
+    def _tile_samples(self, number: int, window: Window) -> np.ndarray:
+        """Give a tile's samples, and decode them unless that was done recently."""
+        for recent_number, samples in self._recent_tiles:
+            if recent_number == number:
+                return samples
+        samples = self._salvage_tile(number, window) if self.salvage else self._decode_tile(number, window)
+        self._recent_tiles = (*self._recent_tiles, (number, samples))[-_RECENT_TILES:]
+        return samples
+
+    def _decode_tile(self, number: int, window: Window) -> np.ndarray:
+        with self._naming("residual"):
+            payload = self._residual.read(tile_section(number))
+        codes_file = self._open_codes()
+        with self._naming("codes"):
+            codes = codes_file.read(window)
         try:
-            return decode_tile(self._plan, payload, codes, self._head.meta.has_mask)
+            return decode_tile(self._plan, payload, codes, self._header.meta.has_mask)
         except DamagedError as error:
             with self._naming("codes" if isinstance(error, WrongCodes) else "residual"):
                 raise
 
-    def _tile(self, number: int, window: Window) -> np.ndarray:
-        for kept, samples in tuple(self._kept):
-            if kept == number:
-                return samples
+    def _salvage_tile(self, number: int, window: Window) -> np.ndarray:
+        """Decode a tile, or note that it is lost and give one that is all nodata."""
         try:
-            samples, self._whole[number] = self._decode(number, window), True
+            samples = self._decode_tile(number, window)
         except DamagedError:
-            if not self.salvage:
-                raise
-            self._whole[number] = False
-            samples = np.full((self.shape[0], window.height, window.width), self._fill, self.meta.dtype)
-        self._kept.append((number, samples))
+            self._is_lost[number] = True
+            return np.full((self.shape[0], window.height, window.width), self._lost_value(), self.meta.dtype)
+        self._is_lost[number] = False
         return samples
 
-    @property
-    def _fill(self) -> Any:
+    def _lost_value(self) -> np.generic | float:
         if self.meta.stored_nodata is not None:
             return self.meta.stored_nodata
         return np.nan if self.meta.dtype.kind == "f" else 0
 
-    def _read(self, window: Window, bands: list[int]) -> np.ndarray:
-        block = np.empty((len(bands), window.height, window.width), self.meta.dtype)
-        chosen = slice(None) if bands == list(range(self.shape[0])) else bands
-        for number, extent in self.tiling.within(window):
-            target, source = _overlap(window, extent)
-            block[:, *target] = self._tile(number, extent)[chosen, *source]
-        return block
 
-    def _read_mask(self, window: Window) -> np.ndarray:
-        mask = np.ones((window.height, window.width), bool)
-        for number, extent in self.tiling.within(window):
-            target, source = _overlap(window, extent)
-            if self.salvage and number not in self._whole:
-                self._tile(number, extent)
-            if self._whole.get(number) is False:
-                mask[target] = False
-            elif self._head.meta.has_mask:
-                payload = self._payload(number)
-                with self._naming("residual"):
-                    mask[target] = decode_mask(payload, extent.height, extent.width)[source]
-        return mask
-
-
-def _overlap(window: Window, extent: Window) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
-    """Where two windows meet, as slices into the first and into the second."""
-    both = window.intersection(extent)
-    return moved(both, window, -1).toslices(), moved(both, extent, -1).toslices()
+def _overlap(first: Window, second: Window) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
+    """Find where two windows meet, as slices into the first and into the second."""
+    both = first.intersection(second)
+    return moved(both, first, -1).toslices(), moved(both, second, -1).toslices()
 
 
 class _Codes(Scene):
-    def __init__(self, stored: Scene, grid: CodeGrid, source: Metadata, name: str, href: str | None) -> None:
+    """The codes asset with its integers turned back into the model's units."""
+
+    def __init__(self, file: Scene, grid: CodeGrid, source: Metadata, name: str, href: str | None) -> None:
         meta = codes_metadata(source, grid)
         bands = tuple(Band(band.name) for band in meta.bands)
         meta = replace(meta, dtype=np.dtype("float32"), bands=bands, nodata=np.nan, datetime=source.datetime)
         super().__init__(meta, name, href)
-        self._stored, self._grid = stored, grid
-        self.files, self.block_shape = stored.files, stored.block_shape
+        self._file = file
+        self._grid = grid
+        self.files = file.files
+        self.block_shape = file.block_shape
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
-        stored, grid = self._stored.read(window, bands), self._grid
-        origins, steps = (
-            values[bands, None, None].astype(np.float32) for values in (grid.origins, grid.steps)
-        )
+        stored = self._file.read(window, bands)
+        origins = self._grid.origins[bands, None, None].astype(np.float32)
+        steps = self._grid.steps[bands, None, None].astype(np.float32)
         codes = (stored + origins) * steps
-        codes[stored == grid.nodata] = np.nan
+        codes[stored == self._grid.nodata] = np.nan
         return codes

@@ -1,75 +1,179 @@
-"""The sample of a scene on which the encoder trains and plans."""
+"""The sample on which the encoder trains and plans: a whole small scene, or patches of one or more."""
 
-from weakref import WeakKeyDictionary
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.codec.fit.sample import SceneSample, study_sample
+from stac_hsi_ae.codec.grid import CodeGrid
+from stac_hsi_ae.codec.verbatim import copy_repeats
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.pixels.blocks import Block
-from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
+from stac_hsi_ae.scene.base import ArrayScene, Scene
 
-_WHOLE_SAMPLES = 6_000_000  # a scene up to this size is its own sample
-_SAMPLES = 3_600_000
-_PIXEL_RANGE = (4096, 65536)
-_PATCH = (16, 64)
+# Fitting takes time and memory in proportion to the values in the sample, which are pixels times bands.
+_MAX_VALUES_OF_WHOLE_SCENE = 6_000_000  # A scene up to this size is its own sample.
+_VALUES_IN_PATCHES = 3_600_000  # what the patches of a larger scene hold together
+# These limits in pixels take over where a scene has very many or very few bands.
+_MIN_PIXELS = 4096
+_MAX_PIXELS_OF_WHOLE_SCENE = 262_144
+_MAX_PIXELS_IN_PATCHES = 65_536
 
-# Choosing a model and writing the product both need the study; it is made once and handed on here.
-_studies: WeakKeyDictionary[Scene, SceneSample] = WeakKeyDictionary()
-
-
-def _patches(height: int, width: int, pixels: int) -> list[Window]:
-    """Patches of one size that cover the scene, in an order whose every beginning is spread all over it."""
-    columns = min(width, max(_PATCH[1], _PATCH[0] * _PATCH[1] // height))
-    rows = min(height, max(_PATCH[0], pixels // 64 // columns))
-    across, down = -(-width // columns), -(-height // rows)
-    order = np.argsort(np.arange(across * down) * (np.sqrt(5) - 1) / 2 % 1)
-    return [
-        Window(min(left * columns, width - columns), min(top * rows, height - rows), columns, rows)
-        for top, left in (divmod(int(index), across) for index in order)
-    ]
+# Samples are predicted from their neighbours, so planning needs patches and not scattered pixels.
+_MIN_PATCH_ROWS = 16
+_MIN_PATCH_COLUMNS = 64
+_MAX_FULL_PATCHES = 64  # Patches are made taller where the sample would need more than this many.
+_MAX_OVERSIZE = 2  # Partly empty patches may make the sample this many times as large as wanted.
+_MAX_SHARE_IN_PATCHES = 0.999  # A share of 1 would say that the sample holds every pixel.
+_POOLED_PATCH_SIDE = 96  # pixels; of the patch that each scene of a batch adds to a pooled sample
+_GOLDEN_RATIO_FRACTION = (math.sqrt(5) - 1) / 2
 
 
-def _filled_pixels(block: Block) -> int:
-    return block.samples[0].size if block.valid is None else int(block.valid.any(axis=0).sum())
+@dataclass(frozen=True, eq=False)
+class EncodedSample:
+    """A scene's sample with its codes under one model, which rounding, sizing and planning all need.
+
+    Attributes
+    ----------
+    sample : SceneSample
+        The sample.
+    codes : ndarray of float64 of shape (n_pixels, n_components)
+        The codes of ``sample.pixels``, which leave out empty and repeated pixels.
+    """
+
+    sample: SceneSample
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, sample: SceneSample, model: Model) -> "EncodedSample":
+        """Compute the codes of a sample."""
+        values, usable = sample.pixels
+        if usable is None:
+            # Given None, the model would go by the nodata value of the scene that it was trained on.
+            usable = np.broadcast_to(True, values.shape)
+        return cls(sample, model.transform(values, usable).astype(np.float64))
+
+    def stored_codes(self, grid: CodeGrid) -> np.ndarray:
+        """Round the codes as a product stores them, in the shape (n_components, n_rows, n_columns)."""
+        repeats = self.sample.tile.repeats
+        stored = np.full((self.codes.shape[1], repeats.size), grid.nodata, grid.dtype)
+        stored[:, self.sample.coded] = grid.store(self.codes)
+        stored = stored.reshape(-1, *repeats.shape)
+        copy_repeats(stored, repeats)
+        return stored
 
 
-def _draw(scene: Scene) -> tuple[Block, float] | None:
-    """The scene itself or patches of it one below another, and about what share of the scene that is."""
-    bands, height, width = scene.shape
-    whole = height * width <= np.clip(_WHOLE_SAMPLES // bands, _PIXEL_RANGE[0], 4 * _PIXEL_RANGE[1])
-    wanted = int(np.clip(_SAMPLES // bands, *_PIXEL_RANGE))
-    patches = [scene.checked_window(None)] if whole else _patches(height, width, wanted)
-    blocks, found, tried = [], 0, 0
-    for patch in patches:
-        block, tried = scene.block_of(scene.read(patch), scene.read_mask(patch)), tried + 1
-        if filled := _filled_pixels(block):
-            blocks.append(block)
-            found += filled
-        if found >= wanted or len(blocks) * patch.height * patch.width >= 2 * wanted:
-            break
-    if not blocks:
-        return None
-    samples = np.concatenate([block.samples for block in blocks], axis=1)
-    mask = np.concatenate([block.mask for block in blocks]) if scene.meta.has_mask else None
-    return scene.block_of(samples, mask), 1.0 if whole else min(tried / len(patches), 0.999)
-
-
-def study_scene(scene: Scene, request: Request, *, keep: bool) -> SceneSample:
-    study = _studies.pop(scene, None)
-    if study is None or study.request is not request:
-        if (drawn := _draw(scene)) is None:
-            raise HsiAeError(
-                f"{scene.name} has no valid sample: every one is nodata, NaN, infinite or masked"
-            )
-        study = study_sample(*drawn, scene.meta.stored_nodata, request)
-    if keep:
-        _studies[scene] = study
-    return study
+def sample_scene(scene: Scene, request: Request) -> SceneSample:
+    """Draw a scene's sample, and find its noise and the error bounds that ``request`` means for it."""
+    n_bands, height, width = scene.shape
+    if height * width <= np.clip(
+        _MAX_VALUES_OF_WHOLE_SCENE // n_bands, _MIN_PIXELS, _MAX_PIXELS_OF_WHOLE_SCENE
+    ):
+        patches, share = [scene.read_block()], 1.0
+    else:
+        patches, share = _read_patches(scene)
+    if not any(map(_count_filled_pixels, patches)):
+        raise HsiAeError(f"{scene.name} has no valid sample: every one is nodata, NaN, infinite or masked")
+    block = _stack(patches, scene)
+    del patches  # The block is a copy of them.
+    return study_sample(block, share, scene.meta.stored_nodata, request)
 
 
 def scene_noise(scene: Scene) -> np.ndarray:
     """Estimate the standard deviation of each band's noise, in stored units, as the encoder does."""
-    return study_scene(scene, Request(), keep=False).noise
+    return sample_scene(scene, Request()).noise
+
+
+def study_scene(scene: Scene, request: Request, *, keep: bool) -> SceneSample:
+    """Do the same as ``sample_scene``. ``keep`` has no effect."""
+    return sample_scene(scene, request)
+
+
+def pool_scenes(scene: Scene, others: Iterable[Scene]) -> Scene:
+    """Stack the middles of a batch's scenes to train on, since one small scene shows few materials.
+
+    Of ``others``, only those with the bands, type and nodata value of ``scene`` count. If there are not two
+    such scenes, the result is ``scene`` itself.
+    """
+    width = min(scene.meta.width, _POOLED_PATCH_SIDE)
+    patches = []
+    for other in others:
+        meta = other.meta
+        # As text, a nodata value of NaN equals another.
+        if meta.dtype != scene.meta.dtype or str(meta.nodata) != str(scene.meta.nodata) or meta.width < width:
+            continue
+        height = min(meta.height, _POOLED_PATCH_SIDE)
+        middle = Window((meta.width - width) // 2, (meta.height - height) // 2, width, height)
+        # This passes over other bands, and over a file that cannot be read, which fails in its own turn.
+        with suppress(HsiAeError, OSError):
+            compare_bands(scene.name, scene.shape[0], wavelengths_of(scene), other)
+            patch = other.read_block(middle)
+            if _count_filled_pixels(patch):
+                patches.append(patch)
+    if len(patches) < 2:
+        return scene
+    pooled = _stack(patches, scene)
+    meta = replace(scene.meta, height=pooled.samples.shape[1], width=width)
+    return ArrayScene(pooled.samples, meta, pooled.mask, scene.name)
+
+
+def _read_patches(scene: Scene) -> tuple[list[Block], float]:
+    """Read patches that are not empty from all over a scene, and say about what share of it they are."""
+    n_bands, height, width = scene.shape
+    wanted_pixels = int(np.clip(_VALUES_IN_PATCHES // n_bands, _MIN_PIXELS, _MAX_PIXELS_IN_PATCHES))
+    windows = _patch_windows(height, width, wanted_pixels)
+    patches, filled_pixels, n_read = [], 0, 0
+    for window in windows:
+        patch = scene.read_block(window)
+        n_read += 1
+        filled = _count_filled_pixels(patch)
+        if filled:
+            patches.append(patch)
+            filled_pixels += filled
+        all_pixels = len(patches) * window.height * window.width
+        if filled_pixels >= wanted_pixels or all_pixels >= _MAX_OVERSIZE * wanted_pixels:
+            break
+    return patches, min(n_read / len(windows), _MAX_SHARE_IN_PATCHES)
+
+
+def _patch_windows(height: int, width: int, wanted_pixels: int) -> list[Window]:
+    """Cover a scene with windows of one size, ordered so that the first few are spread all over it."""
+    # In a scene of very few rows, patches are wider instead.
+    columns = min(width, max(_MIN_PATCH_COLUMNS, _MIN_PATCH_ROWS * _MIN_PATCH_COLUMNS // height))
+    rows = min(height, max(_MIN_PATCH_ROWS, wanted_pixels // _MAX_FULL_PATCHES // columns))
+    # The last window of a row or column is moved back inside the scene.
+    windows = [
+        Window(min(left, width - columns), min(top, height - rows), columns, rows)
+        for top in range(0, height, rows)
+        for left in range(0, width, columns)
+    ]
+    # The multiples of the golden ratio whose fractions are smallest lie at nearly even distances.
+    order = np.argsort(np.arange(len(windows)) * _GOLDEN_RATIO_FRACTION % 1)
+    return [windows[index] for index in order]
+
+
+def _count_filled_pixels(block: Block) -> int:
+    """Count the pixels that have a valid sample."""
+    if block.valid is None:
+        return block.samples[0].size
+    return int(block.valid.any(axis=0).sum())
+
+
+def _stack(patches: Sequence[Block], scene: Scene) -> Block:
+    """Put patches of one width below one another. They have the type and nodata value of ``scene``."""
+    if len(patches) == 1:
+        return patches[0]
+    samples = np.concatenate([patch.samples for patch in patches], axis=1)
+    if all(patch.mask is None for patch in patches):
+        return scene.block_of(samples)
+    masks = [
+        np.ones(patch.samples.shape[1:], bool) if patch.mask is None else patch.mask for patch in patches
+    ]
+    return scene.block_of(samples, np.concatenate(masks))

@@ -1,14 +1,14 @@
-"""Writes one scene's codes, residual and thumbnail."""
+"""Writing one scene's codes, residual and thumbnail."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stac_hsi_ae.codec import container
-from stac_hsi_ae.codec.fit.aim import next_setting
 from stac_hsi_ae.codec.fit.grid import choose_grid
 from stac_hsi_ae.codec.fit.planner import Planner
 from stac_hsi_ae.codec.fit.request import Request, one_or_list
@@ -17,171 +17,250 @@ from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.tile import ErrorBounds, Errors
 from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.engine.cores import map_threads, release_memory
-from stac_hsi_ae.product import assets
-from stac_hsi_ae.product.assets import Tiling
-from stac_hsi_ae.product.chunks import ChunkEncoder, EncodedTile, tile_codes
-from stac_hsi_ae.product.sampling import study_scene
-from stac_hsi_ae.product.sections import Header, Trailer, codes_metadata, product_fields
-from stac_hsi_ae.product.shared_model import SharedModel, sample_codes
+from stac_hsi_ae.errors import DamagedError, HsiAeError
+from stac_hsi_ae.product.assets import file_digest, source_digest
+from stac_hsi_ae.product.chunks import ChunkEncoder
+from stac_hsi_ae.product.format import (
+    HEADER_SECTION,
+    OTHER_SECTIONS,
+    PLAN_SECTION,
+    TRAILER_SECTION,
+    Tiling,
+    codes_metadata,
+    tile_section,
+)
+from stac_hsi_ae.product.rate_control import write_to_rmse
+from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.product.sampling import EncodedSample, sample_scene
+from stac_hsi_ae.product.sections import Header, Trailer
+from stac_hsi_ae.product.shared_model import SharedModel
 from stac_hsi_ae.product.thumbnail import Thumbnail, write_png
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.formats.gdal.cog import CogWriter, cog_writer
+from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
 from stac_hsi_ae.scene.metadata import Metadata
 
-_RMSE_PASSES = 6
-_COG_BLOCK = 512
+_FILE_NAMES = {"codes": "codes.tif", "residual": "residual.hsr", "thumbnail": "thumbnail.png"}
+
+_COG_BLOCK = 512  # pixels a side; GDAL's default
+_MIN_COG_BLOCK = 128  # pixels a side; GDAL's COG driver warns of smaller blocks
+_COG_BLOCK_MULTIPLE = 16  # TIFF requires the sides of a block to be multiples of this.
+_FIRST_OVERVIEW = 4  # The overview of half the size would alone add over a quarter to the file.
+_LARGE_CODES_BYTES = 16 << 20  # From this size on, the codes are deflated at a faster level.
+_HORIZONTAL_DIFFERENCING = 2  # TIFF's number for this predictor
 
 
 @dataclass(frozen=True)
-class Written:
-    files: dict[str, Path]
+class ProductFiles:
+    """A product's own files, before they are stored in an archive.
+
+    Attributes
+    ----------
+    paths : dict
+        The local path of the codes, the residual and the thumbnail, by asset key.
+    codes_meta : Metadata
+        The metadata of the codes file.
+    fields : dict
+        The Item's ``hsi_ae:`` fields that the files determine, without the prefix.
+    """
+
+    paths: dict[str, Path]
     codes_meta: Metadata
     fields: dict[str, Any]
 
 
-class _Writer:
-    def __init__(
-        self, scene: Scene, shared: SharedModel, study: SceneSample, folder: Path, engine: Engine
-    ) -> None:
-        self._scene, self._shared, self._engine = scene, shared, engine
-        self._tiling = Tiling.for_shape(*scene.shape)
-        self._grid = choose_grid(study, shared.decoder, sample_codes(shared.model, study))
-        self._thumbnail = Thumbnail.of(scene.meta, study.live)
-        self.files = {
-            "codes": folder / "codes.tif",
-            "residual": folder / "residual.hsr",
-            "thumbnail": folder / "thumbnail.png",
-        }
-        self.codes_meta = codes_metadata(scene.meta, self._grid)
-
-    def planner(self, study: SceneSample) -> Planner:
-        codes = tile_codes(self._shared.model, self._grid, study.tile)
-        return Planner(study, self._shared.decoder, self._grid, codes)
-
-    def _tiles(
-        self, plan: Plan, promise: ErrorBounds, cog: CogWriter, progress: bool | None
-    ) -> Iterator[EncodedTile]:
-        """Encode every tile, writing the codes on the way."""
-        scene, tiling = self._scene, self._tiling
-        encoder = ChunkEncoder(scene, tiling, self._shared.model, plan, promise, self._thumbnail)
-        chunks = scene.chunks(tile=(tiling.rows, tiling.columns))
-        with bar(len(tiling), f"Encoding {scene.name}", "tile", progress) as shown:
-            for chunk, (tiles, codes) in zip(chunks, self._engine.map(encoder, chunks), strict=True):
-                cog.write(codes, chunk)
-                yield from tiles
-                shown.update(len(tiles))
-
-    def write(
-        self, plan: Plan, study: SceneSample, summary: dict[str, Any], progress: bool | None
-    ) -> dict[str, Any]:
-        """Write all three files, replacing those of an earlier pass. Returns the product's fields."""
-        if not study.is_whole_scene:
-            release_memory()
-        scene, tiling = self._scene, self._tiling
-        hashes, errors = np.zeros(len(tiling), np.uint64), [Errors()] * len(tiling)
-        picture = self._thumbnail.blank_picture()
-        decoder, nodata = self._shared.decoder, np.nan if scene.meta.nodata is None else scene.meta.nodata
-        dead = np.flatnonzero(~study.live).tolist()
-        fills = {band: float(study.error_bounds.fills.get(band, nodata)) for band in dead}
-        head = Header(scene.meta, tiling, decoder.digest, summary, fills)
-        with self.files["residual"].open("wb") as file:
-            residual = container.ContainerWriter(
-                file, container.RESIDUAL, len(tiling) + len(assets.OTHER_SECTIONS)
-            )
-            residual.add("scene", head.to_bytes())
-            residual.add("plan", plan.to_bytes())
-            with cog_writer(self.files["codes"], self.codes_meta, **_cog_options(self.codes_meta)) as cog:
-                for tile in self._tiles(plan, study.error_bounds, cog, progress):
-                    residual.add(assets.tile_section(tile.number), tile.payload)
-                    hashes[tile.number], errors[tile.number] = tile.source_hash, tile.errors
-                    picture.paste(tile.picture, tile.window)
-            total = sum(errors, Errors())
-            digests = assets.file_digest(self.files["codes"]), assets.source_digest(hashes)
-            combined = None
-            if (inherited := scene.inherited_error()) is not None:
-                combined = one_or_list(inherited + summary.get("max_error", total.largest))
-            seal = Trailer(*digests, total.rmse, total.largest, combined)
-            residual.add("seal", seal.to_bytes())
-            residual.finish()
-        write_png(self.files["thumbnail"], picture)
-        size = sum(self.files[key].stat().st_size for key in ("codes", "residual")) + len(decoder.data)
-        return product_fields(head, seal, decoder, size)
-
-
-def _cog_options(meta: Metadata) -> dict[str, Any]:
-    side = max(meta.height, meta.width)
-    if side <= _COG_BLOCK:
-        return {"blocksize": max(128, -(-side // 16) * 16), "overviews": False, "predictor": 2, "level": 9}
-    # The half-size overview is left out: it alone would add over a quarter to the file. The top levels of
-    # deflate would take longer than the whole residual does.
-    factors = [4 << power for power in range(max(1, ((side - 1) // _COG_BLOCK).bit_length() - 1))]
-    return {
-        "blocksize": _COG_BLOCK,
-        "overviews": factors,
-        "predictor": 2,
-        "level": 6 if meta.nbytes < 16 << 20 else 4,
-        "num_threads": "all_cpus",
-    }
-
-
-def _summary(request: Request, study: SceneSample) -> dict[str, Any]:
-    summary: dict[str, Any] = {"mode": request.mode}
-    if request.mode == "rmse":
-        summary["target_rmse"] = request.rmse
-    elif request.mode != "codes-only":
-        summary["max_error"] = one_or_list(study.error_bounds.bounds)
-    return summary
-
-
 def write_product(
     scene: Scene,
-    shared: SharedModel,
+    model: SharedModel,
     request: Request,
     folder: Path,
     engine: Engine,
+    *,
+    encoded_sample: EncodedSample | None = None,
     progress: bool | None = None,
-) -> Written:
-    study = study_scene(scene, request, keep=False)
-    writer, summary = _Writer(scene, shared, study, folder, engine), _summary(request, study)
-    if request.mode == "rmse":
-        fields = _write_to_rmse(scene, writer, study, summary, progress)
+) -> ProductFiles:
+    """Encode a scene, and check that the reader opens the result.
+
+    Parameters
+    ----------
+    scene : Scene
+        The source.
+    model : SharedModel
+        The model that gives the codes.
+    request : Request
+        The error that is asked for.
+    folder : Path
+        An empty local folder to write in.
+    engine : Engine
+        The workers that encode the scene's chunks.
+    encoded_sample : EncodedSample, optional
+        The sample of this scene for this request and model, if ``prepare_model`` has drawn it already.
+    progress : bool, optional
+        Whether to show a progress bar. By default it shows on a terminal.
+
+    Returns
+    -------
+    ProductFiles
+        The files that were written.
+    """
+    if encoded_sample is None:
+        encoded_sample = EncodedSample.of(sample_scene(scene, request), model.model)
+    writer = _ProductWriter(scene, model, encoded_sample, folder, engine, progress)
+    sample = encoded_sample.sample
+    if request.rmse:
+        _write_with_rmse(writer, encoded_sample, request.rmse)
+    elif request.mode == "codes-only":
+        writer.write(writer.planner(encoded_sample).codes_only, sample)
     else:
-        planner = writer.planner(study)
-        plan = planner.codes_only if request.mode == "codes-only" else planner.bounded(map_threads)
-        del planner
-        fields = writer.write(plan, study, summary, progress)
-    return Written(writer.files, writer.codes_meta, fields)
+        writer.write(writer.planner(encoded_sample).bounded(map_threads), sample)
+    return ProductFiles(writer.paths, writer.codes_meta, writer.read_back_fields())
 
 
-def _write_to_rmse(
-    scene: Scene, writer: _Writer, study: SceneSample, summary: dict[str, Any], progress: bool | None
-) -> dict[str, Any]:
-    """The sample predicts the scene's RMSE only roughly, so each pass corrects the next one's aim."""
-    target, planner = summary["target_rmse"], writer.planner(study)
-    aim, tried = target * (0.9999 if study.is_whole_scene else 0.99), []
-    for _ in range(_RMSE_PASSES):
-        plan, expected = planner.for_rmse(aim)
-        fields = writer.write(plan, study, summary, progress)
-        if fields["measured_rmse"] <= target:
-            break
-        tried.append((min(aim, expected or aim), fields["measured_rmse"]))
-        aim = next_setting(tried, 0.99 * target)
-    else:
-        # Finer than the transform stage can resolve. A bound on every error bounds their RMS as well.
-        study = study_scene(scene, Request(max_error=target), keep=False)
-        return writer.write(writer.planner(study).bounded(), study, summary, progress)
+def _write_with_rmse(writer: "_ProductWriter", encoded: EncodedSample, target: float) -> None:
+    write = partial(writer.write, sample=encoded.sample)
+    if not write_to_rmse(target, writer.planner(encoded), write, encoded.sample.is_whole_scene):
+        # A bound on every error bounds their root mean square as well.
+        sample = sample_scene(writer.scene, Request(max_error=target))
+        writer.write(writer.planner(EncodedSample.of(sample, writer.model.model)).bounded(), sample)
 
-    # With the axes kept, the RMSE rises smoothly with their step.
-    tried = [(1.0, fields["measured_rmse"])]
-    while plan.transform and not 0.98 * target <= fields["measured_rmse"] <= target:
-        last = len(tried) > _RMSE_PASSES
-        safest = max((rmse, factor) for factor, rmse in tried if rmse <= target)[1]
-        factor = safest if last else next_setting(tried, 0.99 * target)
-        fields = writer.write(
-            replace(plan, transform=plan.transform.coarser(factor)), study, summary, progress
+
+class _ProductWriter:
+    """Holds what stays the same in all passes over a scene."""
+
+    def __init__(
+        self,
+        scene: Scene,
+        model: SharedModel,
+        encoded: EncodedSample,
+        folder: Path,
+        engine: Engine,
+        progress: bool | None,
+    ) -> None:
+        self.scene = scene
+        self.model = model
+        self._folder = folder
+        self._engine = engine
+        self._progress = progress
+        self._tiling = Tiling.for_shape(*scene.shape)
+        self._grid = choose_grid(encoded.sample, model.decoder, encoded.codes)
+        self._thumbnail = Thumbnail.of(scene.meta, encoded.sample.live)
+        self._bound_fields = _bound_fields(encoded.sample)
+        self.paths = {key: folder / name for key, name in _FILE_NAMES.items()}
+        self.codes_meta = codes_metadata(scene.meta, self._grid)
+
+    def planner(self, encoded: EncodedSample) -> Planner:
+        """Make a planner for a sample of the scene. It holds large arrays, so it is not kept here."""
+        return Planner(encoded.sample, self.model.decoder, self._grid, encoded.stored_codes(self._grid))
+
+    def write(self, plan: Plan, sample: SceneSample) -> float:
+        """Write all three files with a plan made on ``sample``, over any earlier ones, and give the RMSE."""
+        if not sample.is_whole_scene:
+            release_memory()
+        dead_bands = _dead_bands(sample, self.scene.meta.nodata)
+        header = Header(
+            self.scene.meta, self._tiling, self.model.decoder.digest, self._bound_fields, dead_bands
         )
-        tried.append((factor, fields["measured_rmse"]))
-        if last:
-            break
-    return fields
+        with self.paths["residual"].open("wb") as file:
+            n_sections = len(self._tiling) + len(OTHER_SECTIONS)
+            residual = container.ContainerWriter(file, container.RESIDUAL, n_sections)
+            residual.add(HEADER_SECTION, header.to_bytes())
+            residual.add(PLAN_SECTION, plan.to_bytes())
+            trailer = self._write_tiles(residual, plan, sample.error_bounds)
+            residual.add(TRAILER_SECTION, trailer.to_bytes())
+            residual.finish()
+        return trailer.measured_rmse
+
+    def read_back_fields(self) -> dict[str, Any]:
+        """Open the model, header, plan and trailer as a user would, and give the fields that they state.
+
+        The tiles are not decoded, since the encoder has rebuilt each of them as the decoder will.
+        """
+        model_path = self._folder / "model.hsm"
+        model_path.write_bytes(self.model.decoder.data)
+        hrefs = {key: str(path) for key, path in (self.paths | {"model": model_path}).items()}
+        try:
+            return Product(hrefs, self.scene.name).fields
+        except DamagedError as error:
+            raise HsiAeError(
+                f"{self.scene.name} is not stored, since it could not be decoded: {error}"
+            ) from None
+
+    def _write_tiles(self, residual: container.ContainerWriter, plan: Plan, bounds: ErrorBounds) -> Trailer:
+        """Add every tile to the residual, write the codes and the thumbnail, and sum all that up."""
+        scene, tiling = self.scene, self._tiling
+        encoder = ChunkEncoder(scene, tiling, self.model.model, plan, bounds, self._thumbnail)
+        chunks = scene.chunks(tile=(tiling.rows, tiling.columns))
+        # These are kept by tile number, so that their totals do not depend on how the scene is chunked.
+        source_hashes = np.zeros(len(tiling), np.uint64)
+        errors = [Errors()] * len(tiling)
+        picture = self._thumbnail.blank_picture()
+        with (
+            cog_writer(self.paths["codes"], self.codes_meta, **_cog_options(self.codes_meta)) as cog,
+            bar(len(tiling), f"Encoding {scene.name}", "tile", self._progress) as progress_bar,
+        ):
+            for chunk, (tiles, codes) in zip(chunks, self._engine.map(encoder, chunks), strict=True):
+                cog.write(codes, chunk)
+                for tile in tiles:
+                    residual.add(tile_section(tile.number), tile.payload)
+                    source_hashes[tile.number] = tile.source_hash
+                    errors[tile.number] = tile.errors
+                    picture.paste(tile.thumbnail_piece, tile.window)
+                progress_bar.update(len(tiles))
+        write_png(self.paths["thumbnail"], picture)
+        total = sum(errors, Errors())
+        return Trailer(
+            codes_digest=file_digest(self.paths["codes"]),
+            source_digest=source_digest(source_hashes),
+            measured_rmse=total.rmse,
+            measured_max_error=total.largest,
+            combined_max_error=self._combined_max_error(total.largest),
+        )
+
+    def _combined_max_error(self, measured_max_error: float) -> float | list[float] | None:
+        """Add this product's bound to that of its source, if the source is a product too."""
+        inherited = self.scene.inherited_error()
+        if inherited is None:
+            return None
+        return one_or_list(inherited + self._bound_fields.get("max_error", measured_max_error))
+
+
+def _bound_fields(sample: SceneSample) -> dict[str, Any]:
+    """State the mode and its bound, as the header and the Item record them."""
+    request = sample.request
+    if request.mode == "rmse":
+        # The target may be one of NumPy's numbers, which JSON does not take.
+        return {"mode": request.mode, "target_rmse": np.asarray(request.rmse).item()}
+    if request.mode == "codes-only":
+        return {"mode": request.mode}
+    return {"mode": request.mode, "max_error": one_or_list(sample.error_bounds.bounds)}
+
+
+def _dead_bands(sample: SceneSample, nodata: float | None) -> dict[int, float]:
+    """Find the value of each band without signal: its one valid value, or else nodata."""
+    no_value = np.nan if nodata is None else nodata
+    fills = sample.error_bounds.fills
+    return {band: float(fills.get(band, no_value)) for band in np.flatnonzero(~sample.live).tolist()}
+
+
+def _cog_options(meta: Metadata) -> dict[str, Any]:
+    """Choose the blocks, overviews and deflate level of the codes file."""
+    side = max(meta.height, meta.width)
+    if side <= _COG_BLOCK:
+        one_block = math.ceil(side / _COG_BLOCK_MULTIPLE) * _COG_BLOCK_MULTIPLE
+        return {
+            "blocksize": max(one_block, _MIN_COG_BLOCK),
+            "overviews": False,
+            "predictor": _HORIZONTAL_DIFFERENCING,
+            "level": 9,
+        }
+    factors = [_FIRST_OVERVIEW]
+    while side > factors[-1] * _COG_BLOCK:
+        factors.append(2 * factors[-1])
+    return {
+        "blocksize": _COG_BLOCK,
+        "overviews": factors,
+        "predictor": _HORIZONTAL_DIFFERENCING,
+        # The top levels of deflate would take longer than the whole residual does.
+        "level": 6 if meta.nbytes < _LARGE_CODES_BYTES else 4,
+        "num_threads": "all_cpus",
+    }

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stac_hsi_ae import HsiAeError, decode, encode
+from stac_hsi_ae.archive import batch
 from stac_hsi_ae.catalog import collection
 from stac_hsi_ae.catalog.items import safe_id
+from stac_hsi_ae.product import sampling
 from stac_hsi_ae.storage.stores import FolderStore
 from tests.support.commands import command
 from tests.support.scenes import small_cube, write_source
@@ -219,3 +222,35 @@ def test_the_collection_is_not_rewritten_for_each_scene(tmp_path, monkeypatch):
     monkeypatch.setattr(FolderStore, "swap", lambda *given: written.append(given[1]) or swap(*given))
     encode([small_cube(seed) for seed in range(8)], tmp_path)
     assert (written.count("collection.json"), len(listed(tmp_path))) == (2, 8)
+
+
+@pytest.fixture
+def drawn_samples(monkeypatch):
+    """A weak reference to each sample that is drawn."""
+    references, analyse = [], sampling.study_sample
+
+    def noting(*arguments):
+        sample = analyse(*arguments)
+        references.append(weakref.ref(sample))
+        return sample
+
+    monkeypatch.setattr(sampling, "study_sample", noting)
+    return references
+
+
+def test_each_large_scene_is_sampled_once(tmp_path, monkeypatch, drawn_samples):
+    monkeypatch.setattr(batch, "SMALL_BYTES", 0)
+    encode([small_cube(0), small_cube(1)], tmp_path, max_error=2)
+    assert len(drawn_samples) == 2
+
+
+def test_queued_scenes_hold_no_sample(tmp_path, monkeypatch, drawn_samples):
+    held, encode_queue = [], batch._Batch._encode_queue
+
+    def counting(self):
+        held.append([reference() is not None for reference in drawn_samples])
+        encode_queue(self)
+
+    monkeypatch.setattr(batch._Batch, "_encode_queue", counting)
+    encode([small_cube(0, bands=5), small_cube(1, bands=6)], tmp_path, max_error=2)
+    assert held == [[False, False]]

@@ -19,8 +19,9 @@ KILLED_AT_THE_ITEM = """
 import os, signal, sys
 from stac_hsi_ae import encode
 from stac_hsi_ae.storage.stores import FolderStore
-from stac_hsi_ae.archive import batch
-batch.SCENES_WORTH_PROCESSES = 4
+from stac_hsi_ae.engine import threads
+assert threads.TASKS_WORTH_PROCESSES > 4
+threads.TASKS_WORTH_PROCESSES = 4
 FolderStore.swap = lambda *given: os.kill(os.getpid(), signal.SIGKILL)
 encode([sys.argv[1]] * 8, sys.argv[2], max_error=5, overwrite=True)
 """

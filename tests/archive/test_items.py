@@ -23,7 +23,7 @@ from stac_hsi_ae.catalog.extension import HsiAeExtension, schema
 from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from tests.support.commands import command
-from tests.support.scenes import small_cube, write_source
+from tests.support.scenes import numbered_cube, small_cube, write_source
 from tests.support.stac import contents, read_json
 from tests.support.validation import validate
 
@@ -214,3 +214,34 @@ def test_a_product_is_not_replaced_by_its_own_re_encoding(tmp_path):
     with pytest.raises(HsiAeError, match="sources are never changed"):
         encode(item, tmp_path, max_error=9, overwrite=True)
     assert contents(tmp_path) == before
+
+
+def test_options_and_the_source_are_recorded_as_existing_archives_have_them(tmp_path):
+    """A rerun skips a source only if these are what an earlier release wrote."""
+    options = {"max_error": np.array([2, 2]), "components": 2.0, "datetime": "2020-01-02t03:00:00z"}
+    result = encode(numbered_cube(), tmp_path, bands=range(2, 4), sign=str, asset=None, **options)
+    fields = result.scenes[0].fields
+    assert fields["options"] == {
+        "mode": "max-error",
+        "max_error": 2,
+        "components": 2,
+        "datetime": "2020-01-02T03:00:00Z",
+    }
+    assert fields["source"] == {
+        "bands": [2, 3],
+        "state": "bf110f7891df9c60d19383d181692313",
+        "metadata": "67bdd5bb8cb54c9d7616f467c3a82e98",
+    }
+
+
+def test_an_unknown_keyword_is_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(TypeError, match="max_eror"):
+        encode(small_cube(), tmp_path / "out", max_eror=2)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_source_may_be_an_open_file(tmp_path):
+    with write_source(tmp_path / "field.tif").open("rb") as file:
+        (outcome,) = encode(file, tmp_path / "out", lossless=True).scenes
+    assert outcome.id == "field"
+    np.testing.assert_array_equal(decode(outcome.item), small_cube())

@@ -9,7 +9,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import HsiAeError, SparkAutoencoder, decode, info, load_model, open_scene
 from stac_hsi_ae.codec import container
-from stac_hsi_ae.product import sampling as studying
+from stac_hsi_ae.product import sampling
 from tests.support.products import asset, product_of, same_bits
 from tests.support.scenes import counts, mixtures, scene_of
 
@@ -23,8 +23,8 @@ def size_of(cube, folder, **options):
 @pytest.fixture
 def sampled(monkeypatch):
     """Small scenes are planned from a sample, as large ones are."""
-    monkeypatch.setattr(studying, "_WHOLE_SAMPLES", 0)
-    monkeypatch.setattr(studying, "_SAMPLES", 0)
+    monkeypatch.setattr(sampling, "_MAX_VALUES_OF_WHOLE_SCENE", 0)
+    monkeypatch.setattr(sampling, "_VALUES_IN_PATCHES", 0)
 
 
 def test_the_default_bound_is_each_bands_noise(tmp_path):

@@ -1,4 +1,4 @@
-"""Whatever the shape, type, values and mask, every mode keeps its promise."""
+"""Whatever the shape, type, values and mask, every mode keeps its error bound."""
 
 import tempfile
 
@@ -44,10 +44,9 @@ def scenes(draw):
     texture = draw(st.sampled_from(["smooth", "smooth", "any bits", "constant", "limits", "near zero"]))
     cube = _values(rng, shape, dtype, texture)
     nodata = draw(st.sampled_from([None, 0, 2, np.nan if dtype.kind == "f" else None]))
-    specials = [
-        *([] if nodata is None else [nodata]),
-        *([np.nan, np.inf, -np.inf, -0.0] * (dtype.kind == "f")),
-    ]
+    specials = [] if nodata is None else [nodata]
+    if dtype.kind == "f":
+        specials += [np.nan, np.inf, -np.inf, -0.0]
     for value in specials:
         where = draw(st.sampled_from(["nowhere", "samples", "band", "border"]))
         if where == "samples":
@@ -63,7 +62,7 @@ def scenes(draw):
 
 
 def _errors(scene, cube, valid, **options):
-    """Of the valid samples, as exact as the type allows, after checking that all others came back as they were."""
+    """Measure the errors of the valid samples, and check that all others came back as they were."""
     with tempfile.TemporaryDirectory() as folder:
         item = product_of(scene, folder, **options)
         decoded, mask, fields = decode(item), open_scene(item).read_mask(), info(item)
