@@ -1,91 +1,130 @@
 """A map of classes, learned from labelled pixels."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Literal, Unpack
 
-import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.analysis import Accuracy, MultipleKernelSVC, Reduction, cross_validated_accuracy
-from stac_hsi_ae.engine import Engine, open_engine
+from stac_hsi_ae.analysis import MultipleKernelSVC, Reduction
+from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.maps.apply import outputs_of
-from stac_hsi_ae.maps.cluster import check_reduction
-from stac_hsi_ae.maps.features import Inputs, view
-from stac_hsi_ae.maps.reference.labels import Labels, read_labels
-from stac_hsi_ae.maps.sampling import pixels_at
-from stac_hsi_ae.maps.writer import Job, MapResult
-from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.maps.accuracy_report import accuracy_report
+from stac_hsi_ae.maps.estimator import SceneEstimator, unwrap
+from stac_hsi_ae.maps.predictor import layer_keys, make_predictor
+from stac_hsi_ae.maps.reduction_options import check_reduction
+from stac_hsi_ae.maps.reference.labels import LabelSource, read_labels
+from stac_hsi_ae.maps.training_set import DEFAULT_MAX_SAMPLES, read_training_set
+from stac_hsi_ae.maps.writer import MapResult, MapWriter
+from stac_hsi_ae.sources.opening import open_scene
+from stac_hsi_ae.sources.options import Source, SourceOptions, check_options
 
-MAX_SAMPLES = 4000
-_MOST_SAMPLES = 20_000  # whose kernel takes 3.2 GB
-_CANDIDATES = 50_000
-
-
-@dataclass(frozen=True, eq=False)
-class Training:
-    """Labelled pixels: ``features`` (n, n_features), ``classes`` (n,) and (row, column) ``positions``."""
-
-    inputs: Inputs
-    features: np.ndarray
-    classes: np.ndarray
-    positions: np.ndarray
-
-    def accuracies(self, classifier: Any, engine: Engine, **options: Any) -> dict[str, Accuracy]:
-        """Under the keys ``random`` and ``spatial``, where the labels allow such folds."""
-        found = {
-            name: cross_validated_accuracy(
-                classifier, self.features, self.classes, where, map=engine.map, **options
-            )
-            for name, where in (("random", None), ("spatial", self.positions))
-        }
-        return {name: accuracy for name, accuracy in found.items() if accuracy}
+# The most pixels that may be asked for. Their kernel matrix takes 3.2 GB.
+_MAX_SAMPLES_LIMIT = 20_000
 
 
 def classify(
-    source: Any,
+    source: Source,
     output: storage.Href,
     *,
-    labels: Any,
+    labels: LabelSource,
     field: str | None = None,
     unlabelled: int | None = None,
-    on: str = "spectra",
+    on: Literal["spectra", "codes"] = "spectra",
     metric: str = "mahalanobis",
     kernel: str = "rbf",
     weights: str = "average",
     quasiconformal: bool = False,
     reduction: str = "none",
     components: float = 30,
-    classifier: Any = None,
+    classifier: BaseEstimator | None = None,
     probabilities: bool = False,
-    max_samples: int = MAX_SAMPLES,
+    max_samples: int = DEFAULT_MAX_SAMPLES,
     block: int | None = None,
     random_state: int = 0,
     master: str | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
-    **opening: Any,
+    **options: Unpack[SourceOptions],
 ) -> MapResult:
-    """Train on the labelled pixels, score on random folds and on spatial blocks, and map the scene as a COG.
+    """Train a classifier on the labelled pixels, cross-validate it, and write each pixel's class as a COG.
 
-    ``labels`` is a raster, a vector file or an array; see ``read_labels``. ``classifier`` takes the place of
-    the ``MultipleKernelSVC`` that ``metric`` to ``quasiconformal`` describe. ``block`` is the side of a
-    spatial block in pixels. ``opening`` holds the options of ``open_scene``.
+    Parameters
+    ----------
+    source : str, path-like, file, ndarray, Scene or STAC Item
+        One scene or product, in any form that ``open_scene`` takes. An array is (band, row, column).
+    output : str or path-like
+        The path or URL of the COG, which ends in .tif. Its STAC Item is written beside it as NAME.json.
+    labels : str, path-like, file or ndarray of shape (n_rows, n_columns)
+        The known classes, as a raster on any grid, a vector file, a .mat or .npy file, or an array.
+    field : str, optional
+        The attribute of a vector file, or the variable of a .mat file, that holds the classes.
+    unlabelled : int, optional
+        The label that means no class. By default that is nodata, or else a lowest value of 0 or less.
+    on : {"spectra", "codes"}, default="spectra"
+        Whether to work on the spectra, or on a product's codes alone.
+    metric : {"mahalanobis", "euclidean"}, default="mahalanobis"
+        The distance between pixels. This and the next three are those of ``analysis.MultipleKernelSVC``.
+    kernel : {"rbf", "polynomial"}, default="rbf"
+        The family of the kernels that are summed.
+    weights : {"average", "alignment"}, default="average"
+        Whether the kernels count equally, or by their alignment with the labels.
+    quasiconformal : bool, default=False
+        Whether to scale the kernels by a learned quasiconformal factor.
+    reduction : {"none", "pca", "isomap", "lle", "autoencoder", "rbm", "sparse"}, default="none"
+        How to reduce the features before the classifier sees them.
+    components : int or float, default=30
+        The dimension of the reduction, or a share of its eigenvalue sum such as 0.95.
+    classifier : estimator, optional
+        A scikit-learn classifier to use in place of ``MultipleKernelSVC``. A clone of it is fitted.
+    probabilities : bool, default=False
+        Whether to write each class's probability too, as NAME_probabilities.tif.
+    max_samples : int, default=4000
+        About how many labelled pixels to train on at most, up to 20,000. Rare classes are spared.
+    block : int, optional
+        The side in pixels of the squares that spatial cross-validation holds out. By default five of them
+        span the labelled area.
+    random_state : int, default=0
+        The seed of the training pixels, the folds and the estimators that are built here.
+    master : str, optional
+        The Spark master to run on, such as ``"local[4]"``. By default an active Spark session is used, or
+        else this machine's threads.
+    overwrite : bool, default=False
+        Whether to replace an earlier result. Inputs and the files of an archive are never replaced.
+    progress : bool, optional
+        Whether to show progress bars. By default a terminal gets them.
+    **options
+        How to open the source: ``asset``, ``variable``, ``axes``, ``bands`` and ``sign``. See
+        ``SourceOptions``.
+
+    Returns
+    -------
+    MapResult
+        The files, the fitted estimator and a table of accuracies by class. Its ``metrics`` are
+        ``random_accuracy``, ``random_kappa``, ``spatial_accuracy`` and ``spatial_kappa``, as far as the
+        labels allow random folds and spatial blocks.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from stac_hsi_ae import classify
+    >>> cube = np.random.default_rng(0).normal(100, 1, size=(6, 20, 20))
+    >>> cube[:3, :, 10:] += 50  # the right half is another surface
+    >>> labels = np.zeros((20, 20), int)  # 0 is unlabelled
+    >>> labels[:, 2] = 1
+    >>> labels[:, 17] = 2
+    >>> result = classify(cube, "classes.tif", labels=labels)
+    >>> result.metrics["spatial_accuracy"]
+    1.0
     """
+    check_options(options, SourceOptions)
     check_reduction(reduction, components)
-    if not 2 <= max_samples <= _MOST_SAMPLES:
-        raise HsiAeError(f"`max_samples` must be from 2 to {_MOST_SAMPLES:,}, not {max_samples}")
-    job = Job("classify", source, output, overwrite, progress, **opening)
-    labels = read_labels(labels, job.scene.meta, field=field, unlabelled=unlabelled)
-    job.also_reads(labels.files)
+    if not 2 <= max_samples <= _MAX_SAMPLES_LIMIT:
+        raise HsiAeError(f"`max_samples` must be from 2 to {_MAX_SAMPLES_LIMIT:,}, not {max_samples}")
 
-    def build(probability: bool) -> Any:
-        last = (
-            clone(classifier)
-            if classifier is not None
-            else MultipleKernelSVC(
+    def build_classifier(probability: bool) -> BaseEstimator:
+        if classifier is None:
+            last_step = MultipleKernelSVC(
                 metric=metric,
                 kernel=kernel,
                 weights=weights,
@@ -93,86 +132,27 @@ def classify(
                 probability=probability,
                 random_state=random_state,
             )
-        )
-        return (
-            last
-            if reduction == "none"
-            else make_pipeline(Reduction(reduction, components, random_state=random_state), last)
-        )
+        else:
+            last_step = unwrap(classifier)
+        if reduction == "none":
+            return last_step
+        return make_pipeline(Reduction(reduction, components, random_state=random_state), last_step)
 
+    unfitted = build_classifier(probabilities)
+    scene = open_scene(source, **options)
+    known = read_labels(labels, scene.meta, field=field, unlabelled=unlabelled)
+    keys = layer_keys(unfitted, probabilities)
+    writer = MapWriter("classify", source, scene, output, keys, overwrite, progress, known.files)
     with open_engine(master) as engine:
-        training = labelled_pixels(job.scene, labels, engine, on, max_samples, random_state, progress)
-        fitted = build(probabilities).fit(training.features, training.classes)
-        fitted.inputs_, fitted.legend_ = training.inputs, (labels.names, labels.colors)
-        function, layers = outputs_of(fitted, training.features[:1], probabilities)
-        scores = training.accuracies(build(False), engine, block=block, random_state=random_state)
-        metrics = {f"{name}_accuracy": score.overall for name, score in scores.items()}
-        metrics |= {f"{name}_kappa": score.kappa for name, score in scores.items()}
-        report = _report(training, labels, [each.name for each in layers[0].classes], scores)
-        return job.write(fitted, training.inputs, function, layers, engine, metrics, report)
-
-
-def labelled_pixels(
-    scene: Scene,
-    labels: Labels,
-    engine: Engine,
-    on: str = "spectra",
-    max_samples: int = MAX_SAMPLES,
-    seed: int = 0,
-    progress: bool | None = None,
-) -> Training:
-    viewed, rng = view(scene, on), np.random.default_rng(seed)
-    # More are read than are kept, since many may lie on nodata.
-    chosen = _thinned(labels.classes, _CANDIDATES, rng)
-    sample = pixels_at(viewed, labels.pixels[chosen], engine, progress)
-    if not sample.valid.any():
-        raise HsiAeError(f"every labelled pixel of {scene.name} is nodata")
-    inputs = Inputs.of(scene, on, sample.live_bands(viewed))
-    features, usable = inputs.prepare(viewed, sample.samples, sample.valid)
-    classes = labels.classes[chosen][usable]
-    if len(np.unique(classes)) < 2:
-        raise HsiAeError(f"the labels give the valid pixels of {scene.name} one class, and it takes two")
-    kept = _thinned(classes, max_samples, rng)
-    positions = np.column_stack(np.divmod(sample.pixels[usable][kept], scene.shape[2]))
-    return Training(inputs, features[kept], classes[kept], positions)
-
-
-def _thinned(classes: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
-    """About ``limit`` places, in order. Classes shrink in proportion, but small ones are spared."""
-    _, index, counts = np.unique(classes, return_inverse=True, return_counts=True)
-    quotas = np.maximum(counts * limit // len(classes), max(limit // (10 * len(counts)), 1))
-    kept = [rng.permutation(np.flatnonzero(index == each))[:quota] for each, quota in enumerate(quotas)]
-    return np.sort(np.concatenate(kept))
-
-
-def _report(training: Training, labels: Labels, names: list[str], scores: dict[str, Accuracy]) -> str:
-    classes, counts = np.unique(training.classes, return_counts=True)
-    width = max(len("overall accuracy"), *map(len, names))
-    heads = {"random": "random folds", "spatial": "spatial blocks"}
-
-    def row(name: str, pixels: str, cells: list[str]) -> str:
-        return f"{name:<{width}} {pixels:>7}" + "".join(f"{cell:>19}" for cell in cells)
-
-    lines = [
-        row("", "", [heads[name] for name in scores]),
-        row("class", "pixels", ["recall precision"] * len(scores)),
-    ]
-    for at, (name, count) in enumerate(zip(names, counts, strict=True)):
-        cells = [f"{score.recall[at]:.1%} {score.precision[at]:9.1%}" for score in scores.values()]
-        lines.append(row(name, f"{count:,}", cells))
-    lines.append(
-        row("overall accuracy", f"{counts.sum():,}", [f"{score.overall:.1%}" for score in scores.values()])
-    )
-    lines.append(row("kappa", "", [f"{score.kappa:.3f}" for score in scores.values()]))
-    if not scores:
-        lines = [*lines[1:-2], "Too few pixels are labelled to score the map."]
-    elif "spatial" not in scores:
-        lines.append("The labels lie too close together for a score on spatial blocks.")
-    if len(lost := np.setdiff1d(labels.classes, classes)):
-        lines.append(f"Left out, since they label nodata only: {', '.join(map(str, lost))}.")
-    if labels.unlabelled is not None:
-        lines.append(
-            f"The labels state no nodata, so {labels.unlabelled} was taken as unlabelled; "
-            "`unlabelled` names another value."
+        training = read_training_set(scene, known, engine, on, max_samples, random_state, progress)
+        estimator = SceneEstimator(unfitted, training.extractor, known.names, known.colors)
+        estimator.fit(training.features, training.classes)
+        predictor = make_predictor(estimator, training.extractor, training.features[:1], probabilities)
+        # The folds need no probabilities, and calibrating them would take most of the time.
+        scores = training.cross_validate(build_classifier(probability=False), engine, block, random_state)
+        metrics = {f"{kind}_accuracy": score.overall for kind, score in scores.items()}
+        metrics |= {f"{kind}_kappa": score.kappa for kind, score in scores.items()}
+        names = [entry.name for entry in predictor.layers[0].legend]
+        return writer.write(
+            predictor, engine, metrics, accuracy_report(training.classes, names, scores, known)
         )
-    return "\n".join(line.rstrip() for line in lines)

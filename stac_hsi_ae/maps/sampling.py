@@ -1,124 +1,133 @@
-"""Pixels of a scene to fit an estimator on, the same however the scene is stored or read."""
+"""Reading the pixels that an estimator is fitted or scored on, the same however a scene is stored or cut."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae.engine import Engine
-from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.pixels.blocks import Pixels
 from stac_hsi_ae.pixels.sampling import uniform_draws
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
 
 
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """``samples`` and ``valid`` are (n, n_bands), at the rising flat ``pixels`` (row * width + column)."""
-
-    pixels: np.ndarray
-    samples: np.ndarray
-    valid: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> "Sample":
-        return Sample(self.pixels[rows], self.samples[rows], self.valid[rows])
-
-    def live_bands(self, scene: Scene) -> np.ndarray:
-        """The bands that are on no bad-band list, valid in most of the pixels, and not constant."""
-        present = self.valid.any(axis=1).sum()
-        live = (2 * self.valid.sum(axis=0) > present) & [band.good for band in scene.meta.bands]
-        if not live.any():
-            raise HsiAeError(f"{scene.name} has no valid pixels to work on")
-        first = self.samples[self.valid.argmax(axis=0), np.arange(len(live))]
-        varying = live & ((self.samples != first) & self.valid).any(axis=0)
-        return np.flatnonzero(varying if varying.any() else live)
-
-
-def joined(parts: list[Sample]) -> Sample:
-    pixels = np.concatenate([part.pixels for part in parts])
-    samples, valid = np.vstack([part.samples for part in parts]), np.vstack([part.valid for part in parts])
-    return Sample(pixels, samples, valid)[np.argsort(pixels)]
-
-
-def pixels_at(scene: Scene, pixels: np.ndarray, engine: Engine, progress: bool | None = None) -> Sample:
-    """The given flat ``pixels``, reading only the chunks that hold some."""
-    rows, columns = np.divmod(pixels, scene.shape[2])
-    tasks = []
+def read_pixels_at(scene: Scene, numbers: np.ndarray, engine: Engine, progress: bool | None = None) -> Pixels:
+    """Read the pixels with these rising numbers (``row * width + column``), from only the chunks that hold any."""
+    rows, columns = np.divmod(numbers, scene.meta.width)
+    groups = []
     for window in scene.chunks(workers=engine.parallelism):
-        down, across = window.toslices()
-        inside = (
-            (down.start <= rows) & (rows < down.stop) & (across.start <= columns) & (columns < across.stop)
-        )
+        (top, bottom), (left, right) = window.toranges()
+        inside = (top <= rows) & (rows < bottom) & (left <= columns) & (columns < right)
         if inside.any():
-            tasks.append(pixels[inside])
-    with bar(len(tasks), "reading labelled pixels", "chunk", progress) as shown:
-        parts = []
-        for part in engine.map(partial(_read_at, scene), tasks):
+            groups.append(numbers[inside])
+    parts = []
+    with bar(len(groups), "reading labelled pixels", "chunk", progress) as progress_bar:
+        for part in engine.map(partial(_read_group, scene), groups):
             parts.append(part)
-            shown.update()
-    return joined(parts)
+            progress_bar.update()
+    return _merge(parts)
 
 
-def random_pixels(
+def sample_pixels(
     scene: Scene, count: int, engine: Engine, seed: int = 0, progress: bool | None = None
-) -> Sample:
-    """About ``count`` of the pixels that hold something, or all of them, in dominoes of two that touch."""
+) -> Pixels:
+    """Draw a random sample of the pixels that have a valid band.
+
+    Pixels are drawn two at a time, each with one that shares an edge with it. The clusterer learns from such
+    neighbours which Gaussians lie together on the ground, and a few thousand pixels drawn singly from a large
+    scene would hardly ever touch.
+
+    Parameters
+    ----------
+    scene : Scene
+        The raster to draw from.
+    count : int
+        The size of the sample. It is one more where a pair would be split, and less if the scene has fewer.
+    engine : Engine
+        What reads the chunks.
+    seed : int, default=0
+        The sample depends on nothing but this and the positions of the valid pixels.
+    progress : bool, optional
+        Whether to show a progress bar. By default a terminal gets one.
+
+    Returns
+    -------
+    Pixels
+        The sample, in the order of the pixels' numbers.
+    """
     windows = scene.chunks(workers=engine.parallelism)
-    kept: list[Sample] = []
-    with bar(len(windows), "sampling", "chunk", progress) as shown:
-        for part in engine.map(partial(_read_some, scene, count, seed), windows):
-            both = joined([*kept, part])
-            kept = [both[_first(both.pixels, scene.shape[2], count, seed)]]
-            shown.update()
+    kept: list[Pixels] = []
+    with bar(len(windows), "sampling", "chunk", progress) as progress_bar:
+        for part in engine.map(partial(_sample_window, scene, count, seed), windows):
+            # Choosing again after every chunk keeps no more than two samples in memory.
+            candidates = _merge([*kept, part])
+            kept = [candidates[_choose_pairs(candidates.numbers, scene.meta.width, count, seed)]]
+            progress_bar.update()
     return kept[0]
 
 
-def adjacent_pairs(pixels: np.ndarray, width: int) -> np.ndarray:
-    """The (n_pairs, 2) places in rising flat ``pixels`` of those that share an edge."""
-    pairs = []
-    for step, possible in ((1, pixels % width < width - 1), (width, True)):
-        place = np.minimum(np.searchsorted(pixels, pixels + step), len(pixels) - 1)
-        found = np.flatnonzero((pixels[place] == pixels + step) & possible)
-        pairs.append(np.column_stack([found, place[found]]))
-    return np.vstack(pairs)
+def adjacent_pairs(numbers: np.ndarray, width: int) -> np.ndarray:
+    """Find the pixels that share an edge, as (n_pairs, 2) indices into their rising ``numbers``."""
+    side_by_side = _pairs_apart(numbers, 1)
+    in_one_row = numbers[side_by_side[:, 0]] % width < width - 1
+    return np.vstack([side_by_side[in_one_row], _pairs_apart(numbers, width)])
 
 
-def read_pixels(scene: Scene, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
-    pixels = scene.read_pixels(window)
-    return pixels.values, pixels.valid
+def _pairs_apart(numbers: np.ndarray, step: int) -> np.ndarray:
+    """Find the (n_pairs, 2) indices of the rising numbers that differ by ``step``."""
+    first = np.flatnonzero(np.isin(numbers + step, numbers))
+    return np.column_stack([first, np.searchsorted(numbers, numbers[first] + step)])
 
 
-def _read_at(scene: Scene, pixels: np.ndarray) -> Sample:
-    rows, columns = np.divmod(pixels, scene.shape[2])
+def _merge(parts: list[Pixels]) -> Pixels:
+    pixels = Pixels.concatenate(parts)
+    return pixels[np.argsort(pixels.numbers)]
+
+
+def _read_group(scene: Scene, numbers: np.ndarray) -> Pixels:
+    """Read the smallest window around some pixels, and keep those."""
+    rows, columns = np.divmod(numbers, scene.meta.width)
     top, left = int(rows.min()), int(columns.min())
     window = Window(left, top, int(columns.max()) + 1 - left, int(rows.max()) + 1 - top)
-    return _taken(pixels, (rows - top) * window.width + columns - left, *read_pixels(scene, window))
+    return scene.read_pixels(window)[(rows - top) * window.width + columns - left]
 
 
-def _read_some(scene: Scene, count: int, seed: int, window: Window) -> Sample:
-    samples, valid = read_pixels(scene, window)
-    rows, columns = np.ogrid[window.toslices()]
-    pixels = (rows * scene.shape[2] + columns).ravel()
-    places = np.arange(len(pixels)) if valid is None else np.flatnonzero(valid.any(axis=1))
-    places = places[_first(pixels[places], scene.shape[2], count, seed)]
-    return _taken(pixels[places], places, samples, valid)
+def _sample_window(scene: Scene, count: int, seed: int, window: Window) -> Pixels:
+    """Keep those pixels of a window that may be in the whole scene's sample."""
+    pixels = scene.read_pixels(window)
+    # Indices spare the copy of the whole chunk that dropping its empty pixels would make.
+    filled = np.arange(len(pixels)) if pixels.valid is None else np.flatnonzero(pixels.valid.any(axis=1))
+    return pixels[filled[_choose_pairs(pixels.numbers[filled], scene.meta.width, count, seed)]]
 
 
-def _taken(pixels: np.ndarray, places: np.ndarray, samples: np.ndarray, valid: np.ndarray | None) -> Sample:
-    samples = samples[places]
-    return Sample(pixels, samples, np.ones(samples.shape, bool) if valid is None else valid[places])
+def _choose_pairs(numbers: np.ndarray, width: int, count: int, seed: int) -> np.ndarray:
+    """Give the indices of the ``count`` pixels with the lowest random draws. A pair shares one draw."""
+    if len(numbers) <= count:
+        return np.arange(len(numbers))
+    draws = uniform_draws(_pair_numbers(numbers, width), seed)
+    highest_chosen = np.partition(draws, count - 1)[count - 1]
+    return np.flatnonzero(draws <= highest_chosen)
 
 
-def _first(pixels: np.ndarray, width: int, count: int, seed: int) -> np.ndarray:
-    """The places of the ``count`` pixels whose dominoes come first in a shuffle of positions."""
-    if len(pixels) <= count:
-        return np.arange(len(pixels))
-    rows, columns = np.divmod(pixels, width)
-    # Each square of four pixels is two dominoes, upright or flat by turns. Squares lie askew from row to row,
-    # so that an edge in the scene does not fall between dominoes all along.
-    across = columns + rows // 2 % 2
-    upright = (rows // 2 + across // 2) % 2
-    corner = np.where(upright, (rows & ~1) * (width + 2) + across, rows * (width + 2) + (across & ~1))
-    keys = uniform_draws(corner, seed)
-    return np.flatnonzero(keys <= np.partition(keys, count - 1)[count - 1])
+def _pair_numbers(numbers: np.ndarray, width: int) -> np.ndarray:
+    """Give each pixel a number that it shares with just one neighbour.
+
+    The scene is paved with squares of 2 by 2 pixels, which by turns hold two horizontal and two vertical
+    pairs. Every second row of squares is shifted by one column, so that a straight vertical boundary in the
+    scene does not run between pairs all along. Equal letters are a pair::
+
+        a a c d e e
+        b b c d f f
+        h i i k l m
+        h j j k l n
+    """
+    rows, columns = np.divmod(numbers, width)
+    square_row = rows // 2
+    shifted_columns = columns + square_row % 2
+    square_column = shifted_columns // 2
+    is_vertical = (square_row + square_column) % 2 == 1
+    # A pair is numbered after its upper or left pixel, on a grid that is one square wider than the scene.
+    first_row = np.where(is_vertical, 2 * square_row, rows)
+    first_column = np.where(is_vertical, shifted_columns, 2 * square_column)
+    return first_row * (width + 2) + first_column

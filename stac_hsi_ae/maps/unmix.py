@@ -1,25 +1,30 @@
-"""The fraction of each class of a spectral library in each pixel."""
+"""A map of the fraction that each class of a spectral library has in each pixel."""
 
-import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.validation import has_fit_parameter
 
 from stac_hsi_ae import analysis, storage
 from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.maps.apply import outputs_of
-from stac_hsi_ae.maps.features import Inputs, view
+from stac_hsi_ae.maps.estimator import SceneEstimator, unwrap
+from stac_hsi_ae.maps.features import FeatureExtractor, feature_raster, find_live_bands
+from stac_hsi_ae.maps.predictor import layer_keys, make_predictor
 from stac_hsi_ae.maps.reference.labels import MAX_CLASSES
-from stac_hsi_ae.maps.reference.library import Library, read_library
+from stac_hsi_ae.maps.reference.library import Library, LibrarySource, read_library
 from stac_hsi_ae.maps.reference.resampling import in_scene_units, resample
-from stac_hsi_ae.maps.sampling import Sample, random_pixels
-from stac_hsi_ae.maps.writer import Job, MapResult
+from stac_hsi_ae.maps.sampling import sample_pixels
+from stac_hsi_ae.maps.writer import MapResult, MapWriter
+from stac_hsi_ae.pixels.blocks import Pixels
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.sources.opening import open_scene
+from stac_hsi_ae.sources.options import Source, SourceOptions, check_options
 
-METHODS: dict[str, Callable[[], Any]] = {
+# What builds the unmixer that each value of `method` names.
+METHODS: dict[str, Callable[[], BaseEstimator]] = {
     "regression": analysis.RegressionUnmixer,
     "dbn": analysis.DeepBeliefUnmixer,
     "mesma": analysis.Mesma,
@@ -28,96 +33,189 @@ METHODS: dict[str, Callable[[], Any]] = {
     "forest": analysis.ProbabilityUnmixer,
     "svm": lambda: analysis.ProbabilityUnmixer(analysis.MultipleKernelSVC(metric="euclidean")),
 }
+# Pixels that stand for the scene: to check the library's units, to adapt the unmixer, and for mean fractions.
 SAMPLED_PIXELS = 3000
 
 
 def unmix(
-    source: Any,
+    source: Source,
     output: storage.Href,
     *,
-    library: storage.Href | Library,
-    method: Any = "regression",
+    library: LibrarySource,
+    method: str | BaseEstimator = "regression",
     field: str | None = None,
     library_scale: float | None = None,
-    on: str = "spectra",
+    on: Literal["spectra", "codes"] = "spectra",
     max_classes: int | None = None,
     max_rmse: float | None = None,
     random_state: int = 0,
     master: str | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
-    **opening: Any,
+    **options: Unpack[SourceOptions],
 ) -> MapResult:
-    """Write a COG with one band of fractions for each class of a .sli or CSV library.
+    """Write a COG with one band of fractions for each class of a spectral library.
 
-    ``method`` is a key of ``METHODS`` or an unmixer. ``max_classes`` and ``max_rmse`` are MESMA's, which also
-    writes its models, shade and RMSE. With ``on="codes"`` the spectra are those that the codes alone decode
-    to. ``opening`` holds the options of ``open_scene``.
+    Parameters
+    ----------
+    source : str, path-like, file, ndarray, Scene or STAC Item
+        One scene or product, in any form that ``open_scene`` takes. An array is (band, row, column).
+    output : str or path-like
+        The path or URL of the COG, which ends in .tif. Its STAC Item is written beside it as NAME.json.
+    library : str, path-like, file or Library
+        An ENVI .sli file or a table of spectra. They are resampled to the scene's bands.
+    method : str or estimator, default="regression"
+        One of "regression", "dbn", "mesma", "least-squares", "sparse", "forest" and "svm", or an unmixer of
+        which a clone is fitted. MESMA also writes NAME_models.tif, NAME_shade.tif and NAME_rmse.tif.
+    field : str, optional
+        The library's column of classes. By default it is found by a name such as ``class`` or ``label``.
+    library_scale : float, optional
+        The factor that turns the library's values into the scene's stored ones. By default the library is
+        taken to be in the scene's stored or physical units, whichever fits its brightness.
+    on : {"spectra", "codes"}, default="spectra"
+        Whether to unmix the spectra, or those that a product's codes alone decode to.
+    max_classes : int, optional
+        The most classes in one of MESMA's models; see ``analysis.Mesma``.
+    max_rmse : float, optional
+        The largest error that MESMA accepts. A pixel that no model fits within it is nodata.
+    random_state : int, default=0
+        The seed of the sample, and of a ``method`` that is given by name.
+    master : str, optional
+        The Spark master to run on, such as ``"local[4]"``. By default an active Spark session is used, or
+        else this machine's threads.
+    overwrite : bool, default=False
+        Whether to replace an earlier result. Inputs and the files of an archive are never replaced.
+    progress : bool, optional
+        Whether to show progress bars. By default a terminal gets them.
+    **options
+        How to open the source: ``asset``, ``variable``, ``axes``, ``bands`` and ``sign``. See
+        ``SourceOptions``.
+
+    Returns
+    -------
+    MapResult
+        The files, the fitted estimator and a report. Its ``metrics`` are ``mean_CLASS``, the mean fraction of
+        each class in a sample, and ``solved``, the share of that sample that has fractions.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import numpy as np
+    >>> from stac_hsi_ae import unmix
+    >>> _ = Path("library.csv").write_text("class,500,700,900\\ngrass,10,5,50\\nsoil,20,30,35\\n")
+    >>> pixel = 0.25 * np.array([10, 5, 50]) + 0.75 * np.array([20, 30, 35])
+    >>> cube = np.tile(pixel[:, None, None], (1, 8, 8))
+    >>> print(unmix(cube, "fractions.tif", library="library.csv", method="least-squares"))
+    2 spectra on 3 of the scene's 3 bands
+    Mean fractions in a sample: grass 25.0%, soil 75.0%
+    Wrote fractions.tif and fractions.json
     """
-    unmixer = _unmixer(method, random_state, max_classes=max_classes, max_rmse=max_rmse)
-    job = Job("unmix", source, output, overwrite, progress, **opening)
-    library = library if isinstance(library, Library) else read_library(library, field)
-    job.also_reads(library.files)
-    on = "approximation" if on == "codes" else on
+    check_options(options, SourceOptions)
+    unmixer = _build_unmixer(method, max_classes, max_rmse, random_state)
+    scene = open_scene(source, **options)
+    endmembers = read_endmembers(library, field)
+    keys = layer_keys(unmixer)
+    writer = MapWriter("unmix", source, scene, output, keys, overwrite, progress, endmembers.files)
+    # A library holds spectra, so codes are unmixed as the spectra that they decode to.
+    unmixed = "approximation" if on == "codes" else on
     with open_engine(master) as engine:
-        sample = random_pixels(view(job.scene, on), SAMPLED_PIXELS, engine, random_state, progress)
-        pixels = fit_unmixer(unmixer, library, job.scene, sample, on, library_scale)
-        fractions = unmixer.transform(pixels)
-        solved = np.isfinite(fractions).all(axis=1)
-        means = dict(
-            zip(map(str, unmixer.classes_), fractions[solved].sum(axis=0) / max(solved.sum(), 1), strict=True)
+        sample = sample_pixels(feature_raster(scene, unmixed), SAMPLED_PIXELS, engine, random_state, progress)
+        estimator, features = fit_unmixer(unmixer, endmembers, scene, sample, unmixed, library_scale)
+        metrics, findings = _summarise_fractions(estimator.transform(features), estimator.classes_)
+        heading = (
+            f"{len(endmembers.classes)} spectra on {features.shape[1]} of the scene's {scene.shape[0]} bands"
         )
-        lines = [
-            f"{len(library.classes)} spectra on {pixels.shape[1]} of the scene's {job.scene.shape[0]} bands",
-            "Mean fractions in a sample: " + ", ".join(f"{name} {mean:.1%}" for name, mean in means.items()),
-        ]
-        if not solved.all():
-            lines.append(f"No model fits {1 - solved.mean():.1%} of the sample; such pixels are nodata")
-        metrics = {f"mean_{name}": float(mean) for name, mean in means.items()} | {
-            "solved": float(solved.mean())
-        }
-        function, layers = outputs_of(unmixer, pixels[:1])
-        return job.write(unmixer, unmixer.inputs_, function, layers, engine, metrics, "\n".join(lines))
+        predictor = make_predictor(estimator, estimator.extractor, features[:1])
+        return writer.write(predictor, engine, metrics, f"{heading}\n{findings}")
 
 
-def fit_unmixer(
-    unmixer: Any,
-    library: Library,
-    scene: Scene,
-    sample: Sample,
-    on: str = "spectra",
-    scale: float | None = None,
-) -> np.ndarray:
-    """Fit on the bands that the library and the scene share, and return the sample's pixels on them."""
+def read_endmembers(source: LibrarySource, field: str | None, argument: str = "field") -> Library:
+    """Read a library, and refuse one with too few or too many classes. Messages call ``field`` ``argument``."""
+    library = read_library(source, field, argument=argument)
     count = len(np.unique(library.classes))
     if not 2 <= count <= MAX_CLASSES:
         raise HsiAeError(
             f"unmixing takes 2 to {MAX_CLASSES} classes and {library.name} has {count}; "
-            "`field` names their column"
+            f"`{argument}` names their column"
         )
-    viewed = view(scene, on)
+    return library
+
+
+def fit_unmixer(
+    unmixer: BaseEstimator,
+    library: Library,
+    scene: Scene,
+    sample: Pixels,
+    on: str = "spectra",
+    scale: float | None = None,
+) -> tuple[SceneEstimator, np.ndarray]:
+    """Fit a clone of an unmixer on the live bands of a scene that the library covers.
+
+    Parameters
+    ----------
+    unmixer : estimator
+        If its ``fit`` takes ``pixels``, it is given the sample to adapt to.
+    library : Library
+        The spectra and their classes.
+    scene : Scene
+        The scene to unmix.
+    sample : Pixels
+        Some pixels of ``feature_raster(scene, on)``.
+    on : {"spectra", "approximation"}, default="spectra"
+        Which raster is unmixed.
+    scale : float, optional
+        The factor from the library's values to the scene's stored ones, if it is known.
+
+    Returns
+    -------
+    estimator : SceneEstimator
+        The fitted unmixer.
+    features : ndarray of shape (n_usable, n_features)
+        The features of the sample's usable pixels.
+    """
+    raster = feature_raster(scene, on)
     spectra = resample(library, scene.meta)
-    bands = np.intersect1d(sample.live_bands(viewed), np.flatnonzero(np.isfinite(spectra[0])))
+    covered = np.flatnonzero(np.isfinite(spectra[0]))
+    bands = np.intersect1d(find_live_bands(raster, sample), covered)
     if len(bands) < 2:
         raise HsiAeError(f"{library.name} covers {len(bands)} of the usable bands of {scene.name}")
-    inputs = Inputs.of(scene, on, bands)
-    pixels, _ = inputs.prepare(viewed, sample.samples, sample.valid)
-    if not len(pixels):
+    extractor = FeatureExtractor.for_scene(scene, on, bands)
+    features, _ = extractor.extract(raster, sample)
+    if not len(features):
         raise HsiAeError(f"{scene.name} has no valid pixels to work on")
-    spectra = in_scene_units(library, spectra[:, bands], scene.meta, list(bands), pixels, scale)
-    adapts = "pixels" in inspect.signature(unmixer.fit).parameters
-    unmixer.fit(spectra, library.classes, **({"pixels": pixels} if adapts else {}))
-    unmixer.inputs_ = inputs
-    return pixels
+    spectra = in_scene_units(library, spectra[:, bands], scene.meta, list(bands), features, scale)
+    adaptation = {"pixels": features} if has_fit_parameter(unmixer, "pixels") else {}
+    return SceneEstimator(unmixer, extractor).fit(spectra, library.classes, **adaptation), features
 
 
-def _unmixer(method: Any, random_state: int, **mesma: Any) -> Any:
-    if isinstance(method, str) and method not in METHODS:
-        raise HsiAeError(f"`method` is one of {', '.join(METHODS)}, not {method!r}")
-    unmixer = METHODS[method]() if isinstance(method, str) else clone(method)
-    given = {name: value for name, value in mesma.items() if value is not None}
-    if given and not isinstance(unmixer, analysis.Mesma):
+def _build_unmixer(
+    method: str | BaseEstimator, max_classes: int | None, max_rmse: float | None, random_state: int
+) -> BaseEstimator:
+    if isinstance(method, str):
+        if method not in METHODS:
+            raise HsiAeError(f"`method` is one of {', '.join(METHODS)}, not {method!r}")
+        unmixer = METHODS[method]()
+        if "random_state" in unmixer.get_params():
+            unmixer.set_params(random_state=random_state)
+    else:
+        unmixer = clone(unwrap(method))
+    limits: dict[str, Any] = {"max_classes": max_classes, "max_rmse": max_rmse}
+    limits = {name: value for name, value in limits.items() if value is not None}
+    if limits and not isinstance(unmixer, analysis.Mesma):
         raise HsiAeError("`max_classes` and `max_rmse` belong to `method='mesma'`")
-    if isinstance(method, str) and "random_state" in unmixer.get_params():
-        given["random_state"] = random_state
-    return unmixer.set_params(**given)
+    return unmixer.set_params(**limits)
+
+
+def _summarise_fractions(fractions: np.ndarray, classes: np.ndarray) -> tuple[dict[str, float], str]:
+    """Give the metrics and the report of a sample's fractions, which are NaN where no model fits."""
+    solved = np.isfinite(fractions).all(axis=1)
+    means = fractions[solved].mean(axis=0) if solved.any() else np.zeros(len(classes))
+    by_class = dict(zip(classes, means.tolist(), strict=True))
+    metrics = {f"mean_{name}": mean for name, mean in by_class.items()}
+    metrics["solved"] = float(solved.mean())
+    report = "Mean fractions in a sample: " + ", ".join(
+        f"{name} {mean:.1%}" for name, mean in by_class.items()
+    )
+    if not solved.all():
+        report += f"\nNo model fits {1 - solved.mean():.1%} of the sample; such pixels are nodata"
+    return metrics, report

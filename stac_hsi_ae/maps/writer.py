@@ -1,145 +1,169 @@
-"""From a function of pixels to COGs and their Item, tile by tile."""
+"""Writing a map, chunk by chunk, as COGs and their STAC Item."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from rasterio.windows import Window
+from sklearn.base import BaseEstimator
 
-from stac_hsi_ae import storage, tracking
+from stac_hsi_ae import storage
 from stac_hsi_ae.catalog import items
 from stac_hsi_ae.catalog.documents import Json, is_document
 from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.maps.features import Inputs, view
-from stac_hsi_ae.maps.layers import Layer
+from stac_hsi_ae.maps.estimator import SceneEstimator, unwrap
+from stac_hsi_ae.maps.features import feature_raster
+from stac_hsi_ae.maps.layers import Layer, layer_file_name
+from stac_hsi_ae.maps.predictor import Predictor
+from stac_hsi_ae.maps.run_log import log_to_run
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.discovery.names import SIDECAR_SUFFIXES
 from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
+from stac_hsi_ae.sources.finding import one_item
 from stac_hsi_ae.sources.item_extent import item_footprint, item_time
-from stac_hsi_ae.sources.opening import one_item, open_scene
-from stac_hsi_ae.sources.outputs import Output
-
-# Features (n, n_features) to an (n, bands) array for each layer.
-Function = Callable[[np.ndarray], Sequence[np.ndarray]]
-_PIXELS_AT_ONCE = 8192
+from stac_hsi_ae.sources.options import Source
+from stac_hsi_ae.sources.outputs import Input, Output
 
 
 @dataclass(frozen=True, eq=False)
 class MapResult:
-    """What an analysis wrote and found. ``apply`` takes its ``estimator`` to further scenes."""
+    """What ``apply``, ``cluster``, ``classify`` or ``unmix`` wrote and found. Printing it shows the report.
 
-    path: Path
-    item: Path
-    estimator: Any
+    Attributes
+    ----------
+    path : Path or str
+        The map: a Path if it is local, and otherwise its URL.
+    item : Path or str
+        The STAC Item beside it, which also lists any further layers.
+    estimator : SceneEstimator or estimator
+        The fitted estimator, which ``apply`` takes to further scenes. ``apply`` returns the one it was given.
+    metrics : dict of str to float
+        The scores. Each function lists its keys.
+    report : str
+        The findings as text.
+    """
+
+    path: Path | str
+    item: Path | str
+    estimator: SceneEstimator | BaseEstimator
     metrics: dict[str, float]
     report: str = field(repr=False)
 
     def __str__(self) -> str:
-        return f"{self.report}\nWrote {self.path} and {self.item.name}".lstrip("\n")
+        written = f"Wrote {storage.redact(self.path)} and {storage.file_name(self.item)}"
+        return f"{self.report}\n{written}" if self.report else written
 
 
-class Job:
-    """One analysis of one scene. The output is checked on opening, before any work is done."""
+class MapWriter:
+    """Writes one map of one scene. Making it checks every file of the map, before any work is done.
+
+    Parameters
+    ----------
+    command : str
+        The name of the analysis, for the progress bar, the Item and MLflow.
+    source : Source
+        What the user named, which may be an Item that the map's own inherits its time and place from.
+    scene : Scene
+        The scene that was opened from it.
+    output : str or path-like
+        The path or URL of the main layer.
+    keys : sequence of str
+        The keys of the layers that will be written.
+    overwrite : bool
+        Whether an earlier map may be replaced.
+    progress : bool or None
+        Whether to show a progress bar. With None a terminal gets one.
+    other_inputs : iterable of str
+        The files that the analysis reads besides the scene, such as labels.
+    """
 
     def __init__(
         self,
-        name: str,
-        source: Any,
+        command: str,
+        source: Source,
+        scene: Scene,
         output: storage.Href,
+        keys: Sequence[str],
         overwrite: bool,
         progress: bool | None,
-        **opening: Any,
+        other_inputs: Iterable[str] = (),
     ) -> None:
-        self.name, self.overwrite, self.progress = name, overwrite, progress
-        self.output = storage.local_path(output)
-        if self.output.suffix.lower() not in (".tif", ".tiff"):
-            raise HsiAeError(f"the result is a Cloud Optimized GeoTIFF, so {self.output} must end in .tif")
-        self.item = self.output.with_suffix(".json")
-        self.scene = open_scene(source, **opening)
-        stated = source if is_document(source) else self.scene.href
-        self.origin = one_item(stated) if stated is not None and is_document(stated) else None
-        self._sources: list[Any] = [self.scene, *([self.origin] if self.origin else [])]
-        self._guard([self.output, self.item])
+        name = Path(storage.file_name(output))
+        if name.suffix.lower() not in (".tif", ".tiff"):
+            raise HsiAeError(
+                f"the result is a Cloud Optimized GeoTIFF, so {storage.redact(output)} must end in .tif"
+            )
+        self._command = command
+        self._scene = scene
+        self._progress = progress
+        self._item_name = f"{name.stem}.json"
+        self._layer_names = {key: layer_file_name(name.name, key) for key in keys}
+        document = source if is_document(source) else scene.href
+        self._source_item = one_item(document) if document is not None and is_document(document) else None
 
-    def also_reads(self, files: Iterable[str]) -> None:
-        self._sources += files
-        self._guard([self.output, self.item])
+        inputs: list[Input] = [scene, *other_inputs]
+        if self._source_item is not None:
+            inputs.append(self._source_item)
+        side_files = [self._item_name]
+        for layer_name in self._layer_names.values():
+            # GDAL would read the class names, overviews and mask of a replaced file as those of the new one.
+            side_files += [layer_name, *(layer_name + suffix for suffix in SIDECAR_SUFFIXES)]
+        self._output = Output(output, overwrite, inputs, side_files)
 
     def write(
-        self,
-        estimator: Any,
-        inputs: Inputs,
-        function: Function,
-        layers: Sequence[Layer],
-        engine: Engine,
-        metrics: Mapping[str, float],
-        report: str = "",
+        self, predictor: Predictor, engine: Engine, metrics: Mapping[str, float], report: str = ""
     ) -> MapResult:
-        """Write every layer and the Item, or nothing, and log them if an MLflow run is active."""
-        about = {"estimator": " ".join(repr(estimator).split()), "on": inputs.on}
-        viewed = view(self.scene, inputs.on)
-        sidecar = Path(f"{self.output}.aux.xml")
-        self._guard([sidecar, *(layer.path(self.output) for layer in layers)])
-        windows = viewed.chunks(workers=engine.parallelism)
-        with storage.staged(self.output, self.overwrite) as main:
-            with ExitStack() as stack:
-                writers = [
-                    stack.enter_context(
-                        cog_writer(layer.path(main), layer.on_grid(self.scene.meta), colormap=layer.colormap)
-                    )
-                    for layer in layers
-                ]
-                shown = stack.enter_context(bar(len(windows), self.name, "chunk", self.progress))
-                results = engine.map(partial(_map_window, viewed, inputs, function, layers), windows)
-                for window, blocks in zip(windows, results, strict=True):
-                    for writer, block in zip(writers, blocks, strict=True):
-                        writer.write(block, window)
-                    shown.update()
-            if layers[0].classes:
-                main.with_name(sidecar.name).write_bytes(layers[0].sidecar())
-            main.with_suffix(".json").write_bytes(items.to_bytes(self._describe(main, layers, about)))
-        if not layers[0].classes:
-            sidecar.unlink(missing_ok=True)  # it describes the file that was replaced
-        files = [self.item, *(layer.path(self.output) for layer in layers)]
-        tracking.log_result(self.name, {"source": self.scene.href, **about}, metrics, files)
-        return MapResult(self.output, self.item, estimator, dict(metrics), report)
+        """Write every layer and the Item, or else nothing, and log them if an MLflow run is active."""
+        estimator_on_one_line = " ".join(repr(unwrap(predictor.estimator)).split())
+        settings = {"estimator": estimator_on_one_line, "on": predictor.extractor.on}
+        with self._output.staged() as main:
+            paths = {key: main.with_name(name) for key, name in self._layer_names.items()}
+            self._write_layers(predictor, paths, engine)
+            main_layer = predictor.layers[0]
+            if main_layer.legend:
+                main.with_name(f"{main.name}.aux.xml").write_bytes(main_layer.aux_xml())
+            item = self._build_item(main.stem, predictor.layers, paths, settings)
+            main.with_name(self._item_name).write_bytes(items.to_bytes(item))
 
-    def _guard(self, paths: Sequence[Path]) -> None:
-        Output(self.output, self.overwrite, self._sources, [path.name for path in paths])
+        item_href = self._output.sibling(self._item_name)
+        files = [item_href, *map(self._output.sibling, self._layer_names.values())]
+        log_to_run(self._command, {"source": self._scene.href, **settings}, metrics, files)
+        return MapResult(self._output.href, item_href, predictor.estimator, dict(metrics), report)
 
-    def _describe(self, main: Path, layers: Sequence[Layer], about: Json) -> Json:
-        meta = self.scene.meta
-        geometry, bbox = item_footprint(self.scene, self.origin)
-        settings = ", ".join(f"{key}={value}" for key, value in about.items())
+    def _write_layers(self, predictor: Predictor, paths: Mapping[str, Path], engine: Engine) -> None:
+        raster = feature_raster(self._scene, predictor.extractor.on)
+        windows = raster.chunks(workers=engine.parallelism)
+        with ExitStack() as stack:
+            cogs = []
+            for layer in predictor.layers:
+                cog = cog_writer(paths[layer.key], layer.metadata(self._scene.meta), colormap=layer.colormap)
+                cogs.append(stack.enter_context(cog))
+            progress_bar = stack.enter_context(bar(len(windows), self._command, "chunk", self._progress))
+            results = engine.map(partial(predictor.predict_window, raster), windows)
+            for window, blocks in zip(windows, results, strict=True):
+                for writer, block in zip(cogs, blocks, strict=True):
+                    writer.write(block, window)
+                progress_bar.update()
+
+    def _build_item(
+        self, name: str, layers: Sequence[Layer], paths: Mapping[str, Path], settings: Mapping[str, str]
+    ) -> Json:
+        meta = self._scene.meta
+        geometry, bbox = item_footprint(self._scene, self._source_item)
+        time, _ = item_time(self._scene, self._source_item, None)
+        lineage = ", ".join(f"{key}={value}" for key, value in settings.items())
         return items.build_item(
-            items.safe_id(f"{self.scene.name}_{self.output.stem}"),
+            items.safe_id(f"{self._scene.name}_{name}"),
             geometry=geometry,
             bbox=bbox,
-            time=item_time(self.scene, self.origin, None)[0],
-            assets={layer.key: layer.asset(layer.path(main)) for layer in layers},
+            time=time,
+            assets={layer.key: layer.asset(paths[layer.key]) for layer in layers},
             properties={
                 **items.projection_fields(meta.crs, meta.transform, meta.height, meta.width),
-                "processing:lineage": storage.redact(f"stac-hsi-ae {self.name}: {settings}"),
+                "processing:lineage": storage.redact(f"stac-hsi-ae {self._command}: {lineage}"),
             },
-            derived_from=self.scene.href,
+            derived_from=self._scene.href,
         )
-
-
-def _map_window(
-    viewed: Scene, inputs: Inputs, function: Function, layers: Sequence[Layer], window: Window
-) -> list[np.ndarray]:
-    pixels = viewed.read_pixels(window)
-    samples, valid = pixels.values, pixels.valid
-    blocks = [np.full((len(layer.names), len(samples)), layer.nodata, layer.dtype) for layer in layers]
-    for start in range(0, len(samples), _PIXELS_AT_ONCE):
-        rows = slice(start, start + _PIXELS_AT_ONCE)
-        features, usable = inputs.prepare(viewed, samples[rows], None if valid is None else valid[rows])
-        if len(features):
-            for block, values in zip(blocks, function(features), strict=True):
-                block[:, rows][:, usable] = np.reshape(values, (len(features), -1)).T
-    return [block.reshape(-1, window.height, window.width) for block in blocks]

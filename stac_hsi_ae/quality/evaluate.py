@@ -1,154 +1,176 @@
-"""A product against its source."""
+"""Measuring a product against its source."""
 
-import math
-import os
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.progress import bar
-from stac_hsi_ae.quality.metrics import Totals, compare
-from stac_hsi_ae.scene.selection import Bands
-from stac_hsi_ae.sources.opening import one_item, open_product
-from stac_hsi_ae.sources.options import Signer
+from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.quality import results
+from stac_hsi_ae.quality.metrics import ErrorTotals, compare
+from stac_hsi_ae.quality.pictures import ComparisonPictures
+from stac_hsi_ae.quality.results import Evaluation, finite_or_none
+from stac_hsi_ae.scene.selection import picture_bands
+from stac_hsi_ae.sources.finding import one_item
+from stac_hsi_ae.sources.opening import open_product
+from stac_hsi_ae.sources.options import Source, SourceOptions, StacSource, check_options
 from stac_hsi_ae.sources.originals import open_original
 from stac_hsi_ae.sources.outputs import Output
 
+if TYPE_CHECKING:
+    from stac_hsi_ae.maps.reference.labels import LabelSource
+    from stac_hsi_ae.maps.reference.library import LibrarySource
+
+# The share by which a sum of squared errors may exceed its target, since float sums depend on their order.
+_ROUNDING_MARGIN = 1e-9
+
+# The command line imports these under the shorter names.
+figure = results.format_number
+summary = results.summary_rows
+
 
 def evaluate(
-    item: Any,
-    source: Any = None,
+    item: StacSource,
+    source: "Source | None" = None,
     *,
     report: storage.Href | None = None,
-    labels: Any = None,
-    library: Any = None,
+    labels: "LabelSource | None" = None,
+    library: "LibrarySource | None" = None,
     field: str | None = None,
+    library_field: str | None = None,
     unlabelled: int | None = None,
     library_scale: float | None = None,
-    asset: str | None = None,
-    variable: str | None = None,
-    axes: str | None = None,
-    bands: Bands | None = None,
-    sign: Signer = None,
     overwrite: bool = False,
     progress: bool | None = None,
-) -> dict[str, Any]:
-    """Decode one of our Items and measure it against its source, in stored units, over valid samples.
+    **options: Unpack[SourceOptions],
+) -> Evaluation:
+    """Decode a product and measure it against its source, in stored units, over valid samples.
 
-    ``source`` defaults to the one that the Item links to. ``labels`` and ``library`` add how classification
-    and unmixing fare on both, with the options of ``classify`` and ``unmix``. ``report`` names an HTML
-    page to write.
+    Parameters
+    ----------
+    item : str, path-like, dict or pystac.Item
+        An Item that ``encode`` wrote, or a folder or Collection that holds just one.
+    source : str, path-like, file, ndarray, Scene or STAC Item, optional
+        The scene to compare with. By default it is the one that the Item links to.
+    report : str or path-like, optional
+        The path or URL of an HTML page to write, with pictures, an error map and spectra.
+    labels : str, path-like, file or ndarray of shape (n_rows, n_columns), optional
+        Known classes, as for ``classify``. With them both scenes are classified by the default method.
+    library : str, path-like, file or Library, optional
+        A spectral library, as for ``unmix``. With it both scenes are unmixed by the default method.
+    field : str, optional
+        The attribute or variable of ``labels`` that holds the classes. Without ``labels`` it stands for
+        ``library_field``.
+    library_field : str, optional
+        The column of ``library`` that holds the classes.
+    unlabelled : int, optional
+        The label that means no class. By default that is nodata, or else a lowest value of 0 or less.
+    library_scale : float, optional
+        The factor that turns the library's values into the scene's stored ones.
+    overwrite : bool, default=False
+        Whether to replace an earlier report. Inputs and the files of an archive are never replaced.
+    progress : bool, optional
+        Whether to show a progress bar. By default a terminal gets one.
+    **options
+        How to open the source, if not as it was opened for encoding: ``asset``, ``variable``, ``axes``,
+        ``bands`` and ``sign``, which signs the product's assets too. See ``SourceOptions``.
 
-    The result is plain JSON. A ratio that is not finite, such as the SNR of an exact copy, is None.
+    Returns
+    -------
+    Evaluation
+        A dictionary that is plain JSON, with errors such as ``rmse``, ``max_error`` and ``snr``, the
+        product's ``size``, and ``within_bound``. That class describes every key.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from stac_hsi_ae import encode, evaluate
+    >>> cube = np.random.default_rng(0).integers(1000, size=(6, 20, 20), dtype="int16")
+    >>> _ = encode(cube, "evaluated", max_error=2)
+    >>> result = evaluate("evaluated", cube)
+    >>> result["max_error"], result["within_bound"]
+    (2.0, True)
     """
+    check_options(options, SourceOptions)
     document = one_item(item)
-    product = open_product(document, sign=sign)
-    original = open_original(document, source, sign, asset=asset, variable=variable, axes=axes, bands=bands)
+    product = open_product(document, sign=options.get("sign"))
+    original = open_original(document, source, **options)
     if original.shape != product.shape:
         raise HsiAeError(
             f"{original.name} is not the source of {product.name}: as (band, row, column) "
             f"it is {original.shape}, and the product is {product.shape}"
         )
-    pictures = None
-    if report is not None:
-        from stac_hsi_ae.quality.report import blank_pictures
 
-        report = storage.local_path(report)
-        given = [str(file) for file in (labels, library) if isinstance(file, str | os.PathLike)]
-        Output(report, overwrite, [document, original, *given])
-        pictures = blank_pictures(original)
-    product.check_assets()
-    with bar(math.prod(product.shape[1:]), "comparing", "pixel", progress) as shown:
-        totals = compare(original, product, pictures, shown.update)
-    result = {"id": product.name, **_measures(totals), **_promises(product.fields, totals)}
+    # The tasks need scikit-learn and the report needs matplotlib, and both are slow to import.
+    references = None
     if labels is not None or library is not None:
-        from stac_hsi_ae.quality.tasks import compare_tasks
+        from stac_hsi_ae.quality.tasks import compare_tasks, read_references
 
-        rows = compare_tasks(
-            original,
-            product,
-            labels=labels,
-            library=library,
-            field=field,
-            unlabelled=unlabelled,
-            library_scale=library_scale,
+        references = read_references(original.meta, labels, library, field, library_field, unlabelled)
+    page = pictures = None
+    if report is not None:
+        from stac_hsi_ae.quality.report import render_report
+
+        page = Output(report, overwrite, [document, original, *(references.files if references else ())])
+        good = np.array([band.good for band in original.meta.bands])
+        pictures = ComparisonPictures(
+            picture_bands(original.meta, product.live_bands & good), original.shape[1:]
         )
-        result["tasks"] = [
-            {"task": task, "measure": measure, "source": _finite(before), "product": _finite(after)}
-            for task, measure, before, after in rows
-        ]
-    if report is not None and pictures is not None:
-        from stac_hsi_ae.quality.report import render
 
-        with storage.staged(report, overwrite) as temporary:
-            temporary.write_text(render(result, original, product, pictures), encoding="utf-8")
+    product.check_assets()
+    result = _evaluation(product, compare(original, product, pictures, progress))
+    if references is not None:
+        result["tasks"] = compare_tasks(original, product, references, library_scale)
+    if page is not None and pictures is not None:
+        with page.staged() as path:
+            path.write_text(render_report(result, original, product, pictures), encoding="utf-8")
     return result
 
 
-def summary(result: dict[str, Any]) -> list[tuple[str, str]]:
-    """The result's main figures as labels and text."""
-    snr, psnr = (
-        "exact" if result["rmse"] == 0 else figure(result[key], ".2f", " dB") for key in ("snr", "psnr")
-    )
-    mean, most = (figure(result[key], ".3g", "°") for key in ("mean_angle", "max_angle"))
-    size = f"{result['size']:,} bytes, {result['ratio']:.2f}:1"
-    rows = [
-        ("RMSE", figure(result["rmse"])),
-        ("Maximum error", figure(result["max_error"], ".6g")),
-        ("SNR", snr),
-        ("PSNR", f"{psnr} (peak {result['peak']:.6g}, the largest magnitude in the source)"),
-        ("Spectral angle", f"{mean} on average, {most} at most"),
-        (
-            "Size",
-            f"{result['bits_per_sample']:.3g} bits a sample, {size}",
-        ),
-    ]
-    if result["within_bound"] is not None:
-        broken = "NOT met: is this the product's source?"
-        rows.append(("Error bound", "met" if result["within_bound"] else broken))
-    if result["validity_changes"]:
-        rows.append(("Validity", f"{result['validity_changes']:,} samples are valid in only one of the two"))
-    return rows
-
-
-def figure(value: float | None, form: str = ".4g", unit: str = "") -> str:
-    return "n/a" if value is None else f"{value:{form}}{unit}"
-
-
-def _measures(totals: Totals) -> dict[str, Any]:
-    count, error = totals.count.sum(), totals.squared_error.sum()
+def _evaluation(product: Product, totals: ErrorTotals) -> Evaluation:
+    """Turn the totals into figures, and add what the product says of itself."""
+    fields = product.fields
+    count = totals.count.sum()
+    squared_error = totals.squared_error.sum()
     with np.errstate(divide="ignore", invalid="ignore"):
-        rmse = np.sqrt(error / count)
-        return {
-            "samples": int(count),
-            "rmse": _finite(rmse),
-            "max_error": _finite(totals.max_error.max()),
-            "snr": _finite(10 * np.log10(totals.squared_signal.sum() / error)),
-            "psnr": _finite(20 * np.log10(totals.peak / rmse)),
-            "peak": totals.peak,
-            "mean_angle": totals.angle_sum / totals.angle_count if totals.angle_count else None,
-            "max_angle": totals.max_angle if totals.angle_count else None,
-            "worst_pixel": list(totals.worst[1:]) if count else None,
-            "validity_changes": totals.validity_changes,
-            "band_rmse": list(map(_finite, totals.band_rmse)),
-            "band_max_error": list(map(_finite, np.where(totals.count, totals.max_error, np.nan))),
-        }
+        rmse = np.sqrt(squared_error / count)
+        snr = 10 * np.log10(totals.squared_signal.sum() / squared_error)
+        psnr = 20 * np.log10(totals.peak / rmse)
+    band_max_error = np.where(totals.count, totals.max_error, np.nan)
+    bound = fields.get("max_error", 0 if fields["mode"] == "lossless" else None)
+    return Evaluation(
+        id=product.name,
+        samples=int(count),
+        rmse=finite_or_none(rmse),
+        max_error=finite_or_none(totals.max_error.max()),
+        snr=finite_or_none(snr),
+        psnr=finite_or_none(psnr),
+        peak=totals.peak,
+        mean_angle=totals.angle_sum / totals.angle_count if totals.angle_count else None,
+        max_angle=totals.max_angle if totals.angle_count else None,
+        worst_pixel=None if totals.worst is None else [totals.worst.row, totals.worst.column],
+        validity_changes=totals.validity_changes,
+        band_rmse=[finite_or_none(value) for value in totals.band_rmse],
+        band_max_error=[finite_or_none(value) for value in band_max_error],
+        mode=fields["mode"],
+        components=fields["components"],
+        size=fields["size"],
+        ratio=fields["ratio"],
+        bits_per_sample=fields["bits_per_sample"],
+        bound=bound,
+        within_bound=_is_within_bound(totals, bound, fields.get("target_rmse")),
+    )
 
 
-def _promises(fields: dict[str, Any], totals: Totals) -> dict[str, Any]:
-    """What the product says of itself, and whether its bound holds against this source."""
-    bound, within = fields.get("max_error", 0 if fields["mode"] == "lossless" else None), None
-    if bound is not None:
-        within = bool((totals.max_error <= bound).all())
-    elif "target_rmse" in fields:
-        within = bool(
-            totals.squared_error.sum() <= fields["target_rmse"] ** 2 * totals.count.sum() * (1 + 1e-9)
-        )
-    stated = {key: fields[key] for key in ("mode", "components", "size", "ratio", "bits_per_sample")}
-    return stated | {"bound": bound, "within_bound": within and not totals.validity_changes}
-
-
-def _finite(value: Any) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
+def _is_within_bound(
+    totals: ErrorTotals, max_error: float | list[float] | None, target_rmse: float | None
+) -> bool | None:
+    """Tell whether the product keeps its promise against this source, or give None if it makes none."""
+    if max_error is not None:
+        holds = (totals.max_error <= max_error).all()
+    elif target_rmse is not None:
+        holds = totals.squared_error.sum() <= target_rmse**2 * totals.count.sum() * (1 + _ROUNDING_MARGIN)
+    else:
+        return None
+    return bool(holds) and totals.validity_changes == 0

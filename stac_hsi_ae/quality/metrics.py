@@ -1,23 +1,53 @@
 """How far a product is from its source, measured in one pass over both."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae.engine.cores import map_threads
+from stac_hsi_ae.pixels.blocks import Block
+from stac_hsi_ae.progress import bar
+from stac_hsi_ae.quality.pictures import ComparisonPictures
 from stac_hsi_ae.scene.base import Scene
 
-_PICTURE_PIXELS = 1 << 19
-_PICTURE_SIDE = 4096
-_SAMPLES_AT_ONCE = 1 << 17  # as float64 these stay in the processor's cache
+# Samples to compare in one step. As float64 this many stay in the processor's cache.
+_BATCH_SAMPLES = 1 << 17
 
 
-@dataclass
-class Totals:
-    """By band, over the samples that are valid in both scenes; and by pixel, for the spectral angle."""
+class PixelError(NamedTuple):
+    """The RMSE of one pixel over its bands. Such tuples order by it."""
+
+    rmse: float
+    row: int
+    column: int
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorTotals:
+    """Sums and maxima over the samples that are valid in both scenes. Adding two covers the pixels of both.
+
+    Attributes
+    ----------
+    count : ndarray of int of shape (n_bands,)
+        The number of such samples.
+    squared_error, squared_signal : ndarray of shape (n_bands,)
+        The sums of squares of the error and of the source.
+    max_error : ndarray of shape (n_bands,)
+        The largest absolute error.
+    peak : float
+        The largest magnitude in the source.
+    validity_changes : int
+        The number of samples that are valid in just one of the scenes.
+    angle_sum, max_angle : float
+        The sum and the largest of the pixels' spectral angles, in degrees.
+    angle_count : int
+        The number of pixels that have an angle, which takes a source spectrum that is not all 0.
+    worst : PixelError or None
+        The pixel that differs most.
+    """
 
     count: np.ndarray
     squared_error: np.ndarray
@@ -28,135 +58,134 @@ class Totals:
     angle_sum: float = 0.0
     angle_count: int = 0
     max_angle: float = 0.0
-    worst: tuple[float, int, int] = (-1.0, 0, 0)  # the RMSE, row and column of the pixel that differs most
+    worst: PixelError | None = None
 
     @classmethod
-    def empty(cls, bands: int) -> "Totals":
-        return cls(np.zeros(bands, np.int64), np.zeros(bands), np.zeros(bands), np.zeros(bands))
+    def empty(cls, n_bands: int) -> Self:
+        """Make the totals of no pixels."""
+        return cls(np.zeros(n_bands, np.int64), np.zeros(n_bands), np.zeros(n_bands), np.zeros(n_bands))
 
-    def add(self, other: "Totals") -> None:
-        for name in (
-            "count",
-            "squared_error",
-            "squared_signal",
-            "validity_changes",
-            "angle_sum",
-            "angle_count",
-        ):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.max_error = np.maximum(self.max_error, other.max_error)
-        for name in ("peak", "max_angle", "worst"):
-            setattr(self, name, max(getattr(self, name), getattr(other, name)))
+    def __add__(self, other: "ErrorTotals") -> "ErrorTotals":
+        worst_pixels = [pixel for pixel in (self.worst, other.worst) if pixel is not None]
+        return ErrorTotals(
+            count=self.count + other.count,
+            squared_error=self.squared_error + other.squared_error,
+            squared_signal=self.squared_signal + other.squared_signal,
+            max_error=np.maximum(self.max_error, other.max_error),
+            peak=max(self.peak, other.peak),
+            validity_changes=self.validity_changes + other.validity_changes,
+            angle_sum=self.angle_sum + other.angle_sum,
+            angle_count=self.angle_count + other.angle_count,
+            max_angle=max(self.max_angle, other.max_angle),
+            worst=max(worst_pixels, default=None),
+        )
 
     @property
     def band_rmse(self) -> np.ndarray:
-        """NaN for a band with no valid sample."""
+        """The RMSE of each band, or NaN for one with no valid sample."""
         return np.sqrt(self.squared_error / np.where(self.count, self.count, np.nan))
 
 
-@dataclass
-class Pictures:
-    """Every ``step``-th pixel of both scenes in some bands and of their RMSE, NaN where it is not valid."""
-
-    bands: list[int]
-    shape: tuple[int, int]
-    step: int = field(init=False)
-
-    def __post_init__(self) -> None:
-        fits = max(math.sqrt(math.prod(self.shape) / _PICTURE_PIXELS), max(self.shape) / _PICTURE_SIDE)
-        self.step = math.ceil(fits)
-        self.source, self.product, (self.error,) = map(self.blank, (len(self.bands), len(self.bands), 1))
-
-    def blank(self, planes: int) -> np.ndarray:
-        return np.full((planes, *(-(-side // self.step) for side in self.shape)), np.nan)
-
-    def paste(self, target: np.ndarray, block: np.ndarray, window: Window) -> None:
-        """Copy the pixels of a window's block that the pictures show."""
-        shown = block[..., -window.row_off % self.step :: self.step, -window.col_off % self.step :: self.step]
-        top, left = -(-window.row_off // self.step), -(-window.col_off // self.step)
-        target[..., top : top + shown.shape[-2], left : left + shown.shape[-1]] = shown
-
-
 def compare(
-    source: Scene, product: Scene, pictures: Pictures | None = None, advance: Callable[[int], object] = int
-) -> Totals:
-    """``advance`` is called with each chunk's number of pixels."""
+    source: Scene, product: Scene, pictures: ComparisonPictures | None = None, progress: bool | None = None
+) -> ErrorTotals:
+    """Total the errors between two scenes of one shape, and fill in ``pictures`` on the way."""
+    n_bands, height, width = source.shape
     windows = source.chunks(tile=product.block_shape)
-    totals = Totals.empty(source.shape[0])
-    parts = map_threads(lambda window: _compare_window(source, product, window, pictures), windows)
-    for part, window in zip(parts, windows, strict=True):
-        totals.add(part)
-        advance(window.height * window.width)
+    totals = ErrorTotals.empty(n_bands)
+    with bar(height * width, "comparing", "pixel", progress) as progress_bar:
+        parts = map_threads(partial(_compare_window, source, product, pictures), windows)
+        for part, window in zip(parts, windows, strict=True):
+            totals += part
+            progress_bar.update(window.height * window.width)
     return totals
 
 
-def _compare_window(source: Scene, product: Scene, window: Window, pictures: Pictures | None) -> Totals:
-    old, new = source.read_block(window), product.read_block(window)
-    before, was_valid, after, is_valid = old.samples, old.valid, new.samples, new.valid
-    count, pixels = len(before), window.height * window.width
-    totals, valid = Totals.empty(count), None
-    if was_valid is not None or is_valid is not None:
-        first, second = (
-            np.ones(before.shape, bool) if mask is None else mask for mask in (was_valid, is_valid)
-        )
-        totals.validity_changes, valid = int(np.count_nonzero(first != second)), first & second
-    rmse = np.empty(pixels)
-    step = max(_SAMPLES_AT_ONCE // count, 1)
-    for start in range(0, pixels, step):
-        some = (slice(None), slice(start, start + step))
-        part, rmse[some[1]] = _compare_pixels(
-            before.reshape(count, -1)[some],
-            after.reshape(count, -1)[some],
-            None if valid is None else valid.reshape(count, -1)[some],
-        )
-        totals.add(part)
-    row, column = divmod(int(np.nan_to_num(rmse, nan=-1).argmax()), window.width)
-    if not np.isnan(rmse).all():
-        totals.worst = (float(np.nanmax(rmse)), window.row_off + row, window.col_off + column)
-    if pictures:
-        pictures.paste(pictures.error, rmse.reshape(window.height, window.width), window)
-        for target, block, mask in (
-            (pictures.source, before, was_valid),
-            (pictures.product, after, is_valid),
-        ):
-            shown = block[pictures.bands]
-            pictures.paste(
-                target, shown if mask is None else np.where(mask[pictures.bands], shown, np.nan), window
-            )
-    return totals
+def _compare_window(
+    source: Scene, product: Scene, pictures: ComparisonPictures | None, window: Window
+) -> ErrorTotals:
+    original = source.read_block(window)
+    decoded = product.read_block(window)
+    n_bands = source.shape[0]
+    before = original.samples.reshape(n_bands, -1)
+    after = decoded.samples.reshape(n_bands, -1)
+    valid, validity_changes = _shared_validity(original, decoded)
+
+    totals = ErrorTotals.empty(n_bands)
+    rmse = np.empty(window.height * window.width)
+    batch_pixels = max(_BATCH_SAMPLES // n_bands, 1)
+    for start in range(0, len(rmse), batch_pixels):
+        batch = slice(start, start + batch_pixels)
+        batch_valid = None if valid is None else valid[:, batch]
+        part, rmse[batch] = _compare_pixels(before[:, batch], after[:, batch], batch_valid)
+        totals += part
+
+    if pictures is not None:
+        pictures.fill(window, original, decoded, rmse.reshape(window.height, window.width))
+    return replace(totals, validity_changes=validity_changes, worst=_worst_pixel(rmse, window))
+
+
+def _shared_validity(first: Block, second: Block) -> tuple[np.ndarray | None, int]:
+    """Mark the (band, pixel) samples that are valid in both blocks, and count those valid in just one."""
+    if first.valid is None and second.valid is None:
+        return None, 0
+    in_first = np.ones(first.samples.shape, bool) if first.valid is None else first.valid
+    in_second = np.ones(second.samples.shape, bool) if second.valid is None else second.valid
+    in_both = (in_first & in_second).reshape(len(in_first), -1)
+    return in_both, int(np.count_nonzero(in_first != in_second))
+
+
+def _worst_pixel(rmse: np.ndarray, window: Window) -> PixelError | None:
+    if np.isnan(rmse).all():
+        return None
+    index = int(np.nanargmax(rmse))
+    row, column = divmod(index, window.width)
+    return PixelError(float(rmse[index]), window.row_off + row, window.col_off + column)
 
 
 def _compare_pixels(
     before: np.ndarray, after: np.ndarray, valid: np.ndarray | None
-) -> tuple[Totals, np.ndarray]:
-    """The totals of (band, pixel) arrays, and each pixel's RMSE."""
-    if valid is not None:
-        before, after = np.where(valid, before, 0), np.where(valid, after, 0)
+) -> tuple[ErrorTotals, np.ndarray]:
+    """Give the totals of two (band, pixel) arrays, and each pixel's RMSE, or NaN if it has no valid sample."""
+    n_bands, n_pixels = before.shape
+    if valid is None:
+        count_by_band = np.full(n_bands, n_pixels)
+        count_by_pixel = np.full(n_pixels, n_bands)
+    else:
+        count_by_band = valid.sum(axis=1)
+        count_by_pixel = np.where(valid.any(axis=0), valid.sum(axis=0), np.nan)
+        before = np.where(valid, before, 0)
+        after = np.where(valid, after, 0)
+
     signal = before.astype(np.float64)
-    if before.dtype == after.dtype and before.dtype.kind != "f" and before.itemsize == 8:
+    if before.dtype == after.dtype and before.dtype in (np.int64, np.uint64):
         # float64 does not hold every such value, though it holds their differences.
         error = (after - before).view(np.int64).astype(np.float64)
     else:
         error = after - signal
-    totals = Totals(
-        np.full(len(signal), signal.shape[1]) if valid is None else valid.sum(axis=1),
-        np.einsum("bp,bp->b", error, error),
-        np.einsum("bp,bp->b", signal, signal),
-        np.maximum(error.max(axis=1), -error.min(axis=1)),
+    squared_error_by_pixel = np.einsum("bp,bp->p", error, error)
+    angles = _spectral_angles(signal, error, squared_error_by_pixel)
+    totals = ErrorTotals(
+        count=count_by_band,
+        squared_error=np.einsum("bp,bp->b", error, error),
+        squared_signal=np.einsum("bp,bp->b", signal, signal),
+        max_error=np.maximum(error.max(axis=1), -error.min(axis=1)),
         peak=max(float(before.max()), -float(before.min())),
+        angle_sum=float(angles.sum()),
+        angle_count=len(angles),
+        max_angle=float(angles.max(initial=0)),
     )
-    energy, along, squared = (
-        np.einsum("bp,bp->p", *pair) for pair in ((signal, signal), (signal, error), (error, error))
-    )
-    lit = energy > 0
-    # From the error's parts across and along the spectrum, since an arccosine near 1 loses small angles.
-    length = np.sqrt(energy[lit])
-    parallel = along[lit] / length
-    angles = np.degrees(np.arctan2(np.sqrt(np.maximum(squared[lit] - parallel**2, 0)), length + parallel))
-    totals.angle_sum, totals.angle_count, totals.max_angle = (
-        float(angles.sum()),
-        len(angles),
-        float(angles.max(initial=0)),
-    )
-    bands = len(signal) if valid is None else np.where(valid.any(axis=0), valid.sum(axis=0), np.nan)
-    return totals, np.sqrt(squared / bands)
+    return totals, np.sqrt(squared_error_by_pixel / count_by_pixel)
+
+
+def _spectral_angles(signal: np.ndarray, error: np.ndarray, squared_error: np.ndarray) -> np.ndarray:
+    """Give the degrees between ``signal`` and ``signal + error``, for the pixels whose signal is not all 0.
+
+    They come from the error's parts along and across the spectrum, since an arccosine near 1 loses small angles.
+    """
+    squared_signal = np.einsum("bp,bp->p", signal, signal)
+    has_signal = squared_signal > 0
+    length = np.sqrt(squared_signal[has_signal])
+    along = np.einsum("bp,bp->p", signal, error)[has_signal] / length
+    across = np.sqrt(np.maximum(squared_error[has_signal] - along**2, 0))
+    return np.degrees(np.arctan2(across, length + along))

@@ -1,18 +1,18 @@
-"""Checks that products are whole and, given their sources, that they keep their promises."""
+"""Checks that products are whole and, given their sources, that they keep their error bounds."""
 
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import FILE
-from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable, is_document, read_document
+from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable, read_document
 from stac_hsi_ae.catalog.items import SHA256_MULTIHASH
 from stac_hsi_ae.codec.verbatim import bits_of
 from stac_hsi_ae.engine.cores import map_threads
@@ -22,14 +22,32 @@ from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene import metadata_json
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.sources.opening import find_sources, open_product, source_label
-from stac_hsi_ae.sources.options import Signer
+from stac_hsi_ae.sources.finding import FoundSource, document_in_folder, find_sources, source_label
+from stac_hsi_ae.sources.opening import open_product
+from stac_hsi_ae.sources.options import Signer, Sources, StacSource
 from stac_hsi_ae.sources.originals import has_original_samples, open_original
+
+# The share by which a measured error in the Item may differ from the residual's, since JSON may be rounded.
+_STATED_ERROR_TOLERANCE = 1e-3
+# The metadata that a source must share with a product, besides its samples.
+_COMPARED_METADATA = ("nodata", "crs", "transform", "gcps")
 
 
 @dataclass
 class Verdict:
-    """On one Item. ``source`` names the source that it was compared with, if any."""
+    """What ``verify`` found for one Item, or for a source that has no product.
+
+    Attributes
+    ----------
+    item : str
+        The id of the Item. For an Item that cannot be read, or for such a source, it is the path or URL.
+    problems : list of str
+        What is wrong. It is empty if the product is sound.
+    source : str or None
+        The source that the product was compared with and is true to, if any.
+    not_kept : list of str
+        What the source held and the product does not, as the Item lists it.
+    """
 
     item: str
     problems: list[str] = field(default_factory=list)
@@ -38,154 +56,220 @@ class Verdict:
 
 
 class VerifyError(DamagedError):
-    """At least one product failed. ``verdicts`` covers all of them."""
+    """At least one product failed ``verify``. The message has a line for each problem.
+
+    Parameters
+    ----------
+    verdicts : list of Verdict
+        The verdicts to report.
+
+    Attributes
+    ----------
+    verdicts : list of Verdict
+        The verdicts on all products, also the sound ones.
+    """
 
     def __init__(self, verdicts: list[Verdict]) -> None:
         self.verdicts = verdicts
-        super().__init__(
-            "\n".join(f"{each.item}: {problem}" for each in verdicts for problem in each.problems)
-        )
+        lines = [f"{verdict.item}: {problem}" for verdict in verdicts for problem in verdict.problems]
+        super().__init__("\n".join(lines))
 
-    def __reduce__(self) -> tuple:
+    def __reduce__(self) -> tuple[type["VerifyError"], tuple[list[Verdict]]]:
         return VerifyError, (self.verdicts,)
 
 
 def verify(
-    item: Any, *, source: Any = None, sign: Signer = None, progress: bool | None = None
+    item: StacSource, *, source: "Sources | None" = None, sign: Signer = None, progress: bool | None = None
 ) -> list[Verdict]:
-    """Check every asset's checksum and decode every tile, of one Item or of all those in a folder or Collection.
+    """Check every asset's checksum and decode every tile, of one product or of a whole archive.
 
-    ``source`` is a scene, a folder of scenes or a list of either. Each product must then have been made from one
-    of them, and is compared with it sample by sample; a folder or Collection must also hold a product of each.
-    Raises a ``VerifyError`` unless all is well.
+    Parameters
+    ----------
+    item : str, path-like, dict or pystac object
+        An Item that ``encode`` wrote, a Collection, or a folder that holds any number of either.
+    source : str, path-like, file, ndarray, Scene, STAC object, or a list of these, optional
+        Scenes or folders of scenes. Each product must then have been made from one of them, and is compared
+        with it sample by sample. A folder or Collection must also hold a product of each.
+    sign : callable or str, optional
+        A function that turns an href into the one to request, or its name as ``"module:function"``.
+    progress : bool, optional
+        Whether to show a progress bar. By default a terminal gets one.
+
+    Returns
+    -------
+    list of Verdict
+        One for each Item. None of them has a problem.
+
+    Raises
+    ------
+    VerifyError
+        If anything is wrong. All Items are checked first, and the error holds their verdicts.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from stac_hsi_ae import encode, verify
+    >>> cube = np.random.default_rng(0).integers(1000, size=(6, 20, 20), dtype="int16")
+    >>> _ = encode(cube, "verified", max_error=2)
+    >>> verify("verified", source=cube)
+    [Verdict(item='scene', problems=[], source='scene', not_kept=[])]
     """
     sources = [] if source is None else find_sources(source)
-    documents = _documents(item)
-    verdicts, unmatched = [], dict(enumerate(sources))
-    with bar(len(documents), "Verifying", "Item", progress) as shown:
+    documents = _find_documents(item)
+    verdicts = []
+    matched: set[int] = set()
+    with bar(len(documents), "Verifying", "Item", progress) as progress_bar:
         for document in documents:
-            verdicts.append(_verdict(document, sources, unmatched, sign))
-            shown.update()
-    if unmatched and not _is_one_item(item):
-        verdicts += [
-            Verdict(source_label(each), ["no sound product here was made from this source"])
-            for each in unmatched.values()
-        ]
+            verdicts.append(_verify_item(document, sources, matched, sign))
+            progress_bar.update()
+    unmatched = [scene for index, scene in enumerate(sources) if index not in matched]
+    if unmatched and not _names_one_item(item):
+        problem = "no sound product here was made from this source"
+        verdicts += [Verdict(source_label(scene), [problem]) for scene in unmatched]
     if any(verdict.problems for verdict in verdicts):
         raise VerifyError(verdicts)
     return verdicts
 
 
-def _is_one_item(item: Any) -> bool:
-    if is_document(item):
-        return read_document(item).is_item
-    return Path(item, f"{Path(item).resolve().name}.json").is_file() and not Path(item, FILE).exists()
+def _stac_files(item: StacSource) -> list[StacSource]:
+    """List every Collection and Item in a local folder. Anything else stands for itself.
+
+    Opening a folder follows its Collection, and would miss the Items that an interrupted run left unlisted.
+    """
+    if not (isinstance(item, str | os.PathLike) and os.path.isdir(item)):
+        return [item]
+    files: list[StacSource] = list(Path(item).rglob(FILE))
+    for path in sorted(Path(item).rglob("*.json")):
+        is_hidden = any(part.startswith(".") for part in path.relative_to(item).parts)
+        if path.stem == path.parent.name and not is_hidden:
+            files.append(path)
+    return files
 
 
-def _documents(item: Any) -> list[Document | Unreadable]:
-    """The Items that a Collection lists and, in a folder, any that it does not."""
-    found: list[Any] = [item]
-    if not is_document(item) and Path(item).is_dir():
-        files = [path for path in sorted(Path(item).rglob("*.json")) if path.stem == path.parent.name]
-        files = [path for path in files if not any(part[0] == "." for part in path.relative_to(item).parts)]
-        found = [*Path(item).rglob(FILE), *files]
-    documents: dict[Any, Document | Unreadable] = {}
-    for start in found:
+def _names_one_item(item: StacSource) -> bool:
+    """Tell whether this is an Item or its own folder, which need not hold a product of every source."""
+    try:
+        return read_document(document_in_folder(item) or item).is_item
+    except (HsiAeError, OSError):  # a folder of archives, or a document whose verdict already says so
+        return False
+
+
+def _find_documents(item: StacSource) -> list[Document | Unreadable]:
+    """List the Items to verify, each once. What cannot be read is listed too, so that the rest goes on."""
+    documents: dict[str | int, Document | Unreadable] = {}
+    for file in _stac_files(item):
+        members: list[Document | Unreadable]
         try:
             members = [
-                each if isinstance(each, Unreadable) else read_document(each) for each in find_sources(start)
+                each if isinstance(each, Unreadable) else read_document(each) for each in find_sources(file)
             ]
         except (HsiAeError, OSError) as error:
-            members = [Unreadable(str(start), error)]
+            members = [Unreadable(str(file), error)]
         documents |= {member.href or id(member): member for member in members}
     if not documents:
         raise HsiAeError(f"{storage.redact(item)} holds no product")
     return list(documents.values())
 
 
-def _verdict(
-    document: Document | Unreadable, sources: list[Any], unmatched: dict[int, Any], sign: Signer
+def _verify_item(
+    document: Document | Unreadable, sources: Sequence[FoundSource], matched: set[int], sign: Signer
 ) -> Verdict:
+    """Check one Item. If it is sound and true to one of the sources, add that one's index to ``matched``."""
     if isinstance(document, Unreadable):
         return Verdict(storage.redact(document.href), [storage.redact(document.error)])
     verdict = Verdict(document.id, not_kept=list(document.properties.get(f"{PREFIX}not_kept") or []))
     try:
         product = open_product(document, sign=sign)
-        verdict.problems += _asset_problems(document, product)
+        verdict.problems += _checksum_problems(document, product)
         if verdict.problems:
             return verdict
         product.check_assets()
-        _check_measures(document, product)
-        index, original = _source_of(document, product, sources, unmatched, sign) if sources else (-1, None)
-        tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
-        for _ in map_threads(partial(_check_tile, product, original), tiles):
-            pass
-        verdict.source = storage.redact(original.href or original.name) if original else None
-        unmatched.pop(index, None)
+        _check_stated_errors(document, product)
+        if sources:
+            index, original = _find_original(document, product, sources, matched, sign)
+            _check_tiles(product, original)
+            verdict.source = storage.redact(original.href or original.name)
+            matched.add(index)
+        else:
+            _check_tiles(product, None)
     except (HsiAeError, OSError) as error:
         verdict.problems.append(storage.redact(error))
     return verdict
 
 
-def _asset_problems(document: Document, product: Product) -> Iterator[str]:
+def _checksum_problems(document: Document, product: Product) -> Iterator[str]:
+    """Name each asset that is missing or does not have the SHA-256 checksum that the Item states."""
     for key, asset in document.assets.items():
-        if not str(asset.get("file:checksum")).startswith(SHA256_MULTIHASH):
+        stated = str(asset.get("file:checksum"))
+        if not stated.startswith(SHA256_MULTIHASH):
             continue
         try:
             with naming(key, product.hrefs[key]):
-                if SHA256_MULTIHASH + storage.sha256(product.hrefs[key]) != asset["file:checksum"]:
+                if SHA256_MULTIHASH + storage.sha256(product.hrefs[key]) != stated:
                     raise DamagedError("its checksum is not the one in the Item")
         except DamagedError as error:
             yield str(error)
 
 
-def _check_measures(document: Document, product: Product) -> None:
+def _check_stated_errors(document: Document, product: Product) -> None:
+    """Refuse an Item whose measured errors are not those that the encoder stored in the residual."""
     for name in ("measured_rmse", "measured_max_error"):
         stated = document.properties.get(PREFIX + name)
-        if not isinstance(stated, int | float) or not math.isclose(
-            stated, product.fields[name], rel_tol=1e-3
+        stored = product.fields[name]
+        if not (
+            isinstance(stated, int | float) and math.isclose(stated, stored, rel_tol=_STATED_ERROR_TOLERANCE)
         ):
             raise DamagedError(f"the Item's {PREFIX}{name} is not that of its residual asset")
 
 
-def _source_of(
-    document: Document, product: Product, sources: list[Any], unmatched: dict[int, Any], sign: Signer
+def _find_original(
+    document: Document, product: Product, sources: Sequence[FoundSource], matched: set[int], sign: Signer
 ) -> tuple[int, Scene]:
-    """The source with the samples and the grid that the product recorded. Likely ones are tried first."""
+    """Find the source with the samples and the grid that the product recorded, and give its index too."""
+
+    def unlikeliness(index: int) -> tuple[bool, bool]:
+        # Trying a source means reading all of it, so those without a product and with its name go first.
+        return index in matched, product.name not in source_label(sources[index])
+
     reason = "no source given has the samples that it was made from"
-    for index in sorted(
-        range(len(sources)), key=lambda i: (i not in unmatched, product.name not in source_label(sources[i]))
-    ):
+    for index in sorted(range(len(sources)), key=unlikeliness):
         try:
             scene = open_original(document, sources[index], sign)
         except (HsiAeError, OSError) as error:
             reason = f"its source may be one that cannot be opened: {error}"
             continue
-        if scene.files == product.files or not has_original_samples(scene, product):
+        is_the_product = scene.files == product.files
+        if is_the_product or not has_original_samples(scene, product):
             continue
-        stated, kept = metadata_json.to_dict(scene.meta), metadata_json.to_dict(product.meta)
-        if changed := [
-            key
-            for key in ("nodata", "crs", "transform", "gcps")
-            if key in stated and stated[key] != kept.get(key)
-        ]:
-            reason = f"{source_label(scene)} has its samples, but another {' and '.join(changed)}"
-            continue
-        return index, scene
+        stated = metadata_json.to_dict(scene.meta)
+        kept = metadata_json.to_dict(product.meta)
+        changed = [key for key in _COMPARED_METADATA if key in stated and stated[key] != kept.get(key)]
+        if not changed:
+            return index, scene
+        reason = f"{source_label(scene)} has its samples, but another {' and '.join(changed)}"
     raise HsiAeError(reason)
+
+
+def _check_tiles(product: Product, original: Scene | None) -> None:
+    """Decode every tile, and hold it against the original if there is one."""
+    tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
+    for _ in map_threads(partial(_check_tile, product, original), tiles):
+        pass
 
 
 def _check_tile(product: Product, original: Scene | None, window: Window) -> None:
     decoded = product.read(window)
     if original is None:
         return
-    samples, mask = original.read(window), original.read_mask(window)
+    samples = original.read(window)
+    valid = product.block_of(samples, original.read_mask(window)).valid
     bounds = np.reshape(product.fields.get("max_error", product.trailer.measured_max_error), (-1, 1, 1))
+    # Only a valid sample of a lossy band may differ at all. Any other must come back bit for bit.
     with np.errstate(invalid="ignore", over="ignore"):
-        near = (np.abs(decoded.astype(np.float64) - samples) <= bounds) & (bounds > 0)
-    if (valid := product.block_of(samples, mask).valid) is not None:
-        near &= valid
-    if not np.all(near | (bits_of(decoded) == bits_of(samples))):
+        within_bound = (np.abs(decoded.astype(np.float64) - samples) <= bounds) & (bounds > 0)
+    if valid is not None:
+        within_bound &= valid
+    if not np.all(within_bound | (bits_of(decoded) == bits_of(samples))):
         raise DamagedError(
             f"a sample near row {window.row_off}, column {window.col_off} breaks the promised bound"
         )

@@ -3,8 +3,6 @@ import json
 import numpy as np
 import pytest
 import rasterio
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.cluster import DBSCAN, KMeans
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -13,9 +11,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from stac_hsi_ae import HsiAeError, apply, classify, cluster
-from stac_hsi_ae.engine import open_engine
-from stac_hsi_ae.maps.features import bridged
-from stac_hsi_ae.maps.sampling import adjacent_pairs, random_pixels
 from tests.support import fields
 
 TRUTH = fields.truth(130, 140)
@@ -72,7 +67,7 @@ def test_nodata_stays_and_gaps_and_dead_bands_do_no_harm(tmp_path):
     cube[np.random.default_rng(0).integers(24, size=TRUTH.shape), *np.indices(TRUTH.shape)] = fields.NODATA
     result = classify(fields.scene(cube), tmp_path / "out.tif", labels=TRUTH + 1, max_samples=200)
     assert np.array_equal(fields.read(result.path)[0], np.where((cube < 0).all(axis=0), 255, TRUTH + 1))
-    assert set(range(24)) - set(result.estimator.inputs_.bands) == {5, 6}
+    assert set(range(24)) - set(result.estimator.extractor.bands) == {5, 6}
 
 
 @pytest.mark.parametrize("fill", [0, -9999])
@@ -136,25 +131,21 @@ def test_an_unsuitable_estimator_is_refused(tmp_path, estimator, options, messag
     assert not list(tmp_path.iterdir())
 
 
-def test_a_sample_depends_on_position_only_and_comes_in_touching_pairs():
-    with open_engine() as engine:
-        narrow, wide = (random_pixels(fields.scene(CUBE.astype(kind)), 1000, engine) for kind in ("i2", "f8"))
-        other = random_pixels(fields.scene(CUBE), 1000, engine, seed=1)
-    assert np.array_equal(narrow.pixels, wide.pixels) and np.array_equal(
-        narrow.samples, PIXELS[narrow.pixels]
-    )
-    assert 1000 <= len(narrow.pixels) <= 1001 and np.isin(other.pixels, narrow.pixels).mean() < 0.2
-    assert np.bincount(TRUTH.ravel()[narrow.pixels]).min() > 190
-    first, second = (
-        np.array(np.divmod(narrow.pixels[side], 140)) for side in adjacent_pairs(narrow.pixels, 140).T
-    )
-    steps = second - first
-    assert (steps.sum(axis=0) == 1).all() and steps.sum(axis=1).min() > 200
+def test_no_class_names_overviews_or_mask_outlive_the_file_that_they_describe(tmp_path):
+    scene, output = fields.scene(), tmp_path / "out.tif"
+    apply(logistic(), scene, output, probabilities=True)
+    written = {path.name for path in tmp_path.iterdir()}
+    for name in ("out.tif.ovr", "out.tif.msk", "out_probabilities.tif.aux.xml", "out_probabilities.tif.ovr"):
+        (tmp_path / name).write_text("of the earlier map")
+    apply(logistic(), scene, output, probabilities=True, overwrite=True)
+    assert {path.name for path in tmp_path.iterdir()} == written
 
 
-@given(st.lists(st.booleans(), min_size=1, max_size=12).filter(any))
-def test_gaps_are_bridged_as_numpy_interpolates(valid):
-    valid = np.array(valid)
-    bands, values = np.arange(len(valid)), np.random.default_rng(0).random(len(valid))
-    found = bridged(np.where(valid, values, np.nan)[None], valid[None])[0]
-    assert found == pytest.approx(np.interp(bands, bands[valid], values[valid]))
+@pytest.mark.parametrize("name", ["out.json", "out.tif.aux.xml", "out.tif.ovr", "out_probabilities.tif"])
+def test_a_side_file_in_the_way_is_refused_before_any_pixel_is_read(tmp_path, monkeypatch, name):
+    (tmp_path / name).write_text("mine")
+    scene = fields.scene()
+    monkeypatch.setattr(type(scene), "_read", None)
+    with pytest.raises(HsiAeError, match=f"{name} exists"):
+        apply(logistic(), scene, tmp_path / "out.tif", probabilities=True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -1,5 +1,6 @@
 import inspect
 import json
+import shutil
 import subprocess
 import sys
 
@@ -9,11 +10,10 @@ import rasterio
 
 import stac_hsi_ae
 from benchmarks import labelled, scenes
-from stac_hsi_ae import HsiAeError, apply, classify, cluster, encode, evaluate, open_scene, unmix
+from stac_hsi_ae import HsiAeError, apply, classify, cluster, encode, open_scene, unmix
 from stac_hsi_ae.analysis import external_measures
 from stac_hsi_ae.cli import main
 from stac_hsi_ae.maps.unmix import METHODS
-from stac_hsi_ae.quality.tasks import compare_tasks
 from stac_hsi_ae.scene.writers import write_scene
 from tests.support import fields, validation
 from tests.support.commands import command
@@ -158,20 +158,22 @@ def test_commands_and_functions_have_the_same_defaults(name):
     }
 
 
-def test_evaluate_shows_each_task_on_the_source_and_on_the_product(files):
-    rows = evaluate(files / "archive", labels=files / "labels.tif", library=files / "library.csv")["tasks"]
-    assert [row["task"] for row in rows] == ["classification"] * 3 + ["unmixing"] * 5
-    assert [row["product"] for row in rows] == pytest.approx([row["source"] for row in rows], abs=0.01)
+@pytest.mark.parametrize("name", ["apply", "cluster", "classify", "unmix", "similar", "evaluate"])
+def test_an_unknown_keyword_is_refused_before_anything_is_opened(name):
+    function = getattr(stac_hsi_ae, name)
+    parameters = inspect.signature(function).parameters.values()
+    required = [each for each in parameters if each.default is each.empty and each.kind != each.VAR_KEYWORD]
+    with pytest.raises(TypeError, match="unexpected keyword argument 'band'"):
+        function(**{each.name: "missing" for each in required}, band=1)
 
 
-def test_a_product_that_changes_the_answer_shows(files):
-    blurred = fields.cube(np.where(TRUTH == 1, 0, TRUTH))
-    rows = compare_tasks(
-        fields.scene(), fields.scene(blurred), labels=files / "labels.tif", library=files / "library.csv"
-    )
-    found = {row.measure: row.product - row.source for row in rows}
-    assert found["accuracy on random folds"] < -0.1 and found["share of pixels in the source's class"] < -0.1
-    assert found["mean fraction of roof"] == pytest.approx(-0.25, abs=0.02)
+def test_a_maps_item_replaces_neither_the_collection_nor_the_labels(files, tmp_path):
+    archive = shutil.copytree(files / "archive", tmp_path / "archive")
+    with pytest.raises(HsiAeError, match=r"collection\.json is a file of an archive"):
+        cluster(archive / "scene", archive / "collection.tif", clusters=3, overwrite=True)
+    labels = shutil.copy(files / "labels.tif", tmp_path / "map_probabilities.tif")
+    with pytest.raises(HsiAeError, match=r"map_probabilities\.tif is a file of a source"):
+        classify(archive, tmp_path / "map.tif", labels=labels, probabilities=True, overwrite=True)
 
 
 def test_salinas_a_is_clustered_with_a_kappa_of_085(shared, tmp_path):

@@ -119,3 +119,13 @@ def test_a_bad_query_is_refused(archives, options, message):
 def test_the_collection_is_never_replaced_by_the_result(archives):
     with pytest.raises(HsiAeError, match="never replaced"):
         similar(archives[0], archives[0] / "collection.json", pixel=("a", 9, 9), overwrite=True)
+
+
+def test_the_result_replaces_no_file_of_the_query(archives, tmp_path):
+    source = fields.write_raster(tmp_path / "query.tif", CUBES["a"], nodata=fields.NODATA)
+    encode(source, tmp_path / "archive")
+    with pytest.raises(HsiAeError, match="a source, which is never replaced"):
+        similar(archives[0], source, pixel=(tmp_path / "archive/query/query.json", 9, 9), overwrite=True)
+    library = fields.write_library(tmp_path / "library.csv")
+    with pytest.raises(HsiAeError, match="a source, which is never replaced"):
+        similar(archives[0], library, spectrum=library, overwrite=True)

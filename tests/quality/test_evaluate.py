@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stac_hsi_ae import HsiAeError, decode, encode, evaluate
-from stac_hsi_ae.quality import metrics as comparison
+from stac_hsi_ae.quality.metrics import compare
+from stac_hsi_ae.quality.pictures import ComparisonPictures
+from stac_hsi_ae.quality.results import Evaluation
 from stac_hsi_ae.scene.base import ArrayScene
 from tests.support.archives import BOUND, DEAD, NODATA
 from tests.support.commands import command
@@ -49,6 +51,7 @@ def test_the_figures_follow_their_definitions(archive):
     assert {key: result[key] for key in expected} == pytest.approx(expected, rel=1e-3)
     assert (error**2).mean(0)[tuple(result["worst_pixel"])] == (error**2).mean(0).max()
     assert (result["band_rmse"][DEAD], result["within_bound"]) == (None, True)
+    assert set(result) == Evaluation.__required_keys__
 
 
 def test_the_command_prints_text_or_json(archive):
@@ -85,19 +88,21 @@ def test_the_source_is_opened_as_it_was_for_encoding(tmp_path):
 
 def test_large_integers_are_compared_exactly():
     before = np.full((1, 1, 2), 2**63 + 1, np.uint64)
-    assert comparison.compare(ArrayScene(before), ArrayScene(before - 1)).max_error == 1
+    assert compare(ArrayScene(before), ArrayScene(before - 1)).max_error == 1
 
 
 @given(rows=st.integers(1, 200), columns=st.integers(1, 300), side=st.integers(10, 300))
 def test_pictures_are_every_nth_pixel_whatever_the_chunks(rows, columns, side):
     samples = numbered_cube(2, rows, columns, "int32")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(comparison, "_PICTURE_SIDE", side)
-        pictures = comparison.Pictures([1], (rows, columns))
+        patch.setattr("stac_hsi_ae.quality.pictures._MAX_SIDE", side)
+        pictures = ComparisonPictures([1], (rows, columns))
     product = ArrayScene(2 * samples)
     product.block_shape = (16, 32)
-    comparison.compare(ArrayScene(samples), product, pictures)
-    np.testing.assert_array_equal(pictures.product, 2 * samples[1:, :: pictures.step, :: pictures.step])
+    compare(ArrayScene(samples), product, pictures)
+    np.testing.assert_array_equal(
+        pictures.product.planes, 2 * samples[1:, :: pictures.step, :: pictures.step]
+    )
 
 
 def test_the_report_is_one_page_in_which_text_stays_text(archive, tmp_path):

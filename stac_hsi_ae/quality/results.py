@@ -1,0 +1,127 @@
+"""What ``evaluate`` returns, and its main figures as text."""
+
+import math
+from typing import NotRequired, TypedDict
+
+
+class TaskComparison(TypedDict):
+    """One measure of an analysis, on the source and on the product.
+
+    Attributes
+    ----------
+    task : {"classification", "unmixing"}
+        The analysis.
+    measure : str
+        What is measured, such as ``"accuracy on spatial blocks"``.
+    source, product : float or None
+        Its value on each. Where the measure compares the two answers, the source has that of full agreement.
+    """
+
+    task: str
+    measure: str
+    source: float | None
+    product: float | None
+
+
+class Evaluation(TypedDict):
+    """A product measured against its source, as a dictionary that is plain JSON.
+
+    Errors are in stored units, over the samples that are valid in both. A figure that is not finite, such as
+    the SNR of an exact copy, is None.
+
+    Attributes
+    ----------
+    id : str
+        The id of the Item.
+    samples : int
+        The number of samples compared.
+    rmse, max_error : float or None
+        The root mean square error and the largest absolute error.
+    snr : float or None
+        The source's sum of squares over the error's, in decibels.
+    psnr : float or None
+        ``20 * log10(peak / rmse)``.
+    peak : float
+        The largest magnitude in the source.
+    mean_angle, max_angle : float or None
+        The mean and the largest spectral angle between a pixel's two spectra, in degrees.
+    worst_pixel : list of 2 int, or None
+        The row and column of the pixel with the largest RMSE.
+    validity_changes : int
+        The number of samples that are valid in just one of the two.
+    band_rmse, band_max_error : list of (float or None)
+        The errors of each band, with None for a band that has no valid sample.
+    mode : str
+        How the product was encoded, as in the Item's ``hsi_ae:mode``.
+    components : int
+        The number of codes of a pixel.
+    size : int
+        The bytes of the codes, the residual and the model together.
+    ratio, bits_per_sample : float
+        That size as a compression ratio, and in bits for each sample.
+    bound : float, list of float, or None
+        The largest error that the product promises, for all bands or for each.
+    within_bound : bool or None
+        Whether that bound or the target RMSE holds and the same samples are valid. It is None for a product
+        that promises neither.
+    tasks : list of TaskComparison
+        How classification and unmixing fare on both. It is there only with ``labels`` or ``library``.
+    """
+
+    id: str
+    samples: int
+    rmse: float | None
+    max_error: float | None
+    snr: float | None
+    psnr: float | None
+    peak: float
+    mean_angle: float | None
+    max_angle: float | None
+    worst_pixel: list[int] | None
+    validity_changes: int
+    band_rmse: list[float | None]
+    band_max_error: list[float | None]
+    mode: str
+    components: int
+    size: int
+    ratio: float
+    bits_per_sample: float
+    bound: float | list[float] | None
+    within_bound: bool | None
+    tasks: NotRequired[list[TaskComparison]]
+
+
+def finite_or_none(value: float) -> float | None:
+    """Make a number fit for JSON, which has neither NaN nor infinity."""
+    return float(value) if math.isfinite(value) else None
+
+
+def format_number(value: float | None, spec: str = ".4g", unit: str = "") -> str:
+    """Format a figure of an evaluation with its unit, or give "n/a" for None."""
+    return "n/a" if value is None else f"{value:{spec}}{unit}"
+
+
+def summary_rows(result: Evaluation) -> list[tuple[str, str]]:
+    """List the main figures of an evaluation as pairs of a label and a text."""
+    if result["rmse"] == 0:
+        snr = psnr = "exact"
+    else:
+        snr = format_number(result["snr"], ".2f", " dB")
+        psnr = format_number(result["psnr"], ".2f", " dB")
+    mean_angle = format_number(result["mean_angle"], ".3g", "°")
+    max_angle = format_number(result["max_angle"], ".3g", "°")
+    size = f"{result['bits_per_sample']:.3g} bits a sample, {result['size']:,} bytes, {result['ratio']:.2f}:1"
+    rows = [
+        ("RMSE", format_number(result["rmse"])),
+        ("Maximum error", format_number(result["max_error"], ".6g")),
+        ("SNR", snr),
+        ("PSNR", f"{psnr} (peak {result['peak']:.6g}, the largest magnitude in the source)"),
+        ("Spectral angle", f"{mean_angle} on average, {max_angle} at most"),
+        ("Size", size),
+    ]
+    if result["within_bound"] is not None:
+        verdict = "met" if result["within_bound"] else "NOT met: is this the product's source?"
+        rows.append(("Error bound", verdict))
+    if result["validity_changes"]:
+        rows.append(("Validity", f"{result['validity_changes']:,} samples are valid in only one of the two"))
+    return rows
