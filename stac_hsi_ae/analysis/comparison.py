@@ -3,19 +3,49 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import TypedDict, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 from stac_hsi_ae.analysis.agreement import MEASURES, external_measures
 from stac_hsi_ae.analysis.clustering import MixtureClusterer
+from stac_hsi_ae.analysis.validation import RandomStateLike
 from stac_hsi_ae.errors import HsiAeError
+
+
+class ClustererOptions(TypedDict, total=False):
+    """The parameters of `MixtureClusterer` that are the same for every reduction that is compared."""
+
+    n_components: float
+    normalise: bool
+    covariance_type: str
+    n_init: int
+    random_state: RandomStateLike
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """``scores`` is (n_blocks, n_methods). Rank 1 is the best; ``pairwise`` holds Nemenyi's p-values."""
+    """The outcome of Friedman's and Nemenyi's tests. Printing it gives a table and the conclusion.
+
+    Attributes
+    ----------
+    methods : tuple of str
+        The names of the methods.
+    scores : ndarray of shape (n_blocks, n_methods)
+        The score of each method in each block.
+    mean_ranks : ndarray of shape (n_methods,)
+        Each method's mean rank over the blocks, where 1 is the best.
+    p_value : float
+        Friedman's p-value for the hypothesis that all methods are alike.
+    pairwise : ndarray of shape (n_methods, n_methods)
+        Nemenyi's p-value for each pair of methods.
+    critical_difference : float
+        The least difference in mean rank that Nemenyi's test finds at the level ``alpha``.
+    alpha : float
+        The level of significance.
+    """
 
     methods: tuple[str, ...]
     scores: np.ndarray
@@ -27,7 +57,7 @@ class Comparison:
 
     @property
     def differences(self) -> list[tuple[str, str]]:
-        """The (better, worse) pairs that both tests find at the level ``alpha``."""
+        """The (better, worse) pairs of methods that both tests find at the level ``alpha``."""
         return [
             (self.methods[better], self.methods[worse])
             for better, worse in combinations(np.argsort(self.mean_ranks), 2)
@@ -49,20 +79,48 @@ class Comparison:
 
 
 def friedman_nemenyi(
-    scores: Any, methods: Sequence[str], *, higher_is_better: bool = True, alpha: float = 0.05
+    scores: ArrayLike, methods: Sequence[str], *, higher_is_better: bool = True, alpha: float = 0.05
 ) -> Comparison:
-    """Test ``scores`` (n_blocks, n_methods), whose blocks must be independent of each other."""
-    scores = np.asarray(scores, np.float64)
-    if scores.ndim != 2 or len(scores) < 2 or not 3 <= len(methods) == scores.shape[1]:
+    """Test whether methods differ, from their ranks in independent blocks.
+
+    Parameters
+    ----------
+    scores : array-like of shape (n_blocks, n_methods)
+        The scores of 3 or more methods in 2 or more blocks. Blocks must be independent of each other, as
+        scenes are. Several measures of one result are not.
+    methods : sequence of str
+        The name of each method.
+    higher_is_better : bool, default=True
+        Whether the highest score gets rank 1.
+    alpha : float, default=0.05
+        The level of significance.
+
+    Returns
+    -------
+    Comparison
+        The ranks, the p-values and the pairs that differ.
+
+    Examples
+    --------
+    >>> from stac_hsi_ae.analysis import friedman_nemenyi
+    >>> scores = [[0.81, 0.78, 0.70], [0.66, 0.65, 0.51], [0.90, 0.84, 0.83], [0.75, 0.71, 0.62]]
+    >>> friedman_nemenyi(scores, ["isomap", "pca", "lle"]).differences
+    [('isomap', 'lle')]
+    """
+    table = np.asarray(scores, np.float64)
+    n_methods = len(methods)
+    if table.ndim != 2 or len(table) < 2 or n_methods < 3 or table.shape[1] != n_methods:
         raise HsiAeError("Friedman's test needs a score for each of 3 or more methods in 2 or more blocks")
-    blocks, count = scores.shape
-    ranks = stats.rankdata(-scores if higher_is_better else scores, axis=1).mean(axis=0)
-    p_value = stats.friedmanchisquare(*scores.T).pvalue if np.ptp(scores, axis=1).any() else 1.0
-    error = np.sqrt(count * (count + 1) / (12 * blocks))
-    spread = stats.studentized_range(count, np.inf)
-    pairwise = spread.sf(np.abs(ranks[:, None] - ranks) / error)
-    critical = float(spread.isf(alpha) * error)
-    return Comparison(tuple(methods), scores, ranks, float(p_value), pairwise, critical, alpha)
+    mean_ranks = stats.rankdata(-table if higher_is_better else table, axis=1).mean(axis=0)
+    # Friedman's statistic is 0 / 0 where every block is a tie.
+    all_tied = not np.ptp(table, axis=1).any()
+    p_value = 1.0 if all_tied else float(stats.friedmanchisquare(*table.T).pvalue)
+    # Nemenyi's test compares differences in mean rank, in units of this error, with the studentized range.
+    standard_error = np.sqrt(n_methods * (n_methods + 1) / (12 * len(table)))
+    distribution = stats.studentized_range(n_methods, np.inf)
+    pairwise = distribution.sf(np.abs(mean_ranks[:, None] - mean_ranks) / standard_error)
+    critical_difference = float(distribution.isf(alpha) * standard_error)
+    return Comparison(tuple(methods), table, mean_ranks, p_value, pairwise, critical_difference, alpha)
 
 
 def compare_reductions(
@@ -71,12 +129,30 @@ def compare_reductions(
     *,
     measure: str = "kappa",
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[ClustererOptions],
 ) -> Comparison:
-    """Cluster each block of (pixels, classes) after each reduction, and test one measure across the blocks.
+    """Cluster blocks of pixels after each reduction, and test whether the reductions differ.
 
-    A block is a scene, or one of several disjoint samples of a scene, in which case the result holds for that
-    scene only. Each gets as many clusters as it has classes. ``options`` go to ``MixtureClusterer``.
+    Parameters
+    ----------
+    blocks : iterable of (ndarray, ndarray)
+        For each block, its pixels (n_pixels, n_bands) and their classes (n_pixels,). It gets as many
+        clusters as it has classes. A block is a scene, or one of several disjoint samples of a scene, in
+        which case the result holds for that scene only.
+    reductions : sequence of str, default=("none", "pca", "isomap", "lle")
+        Three or more of the methods of `Reduction`.
+    measure : {"rand", "jaccard", "kappa", "entropy", "purity"}, default="kappa"
+        Which of the `external_measures` is the score.
+    alpha : float, default=0.05
+        The level of significance.
+    **options
+        ``n_components``, ``normalise``, ``covariance_type``, ``n_init`` and ``random_state``, as for
+        `MixtureClusterer`.
+
+    Returns
+    -------
+    Comparison
+        The scores, the ranks and the pairs of reductions that differ.
     """
     if measure not in MEASURES:
         raise HsiAeError(f"the measures are {', '.join(MEASURES)}, not {measure!r}")
@@ -85,5 +161,5 @@ def compare_reductions(
         clusterer = MixtureClusterer(len(np.unique(classes)), reduction=reduction, **options)
         return external_measures(classes, clusterer.fit_predict(pixels))[measure]
 
-    scores = [[score(*block, reduction) for reduction in reductions] for block in blocks]
+    scores = [[score(pixels, classes, reduction) for reduction in reductions] for pixels, classes in blocks]
     return friedman_nemenyi(scores, reductions, higher_is_better=measure != "entropy", alpha=alpha)

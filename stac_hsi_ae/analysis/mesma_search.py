@@ -6,7 +6,8 @@ import numpy as np
 
 from stac_hsi_ae.kernel import kernel
 
-_PIXELS_AT_ONCE = 256
+# The products of this many pixels with one model's spectra, 2 kB a spectrum, stay in the fastest cache.
+_BATCH = 256
 
 
 @partial(kernel, fastmath={"contract"})
@@ -17,41 +18,66 @@ def best_models(
     limits: tuple[float, float, float, float],
     slots: tuple[int, ...],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each pixel, the row of ``models`` that explains most of its squared length, and how much; or -1.
+    """Find for each pixel the allowed model that explains most of its squared length.
 
-    ``products`` (n_spectra, n_pixels) are dot products, ``models`` (n_models, k) rows of the library, and
-    ``inverses`` (n_models, k, k) their inverse Gram matrices. ``limits`` bound each fraction and their sum.
-    ``slots`` is a tuple of length k: that is part of its type, so the compiler unrolls the loops over k and
-    vectorises the one over pixels.
+    Parameters
+    ----------
+    products : ndarray of shape (n_spectra, n_pixels)
+        The dot products of the library's spectra with the pixels.
+    models : ndarray of int of shape (n_models, k)
+        The rows of the library in each model.
+    inverses : ndarray of shape (n_models, k, k)
+        The inverse Gram matrix of each model.
+    limits : tuple of float
+        The least and the greatest fraction, and the least and the greatest sum of fractions.
+    slots : tuple of int
+        Any tuple of length k. The length is part of its type, so the compiler unrolls the loops over k and
+        vectorises the one over pixels.
+
+    Returns
+    -------
+    chosen : ndarray of int of shape (n_pixels,)
+        The row of ``models``, or -1 where none is allowed.
+    explained : ndarray of shape (n_pixels,)
+        The part of the pixel's squared length that this model explains.
     """
-    k, count = len(slots), products.shape[1]
-    lowest, highest, least_sum, greatest_sum = limits
-    chosen, explained = np.empty(count, np.int64), np.empty(count)
-    own, inverse = np.zeros(k * _PIXELS_AT_ONCE), np.empty(k * k)
-    best, best_model = np.empty(_PIXELS_AT_ONCE), np.empty(_PIXELS_AT_ONCE, np.int64)
-    for start in range(0, count, _PIXELS_AT_ONCE):
-        size = min(_PIXELS_AT_ONCE, count - start)
-        best[:], best_model[:] = -1.0, -1
+    k, n_pixels = len(slots), products.shape[1]
+    least_fraction, greatest_fraction, least_sum, greatest_sum = limits
+    chosen = np.empty(n_pixels, np.int64)
+    explained = np.empty(n_pixels)
+    model_products = np.zeros(k * _BATCH)  # (k, _BATCH), flattened
+    inverse = np.empty(k * k)  # (k, k), flattened
+    best_energy = np.empty(_BATCH)
+    best_model = np.empty(_BATCH, np.int64)
+    for start in range(0, n_pixels, _BATCH):
+        size = min(_BATCH, n_pixels - start)
+        best_energy[:] = -1.0
+        best_model[:] = -1
         for model in range(len(models)):
             for i in range(k):
+                # Successive models share most of their spectra, whose products are in place already.
                 if model == 0 or models[model, i] != models[model - 1, i]:
-                    row, place = products[models[model, i], start:], own[i * _PIXELS_AT_ONCE :]
+                    source = products[models[model, i], start:]
+                    destination = model_products[i * _BATCH :]
                     for pixel in range(size):
-                        place[pixel] = row[pixel]
+                        destination[pixel] = source[pixel]
                 for j in range(k):
                     inverse[i * k + j] = inverses[model, i, j]
-            for pixel in range(_PIXELS_AT_ONCE):
+            # This loop has a fixed length and no branch, so that it is vectorised.
+            for pixel in range(_BATCH):
                 energy = total = 0.0
                 allowed = True
                 for i in range(k):
                     fraction = 0.0
                     for j in range(k):
-                        fraction += inverse[i * k + j] * own[j * _PIXELS_AT_ONCE + pixel]
-                    allowed &= (fraction >= lowest) & (fraction <= highest)
+                        fraction += inverse[i * k + j] * model_products[j * _BATCH + pixel]
+                    allowed &= (fraction >= least_fraction) & (fraction <= greatest_fraction)
                     total += fraction
-                    energy += fraction * own[i * _PIXELS_AT_ONCE + pixel]
-                better = allowed & (total >= least_sum) & (total <= greatest_sum) & (energy > best[pixel])
-                best[pixel] = energy if better else best[pixel]
+                    energy += fraction * model_products[i * _BATCH + pixel]
+                allowed &= (total >= least_sum) & (total <= greatest_sum)
+                better = allowed & (energy > best_energy[pixel])
+                best_energy[pixel] = energy if better else best_energy[pixel]
                 best_model[pixel] = model if better else best_model[pixel]
-        chosen[start : start + size], explained[start : start + size] = best_model[:size], best[:size]
+        chosen[start : start + size] = best_model[:size]
+        explained[start : start + size] = best_energy[:size]
     return chosen, explained

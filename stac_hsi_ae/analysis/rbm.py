@@ -1,41 +1,82 @@
 """A stack of restricted Boltzmann machines, trained by contrastive divergence."""
 
-from numbers import Real
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import validate_data
 
-from stac_hsi_ae.analysis.arrays import COUNT, checked_pixels, spread
+from stac_hsi_ae.analysis.scaling import band_scales
+from stac_hsi_ae.analysis.validation import (
+    COUNT,
+    COUNTS,
+    POSITIVE,
+    RANDOM_STATE,
+    RandomStateLike,
+    Rules,
+    check_parameters,
+    check_pixels,
+)
+
+# The length of a hidden unit's random initial weights. It is small, so that no unit starts saturated.
+_INITIAL_WEIGHT_LENGTH = 0.1
+# Gaussian units are unbounded and diverge at the rate that suits binary ones, so theirs is divided by this.
+_GAUSSIAN_SLOWDOWN = 10
 
 
 class RBMStack(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """RBMs with ``layers`` hidden units, each trained on the activations of the one below.
+    """Restricted Boltzmann machines (RBMs), each trained on the activations of the one below.
 
-    The first has Gaussian visible units on standardised bands, which scikit-learn's binary RBM lacks.
-    ``weights_`` and ``biases_`` hold an (inputs, units) and a (units,) array for each layer.
+    The first has Gaussian visible units on standardised bands, which scikit-learn's ``BernoulliRBM`` lacks.
+    Training is by contrastive divergence with one Gibbs step.
+
+    Parameters
+    ----------
+    layers : sequence of int, default=(14, 12)
+        The number of hidden units in each RBM.
+    epochs : int, default=20
+        The passes over the pixels for each RBM.
+    batch_size : int, default=50
+        The pixels in each step.
+    learning_rate : float, default=0.1
+        The learning rate. The first RBM uses a tenth of it.
+    random_state : int, RandomState or None, default=0
+        Seeds the initial weights, the order of the pixels and the Gibbs sampling.
+
+    Attributes
+    ----------
+    mean_ : ndarray of shape (n_bands,)
+        The mean of each band.
+    scale_ : ndarray of shape (n_bands,)
+        The standard deviation of each band.
+    weights_ : list of ndarray of shape (n_inputs, n_units)
+        The weights of each RBM.
+    biases_ : list of ndarray of shape (n_units,)
+        The biases of each RBM's hidden units.
+    n_features_in_ : int
+        The number of bands.
     """
 
-    _parameter_constraints: ClassVar[dict] = {
-        "layers": ["array-like"],
-        "epochs": [COUNT],
-        "batch_size": [COUNT],
-        "learning_rate": [Interval(Real, 0, None, closed="neither")],
-        "random_state": ["random_state"],
+    _parameter_rules: ClassVar[Rules] = {
+        "layers": COUNTS,
+        "epochs": COUNT,
+        "batch_size": COUNT,
+        "learning_rate": POSITIVE,
+        "random_state": RANDOM_STATE,
     }
 
     def __init__(
         self,
-        layers: tuple[int, ...] = (14, 12),
+        layers: Sequence[int] = (14, 12),
         *,
         epochs: int = 20,
         batch_size: int = 50,
         learning_rate: float = 0.1,
-        random_state: Any = 0,
+        random_state: RandomStateLike = 0,
     ) -> None:
         self.layers = layers
         self.epochs = epochs
@@ -43,46 +84,76 @@ class RBMStack(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         self.learning_rate = learning_rate
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Train on ``X`` (n_pixels, n_bands)."""
-        self._validate_params()
-        X = validate_data(self, X, dtype=np.float64)
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        """Train the RBMs, one after the other.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pixels, n_bands)
+            The pixels.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : RBMStack
+            The fitted estimator.
+        """
+        check_parameters(self, self._parameter_rules)
+        pixels = validate_data(self, X, dtype=np.float64)
         rng = check_random_state(self.random_state)
-        self.mean_, self.scale_ = X.mean(axis=0), spread(X)
+        self.mean_ = pixels.mean(axis=0)
+        self.scale_ = band_scales(pixels)
         self.weights_: list[np.ndarray] = []
         self.biases_: list[np.ndarray] = []
-        visible = (X - self.mean_) / self.scale_
-        for units in self.layers:
-            weights, bias = self._train(visible, units, rng, gaussian=not self.weights_)
+        activations = (pixels - self.mean_) / self.scale_
+        for depth, n_units in enumerate(self.layers):
+            weights, biases = self._train_layer(activations, n_units, rng, gaussian=depth == 0)
             self.weights_.append(weights)
-            self.biases_.append(bias)
-            visible = expit(visible @ weights + bias)
-        self._n_features_out = visible.shape[1]
+            self.biases_.append(biases)
+            activations = expit(activations @ weights + biases)
+        self._n_features_out = activations.shape[1]
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
-        """The probabilities (n_pixels, layers[-1]) that the top units are on."""
-        active = (checked_pixels(self, X) - self.mean_) / self.scale_
-        for weights, bias in zip(self.weights_, self.biases_, strict=True):
-            active = expit(active @ weights + bias)
-        return active
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """Compute the activations of the top layer.
 
-    def _train(
-        self, data: np.ndarray, units: int, rng: np.random.RandomState, gaussian: bool
+        Parameters
+        ----------
+        X : array-like of shape (n_pixels, n_bands)
+            The pixels.
+
+        Returns
+        -------
+        ndarray of shape (n_pixels, layers[-1])
+            The probability that each top unit is on.
+        """
+        activations = (check_pixels(self, X) - self.mean_) / self.scale_
+        for weights, biases in zip(self.weights_, self.biases_, strict=True):
+            activations = expit(activations @ weights + biases)
+        return activations
+
+    def _train_layer(
+        self, inputs: np.ndarray, n_units: int, rng: np.random.RandomState, gaussian: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        weights = rng.normal(0, 0.1 / np.sqrt(data.shape[1]), (data.shape[1], units))
-        visible_bias, hidden_bias = np.zeros(data.shape[1]), np.zeros(units)
-        # Gaussian units are unbounded, and diverge at the rate that suits binary ones.
-        rate = self.learning_rate / (10 if gaussian else 1) / self.batch_size
+        """Train one RBM, and return its weights and the biases of its hidden units."""
+        n_pixels, n_inputs = inputs.shape
+        weights = rng.normal(0, _INITIAL_WEIGHT_LENGTH / np.sqrt(n_inputs), (n_inputs, n_units))
+        visible_biases = np.zeros(n_inputs)
+        hidden_biases = np.zeros(n_units)
+        learning_rate = self.learning_rate / _GAUSSIAN_SLOWDOWN if gaussian else self.learning_rate
+        rate = learning_rate / self.batch_size
         for _ in range(self.epochs):
-            shuffled = data[rng.permutation(len(data))]
-            for start in range(0, len(data), self.batch_size):
-                seen = shuffled[start : start + self.batch_size]
-                hidden = expit(seen @ weights + hidden_bias)
-                dreamt = (rng.random_sample(hidden.shape) < hidden) @ weights.T + visible_bias
-                dreamt = dreamt if gaussian else expit(dreamt)
-                dreamt_hidden = expit(dreamt @ weights + hidden_bias)
-                weights += rate * (seen.T @ hidden - dreamt.T @ dreamt_hidden)
-                visible_bias += rate * (seen - dreamt).sum(axis=0)
-                hidden_bias += rate * (hidden - dreamt_hidden).sum(axis=0)
-        return weights, hidden_bias
+            shuffled = inputs[rng.permutation(n_pixels)]
+            for start in range(0, n_pixels, self.batch_size):
+                visible = shuffled[start : start + self.batch_size]
+                hidden = expit(visible @ weights + hidden_biases)
+                hidden_states = rng.random_sample(hidden.shape) < hidden
+                reconstruction = hidden_states @ weights.T + visible_biases
+                if not gaussian:
+                    reconstruction = expit(reconstruction)
+                hidden_again = expit(reconstruction @ weights + hidden_biases)
+                weights += rate * (visible.T @ hidden - reconstruction.T @ hidden_again)
+                visible_biases += rate * (visible - reconstruction).sum(axis=0)
+                hidden_biases += rate * (hidden - hidden_again).sum(axis=0)
+        return weights, hidden_biases

@@ -1,109 +1,171 @@
-"""Synthetic mixtures of a library's spectra, and the unmixers that train on them."""
+"""Synthetic mixtures of a library's spectra, and the base of the unmixers that train on them."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_random_state
 
-from stac_hsi_ae.analysis.arrays import COUNT, checked_pixels, draw, nonzero, principal_axes, unit_rows
+from stac_hsi_ae.analysis.principal_components import principal_axes
+from stac_hsi_ae.analysis.scaling import safe_divisor, unit_rows
 from stac_hsi_ae.analysis.unmixing import Unmixer
+from stac_hsi_ae.analysis.validation import RandomStateLike, check_pixels
+from stac_hsi_ae.pixels.sampling import subsample
 
+# The standard deviation of the logarithm of an endmember's brightness, which stands for its illumination.
 _BRIGHTNESS_SPREAD = 0.15
-_DISTORTION, _DISTORTION_WAVES = 0.007, 8
+# A mixture is multiplied by a sum of this many slow cosines along the bands, as by an imperfect calibration.
+_DISTORTION_WAVES = 8
+# The standard deviation of each cosine's amplitude, as a share of the signal.
+_DISTORTION = 0.007
+
+# A band's scale is at least this share of the median band's. That keeps bands without signal, as in water
+# absorptions, from being amplified.
+_MIN_RELATIVE_SCALE = 0.1
+# The number of principal axes that the features keep; the cost of fitting and predicting grows with it.
 _AXES = 24
-_ADAPTING_ROUNDS, _ADAPTING_MIXTURES, _ADAPTING_PIXELS = 3, 4000, 3000
+# The number of mixtures from which those axes are found.
+_AXES_MIXTURES = 1000
+
+# The rounds of expectation-maximisation that adapt the prior to a scene.
+_ADAPTING_ROUNDS = 3
+# The most pixels of the scene that are used; a round's time is proportional to pixels times mixtures.
+_ADAPTING_PIXELS = 3000
+# The mixtures that are drawn in each round.
+_ADAPTING_MIXTURES = 4000
+# This many of a pixel's nearest mixtures count as its explanations.
+_EXPLANATIONS = 5
 # Every spectrum keeps this much of an equal share, so that what is rare in the scene is still learned.
 _EQUAL_SHARE = 0.04
 
 
 class Mixtures(NamedTuple):
-    """``spectra`` (n, n_bands), mixed from the library's rows ``members`` in ``shares``, both (n, k)."""
+    """Synthetic pixels, and what they were mixed from."""
 
-    spectra: np.ndarray
-    members: np.ndarray
-    shares: np.ndarray
+    spectra: np.ndarray  # (n_mixtures, n_bands)
+    endmembers: np.ndarray  # (n_mixtures, max_endmembers): rows of the library
+    fractions: np.ndarray  # (n_mixtures, max_endmembers): their fractions, 0 for those that are not used
+
+
+class Features(NamedTuple):
+    """The two kinds of feature from which fractions are learned, each (n_pixels, n_axes)."""
+
+    scores: np.ndarray  # the projection on the principal axes
+    shapes: np.ndarray  # the same scaled to length 1, which removes brightness
 
 
 def mix(
     library: np.ndarray, prior: np.ndarray, count: int, max_endmembers: int, rng: np.random.RandomState
 ) -> Mixtures:
-    """Mix one to ``max_endmembers`` spectra, drawn with the probabilities ``prior``, in random shares.
+    """Mix spectra in random fractions, with random illumination and a smooth error of calibration.
 
-    Each is lit more or less brightly, and the sum is bent smoothly, as an imperfect calibration would.
+    Parameters
+    ----------
+    library : ndarray of shape (n_spectra, n_bands)
+        The pure spectra.
+    prior : ndarray of shape (n_spectra,)
+        The probability of drawing each.
+    count : int
+        The number of mixtures.
+    max_endmembers : int
+        A mixture holds from one to this many spectra.
+    rng : RandomState
+        The source of randomness.
     """
-    members = rng.choice(len(library), (count, max_endmembers), p=prior)
-    present = np.arange(max_endmembers) <= rng.randint(max_endmembers, size=(count, 1))
-    shares = rng.exponential(size=members.shape) * present
-    shares /= shares.sum(axis=1, keepdims=True)
-    lit = shares * rng.lognormal(0, _BRIGHTNESS_SPREAD, members.shape)
-    spectra = sum(lit[:, [slot]] * library[members[:, slot]] for slot in range(max_endmembers))
-    bands = library.shape[1]
-    waves = np.cos(np.pi * np.outer(np.arange(min(bands, _DISTORTION_WAVES)), np.arange(bands) + 0.5) / bands)
-    return Mixtures(spectra * (1 + rng.normal(0, _DISTORTION, (count, len(waves))) @ waves), members, shares)
+    endmembers = rng.choice(len(library), (count, max_endmembers), p=prior)
+    is_used = np.arange(max_endmembers) <= rng.randint(max_endmembers, size=(count, 1))
+    # Exponential draws, divided by their sum, are uniform over all possible fractions.
+    fractions = np.where(is_used, rng.exponential(size=endmembers.shape), 0)
+    fractions /= fractions.sum(axis=1, keepdims=True)
+    weights = fractions * rng.lognormal(0, _BRIGHTNESS_SPREAD, endmembers.shape)
+    spectra = sum(weights[:, [slot]] * library[endmembers[:, slot]] for slot in range(max_endmembers))
+
+    n_bands = library.shape[1]
+    frequencies = np.arange(min(n_bands, _DISTORTION_WAVES))
+    waves = np.cos(np.pi * np.outer(frequencies, np.arange(n_bands) + 0.5) / n_bands)
+    gains = 1 + rng.normal(0, _DISTORTION, (count, len(waves))) @ waves
+    return Mixtures(spectra * gains, endmembers, fractions)
 
 
 class SyntheticUnmixer(Unmixer):
-    """Learns fractions from ``n_mixtures`` mixtures, each seen as it is and as its shape alone."""
+    """The base of unmixers that learn fractions from synthetic mixtures of the library.
 
-    _parameter_constraints: ClassVar[dict] = {
-        "n_mixtures": [COUNT],
-        "max_endmembers": [COUNT],
-        "random_state": ["random_state"],
-    }
+    A subclass has the parameters ``n_mixtures``, ``max_endmembers`` and ``random_state``, and implements
+    ``_fit_mixtures`` and ``_predict_fractions``.
+    """
+
     n_mixtures: int
     max_endmembers: int
-    random_state: Any
+    random_state: RandomStateLike
 
-    def fit(self, X: Any, y: Any, pixels: Any = None) -> Self:
-        """Learn from a library's spectra (n_spectra, n_bands) and their classes (n_spectra,).
+    def fit(self, X: ArrayLike, y: ArrayLike, pixels: ArrayLike | None = None) -> Self:
+        """Mix the spectra of a library, and learn their fractions from the mixtures.
 
-        ``pixels`` is an unlabelled sample of the scene. With it, spectra are mixed about as often as the
-        scene seems to hold them (``prior_``), which settles those that look alike in favour of the commoner.
+        Parameters
+        ----------
+        X : array-like of shape (n_spectra, n_bands)
+            The library's spectra.
+        y : array-like of shape (n_spectra,)
+            Their classes.
+        pixels : array-like of shape (n_pixels, n_bands), optional
+            An unlabelled sample of the scene, in the library's units. With it, spectra are mixed about as
+            often as the scene seems to hold them, so that of two that look alike the commoner is preferred.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
-        spectra, index = self._library(X, y)
+        spectra = self._check_library(X, y)
         rng = check_random_state(self.random_state)
-        level = np.abs(spectra).mean(axis=0)
-        # The floor keeps bands without signal, as in water absorptions, from becoming loud.
-        self.scale_ = nonzero(np.maximum(level, 0.1 * np.median(level)))
+        levels = np.abs(spectra).mean(axis=0)
+        self.scale_ = safe_divisor(np.maximum(levels, _MIN_RELATIVE_SCALE * np.median(levels)))
         spectra = spectra / self.scale_
         self.prior_ = np.full(len(spectra), 1 / len(spectra))
-        # The axes go through the origin, so that a spectrum keeps its length.
-        spanned = unit_rows(mix(spectra, self.prior_, 1000, self.max_endmembers, rng).spectra)
-        self.axes_ = principal_axes(np.vstack([spanned, -spanned]))[1][:, :_AXES]
+
+        # With its mirror image the sample has a mean of zero. The axes then go through the origin, and a
+        # spectrum keeps its length on them.
+        shapes = unit_rows(mix(spectra, self.prior_, _AXES_MIXTURES, self.max_endmembers, rng).spectra)
+        _, axes = principal_axes(np.vstack([shapes, -shapes]))
+        self.axes_ = axes[:, :_AXES]
+
         if pixels is not None:
-            pixels = checked_pixels(self, pixels)
-            self._adapt(spectra, pixels[draw(len(pixels), _ADAPTING_PIXELS, rng)] / self.scale_, rng)
+            scene_pixels = check_pixels(self, pixels)
+            sample = scene_pixels[subsample(len(scene_pixels), _ADAPTING_PIXELS, rng)]
+            self._adapt_prior(spectra, sample / self.scale_, rng)
+
         mixtures = mix(spectra, self.prior_, self.n_mixtures, self.max_endmembers, rng)
-        fractions = np.einsum(
-            "nk,nkc->nc", mixtures.shares, np.eye(len(self.classes_))[index[mixtures.members]]
-        )
-        self._learn(self._views(mixtures.spectra), fractions, rng)
+        one_hot_classes = self._class_matrix()[mixtures.endmembers]
+        class_fractions = np.einsum("nk,nkc->nc", mixtures.fractions, one_hot_classes)
+        self._fit_mixtures(self._features(mixtures.spectra), class_fractions, rng)
         return self
 
-    def _adapt(self, spectra: np.ndarray, pixels: np.ndarray, rng: np.random.RandomState) -> None:
-        """Expectation-maximisation of ``prior_``, with a pixel's nearest mixtures as its explanations."""
-        _, shapes = self._views(pixels)
+    def _adapt_prior(self, spectra: np.ndarray, pixels: np.ndarray, rng: np.random.RandomState) -> None:
+        """Estimate ``prior_`` by expectation-maximisation, from the mixtures nearest to the pixels."""
+        shapes = self._features(pixels).shapes
         for _ in range(_ADAPTING_ROUNDS):
             mixtures = mix(spectra, self.prior_, _ADAPTING_MIXTURES, self.max_endmembers, rng)
-            search = NearestNeighbors(n_neighbors=5).fit(self._views(mixtures.spectra)[1])
+            search = NearestNeighbors(n_neighbors=_EXPLANATIONS).fit(self._features(mixtures.spectra).shapes)
             nearest = search.kneighbors(shapes, return_distance=False).ravel()
-            use = np.bincount(
-                mixtures.members[nearest].ravel(), mixtures.shares[nearest].ravel(), len(spectra)
+            usage = np.bincount(
+                mixtures.endmembers[nearest].ravel(),
+                weights=mixtures.fractions[nearest].ravel(),
+                minlength=len(spectra),
             )
-            self.prior_ = (1 - _EQUAL_SHARE) * use / use.sum() + _EQUAL_SHARE / len(spectra)
+            self.prior_ = (1 - _EQUAL_SHARE) * usage / usage.sum() + _EQUAL_SHARE / len(spectra)
 
-    def _views(self, scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores = scaled @ self.axes_
-        return scores, unit_rows(scores)
+    def _features(self, scaled_pixels: np.ndarray) -> Features:
+        scores = scaled_pixels @ self.axes_
+        return Features(scores, unit_rows(scores))
 
     def _fractions(self, pixels: np.ndarray) -> np.ndarray:
-        return self._estimate(self._views(pixels / self.scale_))
+        return self._predict_fractions(self._features(pixels / self.scale_))
 
-    def _learn(
-        self, views: tuple[np.ndarray, ...], fractions: np.ndarray, rng: np.random.RandomState
-    ) -> None:
+    def _fit_mixtures(self, features: Features, fractions: np.ndarray, rng: np.random.RandomState) -> None:
+        """Learn the fractions (n_mixtures, n_classes) from the features of the mixtures."""
         raise NotImplementedError
 
-    def _estimate(self, views: tuple[np.ndarray, ...]) -> np.ndarray:
+    def _predict_fractions(self, features: Features) -> np.ndarray:
+        """Predict the fractions (n_pixels, n_classes) from the features of pixels."""
         raise NotImplementedError

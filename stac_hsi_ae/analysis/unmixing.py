@@ -1,130 +1,278 @@
-"""What all unmixers share, and those that need no training: least squares, sparse coding, probabilities."""
+"""The base of all unmixers, and the simple ones: least squares, sparse coding and class probabilities."""
 
-from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.utils._param_validation import HasMethods, Interval
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from stac_hsi_ae.analysis.arrays import checked_pixels, in_blocks, nonzero, unit_rows
+from stac_hsi_ae.analysis.batches import map_batches
+from stac_hsi_ae.analysis.scaling import safe_divisor, unit_rows
+from stac_hsi_ae.analysis.validation import (
+    BELOW_ONE,
+    BOOLEAN,
+    RANDOM_STATE,
+    RandomStateLike,
+    Rules,
+    check_parameters,
+    check_pixels,
+    estimator_with,
+    optional,
+)
 
-# The weight of the equation that fractions sum to 1, against spectra of a mean length of 1.
+# That fractions sum to 1 is one more band, of this value in every spectrum and pixel. Spectra have a mean
+# length of 1, so it outweighs all other bands.
 _SUM_WEIGHT = 100.0
 
 
 class Unmixer(TransformerMixin, BaseEstimator):
-    """Fitted on a library, it transforms pixels to the fractions of ``classes_``, which sum to 1.
+    """The base of all unmixers: they are fitted on a spectral library, and transform pixels to fractions.
 
-    Shade is no class: fractions are shares of what is not shade. A pixel that cannot be unmixed gets NaN.
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The classes, in the order of the fractions.
+    class_index_ : ndarray of int of shape (n_spectra,)
+        The position in ``classes_`` of each spectrum's class.
+    n_features_in_ : int
+        The number of bands.
     """
 
-    _parameter_constraints: ClassVar[dict] = {}
+    _parameter_rules: ClassVar[Rules] = {}
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn from a library's spectra (n_spectra, n_bands) and their classes (n_spectra,)."""
-        self._fit(*self._library(X, y))
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from a spectral library.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_spectra, n_bands)
+            The library's spectra.
+        y : array-like of shape (n_spectra,)
+            Their classes.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        self._fit_library(self._check_library(X, y))
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
-        """Fractions (n_pixels, n_classes) of pixels in the library's units."""
-        return self._fractions(checked_pixels(self, X))
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """Estimate the fraction of each class in each pixel.
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        Parameters
+        ----------
+        X : array-like of shape (n_pixels, n_bands)
+            The pixels, in the library's units.
+
+        Returns
+        -------
+        ndarray of shape (n_pixels, n_classes)
+            Non-negative fractions that sum to 1, in the order of ``classes_``. Shade is no class: they are
+            shares of what is not shade. A pixel that cannot be unmixed gets NaN.
+        """
+        return self._fractions(check_pixels(self, X))
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """Name the columns of the fractions after their classes.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str objects of shape (n_classes,)
+            The names.
+        """
         check_is_fitted(self)
         return np.array([str(name) for name in self.classes_], object)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
 
-    def _library(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The checked spectra, and the index of each one's class."""
-        self._validate_params()
-        X, y = validate_data(self, X, y, dtype=np.float64)
-        self.classes_, self.class_index_ = np.unique(y, return_inverse=True)
-        return X, self.class_index_
+    def _check_library(self, X: ArrayLike, y: ArrayLike) -> np.ndarray:
+        """Check the parameters and the library, set ``classes_`` and ``class_index_``, and return the spectra."""
+        check_parameters(self, self._parameter_rules)
+        spectra, classes = validate_data(self, X, y, dtype=np.float64)
+        self.classes_, self.class_index_ = np.unique(classes, return_inverse=True)
+        return spectra
 
-    def _by_class(self, abundances: np.ndarray) -> np.ndarray:
-        return abundances @ np.eye(len(self.classes_))[self.class_index_]
+    def _class_matrix(self) -> np.ndarray:
+        """Return the matrix (n_spectra, n_classes) that is 1 where a spectrum is of a class, and else 0."""
+        return np.eye(len(self.classes_))[self.class_index_]
 
-    def _fit(self, spectra: np.ndarray, index: np.ndarray) -> None:
+    def _fit_library(self, spectra: np.ndarray) -> None:
+        """Learn from the checked spectra, whose classes are in ``class_index_``."""
         raise NotImplementedError
 
     def _fractions(self, pixels: np.ndarray) -> np.ndarray:
+        """Compute what ``transform`` returns, for checked pixels."""
         raise NotImplementedError
 
 
 def without_shade(fractions: np.ndarray) -> np.ndarray:
-    """Non-negative shares that sum to 1, or NaN for a pixel that is all shade."""
+    """Clip fractions (n_pixels, n_classes) at 0 and scale them to sum to 1. A pixel of all shade gets NaN."""
     fractions = np.maximum(fractions, 0)
     total = fractions.sum(axis=1, keepdims=True)
     return fractions / np.where(total > 0, total, np.nan)
 
 
 class LeastSquaresUnmixer(Unmixer):
-    """Fully constrained least squares over the whole library; ``shade`` adds a black spectrum to it."""
+    """Unmixing by fully constrained least squares over the whole library.
 
-    _parameter_constraints: ClassVar[dict] = {"shade": ["boolean"]}
+    Abundances are non-negative and sum to 1. Those of the spectra of one class are added up.
+
+    Parameters
+    ----------
+    shade : bool, default=True
+        Add a black spectrum to the library, so that a pixel's brightness does not change its fractions.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The classes, in the order of the fractions.
+    class_index_ : ndarray of int of shape (n_spectra,)
+        The position in ``classes_`` of each spectrum's class.
+    scale_ : float
+        The mean length of the library's spectra.
+    endmembers_ : ndarray of shape (n_endmembers, n_bands)
+        The spectra divided by ``scale_``, followed by shade if it is used.
+    gram_ : ndarray of shape (n_endmembers, n_endmembers)
+        The matrix of the normal equations, including the constraint on the sum.
+    n_features_in_ : int
+        The number of bands.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from stac_hsi_ae.analysis import LeastSquaresUnmixer
+    >>> library = np.array([[0.05, 0.1, 0.6, 0.3], [0.2, 0.3, 0.3, 0.4]])
+    >>> unmixer = LeastSquaresUnmixer().fit(library, ["grass", "soil"])
+    >>> unmixer.transform([0.6 * library[0] + 0.2 * library[1]]).round(2).tolist()
+    [[0.75, 0.25]]
+    """
+
+    _parameter_rules: ClassVar[Rules] = {"shade": BOOLEAN}
 
     def __init__(self, *, shade: bool = True) -> None:
         self.shade = shade
 
-    def _fit(self, spectra: np.ndarray, index: np.ndarray) -> None:
-        self.scale_ = nonzero(np.linalg.norm(spectra, axis=1).mean())
-        self.endmembers_ = np.pad(spectra / self.scale_, ((0, int(self.shade)), (0, 0)))
+    def _fit_library(self, spectra: np.ndarray) -> None:
+        self.scale_ = float(safe_divisor(np.linalg.norm(spectra, axis=1).mean()))
+        self.endmembers_ = spectra / self.scale_
+        if self.shade:
+            self.endmembers_ = np.vstack([self.endmembers_, np.zeros(spectra.shape[1])])
         self.gram_ = self.endmembers_ @ self.endmembers_.T + _SUM_WEIGHT**2
 
     def _fractions(self, pixels: np.ndarray) -> np.ndarray:
-        from stac_hsi_ae.analysis.active_set import solve_nonnegative
+        from stac_hsi_ae.analysis.active_set import solve_nonnegative  # Numba is slow to import
 
-        def block(rows: np.ndarray) -> np.ndarray:
-            products = rows / self.scale_ @ self.endmembers_.T + _SUM_WEIGHT**2
-            return self._by_class(solve_nonnegative(self.gram_, products)[:, : len(self.class_index_)])
+        class_matrix = self._class_matrix()
+        n_spectra = len(class_matrix)
 
-        return without_shade(in_blocks(block, pixels, len(self.gram_)))
+        def unmix(batch: np.ndarray) -> np.ndarray:
+            products = batch / self.scale_ @ self.endmembers_.T + _SUM_WEIGHT**2
+            return solve_nonnegative(self.gram_, products)[:, :n_spectra] @ class_matrix
+
+        return without_shade(map_batches(unmix, pixels, len(self.gram_)))
 
 
 class SparseUnmixer(Unmixer):
-    """Sparse coding with the library as the dictionary: a non-negative lasso on spectra of length 1."""
+    """Unmixing by sparse coding, with the library as the dictionary.
 
-    _parameter_constraints: ClassVar[dict] = {"alpha": [Interval(Real, 0, 1, closed="left")]}
+    This is a non-negative lasso on spectra and pixels that are scaled to length 1.
+
+    Parameters
+    ----------
+    alpha : float, default=0.001
+        The weight of the L1 penalty, from 0 to below 1. A higher one leaves fewer spectra in a pixel.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The classes, in the order of the fractions.
+    class_index_ : ndarray of int of shape (n_spectra,)
+        The position in ``classes_`` of each spectrum's class.
+    atoms_ : ndarray of shape (n_spectra, n_bands)
+        The spectra scaled to length 1.
+    lengths_ : ndarray of shape (n_spectra,)
+        Their original lengths.
+    gram_ : ndarray of shape (n_spectra, n_spectra)
+        The dot products of the atoms.
+    n_features_in_ : int
+        The number of bands.
+    """
+
+    _parameter_rules: ClassVar[Rules] = {"alpha": BELOW_ONE}
 
     def __init__(self, *, alpha: float = 0.001) -> None:
         self.alpha = alpha
 
-    def _fit(self, spectra: np.ndarray, index: np.ndarray) -> None:
-        self.lengths_, self.atoms_ = nonzero(np.linalg.norm(spectra, axis=1)), unit_rows(spectra)
+    def _fit_library(self, spectra: np.ndarray) -> None:
+        self.lengths_ = safe_divisor(np.linalg.norm(spectra, axis=1))
+        self.atoms_ = unit_rows(spectra)
         self.gram_ = self.atoms_ @ self.atoms_.T
 
     def _fractions(self, pixels: np.ndarray) -> np.ndarray:
-        from stac_hsi_ae.analysis.active_set import solve_nonnegative
+        from stac_hsi_ae.analysis.active_set import solve_nonnegative  # Numba is slow to import
 
-        def block(rows: np.ndarray) -> np.ndarray:
-            codes = solve_nonnegative(self.gram_, unit_rows(rows) @ self.atoms_.T - self.alpha)
-            return self._by_class(codes / self.lengths_)
+        class_matrix = self._class_matrix()
 
-        return without_shade(in_blocks(block, pixels, len(self.gram_)))
+        def unmix(batch: np.ndarray) -> np.ndarray:
+            # On non-negative coefficients the L1 penalty is linear, so it only lowers the products.
+            coefficients = solve_nonnegative(self.gram_, unit_rows(batch) @ self.atoms_.T - self.alpha)
+            return coefficients / self.lengths_ @ class_matrix
+
+        return without_shade(map_batches(unmix, pixels, len(self.gram_)))
 
 
 class ProbabilityUnmixer(Unmixer):
-    """Reads the class probabilities of a classifier of pure spectra, by default a forest, as fractions."""
+    """Unmixing that reads the class probabilities of a classifier of pure spectra as fractions.
 
-    _parameter_constraints: ClassVar[dict] = {
-        "classifier": [HasMethods(["fit", "predict_proba"]), None],
-        "random_state": ["random_state"],
+    A probability is a poor fraction, so this is mainly a baseline for `RegressionUnmixer`.
+
+    Parameters
+    ----------
+    classifier : estimator, optional
+        A scikit-learn classifier with ``predict_proba``. By default it is a random forest.
+    random_state : int, RandomState or None, default=0
+        Seeds the default forest.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The classes, in the order of the fractions.
+    class_index_ : ndarray of int of shape (n_spectra,)
+        The position in ``classes_`` of each spectrum's class.
+    classifier_ : classifier
+        The classifier, fitted on ``class_index_``.
+    n_features_in_ : int
+        The number of bands.
+    """
+
+    _parameter_rules: ClassVar[Rules] = {
+        "classifier": optional(estimator_with("predict_proba")),
+        "random_state": RANDOM_STATE,
     }
 
-    def __init__(self, classifier: Any = None, *, random_state: Any = 0) -> None:
+    def __init__(self, classifier: BaseEstimator | None = None, *, random_state: RandomStateLike = 0) -> None:
         self.classifier = classifier
         self.random_state = random_state
 
-    def _fit(self, spectra: np.ndarray, index: np.ndarray) -> None:
-        forest = RandomForestClassifier(random_state=self.random_state)
-        self.classifier_ = (forest if self.classifier is None else clone(self.classifier)).fit(spectra, index)
+    def _fit_library(self, spectra: np.ndarray) -> None:
+        if self.classifier is None:
+            classifier = RandomForestClassifier(random_state=self.random_state)
+        else:
+            classifier = clone(self.classifier)
+        self.classifier_ = classifier.fit(spectra, self.class_index_)
 
     def _fractions(self, pixels: np.ndarray) -> np.ndarray:
         return self.classifier_.predict_proba(pixels)
