@@ -4,32 +4,51 @@ import numpy as np
 
 from stac_hsi_ae.kernel import kernel
 
+# A float64 holds every integer up to twice this. The factor of two covers rounding in the test against it.
 _EXACT_BELOW = 2.0**52
-_COLUMNS_AT_ONCE = 256
+# Pixels in one product, so that its float64 result is still in cache when it is scaled down.
+_PIXELS_AT_ONCE = 256
 
 
 def whole(values: np.ndarray) -> np.ndarray:
-    """Rounded to integers that a float64 holds exactly."""
+    """Round floats to integers that a float64 holds exactly: ``whole(v)`` of docs/format.md."""
     return np.clip(np.rint(values), -_EXACT_BELOW, _EXACT_BELOW)
 
 
-@kernel
-def _scale_down(product: np.ndarray, factor: float, low: int, high: int, out: np.ndarray, start: int) -> None:
-    for i in range(len(product)):
-        source, target = product[i], out[i, start:]
-        for j in range(len(source)):
-            target[j] = np.int32(min(max(np.floor(source[j] * factor), low), high))
-
-
 def product(weights: np.ndarray, features: np.ndarray, shift: int, low: int, high: int) -> np.ndarray:
-    """``clip(weights @ features >> shift, low, high)`` as int32, for whole float64 weights and int32 features."""
+    """Compute ``clip(weights @ features >> shift, low, high)`` as 64-bit integer arithmetic would.
+
+    Parameters
+    ----------
+    weights : ndarray of float64 of shape (n_outputs, n_features)
+        Integers, as ``whole`` gives them.
+    features : ndarray of int32 of shape (n_features, n_pixels)
+        What the weights multiply.
+    shift : int
+        The number of low bits to drop from each sum.
+    low, high : int
+        The range of the result.
+
+    Returns
+    -------
+    ndarray of int32 of shape (n_outputs, n_pixels)
+    """
     largest = np.maximum(features.max(axis=1), -features.min(axis=1).astype(np.float64))
     if (np.abs(weights) @ largest).max(initial=0) >= _EXACT_BELOW:
-        wide = weights.astype(np.int64) @ features.astype(np.int64)
-        return np.clip(wide >> shift, low, high).astype(np.int32)
+        sums = weights.astype(np.int64) @ features.astype(np.int64)
+        return np.clip(sums >> shift, low, high).astype(np.int32)
     # No partial sum can round, so neither the order of the additions nor fused multiplies matter.
     out = np.empty((len(weights), features.shape[1]), np.int32)
-    for start in range(0, features.shape[1], _COLUMNS_AT_ONCE):
-        block = features[:, start : start + _COLUMNS_AT_ONCE].astype(np.float64)
+    for start in range(0, features.shape[1], _PIXELS_AT_ONCE):
+        block = features[:, start : start + _PIXELS_AT_ONCE].astype(np.float64)
         _scale_down(weights @ block, 2.0**-shift, low, high, out, start)
     return out
+
+
+@kernel
+def _scale_down(sums: np.ndarray, factor: float, low: int, high: int, out: np.ndarray, start: int) -> None:
+    """Write ``clip(floor(sums * factor), low, high)`` into the columns of ``out`` from ``start`` on."""
+    for i in range(len(sums)):
+        source, target = sums[i], out[i, start:]
+        for j in range(len(source)):
+            target[j] = np.int32(min(max(np.floor(source[j] * factor), low), high))

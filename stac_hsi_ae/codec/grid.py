@@ -1,4 +1,4 @@
-"""How a scene's codes are stored as integers."""
+"""How a scene's codes are stored as integers. See part 1 of "The plan" in docs/format.md."""
 
 from dataclasses import dataclass
 
@@ -7,46 +7,58 @@ import numpy as np
 from stac_hsi_ae.codec import packing
 from stac_hsi_ae.errors import DamagedError
 
-Array = np.ndarray
-
+# The largest size of a stored code and of an origin, in steps. Their sum is still exact as a float32.
 CODE_LIMIT = 1 << 22
+# A step and its inverse are both far from the ends of a float64's range.
+_MAX_STEP = 2.0**1000
 
 
 @dataclass(frozen=True)
 class CodeGrid:
-    """A code is ``(stored + origin) * step``. The type's lowest value marks a pixel that has no codes."""
+    """The quantiser of a scene's codes: a code is ``(stored + origin) * step``.
 
-    steps: Array
-    origins: Array
+    Attributes
+    ----------
+    steps : ndarray of float64 of shape (n_components,)
+    origins : ndarray of int64 of shape (n_components,)
+    dtype : dtype
+        The type of the stored codes: int8, int16 or int32.
+    """
+
+    steps: np.ndarray
+    origins: np.ndarray
     dtype: np.dtype
 
     @property
     def nodata(self) -> int:
+        """The stored value that marks a pixel without codes, which is the type's lowest."""
         return int(np.iinfo(self.dtype).min)
 
-    def store(self, codes: Array) -> Array:
-        """Float (pixel, code) as stored (code, pixel)."""
+    def store(self, codes: np.ndarray) -> np.ndarray:
+        """Quantise float codes (pixel, code) to stored codes (code, pixel)."""
         limit = min(int(np.iinfo(self.dtype).max), CODE_LIMIT)
         with np.errstate(over="ignore", invalid="ignore"):
             scaled = np.nan_to_num(np.rint(codes / self.steps) - self.origins)
         return np.clip(scaled.T, -limit, limit).astype(self.dtype)
 
-    def integers(self, stored: Array) -> Array:
-        """Stored (code, ...) as whole steps, int32 (code, pixel); zero for a pixel without codes."""
+    def integers(self, stored: np.ndarray) -> np.ndarray:
+        """Turn stored codes (code, ...) into int32 counts of steps (code, pixel), with 0 for nodata."""
         flat = stored.reshape(len(stored), -1)
-        steps = np.clip(flat + self.origins[:, None], -2 * CODE_LIMIT, 2 * CODE_LIMIT)
-        return np.where(flat == self.nodata, 0, steps).astype(np.int32)
+        counts = np.clip(flat + self.origins[:, None], -2 * CODE_LIMIT, 2 * CODE_LIMIT)
+        return np.where(flat == self.nodata, 0, counts).astype(np.int32)
 
     def to_bytes(self) -> bytes:
+        """Serialise the grid."""
         return packing.pack_integers(self.steps.view(np.int64), self.origins, np.array(self.dtype.itemsize))
 
     @classmethod
-    def from_bytes(cls, data: bytes, count: int) -> "CodeGrid":
-        steps, origins, size = packing.unpack_integers(data, (count,), (count,), ())
-        if size not in (1, 2, 4):
+    def from_bytes(cls, data: bytes, n_components: int) -> "CodeGrid":
+        """Read what ``to_bytes`` wrote."""
+        steps, origins, itemsize = packing.unpack_integers(data, (n_components,), (n_components,), ())
+        if itemsize not in (1, 2, 4):
             raise DamagedError("the codes' type is unknown")
         return cls(
-            packing.within(steps.view(np.float64), 2.0**-1000, 2.0**1000, "a code's step"),
+            packing.within(steps.view(np.float64), 1 / _MAX_STEP, _MAX_STEP, "a code's step"),
             packing.within(origins, -CODE_LIMIT, CODE_LIMIT, "a code's origin"),
-            np.dtype(f"i{size}"),
+            np.dtype(f"i{itemsize}"),
         )

@@ -1,4 +1,7 @@
-"""Small arrays and lists of byte strings, to bytes and back. Readers check every size before they allocate."""
+"""Small arrays and lists of byte strings, to bytes and back. Readers check every size before they allocate.
+
+See "Conventions" in docs/format.md, which defines *varint*, *parts*, *deflate* and *integers*.
+"""
 
 import json
 import lzma
@@ -11,47 +14,63 @@ import numpy as np
 
 from stac_hsi_ae.errors import DamagedError
 
+# The most that packed integers may unpack to, which limits what a damaged file can make a reader allocate.
 MAX_PARAMETER_BYTES = 128 << 20
+
 # Raw LZMA2 with no position or literal context: parameters are small numbers, not text.
 _LZMA = [{"id": lzma.FILTER_LZMA2, "dict_size": 1 << 18, "lc": 0, "lp": 0, "pb": 0}]
+# A negative window size makes zlib leave out its header and checksum.
+_RAW_DEFLATE = -zlib.MAX_WBITS
+
+# Each byte of a varint holds seven bits of the number, and a flag that another byte follows.
+_DIGIT_BITS = 7
+_DIGIT_MASK = 0x7F
+_MORE_FLAG = 0x80
+_MAX_DIGITS = 10  # of a 64-bit integer
+_MAX_LENGTH_DIGITS = 6  # of a part's length; 42 bits are more than any section holds
 
 
 def _varint(value: int) -> bytes:
     digits = bytearray()
-    while value >= 128:
-        digits.append(value & 127 | 128)
-        value >>= 7
+    while value > _DIGIT_MASK:
+        digits.append(value & _DIGIT_MASK | _MORE_FLAG)
+        value >>= _DIGIT_BITS
     return bytes([*digits, value])
 
 
 def join(parts: Iterable[bytes]) -> bytes:
+    """Join byte strings, each after its length."""
     return b"".join(_varint(len(part)) + part for part in parts)
 
 
 def split(data: bytes, count: int) -> list[bytes]:
-    parts, at = [], 0
+    """Split what ``join`` made of ``count`` byte strings."""
+    parts, position = [], 0
     for _ in range(count):
         length = 0
-        for shift in range(0, 42, 7):
-            if at >= len(data):
+        for place in range(_MAX_LENGTH_DIGITS):
+            if position >= len(data):
                 raise DamagedError("a list of parts ends early")
-            length |= (data[at] & 127) << shift
-            at += 1
-            if data[at - 1] < 128:
+            digit = data[position]
+            position += 1
+            length |= (digit & _DIGIT_MASK) << (place * _DIGIT_BITS)
+            if not digit & _MORE_FLAG:
                 break
-        parts.append(data[at : at + length])
-        at += length
-    if at != len(data):
+        parts.append(data[position : position + length])
+        position += length
+    if position != len(data):
         raise DamagedError("a list of parts has the wrong length")
     return parts
 
 
-def deflate(data: bytes, level: int = 9) -> bytes:
-    return zlib.compress(data, level, wbits=-15)
+def deflate(data: bytes, level: int = zlib.Z_BEST_COMPRESSION) -> bytes:
+    """Compress bytes to a raw DEFLATE stream."""
+    return zlib.compress(data, level, wbits=_RAW_DEFLATE)
 
 
 def inflate(data: bytes, limit: int) -> bytes:
-    reader = zlib.decompressobj(wbits=-15)
+    """Decompress a raw DEFLATE stream, which must give at most ``limit`` bytes."""
+    reader = zlib.decompressobj(wbits=_RAW_DEFLATE)
     try:
         plain = reader.decompress(data, limit + 1)
     except zlib.error as error:
@@ -62,6 +81,7 @@ def inflate(data: bytes, limit: int) -> bytes:
 
 
 def json_object(text: bytes) -> dict[str, Any]:
+    """Parse stored JSON, which must be an object."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -71,55 +91,64 @@ def json_object(text: bytes) -> dict[str, Any]:
     return value
 
 
-def to_planes(values: np.ndarray) -> bytes:
-    """Every value's lowest byte, then every value's next, and so on: like bytes compress together."""
-    little = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1)
-    return little.view(np.uint8).reshape(-1, values.itemsize).T.tobytes()
+def shuffle_bytes(values: np.ndarray) -> bytes:
+    """List every value's lowest byte, then every value's next, and so on, since like bytes compress together."""
+    little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1)
+    return little_endian.view(np.uint8).reshape(-1, values.itemsize).T.tobytes()
 
 
-def from_planes(data: bytes, dtype: np.dtype | str, count: int) -> np.ndarray:
+def unshuffle_bytes(data: bytes, dtype: np.dtype | str, count: int) -> np.ndarray:
+    """Undo ``shuffle_bytes`` for ``count`` values of a type."""
     dtype = np.dtype(dtype)
     if len(data) != count * dtype.itemsize:
         raise DamagedError("an array has the wrong length")
-    planes = np.frombuffer(data, np.uint8).reshape(dtype.itemsize, count)
-    return np.ascontiguousarray(planes.T).view(dtype.newbyteorder("<")).reshape(count).astype(dtype)
+    by_byte = np.frombuffer(data, np.uint8).reshape(dtype.itemsize, count)
+    return np.ascontiguousarray(by_byte.T).view(dtype.newbyteorder("<")).reshape(count).astype(dtype)
 
 
 def pack_integers(*arrays: np.ndarray) -> bytes:
-    """Integer arrays whose shapes the reader knows, as zigzag varints under LZMA."""
+    """Store integer arrays, whose shapes the reader must know, as varints under LZMA."""
     values = np.concatenate([np.ravel(array).astype(np.int64) for array in arrays])
+    # Zigzag order, 0, -1, 1, -2 and so on, gives small numbers of either sign a short varint.
     zigzag = ((values << 1) ^ (values >> 63)).view(np.uint64)
-    length = max(1, -(-int(zigzag.max(initial=0)).bit_length() // 7))
-    rest = zigzag[:, None] >> np.arange(0, 7 * length, 7, dtype=np.uint64)
-    digits = (rest & 127).astype(np.uint8) | ((rest > 127).astype(np.uint8) << 7)
+    longest = max(1, math.ceil(int(zigzag.max(initial=0)).bit_length() / _DIGIT_BITS))
+    # (value, digit): what is left of each value from that digit on.
+    rest = zigzag[:, None] >> np.arange(0, _DIGIT_BITS * longest, _DIGIT_BITS, dtype=np.uint64)
+    digits = (rest & _DIGIT_MASK).astype(np.uint8) | ((rest > _DIGIT_MASK).astype(np.uint8) << _DIGIT_BITS)
     used = rest > 0
     used[:, 0] = True
     return lzma.compress(digits[used].tobytes(), lzma.FORMAT_RAW, filters=_LZMA)
 
 
 def unpack_integers(data: bytes, *shapes: tuple[int, ...]) -> list[np.ndarray]:
+    """Read what ``pack_integers`` stored, as one int64 array for each shape."""
     sizes = [math.prod(shape) for shape in shapes]
-    limit = min(10 * sum(sizes), MAX_PARAMETER_BYTES)
+    limit = min(_MAX_DIGITS * sum(sizes), MAX_PARAMETER_BYTES)
     reader = lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=_LZMA)
     try:
         digits = np.frombuffer(reader.decompress(data, limit + 1), np.uint8)
     except lzma.LZMAError as error:
         raise DamagedError(f"packed numbers are invalid: {error}") from error
-    if not reader.eof or np.count_nonzero(digits < 128) != sum(sizes):
+    is_last = digits < _MORE_FLAG
+    if not reader.eof or np.count_nonzero(is_last) != sum(sizes):
         raise DamagedError("packed numbers have the wrong count")
-    ends = np.flatnonzero(digits < 128)
+    ends = np.flatnonzero(is_last)
     lengths = np.diff(ends, prepend=-1)
+    # All varints are read together, each from its highest digit back to its lowest.
     zigzag = np.zeros(len(ends), np.uint64)
-    for back in range(min(10, lengths.max(initial=0))):
+    for back in range(min(_MAX_DIGITS, lengths.max(initial=0))):
         longer = lengths > back
-        zigzag[longer] = zigzag[longer] << 7 | (digits[ends[longer] - back] & 127)
+        zigzag[longer] = zigzag[longer] << _DIGIT_BITS | (digits[ends[longer] - back] & _DIGIT_MASK)
     values = (zigzag >> 1).astype(np.int64) ^ -(zigzag & 1).astype(np.int64)
     pieces = np.split(values, np.cumsum(sizes)[:-1])
     return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
 
 def within(values: np.ndarray, low: float, high: float, what: str) -> np.ndarray:
-    """Kernels index without checks, so every stored number that they use passes through here."""
+    """Return ``values`` if all lie from ``low`` to ``high``, or raise a ``DamagedError`` that names ``what``.
+
+    Kernels index without checks, so every stored number that they use passes through here.
+    """
     if not np.all((values >= low) & (values <= high)):
         raise DamagedError(f"{what} is out of range")
     return values

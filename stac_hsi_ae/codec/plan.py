@@ -1,4 +1,4 @@
-"""Everything about one scene's coding that its tiles share."""
+"""Everything about one scene's coding that its tiles share. See "The plan" in docs/format.md."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,34 +7,48 @@ import numpy as np
 
 from stac_hsi_ae.codec import exact, packing
 from stac_hsi_ae.codec.decoder import Decoder
-from stac_hsi_ae.codec.entropy import EntropyModel
+from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.grid import CodeGrid
-from stac_hsi_ae.codec.lattice import Lattice
-from stac_hsi_ae.codec.prediction import BASE_LIMIT, FRACTION, LEVEL_LIMIT, Predictor
-from stac_hsi_ae.codec.transform import Transform
+from stac_hsi_ae.codec.lattice import LEVEL_LIMIT, Lattice
+from stac_hsi_ae.codec.stages.prediction import Correction, Predictor
+from stac_hsi_ae.codec.stages.scan import BASE_LIMIT, SUBLEVEL_BITS
+from stac_hsi_ae.codec.stages.transform import Transform
 
-Array = np.ndarray
-
-_WEIGHT_BITS = 20  # the base's weights count 2 ** -20 of a level
-
-
-@dataclass(frozen=True)
-class Correction:
-    predictor: Predictor
-    entropy: EntropyModel
+# The weights that make the base count 2 ** -20 of a level.
+_WEIGHT_BITS = 20
+_N_PARTS = 6
 
 
 @dataclass(frozen=True)
 class Plan:
+    """How to get from a tile's codes to its samples.
+
+    Attributes
+    ----------
+    decoder : Decoder
+        The network's decoder. It is stored in the model file, not with the plan.
+    grid : CodeGrid
+        The quantiser of the codes.
+    lattice : Lattice
+        The conversion between samples and levels.
+    offsets : ndarray of int64 of shape (n_bands,)
+        Levels added to each band, where the scene's mean differs from the decoder's.
+    transform : Transform or None
+        The transform stage, if the scene has one.
+    correction : Correction or None
+        The correction stage, if the scene has one.
+    """
+
     decoder: Decoder
     grid: CodeGrid
     lattice: Lattice
-    offsets: Array  # levels added to each band, where the scene differs from the decoder's
+    offsets: np.ndarray
     transform: Transform | None = None
     correction: Correction | None = None
 
     @cached_property
-    def _code_weights(self) -> Array:
+    def _feature_weights(self) -> np.ndarray:
+        """M of docs/format.md, as (band, feature)."""
         with np.errstate(over="ignore"):
             weights = self.decoder.feature_weights(self.grid.steps) / self.lattice.units[:, None]
             weights = exact.whole(weights * 2.0**_WEIGHT_BITS)
@@ -42,62 +56,83 @@ class Plan:
         return weights
 
     @cached_property
-    def _weights(self) -> Array:
+    def _base_weights(self) -> np.ndarray:
+        """M and N of docs/format.md side by side, as (band, feature or axis)."""
         if self.transform is None:
-            return self._code_weights
+            return self._feature_weights
         with np.errstate(over="ignore"):
-            return np.hstack(
-                [self._code_weights, exact.whole(self.transform.axes.weights * 2.0**_WEIGHT_BITS)]
-            )
+            score_weights = exact.whole(self.transform.axes.weights * 2.0**_WEIGHT_BITS)
+        return np.hstack([self._feature_weights, score_weights])
 
-    def features(self, codes: Array) -> Array:
+    def features(self, codes: np.ndarray) -> np.ndarray:
+        """Compute the decoder's int32 features (feature, pixel) of stored codes (code, row, column)."""
         return self.decoder.integer_features(self.grid.integers(codes), self.grid.steps)
 
-    def remainders(self, levels: Array, features: Array, skip: Array) -> Array:
-        """What the codes miss, in levels, to float32's precision: for the encoder's choices alone."""
-        weights = (self._code_weights * -(2.0**-_WEIGHT_BITS)).astype(np.float32)
+    def remainders(self, levels: np.ndarray, features: np.ndarray, skip: np.ndarray) -> np.ndarray:
+        """Compute what the codes miss of ``levels`` (band, row, column), with 0 for a skipped sample.
+
+        The result is float32 and may differ between machines, so only the encoder uses it.
+        """
+        weights = (self._feature_weights * -(2.0**-_WEIGHT_BITS)).astype(np.float32)
         remainders = (weights @ features.astype(np.float32)).reshape(levels.shape)
         np.add(remainders, levels, out=remainders, dtype=np.float32, casting="unsafe")
         if skip.any():
+            # A product zeroes scattered samples without a branch for each.
             remainders *= ~skip
         return remainders
 
-    def base(self, features: Array, scores: Array | None, shape: tuple[int, ...]) -> Array:
-        """The estimate from the codes and the transform stage, with FRACTION bits below a level."""
+    def base(self, features: np.ndarray, scores: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray:
+        """Estimate the levels from the codes and the transform stage: step 3 of "Decoding a tile".
+
+        Parameters
+        ----------
+        features : ndarray of int32 of shape (n_features, n_pixels)
+            As ``features`` gives them.
+        scores : ndarray of int32 of shape (n_axes, n_rows, n_columns), or None
+            The decoded scores, if the plan has a transform stage.
+        shape : tuple of int
+            The tile's bands, rows and columns.
+
+        Returns
+        -------
+        ndarray of int32
+            The base in that shape, in sixteenths of a level.
+        """
         if scores is not None:
             features = np.vstack([features, scores.reshape(len(scores), -1)])
-        return exact.product(
-            self._weights, features, _WEIGHT_BITS - FRACTION, -BASE_LIMIT, BASE_LIMIT
-        ).reshape(shape)
+        shift = _WEIGHT_BITS - SUBLEVEL_BITS
+        return exact.product(self._base_weights, features, shift, -BASE_LIMIT, BASE_LIMIT).reshape(shape)
 
     def to_bytes(self) -> bytes:
-        transform, correction = self.transform, self.correction
+        """Serialise the plan, without the decoder."""
         return packing.join(
             [
                 self.grid.to_bytes(),
                 packing.pack_integers(self.offsets),
                 self.lattice.to_bytes(),
-                transform.to_bytes() if transform else b"",
-                correction.predictor.to_bytes() if correction else b"",
-                correction.entropy.to_bytes() if correction else b"",
+                self.transform.to_bytes() if self.transform else b"",
+                self.correction.predictor.to_bytes() if self.correction else b"",
+                self.correction.entropy.to_bytes() if self.correction else b"",
             ]
         )
 
     @classmethod
     def from_bytes(cls, data: bytes, decoder: Decoder, dtype: np.dtype, nodata: np.generic | None) -> "Plan":
-        grid, stored_offsets, lattice, transform, predictor, entropy = packing.split(data, 6)
-        bands = decoder.n_bands
-        (offsets,) = packing.unpack_integers(stored_offsets, (bands,))
+        """Read what ``to_bytes`` wrote, for a scene whose samples have this type and nodata."""
+        grid, stored_offsets, lattice, transform, predictor, entropy = packing.split(data, _N_PARTS)
+        n_bands = decoder.n_bands
+        (offsets,) = packing.unpack_integers(stored_offsets, (n_bands,))
         correction = None
         if predictor:
             correction = Correction(
-                Predictor.from_bytes(predictor, bands), EntropyModel.from_bytes(entropy, bands, 1)
+                Predictor.from_bytes(predictor, n_bands),
+                EntropyModel.from_bytes(entropy, n_bands, Correction.N_QUANTISERS),
             )
         return cls(
             decoder,
             CodeGrid.from_bytes(grid, decoder.n_components),
-            Lattice.from_bytes(lattice, bands, dtype, nodata),
+            Lattice.from_bytes(lattice, n_bands, dtype, nodata),
             packing.within(offsets, -2 * LEVEL_LIMIT, 2 * LEVEL_LIMIT, "a band's offset"),
-            Transform.from_bytes(transform, bands) if transform else None,
+            Transform.from_bytes(transform, n_bands) if transform else None,
             correction,
         )

@@ -1,4 +1,7 @@
-"""One tile's samples to bytes and back. Tiles are independent, given the plan and their codes."""
+"""One tile's samples to bytes and back. Tiles are independent, given the plan and their codes.
+
+See "A tile" and "Decoding a tile" in docs/format.md.
+"""
 
 import struct
 from dataclasses import dataclass
@@ -9,17 +12,17 @@ from xxhash import xxh3_64, xxh32_intdigest
 from stac_hsi_ae.codec import packing, verbatim
 from stac_hsi_ae.codec.lattice import Lattice
 from stac_hsi_ae.codec.plan import Plan
-from stac_hsi_ae.codec.prediction import FRACTION
+from stac_hsi_ae.codec.stages.scan import SUBLEVEL_BITS
 from stac_hsi_ae.codec.verbatim import Verbatim
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.kernel import kernel
 from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.pixels.validity import undeclared_fill
 
-Array = np.ndarray
-
 _HASHES = struct.Struct("<IQ")  # of the codes, and of the decoded samples and mask
-_PARTS = 7
+_N_PARTS = 7
+# GDAL takes a float that is merely very near nodata for nodata. This relative distance is safely beyond that.
+_NODATA_TOLERANCE = 1e-6
 
 
 class WrongCodes(DamagedError):
@@ -28,210 +31,327 @@ class WrongCodes(DamagedError):
 
 @dataclass(frozen=True)
 class ErrorBounds:
-    """What the encoder enforces and the decoder need not know.
+    """The limits on the errors, which the encoder enforces and the decoder need not know.
 
-    ``bounds`` is each band's largest error, or infinity. Samples that equal their band's entry in ``fills``, such
-    as a second fill value that stands for a dead band, come back exactly under any bound.
+    Attributes
+    ----------
+    bounds : ndarray of float64 of shape (n_bands,)
+        Each band's largest error, or infinity.
+    fills : dict
+        By band, a value that comes back exactly under any bound, such as the one that fills a dead band.
     """
 
-    bounds: Array
+    bounds: np.ndarray
     fills: dict[int, np.generic]
 
 
 @dataclass(frozen=True)
 class Errors:
-    """Over the valid samples."""
+    """The measured errors of some valid samples. Adding two gives those of all their samples.
+
+    Attributes
+    ----------
+    count : int
+        The number of samples.
+    squares : float
+        The sum of their squared errors.
+    largest : float
+        Their largest absolute error.
+    """
 
     count: int = 0
     squares: float = 0.0
     largest: float = 0.0
 
     def __add__(self, other: "Errors") -> "Errors":
-        return Errors(
-            self.count + other.count, self.squares + other.squares, max(self.largest, other.largest)
-        )
+        largest = max(self.largest, other.largest)
+        return Errors(self.count + other.count, self.squares + other.squares, largest)
 
     @property
     def rmse(self) -> float:
+        """The root of the mean squared error, which is 0 without samples."""
         return float(np.sqrt(self.squares / max(self.count, 1)))
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A block as the stages see it. They skip what is not ``usable``, which is held verbatim, and repeats."""
+    """A block as the stages see it.
+
+    Attributes
+    ----------
+    block : Block
+        The source's samples.
+    levels : ndarray of int32 of shape (n_bands, n_rows, n_columns)
+        The samples as levels.
+    usable : ndarray of bool in the same shape, or None
+        False for each sample that is held, because no stage can or may code it. None means that none is.
+    repeats : ndarray of int32 of shape (n_rows, n_columns)
+        How many pixels back an identical pixel lies, or 0.
+    skip : ndarray of bool of shape (n_bands, n_rows, n_columns)
+        True for each sample that is held or is in a repeat.
+    """
 
     block: Block
-    levels: Array
-    usable: Array | None
-    repeats: Array
-    skip: Array
+    levels: np.ndarray
+    usable: np.ndarray | None
+    repeats: np.ndarray
+    skip: np.ndarray
 
     @classmethod
-    def of(cls, block: Block, lattice: Lattice, promise: ErrorBounds) -> "Prepared":
+    def of(cls, block: Block, lattice: Lattice, error_bounds: ErrorBounds) -> "Prepared":
+        """Convert a block to levels, and find the samples that the stages must skip."""
         samples = block.samples
         levels, usable = lattice.levels(samples)
         if block.valid is not None:
             usable = block.valid.copy() if usable is None else usable & block.valid
-        exact = np.flatnonzero(promise.bounds == 0) if samples.dtype.kind == "f" else ()
-        negative_zero = verbatim.bits_of(np.array(-0.0).astype(samples.dtype))
-        held = [(band, verbatim.bits_of(samples[band]) == negative_zero) for band in exact]
-        for band, where in held + [(band, samples[band] == fill) for band, fill in promise.fills.items()]:
-            if where.any():
-                usable = np.ones(samples.shape, bool) if usable is None else usable
-                usable[band] &= ~where
-        if (border := undeclared_fill(samples)).any():
-            usable = (np.ones(samples.shape, bool) if usable is None else usable) & ~border
+
+        # Valid samples that must come back bit for bit, as pairs of some bands and the pixels in them.
+        kept: list[tuple[int | slice, np.ndarray]] = [(slice(None), undeclared_fill(samples))]
+        kept += [(band, samples[band] == fill) for band, fill in error_bounds.fills.items()]
+        if samples.dtype.kind == "f":
+            # A level has no sign of zero, which a lossless band must keep.
+            negative_zero = verbatim.bits_of(np.array(-0.0).astype(samples.dtype))
+            for band in np.flatnonzero(error_bounds.bounds == 0).tolist():
+                kept.append((band, verbatim.bits_of(samples[band]) == negative_zero))
+        for bands, pixels in kept:
+            if pixels.any():
+                if usable is None:
+                    usable = np.ones(samples.shape, bool)
+                usable[bands] &= ~pixels
+
         repeats = verbatim.find_repeats(samples, block.mask)
-        return cls(
-            block, levels, usable, repeats, _skip(None if usable is None else ~usable, repeats, len(samples))
-        )
+        skip = _skipped_samples(None if usable is None else ~usable, repeats, len(samples))
+        return cls(block, levels, usable, repeats, skip)
 
 
-def _skip(held: Array | None, repeats: Array, bands: int) -> Array:
+def _skipped_samples(held: np.ndarray | None, repeats: np.ndarray, n_bands: int) -> np.ndarray:
     if held is not None:
-        return held.reshape(bands, *repeats.shape) | (repeats > 0)
-    skip = np.zeros((bands, *repeats.shape), bool)
+        return held.reshape(n_bands, *repeats.shape) | (repeats > 0)
+    skip = np.zeros((n_bands, *repeats.shape), bool)
     if repeats.any():
         skip[:] = repeats > 0
     return skip
 
 
-def empty_pixels(skip: Array) -> Array:
+def skipped_pixels(skip: np.ndarray) -> np.ndarray:
+    """Find the pixels (row, column) all of whose samples (band, row, column) are skipped."""
     return np.asarray(skip.all(axis=0))
 
 
-def hash_values(samples: Array, mask: Array | None) -> int:
+def hash_values(samples: np.ndarray, mask: np.ndarray | None) -> int:
+    """Compute the value hash of a tile's samples (band, row, column) and of its mask, if it has one."""
     digest = xxh3_64(np.ascontiguousarray(samples, samples.dtype.newbyteorder("<")).data)
     if mask is not None:
         digest.update(np.packbits(mask).data)
     return digest.intdigest()
 
 
-def _hash_codes(codes: Array) -> int:
+def _hash_codes(codes: np.ndarray) -> int:
     return xxh32_intdigest(np.ascontiguousarray(codes, "<i4").data)
+
+
+def round_base(base: np.ndarray) -> np.ndarray:
+    """Round a base to whole levels in place, and return it."""
+    base += 1 << (SUBLEVEL_BITS - 1)
+    base >>= SUBLEVEL_BITS
+    return base
+
+
+def measure(
+    tile: Prepared, restored: np.ndarray, bounds: np.ndarray, nodata: np.generic | None
+) -> tuple[Errors, np.ndarray]:
+    """Compare what the stages give with the source.
+
+    Parameters
+    ----------
+    tile : Prepared
+        The source.
+    restored : ndarray of shape (n_bands, n_rows, n_columns)
+        The samples that the stages give. Those that are skipped do not count.
+    bounds : ndarray of shape (n_bands,)
+        Each band's largest error.
+    nodata : NumPy scalar or None
+        The value that no valid sample may be taken for.
+
+    Returns
+    -------
+    errors : Errors
+        The errors that will remain after patching.
+    patched : ndarray of bool of shape (n_bands, n_pixels)
+        The samples that must be patched.
+    """
+    samples, valid = tile.block.samples, tile.block.valid
+    shape = len(samples), tile.repeats.size
+    patched = np.empty(shape, bool)
+    float_nodata = float(nodata) if isinstance(nodata, np.floating) and np.isfinite(nodata) else np.nan
+    squares, largest = _compare(
+        samples.reshape(shape),
+        restored.reshape(shape),
+        tile.skip.reshape(shape),
+        bounds,
+        float_nodata,
+        patched,
+    )
+    verbatim.copy_repeats(squares[None], tile.repeats)
+    count = samples.size if valid is None else int(np.count_nonzero(valid))
+    return Errors(count, float(squares.sum()), float(largest.max())), patched
 
 
 @kernel
 def _compare(
-    samples: Array, restored: Array, skip: Array, bounds: Array, nodata: float, wrong: Array
-) -> tuple[Array, Array]:
-    """Flag errors beyond the bound. Returns each pixel's sum of the other squared errors, and their largest."""
-    bands, pixels = samples.shape
-    squares, largest = np.zeros(pixels), np.zeros(pixels)
-    for band in range(bands):
-        bound, source, decoded, skipped, flags = (
-            bounds[band],
-            samples[band],
-            restored[band],
-            skip[band],
-            wrong[band],
-        )
-        for i in range(pixels):
+    samples: np.ndarray,
+    restored: np.ndarray,
+    skip: np.ndarray,
+    bounds: np.ndarray,
+    nodata: float,
+    patched: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Flag the samples (band, pixel) to patch, and return each pixel's sum of squares and maximum of other errors."""
+    n_bands, n_pixels = samples.shape
+    squares, largest = np.zeros(n_pixels), np.zeros(n_pixels)
+    for band in range(n_bands):
+        bound, source, decoded = bounds[band], samples[band], restored[band]
+        skipped, flags = skip[band], patched[band]
+        for i in range(n_pixels):
             error = 0.0 if skipped[i] else abs(np.float64(source[i]) - np.float64(decoded[i]))
-            # GDAL takes a float that is merely very near nodata for nodata.
-            masked = (abs(np.float64(decoded[i]) - nodata) <= 1e-6 * abs(nodata)) & (not skipped[i])
-            patched = (error > bound) | masked
-            flags[i], error = patched, 0.0 if patched else error
+            near_nodata = abs(np.float64(decoded[i]) - nodata) <= _NODATA_TOLERANCE * abs(nodata)
+            needs_patch = (error > bound) | (near_nodata & (not skipped[i]))
+            flags[i] = needs_patch
+            error = 0.0 if needs_patch else error
             squares[i] += error * error
             largest[i] = max(largest[i], error)
     return squares, largest
 
 
-def measure(
-    tile: Prepared, restored: Array, bounds: Array, nodata: np.generic | None
-) -> tuple[Errors, Array]:
-    """The errors that will remain, and the samples (band, pixel) that must be patched to keep the bounds."""
-    samples, valid = tile.block.samples, tile.block.valid
-    bands = len(samples)
-    wrong = np.empty((bands, tile.repeats.size), bool)
-    flat = (array.reshape(wrong.shape) for array in (samples, restored, tile.skip))
-    avoided = float(nodata) if isinstance(nodata, np.floating) and np.isfinite(nodata) else np.nan
-    squares, largest = _compare(*flat, bounds, avoided, wrong)
-    verbatim.copy_repeats(squares[None], tile.repeats)
-    count = samples.size if valid is None else int(np.count_nonzero(valid))
-    return Errors(count, float(squares.sum()), float(largest.max())), wrong
+def encode_tile(
+    plan: Plan, error_bounds: ErrorBounds, tile: Prepared, codes: np.ndarray
+) -> tuple[bytes, Errors]:
+    """Encode one tile.
 
+    Parameters
+    ----------
+    plan : Plan
+        The scene's plan.
+    error_bounds : ErrorBounds
+        The bounds that the tile was prepared with.
+    tile : Prepared
+        The tile's samples.
+    codes : ndarray of shape (n_components, n_rows, n_columns)
+        The tile's codes, as stored.
 
-def round_base(base: Array) -> Array:
-    base += 1 << FRACTION - 1
-    base >>= FRACTION
-    return base
-
-
-def encode_tile(plan: Plan, promise: ErrorBounds, tile: Prepared, codes: Array) -> tuple[bytes, Errors]:
-    """``codes`` is (code, row, column), as stored."""
+    Returns
+    -------
+    payload : bytes
+        The tile's section of the residual.
+    errors : Errors
+        The errors of what ``decode_tile`` will give.
+    """
     samples, mask, repeats, skip = tile.block.samples, tile.block.mask, tile.repeats, tile.skip
-    transformed = corrected = b""
+    transform_stream = correction_stream = b""
     if skip.all():
         levels = np.zeros(samples.shape, np.int32)
     else:
         features, scores = plan.features(codes), None
         if plan.transform:
-            transformed, scores = plan.transform.encode(
-                plan.remainders(tile.levels, features, skip), empty_pixels(skip), repeats
+            transform_stream, scores = plan.transform.encode(
+                plan.remainders(tile.levels, features, skip), skipped_pixels(skip), repeats
             )
         levels = plan.base(features, scores, samples.shape)
         if plan.correction:
-            indices = plan.correction.predictor.quantise(tile.levels, levels, skip, repeats)
-            corrected = plan.correction.entropy.encode(indices, skip)
+            correction_stream = plan.correction.encode(tile.levels, levels, skip, repeats)
         else:
             round_base(levels)
     fractions = plan.lattice.pack_fractions(samples, tile.levels, skip)
     restored = plan.lattice.samples(levels, fractions, skip)
 
     # Whatever the stages or the final cast left beyond its bound is patched, so the bound holds by construction.
-    errors, wrong = measure(tile, restored, promise.bounds, plan.lattice.nodata)
-    held = None if tile.usable is None else (~tile.usable & (repeats == 0)).reshape(wrong.shape)
-    exceptions = []
-    for flags in (held, wrong):
-        exception = Verbatim.of(samples, flags) if flags is not None and flags.any() else None
-        exceptions.append(exception.to_bytes(repeats) if exception else b"")
-        if exception:
-            exception.put(restored)
+    errors, patched = measure(tile, restored, error_bounds.bounds, plan.lattice.nodata)
+    held = None if tile.usable is None else (~tile.usable & (repeats == 0)).reshape(patched.shape)
+    parts = [
+        b"" if mask is None else verbatim.pack_flags(~mask.reshape(1, -1)),
+        verbatim.pack_repeats(repeats),
+        _keep_verbatim(tile, held, restored),
+        _keep_verbatim(tile, patched, restored),
+        transform_stream,
+        correction_stream,
+        fractions,
+    ]
     verbatim.copy_repeats(restored, repeats)
-
-    masked = b"" if mask is None else verbatim.pack_flags(~mask.reshape(1, -1))
-    parts = [masked, verbatim.pack_repeats(repeats), *exceptions, transformed, corrected, fractions]
     return _HASHES.pack(_hash_codes(codes), hash_values(restored, mask)) + packing.join(parts), errors
 
 
-def decode_mask(payload: bytes, height: int, width: int) -> Array:
-    masked = packing.split(payload[_HASHES.size :], _PARTS)[0]
-    return ~verbatim.unpack_flags(masked, 1, height * width).reshape(height, width)
+def _keep_verbatim(tile: Prepared, flags: np.ndarray | None, restored: np.ndarray) -> bytes:
+    """Serialise the flagged samples (band, pixel), and put them into ``restored`` as the decoder will."""
+    if flags is None or not flags.any():
+        return b""
+    kept = Verbatim.of(tile.block.samples, flags)
+    kept.put(restored)
+    return kept.to_bytes(tile.repeats)
 
 
-def decode_tile(plan: Plan, payload: bytes, codes: Array, has_mask: bool) -> Array:
-    """The samples (band, row, column). Anything but what was written is refused."""
-    _, stored_repeats, *exceptions, transformed, corrected, fractions = packing.split(
-        payload[_HASHES.size :], _PARTS
+def _parts(payload: bytes) -> list[bytes]:
+    return packing.split(payload[_HASHES.size :], _N_PARTS)
+
+
+def decode_mask(payload: bytes, height: int, width: int) -> np.ndarray:
+    """Decode only a tile's mask (row, column), which is True where the source's mask band says valid."""
+    return ~verbatim.unpack_flags(_parts(payload)[0], 1, height * width).reshape(height, width)
+
+
+def decode_tile(plan: Plan, payload: bytes, codes: np.ndarray, has_mask: bool) -> np.ndarray:
+    """Decode one tile.
+
+    Parameters
+    ----------
+    plan : Plan
+        The scene's plan.
+    payload : bytes
+        The tile's section of the residual.
+    codes : ndarray of shape (n_components, n_rows, n_columns)
+        The tile's codes, as stored.
+    has_mask : bool
+        Whether the scene has a mask band.
+
+    Returns
+    -------
+    ndarray of shape (n_bands, n_rows, n_columns)
+        The samples.
+
+    Raises
+    ------
+    DamagedError
+        If the result would be anything but what the encoder wrote.
+    """
+    _, stored_repeats, stored_held, stored_patched, transform_stream, correction_stream, fractions = _parts(
+        payload
     )
     codes_hash, values_hash = _HASHES.unpack_from(payload)
     if _hash_codes(codes) != codes_hash:
         raise WrongCodes("the codes are not those that the residual was written with")
-    shape = bands, height, width = plan.decoder.n_bands, *codes.shape[1:]
+    n_bands, itemsize = plan.decoder.n_bands, plan.lattice.dtype.itemsize
+    height, width = codes.shape[1:]
     mask = decode_mask(payload, height, width) if has_mask else None
     repeats = verbatim.unpack_repeats(stored_repeats, height, width)
-    itemsize = plan.lattice.dtype.itemsize
-    held, patched = (
-        Verbatim.from_bytes(data, bands, repeats, itemsize) if data else None for data in exceptions
-    )
-    skip = _skip(held.flags if held else None, repeats, bands)
+    held = Verbatim.from_bytes(stored_held, n_bands, repeats, itemsize) if stored_held else None
+    patched = Verbatim.from_bytes(stored_patched, n_bands, repeats, itemsize) if stored_patched else None
+    skip = _skipped_samples(held.flags if held else None, repeats, n_bands)
 
     if skip.all():
-        levels = np.zeros(shape, np.int32)
+        levels = np.zeros(skip.shape, np.int32)
     else:
-        scores = plan.transform.decode(transformed, empty_pixels(skip), repeats) if plan.transform else None
-        levels = plan.base(plan.features(codes), scores, shape)
+        scores = None
+        if plan.transform:
+            scores = plan.transform.decode(transform_stream, skipped_pixels(skip), repeats)
+        levels = plan.base(plan.features(codes), scores, skip.shape)
         if plan.correction:
-            plan.correction.predictor.restore(
-                plan.correction.entropy.decode(corrected, skip), levels, skip, repeats
-            )
+            plan.correction.decode(correction_stream, levels, skip, repeats)
         else:
             round_base(levels)
     samples = plan.lattice.samples(levels, fractions, skip)
-    for exception in (held, patched):
-        if exception:
-            exception.put(samples)
+    if held:
+        held.put(samples)
+    if patched:
+        patched.put(samples)
     verbatim.copy_repeats(samples, repeats)
     if hash_values(samples, mask) != values_hash:
         raise DamagedError("a tile does not decode to the values that were written")

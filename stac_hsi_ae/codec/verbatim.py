@@ -1,115 +1,156 @@
-"""What is stored as it is: masks, samples that no stage codes, and pixels that repeat an earlier one."""
+"""What is stored as it is: masks, samples that no stage codes, and pixels that repeat an earlier one.
 
+See parts 1 to 4 of "A tile" in docs/format.md. An array of ``repeats`` is int32 (row, column), and says for each
+pixel how many pixels back an identical one lies, or 0.
+"""
+
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from stac_hsi_ae.codec import packing
 
-Array = np.ndarray
+# Levels of deflate. These parts are packed for every tile, so they use quicker levels than the best.
+_FLAGS_LEVEL = 6
+_VALUES_LEVEL = 4
 
-_LEAST_BANDS = 16  # with fewer, pixels match by chance and pointing at them costs more than coding them
-_FACTORS = np.uint64(0x9E3779B97F4A7C15) ** np.arange(1, _LEAST_BANDS + 1, dtype=np.uint64)
+# With fewer bands, pixels match by chance, and pointing at them costs more than coding them.
+_FEWEST_BANDS_FOR_REPEATS = 16
+# Candidates for repeats are found by a hash of that many bands. Each band is multiplied by its own power of
+# 2 ** 64 over the golden ratio, the usual multiplier for hashing.
+_HASH_FACTORS = np.uint64(0x9E3779B97F4A7C15) ** np.arange(1, _FEWEST_BANDS_FOR_REPEATS + 1, dtype=np.uint64)
+# A float32 value in a float64 ends in this many zero bits, which the hash fills from the bits above.
+_HASH_FOLD = 29
+# The low bits of a hash give way to the pixel's number, so that one sort orders by both.
+_PIXEL_BITS = 24
 
 
-def bits_of(samples: Array) -> Array:
-    """Samples as unsigned integers, under which each NaN equals itself and the two zeros differ."""
+def bits_of(samples: np.ndarray) -> np.ndarray:
+    """View samples as unsigned integers, under which each NaN equals itself and the two zeros differ."""
     return samples.view(f"u{samples.itemsize}")
 
 
-def pack_flags(flags: Array) -> bytes:
-    """Flags (plane, pixel) as their changes from plane to plane, since bands tend to share them."""
+def pack_flags(flags: np.ndarray) -> bytes:
+    """Store flags (plane, pixel) as their changes from plane to plane, since bands tend to share them."""
     if not flags.any():
         return b""
     planes = np.packbits(flags, axis=1)
     planes[1:] ^= planes[:-1].copy()
-    return packing.deflate(planes.tobytes(), 6)
+    return packing.deflate(planes.tobytes(), _FLAGS_LEVEL)
 
 
-def unpack_flags(data: bytes, planes: int, pixels: int) -> Array:
+def unpack_flags(data: bytes, n_planes: int, n_pixels: int) -> np.ndarray:
+    """Read what ``pack_flags`` stored, as bool (plane, pixel)."""
     if not data:
-        return np.zeros((planes, pixels), bool)
-    size = planes * -(-pixels // 8)
-    changes = packing.from_planes(packing.inflate(data, size), "u1", size).reshape(planes, -1)
-    return np.unpackbits(np.bitwise_xor.accumulate(changes), axis=1, count=pixels).view(bool)
+        return np.zeros((n_planes, n_pixels), bool)
+    size = n_planes * math.ceil(n_pixels / 8)
+    changes = packing.unshuffle_bytes(packing.inflate(data, size), "u1", size).reshape(n_planes, -1)
+    return np.unpackbits(np.bitwise_xor.accumulate(changes), axis=1, count=n_pixels).view(bool)
 
 
 @dataclass(frozen=True)
 class Verbatim:
-    """The samples at ``flags`` (band, pixel), bit for bit."""
+    """Some samples of a tile, bit for bit.
 
-    flags: Array
-    values: Array
+    Attributes
+    ----------
+    flags : ndarray of bool of shape (n_bands, n_pixels)
+        Which samples. None is in a repeat.
+    values : ndarray of unsigned integers
+        Their bits, by band and then by pixel.
+    """
+
+    flags: np.ndarray
+    values: np.ndarray
 
     @classmethod
-    def of(cls, samples: Array, flags: Array) -> "Verbatim":
+    def of(cls, samples: np.ndarray, flags: np.ndarray) -> "Verbatim":
+        """Take the flagged ones of a tile's samples (band, row, column)."""
         return cls(flags, bits_of(samples).reshape(flags.shape)[flags])
 
-    def put(self, samples: Array) -> None:
+    def put(self, samples: np.ndarray) -> None:
+        """Write the values into their places in a tile's samples (band, row, column)."""
         bits_of(samples).reshape(self.flags.shape)[self.flags] = self.values
 
-    def to_bytes(self, repeats: Array) -> bytes:
-        """Repeated pixels must have no flag, and take no room."""
-        if not len(self.values):
-            return b""
+    def to_bytes(self, repeats: np.ndarray) -> bytes:
+        """Serialise one or more samples. The flags of repeats are left out."""
         flags = self.flags.compress(repeats.ravel() == 0, axis=1) if repeats.any() else self.flags
-        changes = np.diff(self.values, prepend=self.values.dtype.type(0))
-        return packing.join([pack_flags(flags), packing.deflate(packing.to_planes(changes), 4)])
+        differences = np.diff(self.values, prepend=self.values.dtype.type(0))
+        values = packing.deflate(packing.shuffle_bytes(differences), _VALUES_LEVEL)
+        return packing.join([pack_flags(flags), values])
 
     @classmethod
-    def from_bytes(cls, data: bytes, bands: int, repeats: Array, itemsize: int) -> "Verbatim":
+    def from_bytes(cls, data: bytes, n_bands: int, repeats: np.ndarray, itemsize: int) -> "Verbatim":
+        """Read what ``to_bytes`` wrote, for samples of ``itemsize`` bytes."""
         stored_flags, stored_values = packing.split(data, 2)
-        own = repeats.ravel() == 0
-        flags = stored = unpack_flags(stored_flags, bands, int(own.sum()))
-        if not own.all():
-            flags = stored.take(np.cumsum(own) - 1, axis=1) & own
-        count = int(np.count_nonzero(stored))
-        changes = packing.from_planes(packing.inflate(stored_values, count * itemsize), f"u{itemsize}", count)
-        return cls(flags, np.cumsum(changes, dtype=changes.dtype))
+        distinct = repeats.ravel() == 0
+        flags = unpack_flags(stored_flags, n_bands, int(distinct.sum()))
+        count = int(np.count_nonzero(flags))
+        if not distinct.all():
+            # Spread the flags over all pixels, and leave those of the repeats unset.
+            flags = flags.take(np.cumsum(distinct) - 1, axis=1) & distinct
+        shuffled = packing.inflate(stored_values, count * itemsize)
+        differences = packing.unshuffle_bytes(shuffled, f"u{itemsize}", count)
+        return cls(flags, np.cumsum(differences, dtype=differences.dtype))
 
 
-def find_repeats(samples: Array, mask: Array | None) -> Array:
-    """For each pixel (row, column), how many pixels back an identical one lies, or 0."""
-    bands, height, width = samples.shape
+def find_repeats(samples: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """Find the pixels whose samples (band, row, column) and mask (row, column) equal those of an earlier one."""
+    n_bands, height, width = samples.shape
+    if n_bands < _FEWEST_BANDS_FOR_REPEATS:
+        return np.zeros((height, width), np.int32)
+    flat = bits_of(samples).reshape(n_bands, -1)
+    hashed_bands = flat[np.linspace(0, n_bands - 1, len(_HASH_FACTORS)).astype(int)].astype(np.uint64)
+    hashes = ((hashed_bands ^ hashed_bands >> _HASH_FOLD) * _HASH_FACTORS[:, None]).sum(axis=0)
+
+    # After sorting, a pixel follows the nearest earlier one that has its hash.
+    keys = np.sort(hashes >> _PIXEL_BITS << _PIXEL_BITS | np.arange(len(hashes), dtype=np.uint64))
+    matches = np.flatnonzero(keys[1:] >> _PIXEL_BITS == keys[:-1] >> _PIXEL_BITS)
+    pixel_mask = (1 << _PIXEL_BITS) - 1
+    earlier = (keys[matches] & pixel_mask).astype(np.intp)
+    later = (keys[matches + 1] & pixel_mask).astype(np.intp)
+
+    same = (flat.take(earlier, axis=1) == flat.take(later, axis=1)).all(axis=0)
+    if mask is not None:
+        same &= mask.ravel()[earlier] == mask.ravel()[later]
     repeats = np.zeros(height * width, np.int32)
-    if bands >= _LEAST_BANDS:
-        flat = bits_of(samples).reshape(bands, -1)
-        some = flat[np.linspace(0, bands - 1, _LEAST_BANDS).astype(int)].astype(np.uint64)
-        keys = ((some ^ some >> 29) * _FACTORS[:, None]).sum(axis=0)
-        ordered = np.sort(keys >> 24 << 24 | np.arange(len(keys), dtype=np.uint64))
-        pairs = np.flatnonzero(ordered[1:] >> 24 == ordered[:-1] >> 24)
-        earlier, later = ((ordered[side] & 0xFFFFFF).astype(np.intp) for side in (pairs, pairs + 1))
-        same = (flat.take(earlier, axis=1) == flat.take(later, axis=1)).all(axis=0)
-        if mask is not None:
-            same &= mask.ravel()[earlier] == mask.ravel()[later]
-        repeats[later[same]] = (later - earlier)[same]
+    repeats[later[same]] = (later - earlier)[same]
     return repeats.reshape(height, width)
 
 
-def pack_repeats(repeats: Array) -> bytes:
-    # The pixels above get small numbers of their own, like the one to the left.
+def pack_repeats(repeats: np.ndarray) -> bytes:
+    """Store a tile's repeats."""
+    if not repeats.any():
+        return b""
+    # The three neighbours in the row above are common sources, so they get the short numbers -1 to -3.
     width = repeats.shape[1]
-    near = (repeats > 1) & (np.abs(repeats - width) <= 1)
-    symbols = np.where(near, width - repeats - 2, repeats)
-    return packing.pack_integers(symbols) if repeats.any() else b""
+    from_above = (repeats > 1) & (np.abs(repeats - width) <= 1)
+    return packing.pack_integers(np.where(from_above, width - 2 - repeats, repeats))
 
 
-def unpack_repeats(data: bytes, height: int, width: int) -> Array:
+def unpack_repeats(data: bytes, height: int, width: int) -> np.ndarray:
+    """Read what ``pack_repeats`` stored."""
     if not data:
         return np.zeros((height, width), np.int32)
-    (symbols,) = packing.unpack_integers(data, (height, width))
-    repeats = np.where(
-        packing.within(symbols, -3, symbols.size, "a repeat") < 0, width - 2 - symbols, symbols
-    )
-    sources = np.arange(repeats.size) - packing.within(repeats, 0, repeats.size, "a repeat").ravel()
-    packing.within(sources, 0, repeats.size, "the source of a repeat")
+    (stored,) = packing.unpack_integers(data, (height, width))
+    packing.within(stored, -3, stored.size, "a repeat")
+    repeats = np.where(stored < 0, width - 2 - stored, stored)
+    packing.within(repeats, 0, repeats.size, "a repeat")
+    packing.within(np.arange(repeats.size) - repeats.ravel(), 0, repeats.size, "the source of a repeat")
     return repeats.astype(np.int32)
 
 
-def copy_repeats(samples: Array, repeats: Array) -> None:
-    if repeats.any():
-        sources = np.arange(repeats.size) - repeats.ravel()
-        while not np.array_equal(further := sources[sources], sources):
-            sources = further
-        flat = samples.reshape(len(samples), -1)
-        flat[:] = flat.take(sources, axis=1)
+def copy_repeats(samples: np.ndarray, repeats: np.ndarray) -> None:
+    """Give each repeat in ``samples`` (plane, ...) the values of the pixel that it repeats."""
+    if not repeats.any():
+        return
+    sources = np.arange(repeats.size) - repeats.ravel()
+    # A source may be a repeat itself. Each pass halves the length of such chains.
+    while True:
+        further = sources[sources]
+        if np.array_equal(further, sources):
+            break
+        sources = further
+    flat = samples.reshape(len(samples), -1)
+    flat[:] = flat.take(sources, axis=1)

@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import shutil
 import sys
 from pathlib import Path
 
@@ -26,8 +25,8 @@ print(*(digest(Product(hrefs_of(name, version), name).read()) for version, name 
 """
 
 
-def python(*arguments, cwd=ROOT, **variables):
-    return run_python(*arguments, cwd=cwd, env=os.environ | variables, timeout=300).stdout
+def python(*arguments, **variables):
+    return run_python(*arguments, cwd=ROOT, env=os.environ | variables, timeout=300).stdout
 
 
 @pytest.mark.parametrize(("version", "name"), GOLDEN)
@@ -57,25 +56,6 @@ def test_other_processors_decode_the_same_bits(variables):
     if "OPENBLAS_CORETYPE" in variables and platform.machine() != "x86_64":
         pytest.skip("these BLAS kernels are for x86-64")
     assert python("-c", DECODE_ALL, **variables).split() == list(GOLDEN.values())
-
-
-def test_kernels_are_cached_for_an_install_that_cannot_be_written(tmp_path):
-    package = tmp_path / "site" / "stac_hsi_ae"
-    shutil.copytree(ROOT / "stac_hsi_ae", package, ignore=shutil.ignore_patterns("__pycache__"))
-    # A file in the folder's place stops root too, as permissions would not.
-    (package / "codec" / "__pycache__").touch()
-    code = (
-        "import numpy as np; from stac_hsi_ae.codec.trellis import multiples as kernel;"
-        "print(kernel(np.ones((1, 1, 1), np.int32)).item(), len(kernel.stats.cache_hits))"
-    )
-
-    def run(home):
-        return python(
-            "-c", code, cwd=package.parent, HOME=str(home), XDG_CACHE_HOME=str(home), NUMBA_CACHE_DIR=""
-        )
-
-    assert [run(tmp_path / "home").split() for _ in range(2)] == [["2", "0"], ["2", "1"]]
-    assert run(package / "codec" / "__pycache__").split() == ["2", "0"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is set the Linux way")

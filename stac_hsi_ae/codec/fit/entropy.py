@@ -1,130 +1,246 @@
-"""Fits the context model to a sample's indices."""
+"""Fits an entropy model to a sample's indices.
+
+Throughout, ``indices`` is int32 (plane, row, column), and ``skip`` flags those that are not coded.
+"""
 
 import numpy as np
 
-from stac_hsi_ae.codec import rans, tables
-from stac_hsi_ae.codec.entropy import EntropyModel, contexts_of
-from stac_hsi_ae.codec.rans import FEATURES, OFFSET, SCALE, SLOPE, TYPICAL, WEIGHTS
-from stac_hsi_ae.kernel import kernel
+from stac_hsi_ae.codec.entropy.contexts import (
+    BIAS,
+    FLOAT32_EXPONENT_BIAS,
+    MARGIN,
+    MIX,
+    MIX_TOTAL,
+    N_FEATURES,
+    N_PARAMETERS,
+    NOW,
+    SCALE,
+    SLOPE,
+    TYPICAL_ACTIVITY,
+    TYPICAL_MIX_BITS,
+    contexts_of,
+    new_activity,
+    note_plane,
+    note_row,
+    row_features,
+)
+from stac_hsi_ae.codec.entropy.model import MAX_BIAS, MAX_SCALE, EntropyModel
+from stac_hsi_ae.codec.entropy.rans import magnitude_class
+from stac_hsi_ae.codec.entropy.tables import (
+    CLASS_BITS,
+    MAX_ROOT,
+    N_CLASSES,
+    N_CONTEXTS,
+    TABLES_PER_QUANTISER,
+    UNIT_CONTEXT,
+)
+from stac_hsi_ae.kernel import Int, kernel
 
-_FIT_ROWS_SAMPLES = 8192
-_USUAL_WEIGHTS = np.array([2, 1, 3, 0, 2, 6, 2])
+# Slopes and biases count quarters of a context, and an octave of magnitudes has three contexts.
+_QUARTERS_PER_OCTAVE = 12
+# The weights of a plane that is not fitted, and where a fit starts. They are tuned, and sum to MIX_TOTAL.
+_USUAL_MIX = np.array([2, 1, 3, 0, 2, 6, 2])
+# The steepest slope of a plane that is not fitted, in octaves of magnitude for each octave of the mix.
+_STEEPEST_USUAL_SLOPE = 2.5
+# Added to a mean magnitude before its logarithm is taken. It is just below what the lowest context expects.
+_LOWEST_MEAN = 2.0**-12
+# A plane with fewer indices than this that are not zero cannot pay for parameters of its own.
+_FEWEST_NONZERO = 100
+# Keeps a divisor above zero.
+_TINY = 1e-9
+
+# The mix is fitted on rows that hold about this many indices, which is plenty for seven weights.
+_MIX_SAMPLES = 8192
+# The regression runs once from the usual weights, and once more from its own result.
+_MIX_REWEIGHTINGS = 2
+_MIX_SWEEPS = 200  # of coordinate descent; the features are so alike that it converges slowly
+
+# The line is fitted on bins that are a quarter of an octave of the mix wide. These cover any 32-bit mix.
+_LINE_BINS = 128
+# Iterations on the bins cost almost nothing, so there is no test for convergence.
+_LINE_ITERATIONS = 12
+# Limits on one iteration, since a full step from a poor start can overshoot.
+_LARGEST_SLOPE_CHANGE = 0.7
+_LARGEST_INTERCEPT_CHANGE = 1.5
+# In quarters this is 96, so it can be stored.
+_STEEPEST_SLOPE = 8.0
 
 
-def _counts(parameters: np.ndarray, values: np.ndarray, skip: np.ndarray, quantisers: int) -> np.ndarray:
-    counts = np.zeros((quantisers * tables.ODD_CONTEXTS, tables.CLASSES), np.int64)
-    rans.count_classes(values.ravel(), contexts_of(parameters, values, skip, quantisers).ravel(), counts)
-    return counts.reshape(quantisers, -1, tables.CLASSES)[:, : tables.CONTEXTS]
+def fit_entropy_model(indices: np.ndarray, skip: np.ndarray, n_quantisers: int) -> EntropyModel:
+    """Fit each plane's contexts, and then count the classes of magnitudes in each context."""
+    parameters = _usual_parameters(indices, skip)
+    n_planes, height, width = indices.shape
+    activity = new_activity(height, width)
+    features = np.empty((height, N_FEATURES, width), np.int32)
+    row_stride = max(1, height * width // _MIX_SAMPLES)
+    for plane in range(n_planes):
+        _plane_features(activity, plane, indices[plane], skip[plane], parameters[plane, SCALE], features)
+        if np.count_nonzero(indices[plane]) >= _FEWEST_NONZERO:
+            mix = _fit_mix(features, skip[plane], row_stride)
+            slope, log_mean = _fit_line(features, indices[plane], skip[plane], mix)
+            parameters[plane, MIX:] = mix
+            parameters[plane, SLOPE] = round(_QUARTERS_PER_OCTAVE * slope)
+            parameters[plane, BIAS] = _bias(log_mean)
+    # A count is uncertain by its square root, so its root is as precise as is worth storing.
+    roots = np.ceil(np.sqrt(_class_counts(parameters, indices, skip, n_quantisers)) / 2 - 0.5)
+    return EntropyModel(parameters, np.minimum(roots.astype(np.int64), MAX_ROOT))
 
 
-def _usual_parameters(values: np.ndarray, skip: np.ndarray) -> np.ndarray:
-    coded = np.maximum(skip[0].size - np.count_nonzero(skip, axis=(1, 2)), 1)
-    mean = np.abs(values).sum(axis=(1, 2), dtype=np.float64) / coded
-    parameters = np.empty((len(values), WEIGHTS + FEATURES), np.int32)
-    parameters[:, SCALE] = np.minimum(np.rint(4 * np.log2(4 * mean + 1)), 123)
-    parameters[:, SLOPE] = np.rint(12 * np.minimum(1 + 0.25 / (mean + 1e-9), 2.5))
-    parameters[:, OFFSET] = _offset(np.log2(mean + 2.0**-12))
-    parameters[:, WEIGHTS:] = _USUAL_WEIGHTS
+def coded_bits(indices: np.ndarray, skip: np.ndarray, n_quantisers: int) -> float:
+    """Estimate the size of the indices without fitting their contexts, which is near enough to compare plans."""
+    counts = _class_counts(_usual_parameters(indices, skip), indices, skip, n_quantisers)
+    totals = np.maximum(counts.sum(axis=-1, keepdims=True), 1)
+    sign_bits = np.minimum(np.arange(N_CLASSES), 1)
+    bits_each = CLASS_BITS + sign_bits - np.log2(np.maximum(counts, 1) / totals)
+    return float((counts * bits_each).sum())
+
+
+def _usual_parameters(indices: np.ndarray, skip: np.ndarray) -> np.ndarray:
+    """Derive each plane's parameters from its mean magnitude alone."""
+    n_coded = np.maximum(skip[0].size - np.count_nonzero(skip, axis=(1, 2)), 1)
+    mean = np.abs(indices).sum(axis=(1, 2), dtype=np.float64) / n_coded
+    parameters = np.empty((len(indices), N_PARAMETERS), np.int32)
+    parameters[:, SCALE] = np.minimum(np.rint(4 * np.log2(4 * mean + 1)), MAX_SCALE)
+    # Activity follows the magnitude plus a quarter, so small magnitudes change faster than their activity.
+    slope = np.minimum(1 + 0.25 / (mean + _TINY), _STEEPEST_USUAL_SLOPE)
+    parameters[:, SLOPE] = np.rint(_QUARTERS_PER_OCTAVE * slope)
+    parameters[:, BIAS] = _bias(np.log2(mean + _LOWEST_MEAN))
+    parameters[:, MIX:] = _USUAL_MIX
     return parameters
 
 
-def _offset(log_mean: np.ndarray) -> np.ndarray:
-    return np.clip(np.rint(12 * log_mean) + 4 * tables.UNIT_CONTEXT + 2, -1024, 1024)
+def _bias(log_mean: np.ndarray) -> np.ndarray:
+    """Find the bias at which a typical mix gets the context of the mean magnitude ``2 ** log_mean``."""
+    # Two more quarters make the kernel's shift round to the nearest context.
+    return np.clip(np.rint(_QUARTERS_PER_OCTAVE * log_mean) + 4 * UNIT_CONTEXT + 2, -MAX_BIAS, MAX_BIAS)
 
 
-def estimate_bits(values: np.ndarray, skip: np.ndarray, quantisers: int) -> float:
-    """The size under a model that is not fitted: quick, and near enough to compare plans."""
-    return tables.cost(_counts(_usual_parameters(values, skip), values, skip, quantisers))
-
-
-def fit_entropy_model(values: np.ndarray, skip: np.ndarray, quantisers: int) -> EntropyModel:
-    parameters = _usual_parameters(values, skip)
-    planes, height, width = values.shape
-    activity = rans.new_activity(height, width)
-    features = np.empty((height, FEATURES, width), np.int32)
-    stride = max(1, height * width // _FIT_ROWS_SAMPLES)
-    for plane in range(planes):
-        rans.plane_features(activity, plane, values[plane], skip[plane], parameters[plane, SCALE], features)
-        # Too few nonzero samples cannot pay for parameters of their own.
-        if np.count_nonzero(values[plane]) >= 100:
-            weights, slope, log_mean = _fit_plane(
-                features, values[plane], skip[plane], stride, _USUAL_WEIGHTS
-            )
-            parameters[plane, WEIGHTS:] = weights
-            parameters[plane, SLOPE] = round(12 * slope)
-            parameters[plane, OFFSET] = _offset(log_mean)
-    return EntropyModel(
-        parameters, np.minimum(tables.summarise(_counts(parameters, values, skip, quantisers)), 2047)
-    )
+def _class_counts(
+    parameters: np.ndarray, indices: np.ndarray, skip: np.ndarray, n_quantisers: int
+) -> np.ndarray:
+    """Count the coded indices by (quantiser, context, class)."""
+    counts = np.zeros((n_quantisers * TABLES_PER_QUANTISER, N_CLASSES), np.int64)
+    _count_classes(indices.ravel(), contexts_of(parameters, indices, skip, n_quantisers).ravel(), counts)
+    return counts.reshape(n_quantisers, -1, N_CLASSES)[:, :N_CONTEXTS]
 
 
 @kernel
-def _fit_plane(
-    features: np.ndarray, values: np.ndarray, skip: np.ndarray, stride: int, usual: np.ndarray
-) -> tuple[np.ndarray, float, float]:
-    """Weights by non-negative gamma regression, then a line from log(mix) to log(mean magnitude)."""
+def _count_classes(indices: np.ndarray, contexts: np.ndarray, counts: np.ndarray) -> None:
+    """Add flat indices to ``counts`` (table, class)."""
+    for i in range(len(indices)):
+        counts[contexts[i], magnitude_class(abs(indices[i]))] += 1
+
+
+@kernel
+def _plane_features(
+    activity: np.ndarray, plane: Int, indices: np.ndarray, skip: np.ndarray, scale: Int, out: np.ndarray
+) -> None:
+    """Fill ``out`` (row, feature, column) for the next plane of indices (row, column).
+
+    Feature 0 is a constant, so its place holds each index's own activity, which the others should predict.
+    """
+    for y in range(len(indices)):
+        row_features(activity, y, out[y])
+        note_row(activity, y, indices[y], skip[y], scale)
+        for x in range(indices.shape[1]):
+            out[y, 0, x] = activity[NOW, y + MARGIN, x + MARGIN]
+    note_plane(activity, plane)
+
+
+@kernel
+def _fit_mix(features: np.ndarray, skip: np.ndarray, row_stride: int) -> np.ndarray:
+    """Fit a plane's integer weights by gamma regression of its activity on its features, with none negative.
+
+    It is written in plain loops, because Numba's array methods would make every encode import SciPy.
+    """
     height, _, width = features.shape
-    weights = np.empty(FEATURES)
-    gram, moment, row = np.empty((FEATURES, FEATURES)), np.empty(FEATURES), np.empty(FEATURES)
-    rounded = np.empty(FEATURES, np.int64)
-    for i in range(FEATURES):
-        weights[i] = usual[i] / 16
-    row[0] = TYPICAL
-    for _ in range(2):
-        gram[:], moment[:] = 0.0, 0.0
-        for y in range(0, height, stride):
+    weights, row = np.empty(N_FEATURES), np.empty(N_FEATURES)
+    gram, moments = np.empty((N_FEATURES, N_FEATURES)), np.empty(N_FEATURES)
+    for i in range(N_FEATURES):
+        weights[i] = _USUAL_MIX[i] / MIX_TOTAL
+    row[0] = TYPICAL_ACTIVITY
+    for _ in range(_MIX_REWEIGHTINGS):
+        # Under a gamma law the variance is the square of the mean, so each index weighs the inverse of that.
+        gram[:] = 0.0
+        moments[:] = 0.0
+        for y in range(0, height, row_stride):
             for x in range(width):
                 if skip[y, x]:
                     continue
-                mix = 1 + weights[0] * TYPICAL
-                for i in range(1, FEATURES):
+                expected = 1 + weights[0] * TYPICAL_ACTIVITY
+                for i in range(1, N_FEATURES):
                     row[i] = features[y, i, x]
-                    mix += weights[i] * row[i]
-                trust = 1 / (mix * mix)
-                for i in range(FEATURES):
-                    moment[i] += trust * row[i] * features[y, 0, x]
-                    for j in range(FEATURES):
-                        gram[i, j] += trust * row[i] * row[j]
-        for _ in range(200):
-            for i in range(FEATURES):
-                slack = moment[i]
-                for j in range(FEATURES):
-                    slack -= gram[i, j] * weights[j]
-                weights[i] = max(0.0, weights[i] + slack / (gram[i, i] + 1e-9))
-    # Plain loops, because the array methods would make every encode import SciPy.
+                    expected += weights[i] * row[i]
+                precision = 1 / (expected * expected)
+                for i in range(N_FEATURES):
+                    moments[i] += precision * row[i] * features[y, 0, x]
+                    for j in range(N_FEATURES):
+                        gram[i, j] += precision * row[i] * row[j]
+        for _ in range(_MIX_SWEEPS):
+            for i in range(N_FEATURES):
+                unexplained = moments[i]
+                for j in range(N_FEATURES):
+                    unexplained -= gram[i, j] * weights[j]
+                weights[i] = max(0.0, weights[i] + unexplained / (gram[i, i] + _TINY))
     total = 0.0
     for weight in weights:
         total += weight
-    for i in range(FEATURES):
-        rounded[i] = int(16 * weights[i] / total + 0.5) if total > 0 else usual[i]
+    mix = np.empty(N_FEATURES, np.int64)
+    for i in range(N_FEATURES):
+        mix[i] = int(MIX_TOTAL * weights[i] / total + 0.5) if total > 0 else _USUAL_MIX[i]
+    return mix
 
-    bins, count, size = 128, 0, 0.0
-    samples, magnitudes = np.zeros(bins), np.zeros(bins)
+
+@kernel
+def _fit_line(
+    features: np.ndarray, indices: np.ndarray, skip: np.ndarray, mix: np.ndarray
+) -> tuple[float, float]:
+    """Fit the logarithm of a plane's mean magnitude as a line in the logarithm of its mix.
+
+    Returns the slope, and log2 of the mean magnitude at a typical mix.
+    """
+    height, _, width = features.shape
+    counts, magnitudes = np.zeros(_LINE_BINS), np.zeros(_LINE_BINS)
+    total_count, total_magnitude = 0, 0.0
     for y in range(height):
         for x in range(width):
             if not skip[y, x]:
-                whole = 1 + rounded[0] * TYPICAL
-                for i in range(1, FEATURES):
-                    whole += rounded[i] * features[y, i, x]
-                where = min(int(np.float32(whole).view(np.int32) >> 21) - 4 * 127, bins - 1)
-                samples[where] += 1
-                magnitudes[where] += abs(values[y, x])
-                count, size = count + 1, size + abs(values[y, x])
-    # Fisher scoring for a geometric law, whose variance is mean * (1 + mean).
-    slope, level = 1.0, np.log(size / count)
-    for _ in range(12):
+                mixed = 1 + mix[0] * TYPICAL_ACTIVITY
+                for i in range(1, N_FEATURES):
+                    mixed += mix[i] * features[y, i, x]
+                # A float32's exponent and the first two bits of its fraction count quarters of octaves.
+                quarters = int(np.float32(mixed).view(np.int32) >> 21) - 4 * FLOAT32_EXPONENT_BIAS
+                bin_ = min(quarters, _LINE_BINS - 1)
+                counts[bin_] += 1
+                magnitudes[bin_] += abs(indices[y, x])
+                total_count += 1
+                total_magnitude += abs(indices[y, x])
+
+    # Fisher scoring for a geometric law, whose variance is mean * (1 + mean). The gradient is g and the
+    # information is h, where 0 stands for the intercept and 1 for the slope.
+    slope, intercept = 1.0, np.log(total_magnitude / total_count)
+    for _ in range(_LINE_ITERATIONS):
         g0 = g1 = h00 = h01 = h11 = 0.0
-        for where in range(bins):
-            if samples[where]:
-                u = ((where + 0.5) / 4 - 12) * np.log(2.0)
-                mean = np.exp(level + slope * u)
-                score = (magnitudes[where] - samples[where] * mean) / (1 + mean)
-                information = samples[where] * mean / (1 + mean)
-                g0, g1 = g0 + score, g1 + score * u
-                h00, h01, h11 = h00 + information, h01 + information * u, h11 + information * u * u
-        # A weak pull towards slope 1 keeps the system regular when every sample shares one bin.
-        g1, h11, h00 = g1 + 1 - slope, h11 + 1, h00 + 1e-9
-        turn = min(max((h00 * g1 - h01 * g0) / (h00 * h11 - h01 * h01), -0.7), 0.7)
-        turn = min(max(slope + turn, 0.0), 8.0) - slope
-        slope, level = slope + turn, level + min(max((g0 - h01 * turn) / h00, -1.5), 1.5)
-    return rounded, slope, level / np.log(2.0)
+        for bin_ in range(_LINE_BINS):
+            if counts[bin_]:
+                log_mix = ((bin_ + 0.5) / 4 - TYPICAL_MIX_BITS) * np.log(2.0)
+                mean = np.exp(intercept + slope * log_mix)
+                gradient = (magnitudes[bin_] - counts[bin_] * mean) / (1 + mean)
+                information = counts[bin_] * mean / (1 + mean)
+                g0 += gradient
+                g1 += gradient * log_mix
+                h00 += information
+                h01 += information * log_mix
+                h11 += information * log_mix * log_mix
+        # A weak pull towards slope 1 keeps the system regular when every index shares one bin.
+        g1 = g1 + 1 - slope
+        h11 += 1
+        h00 += _TINY
+        change = (h00 * g1 - h01 * g0) / (h00 * h11 - h01 * h01)
+        change = min(max(change, -_LARGEST_SLOPE_CHANGE), _LARGEST_SLOPE_CHANGE)
+        change = min(max(slope + change, 0.0), _STEEPEST_SLOPE) - slope
+        slope += change
+        intercept += min(
+            max((g0 - h01 * change) / h00, -_LARGEST_INTERCEPT_CHANGE), _LARGEST_INTERCEPT_CHANGE
+        )
+    return slope, intercept / np.log(2.0)

@@ -1,83 +1,132 @@
-"""How finely a scene's codes are quantised: as coarsely as leaves them useful alone."""
+"""Chooses how finely a scene's codes are quantised: as coarsely as leaves them useful without the residual."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from stac_hsi_ae.codec.decoder import Decoder
+from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
 from stac_hsi_ae.codec.fit.sample import SceneSample
 from stac_hsi_ae.codec.grid import CODE_LIMIT, CodeGrid
 
-Array = np.ndarray
-
-# Quantising may add 10% to the codes' MSE. The rest is a margin for rounded weights and any unsampled pixels.
-_ADDED_MSE, _ADDED_MSE_SAMPLED = 0.09, 0.07
+# Quantising may add 10% to the MSE of the codes. This aim leaves a margin for the rounding of the weights.
+_ADDED_MSE = 0.09
+# This aim also leaves one for the pixels that are not in the sample.
+_ADDED_MSE_IF_SAMPLED = 0.07
+# Errors are measured on at most this many pixels.
 _MOST_PIXELS = 8192
-_BITS_A_BYTE_SAVES = 0.6  # for each code: deflate is that much worse on 16-bit samples
+# Floors that keep a code which is always zero, and a decoder which misses nothing, from dividing by zero.
+_LEAST_EXTENT = 1e-290
+_LEAST_MSE = 1e-300
+
+# A code's effect is measured by moving it by its extent over this. So small a move is nearly linear.
+_NUDGES_PER_EXTENT = 256
+# Steps are accepted when they add at most this multiple of the aim.
+_TOLERANCE = 1.02
+# Steps that still add too much after shrinking this often are held up by their lower limit.
+_MOST_ROUNDS = 8
+# The MSE grows as the step squared, so the power 0.5 would just meet the aim. This one overshoots, to end sooner.
+_SHRINKING_POWER = 0.7
+# Steps have this many significant bits, so that they are short in the COG's tags and in the plan.
+_STEP_DIGITS = 7
+
+# Pixels outside the sample may have codes this many times as large before they are clipped.
+_HEADROOM = 4
+# The steps that a code's range may span as int8: its 254, less one at each end for rounding.
+_INT8_STEPS = 252
+# Deflate does this many bits better on a code of one byte than on the same code in two.
+_BITS_SAVED_BY_INT8 = 0.6
 
 
-def decoder_errors(study: SceneSample, decoder: Decoder, codes: Array, stride: int) -> Array:
-    """What the decoder misses of every ``stride``-th coded pixel, as (pixel, band); zero where nothing counts."""
-    values, usable = study.pixels
+def decoder_errors(sample: SceneSample, decoder: Decoder, codes: np.ndarray, stride: int) -> np.ndarray:
+    """Compute what the decoder misses of every ``stride``-th coded pixel, as (pixel, band), with 0 where held."""
+    values, usable = sample.pixels
     with np.errstate(invalid="ignore"):
         errors = values[::stride] - decoder.features(codes[::stride]) @ decoder.output.values
     return errors if usable is None else np.where(usable[::stride], errors, 0)
 
 
-def _short(steps: Array, rounding: Callable[[Array], Array]) -> Array:
-    """Seven significant bits, which are short in the COG's tags and in the plan."""
-    mantissas, exponents = np.frexp(steps)
-    return np.ldexp(rounding(mantissas * 128), exponents - 7)
+def choose_grid(sample: SceneSample, decoder: Decoder, codes: np.ndarray) -> CodeGrid:
+    """Choose the steps, the origins and the type of a scene's stored codes.
 
-
-def choose_grid(study: SceneSample, decoder: Decoder, codes: Array) -> CodeGrid:
-    """``codes`` (pixel, code) are those of the sample's coded pixels."""
-    count = decoder.n_components
+    Parameters
+    ----------
+    sample : SceneSample
+    decoder : Decoder
+    codes : ndarray of shape (n_pixels, n_components)
+        The float codes of the sample's coded pixels.
+    """
+    no_origins = np.zeros(decoder.n_components, np.int64)
     if not len(codes):
-        return CodeGrid(np.ones(count), np.zeros(count, np.int64), np.dtype("int8"))
-    stride = len(codes) // _MOST_PIXELS + 1
-    some, output = codes[::stride], decoder.output.values
-    extents = np.maximum(np.abs(codes).max(axis=0), 1e-290)
-    # Errors are measured against the largest that a weight can cause, so that their squares stay finite.
-    scale = max(np.abs(output[1:]).max() * max(extents.max(), 1.0), float(study.lattice.units.max()))
-    exact, metric = decoder.features(some), (output / scale) @ (output / scale).T
+        return CodeGrid(np.ones(decoder.n_components), no_origins, np.dtype("int8"))
+    search = _StepSearch(sample, decoder, codes)
+    extents = search.extents
+    finest = extents * _HEADROOM / CODE_LIMIT
+    steps = search.steps(at_least=finest)
+    if steps is None:
+        steps = finest
 
-    def added(moved: Array) -> float:
-        change = decoder.features(moved) - exact
-        return max(float(np.einsum("pi,pi->", change @ metric, change)) / len(some), 0)
+    # A byte has no headroom, so it is safe only if the sample holds every code of the scene.
+    if sample.is_whole_scene:
+        low, high = codes.min(axis=0), codes.max(axis=0)
+        byte_steps = search.steps(at_least=np.maximum((high - low) / _INT8_STEPS, finest))
+        if byte_steps is not None and np.log2(steps / byte_steps).mean() < _BITS_SAVED_BY_INT8:
+            fits_as_it_is = extents / byte_steps < np.iinfo(np.int8).max
+            origins = np.where(fits_as_it_is, 0, np.rint((low + high) / 2 / byte_steps))
+            return CodeGrid(byte_steps, origins.astype(np.int64), np.dtype("int8"))
+    fits_int16 = _HEADROOM * (extents / steps).max() < np.iinfo(np.int16).max
+    return CodeGrid(steps, no_origins, np.dtype("int16" if fits_int16 else "int32"))
 
-    missed = float(((decoder_errors(study, decoder, codes, stride) / scale) ** 2).sum()) / len(some)
-    # Codes that miss nothing, as of a scene with few bands, need be no finer than the samples themselves.
-    live, units = study.live, study.lattice.units
-    grain = np.maximum(study.resolution, units) if count >= live.sum() else units / 2
-    allowed = missed * (_ADDED_MSE if study.is_whole_scene else _ADDED_MSE_SAMPLED)
-    allowed = max(allowed, float(np.mean(np.minimum(grain[live] / scale, 1))) ** 2 / 12 * count, 1e-300)
-    nudges = np.diag(extents / 256)
-    with np.errstate(divide="ignore", over="ignore"):
-        even = (
-            np.sqrt(12 * allowed / count / np.array([added(some + nudge) for nudge in nudges]))
-            * extents
-            / 256
+
+class _StepSearch:
+    """Finds steps under which the codes each add the same error, and together add as much as is allowed."""
+
+    def __init__(self, sample: SceneSample, decoder: Decoder, codes: np.ndarray) -> None:
+        stride = len(codes) // _MOST_PIXELS + 1
+        self._decoder = decoder
+        self._codes = codes[::stride]
+        self._features = decoder.features(self._codes)
+        self.extents = np.maximum(np.abs(codes).max(axis=0), _LEAST_EXTENT)
+        n_components, output, units = decoder.n_components, decoder.output.values, sample.lattice.units
+
+        # Errors are measured against the largest that a weight can cause, so that their squares stay finite.
+        scale = max(np.abs(output[1:]).max() * max(self.extents.max(), 1.0), float(units.max()))
+        self._gram = (output / scale) @ (output / scale).T
+        missed = float(((decoder_errors(sample, decoder, codes, stride) / scale) ** 2).sum()) / len(
+            self._codes
         )
+        allowed = missed * (_ADDED_MSE if sample.is_whole_scene else _ADDED_MSE_IF_SAMPLED)
 
-    def fit(least: Array) -> Array | None:
-        """Steps that each add the same error, but are no smaller than ``least``."""
-        wanted = np.minimum(even, extents)
-        for _ in range(8):
-            steps = np.maximum(_short(wanted, np.floor), _short(least, np.ceil))
-            excess = added(np.rint(some / steps) * steps) / allowed
-            if excess <= 1.02:
+        # Codes that miss nothing, as of a scene with few bands, need be no finer than the samples themselves.
+        live = sample.live
+        resolution = np.maximum(sample.resolution, units) if n_components >= live.sum() else units / 2
+        mean_resolution = float(np.mean(np.minimum(resolution[live] / scale, 1)))
+        rounding = mean_resolution**2 / STEP_SQUARED_PER_VARIANCE * n_components
+        self._allowed = max(allowed, rounding, _LEAST_MSE)
+
+        nudges = np.diag(self.extents / _NUDGES_PER_EXTENT)
+        with np.errstate(divide="ignore", over="ignore"):
+            added_by_nudge = np.array([self._added_error(self._codes + nudge) for nudge in nudges])
+            in_nudges = np.sqrt(STEP_SQUARED_PER_VARIANCE * self._allowed / n_components / added_by_nudge)
+            self._first_guess = np.minimum(in_nudges * self.extents / _NUDGES_PER_EXTENT, self.extents)
+
+    def _added_error(self, moved_codes: np.ndarray) -> float:
+        """Measure the squared distance by which moving the codes moves the mean pixel's spectrum."""
+        change = self._decoder.features(moved_codes) - self._features
+        return max(float(np.einsum("pi,pi->", change @ self._gram, change)) / len(self._codes), 0)
+
+    def steps(self, at_least: np.ndarray) -> np.ndarray | None:
+        """Find steps that are no smaller than ``at_least``, or None if such steps add too much error."""
+        wanted = self._first_guess
+        for _ in range(_MOST_ROUNDS):
+            steps = np.maximum(_shortened(wanted, np.floor), _shortened(at_least, np.ceil))
+            excess = self._added_error(np.rint(self._codes / steps) * steps) / self._allowed
+            if excess <= _TOLERANCE:
                 return steps
-            wanted = wanted / excess**0.7
+            wanted = wanted / excess**_SHRINKING_POWER
         return None
 
-    finest = extents * 4 / CODE_LIMIT
-    steps = fit(finest)
-    steps = finest if steps is None else steps
-    low, high = codes.min(axis=0), codes.max(axis=0)
-    narrow = fit(np.maximum((high - low) / 252, finest)) if study.is_whole_scene else None
-    if narrow is not None and np.log2(steps / narrow).mean() < _BITS_A_BYTE_SAVES:
-        origins = np.where(extents / narrow < 127, 0, np.rint((low + high) / 2 / narrow))
-        return CodeGrid(narrow, origins.astype(np.int64), np.dtype("int8"))
-    dtype = "int16" if 4 * (extents / steps).max() < 32767 else "int32"
-    return CodeGrid(steps, np.zeros(count, np.int64), np.dtype(dtype))
+
+def _shortened(steps: np.ndarray, rounding: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    mantissas, exponents = np.frexp(steps)
+    return np.ldexp(rounding(mantissas * 2**_STEP_DIGITS), exponents - _STEP_DIGITS)

@@ -3,163 +3,250 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from stac_hsi_ae.codec.decoder import Decoder, Rows
+from stac_hsi_ae.codec.decoder import Decoder
+from stac_hsi_ae.codec.entropy import trellis
 from stac_hsi_ae.codec.fit.aim import next_setting
-from stac_hsi_ae.codec.fit.entropy import estimate_bits, fit_entropy_model
+from stac_hsi_ae.codec.fit.entropy import coded_bits, fit_entropy_model
+from stac_hsi_ae.codec.fit.gaps import find_gaps
 from stac_hsi_ae.codec.fit.prediction import fit_predictor
+from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
 from stac_hsi_ae.codec.fit.sample import SceneSample
-from stac_hsi_ae.codec.gaps import Gaps, find_gaps
+from stac_hsi_ae.codec.fit.transform import fit_transform
 from stac_hsi_ae.codec.grid import CodeGrid
-from stac_hsi_ae.codec.plan import Correction, Plan
-from stac_hsi_ae.codec.prediction import LEVEL_LIMIT, Predictor
-from stac_hsi_ae.codec.tile import empty_pixels, measure, round_base
-from stac_hsi_ae.codec.transform import Axes, every_axis, fit_transform
+from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
+from stac_hsi_ae.codec.matrix import Matrix
+from stac_hsi_ae.codec.plan import Plan
+from stac_hsi_ae.codec.stages.gaps import Gaps
+from stac_hsi_ae.codec.stages.prediction import Correction, Predictor
+from stac_hsi_ae.codec.stages.scan import N_TAPS
+from stac_hsi_ae.codec.stages.transform import N_SMOOTHING, Axes, on_every_axis
+from stac_hsi_ae.codec.tile import measure, round_base, skipped_pixels
 
-Array = np.ndarray
+# A band gets an offset if the square of its mean is this many times the variance of that mean, which is about
+# 5.5 standard errors. A smaller offset would not repay its bytes.
+_OFFSET_SIGNIFICANCE = 30
+# The mean squared error of the trellis, as a share of its squared step.
+_TRELLIS_ERROR = 1 / 20
+# However little an axis matters, the step of its entries is at most this share of their RMS.
+_COARSEST_AXIS = 0.5
 
-# Before the correction stage, the transform stage does best with a step twice as large as that stage's, on the axes
-# whose variance is above this share of its squared step. It cannot win where most axes are as wide as the last figure.
-_STEP, _LEAST_VARIANCE, _NOISY = 2.0, 0.15, 0.2
+# Under a bound, where lengths count steps of the correction stage. These are tuned.
+# The step of a transform stage that comes before the correction stage.
+_STEP_BEFORE_CORRECTION = 2.0
+# That transform stage codes an axis if its variance is above this share of the squared step.
+_LEAST_VARIANCE_BEFORE_CORRECTION = 0.15
+# It is not tried if the median axis has more variance than this. The correction stage would then have to code most
+# samples again, so the two together could not win.
+_MOST_MEDIAN_VARIANCE = 0.2
+# It slows every decode, so it is kept only if it brings the size below this share.
+_MUST_SHRINK_TO = 0.985
+
+# For a target RMSE, where lengths count levels.
+# An axis is coded if its variance is above this share of the squared step. It is tuned.
 _LEAST_VARIANCE_ALONE = 0.09
-_ERROR_OF_STEP = 1 / 20  # the trellis's squared error, as a share of its squared step
-_WORTH_THE_TIME = 0.985
+# The steps from which the first is guessed, as multiples of the target. They are 3% apart.
+_CANDIDATE_STEPS = np.geomspace(1, 300, 200)
+# The search stays between a step far below one level and a step that spans all levels.
+_FINEST_STEP = 2.0**-8
+_COARSEST_STEP = 2.0**30
+# Each trial fits and quantises the whole sample, so their number is limited.
+_MOST_TRIALS = 10
+# The search ends when the RMSE is between this share of the target and the target.
+_CLOSE_ENOUGH = 0.997
+# It aims at the middle of that range.
+_AIM = 0.9985
+# Within this share of the target the axes stay as they are, so that the RMSE is a smooth function of the step.
+_KEEP_AXES_WITHIN = 0.03
+
+
+class _PrincipalAxes(NamedTuple):
+    """Variances (axis) and unit vectors (axis, band), with the largest variance first."""
+
+    variances: np.ndarray
+    vectors: np.ndarray
 
 
 @dataclass(frozen=True)
 class _Draft:
-    """A plan whose entropy models are still to be fitted, with the indices that they will code."""
+    """A plan that still lacks its entropy models and its correction stage, with what it makes of the sample."""
 
     plan: Plan
-    scores: Array | None = None
-    transformed: Array | None = None
+    scores: np.ndarray | None = None
+    transform_indices: np.ndarray | None = None
     predictor: Predictor | None = None
-    corrected: Array | None = None
+    correction_indices: np.ndarray | None = None
 
 
 class Planner:
-    def __init__(self, study: SceneSample, decoder: Decoder, grid: CodeGrid, codes: Array) -> None:
-        """``codes`` (code, row, column) are the stored ones of the sample."""
-        self._study, self._tile = study, study.tile
-        tile, bands = study.tile, decoder.n_bands
-        plan = Plan(decoder, grid, study.lattice, np.zeros(bands, np.int64))
+    """Makes plans for a scene from its sample.
+
+    Parameters
+    ----------
+    sample : SceneSample
+    decoder : Decoder
+    grid : CodeGrid
+    codes : ndarray of shape (n_components, n_rows, n_columns)
+        The stored codes of the sample.
+
+    Attributes
+    ----------
+    codes_only : Plan
+        The plan without either stage.
+    """
+
+    def __init__(self, sample: SceneSample, decoder: Decoder, grid: CodeGrid, codes: np.ndarray) -> None:
+        self._sample = sample
+        self._tile = sample.tile
+        self._skipped_pixels = skipped_pixels(self._tile.skip)
+        self._n_pixels = max(len(sample.coded), 1)
+        self._steps = np.ones(decoder.n_bands, np.int64) if sample.steps is None else sample.steps
+        plan = Plan(decoder, grid, sample.lattice, np.zeros(decoder.n_bands, np.int64))
         self._features = plan.features(codes)
-        self._remainders = plan.remainders(tile.levels, self._features, tile.skip)
-        flat, coded = self._remainders.reshape(bands, -1), ~tile.skip.reshape(bands, -1)
-        counts = np.maximum(np.count_nonzero(coded, axis=1), 1)
-        means = flat.sum(axis=1) / counts
-        significant = means**2 * counts > 30 * np.einsum("bp,bp->b", flat, flat) / counts
-        offsets = np.clip(np.rint(means * significant), -LEVEL_LIMIT, LEVEL_LIMIT)
-        if offsets.any():
-            flat -= offsets.astype(np.float32)[:, None] * coded
-        self.codes_only = replace(plan, offsets=offsets.astype(np.int64))
-        self._pixel_skip = empty_pixels(tile.skip)
-        self._count = max(len(study.coded), 1)
-        self._sizes = np.ones(bands, np.int64) if study.steps is None else study.steps
+        self._remainders = plan.remainders(self._tile.levels, self._features, self._tile.skip)
+        self.codes_only = replace(plan, offsets=_take_out_offsets(self._remainders, self._tile.skip))
 
     def bounded(self, parallel_map: Callable[..., Iterable[_Draft]] = map) -> Plan:
-        """The correction stage, alone or after the transform stage."""
-        count = self._count_above(_LEAST_VARIANCE * _STEP**2)
-        if not count or np.median(self._principal[0]) > _NOISY or np.median(self._sizes) == 1:
+        """Plan for the sample's bounds: the correction stage, alone or after the transform stage.
+
+        ``parallel_map`` works like ``map``, and fits the two candidates.
+        """
+        n_axes = self._count_axes_above(_LEAST_VARIANCE_BEFORE_CORRECTION * _STEP_BEFORE_CORRECTION**2)
+        is_noisy = np.median(self._principal.variances) > _MOST_MEDIAN_VARIANCE
+        is_mostly_lossless = np.median(self._steps) == 1
+        if not n_axes or is_noisy or is_mostly_lossless:
             return self._finish(self._with_correction(0))
-        alone, both = parallel_map(self._with_correction, (0, count))
-        return self._finish(both if self._bits(both) < _WORTH_THE_TIME * self._bits(alone) else alone)
+        alone, both = parallel_map(self._with_correction, (0, n_axes))
+        return self._finish(both if self._bits(both) < _MUST_SHRINK_TO * self._bits(alone) else alone)
 
     def for_rmse(self, target: float) -> tuple[Plan, float]:
-        """The transform stage alone, with its step searched, and the RMSE that it gives on the sample."""
-        best, best_rmse = _Draft(self.codes_only), self._rmse(_Draft(self.codes_only))
+        """Plan for a target RMSE: the transform stage alone, at the coarsest step that is found to meet it.
+
+        Returns the plan and its RMSE on the sample, which is above the target if no step met it.
+        """
+        best = _Draft(self.codes_only)
+        best_rmse = self._rmse(best)
         if best_rmse <= target:
             return self.codes_only, best_rmse
-        # Reverse water-filling gives the first guess, and secants the rest.
-        level = target / self._study.lattice.units[0]
-        steps = level * np.geomspace(1, 300, 200)
-        errors = np.minimum(self._principal[0][:, None], _ERROR_OF_STEP * steps**2).mean(axis=0)
-        step, count = float(steps[np.abs(errors - level**2).argmin()]), 0
+        step, n_axes = self._guess_step(target), 0
         tried: list[tuple[float, float]] = []
-        for _ in range(10):
-            step = float(np.clip(step, 2.0**-8, 2.0**30))
-            # Near the target the axes stay as they are, so that the error is a smooth function of the step.
-            if len(tried) < 2 or abs(tried[-1][1] / target - 1) > 0.03:
-                count = max(1, self._count_above(_LEAST_VARIANCE_ALONE * step**2))
-            draft = self._with_transform(step, count)
+        is_near = False
+        for _ in range(_MOST_TRIALS):
+            step = float(np.clip(step, _FINEST_STEP, _COARSEST_STEP))
+            if len(tried) < 2 or not is_near:
+                n_axes = max(1, self._count_axes_above(_LEAST_VARIANCE_ALONE * step**2))
+            draft = self._with_transform(step, n_axes)
             rmse = self._rmse(draft)
-            if best_rmse < rmse <= target or (best_rmse > target and rmse < best_rmse):
+            # Until the target is met a lower RMSE is better, and from then on a higher one that still meets it.
+            is_better = rmse < best_rmse if best_rmse > target else best_rmse < rmse <= target
+            if is_better:
                 best, best_rmse = draft, rmse
-            if 0.997 * target <= rmse <= target:
+            if _CLOSE_ENOUGH * target <= rmse <= target:
                 break
+            is_near = abs(rmse / target - 1) <= _KEEP_AXES_WITHIN
             tried.append((step, rmse))
-            step = next_setting(tried, 0.9985 * target)
+            step = next_setting(tried, _AIM * target)
         return self._finish(best), best_rmse
 
+    def _guess_step(self, target: float) -> float:
+        """Guess by reverse water-filling: each axis keeps the trellis's error, or its own variance if less."""
+        in_levels = target / self._sample.lattice.units[0]
+        steps = in_levels * _CANDIDATE_STEPS
+        errors = np.minimum(self._principal.variances[:, None], _TRELLIS_ERROR * steps**2).mean(axis=0)
+        return float(steps[np.abs(errors - in_levels**2).argmin()])
+
     @cached_property
-    def _principal(self) -> tuple[Array, Array]:
-        """Variances and axes (axis, band) of the remainders in units of the bands' steps, largest first."""
-        flat = self._remainders.reshape(len(self._sizes), -1)
-        variances, axes = np.linalg.eigh(
-            (flat @ flat.T).astype(np.float64) / np.outer(self._sizes, self._sizes)
-        )
-        return np.maximum(variances[::-1] / self._count, 0), axes.T[::-1]
+    def _principal(self) -> _PrincipalAxes:
+        """The principal axes of what the codes miss, with each band in units of its step."""
+        flat = self._remainders.reshape(len(self._steps), -1)
+        gram = (flat @ flat.T).astype(np.float64) / np.outer(self._steps, self._steps)
+        energies, vectors = np.linalg.eigh(gram)
+        return _PrincipalAxes(np.maximum(energies[::-1] / self._n_pixels, 0), vectors.T[::-1])
 
-    def _count_above(self, variance: float) -> int:
-        return int(np.count_nonzero(self._principal[0] > variance))
+    def _count_axes_above(self, variance: float) -> int:
+        return int(np.count_nonzero(self._principal.variances > variance))
 
-    def _with_transform(self, step: float, count: int) -> _Draft:
-        if not count:
+    def _with_transform(self, step: float, n_axes: int) -> _Draft:
+        """Draft a transform stage on the leading axes, or none for no axes."""
+        if not n_axes:
             return _Draft(self.codes_only)
-        variances, axes = (values[:count] for values in self._principal)
-        # An axis is stored so finely that its last bit saves about one bit of the scores.
-        error = _ERROR_OF_STEP * step**2
-        coarseness = np.sqrt(12 * error * self._study.share / (self._count * np.maximum(variances, error)))
-        basis = Rows.rounded(axes, np.minimum(coarseness, 0.5 / np.sqrt(axes.shape[1])))
+        variances, vectors = self._principal.variances[:n_axes], self._principal.vectors[:n_axes]
+        # Rounding an entry of an axis adds, over the whole scene, as much error as quantising one score does.
+        # Its last bit then saves about one bit of the scores.
+        error = _TRELLIS_ERROR * step**2
+        energies = self._n_pixels * np.maximum(variances, error)
+        entry_steps = np.sqrt(STEP_SQUARED_PER_VARIANCE * error * self._sample.share / energies)
+        basis = Matrix.rounded(vectors, np.minimum(entry_steps, _COARSEST_AXIS / np.sqrt(len(self._steps))))
         transform, indices, scores = fit_transform(
-            Axes(basis, self._sizes, step), self._remainders, self._pixel_skip, self._tile.repeats
+            Axes(basis, self._steps, step), self._remainders, self._skipped_pixels, self._tile.repeats
         )
         return _Draft(replace(self.codes_only, transform=transform), scores, indices)
 
-    def _with_correction(self, axes: int) -> _Draft:
-        tile, draft = self._tile, self._with_transform(_STEP, axes)
-        fitted = fit_predictor(
-            tile.levels, self._base(draft), tile.skip, tile.repeats, self._sizes, self._gaps()
+    def _with_correction(self, n_axes: int) -> _Draft:
+        """Draft a correction stage, after a transform stage on so many axes."""
+        tile, draft = self._tile, self._with_transform(_STEP_BEFORE_CORRECTION, n_axes)
+        predictor, indices = fit_predictor(
+            tile.levels, self._base(draft), tile.skip, tile.repeats, self._steps, self._gaps()
         )
-        return replace(draft, predictor=fitted[0], corrected=fitted[1])
+        return replace(draft, predictor=predictor, correction_indices=indices)
 
-    def _base(self, draft: _Draft) -> Array:
+    def _base(self, draft: _Draft) -> np.ndarray:
         return draft.plan.base(self._features, draft.scores, self._tile.levels.shape)
 
     def _gaps(self) -> Gaps:
-        tile, gaps = self._tile, Gaps.none(len(self._sizes))
-        for band in np.flatnonzero((self._sizes == 1) & (self._study.lattice.depths == 0)):
+        """Find the gaps of the bands whose levels are coded exactly and have no fractions."""
+        tile, gaps = self._tile, Gaps.none(len(self._steps))
+        for band in np.flatnonzero((self._steps == 1) & (self._sample.lattice.depths == 0)):
             coded = tile.levels[band][~tile.skip[band]]
-            gaps.firsts[band], gaps.present[band] = find_gaps(coded, self._study.is_whole_scene)
+            gaps.firsts[band], gaps.present[band] = find_gaps(coded, self._sample.is_whole_scene)
         return gaps
 
     def _rmse(self, draft: _Draft) -> float:
-        restored = self._study.lattice.samples(round_base(self._base(draft)), b"", self._tile.skip)
-        return measure(self._tile, restored, self._study.error_bounds.bounds, self._study.lattice.nodata)[
-            0
-        ].rmse
+        """Measure the RMSE on the sample of a draft that has no correction stage."""
+        lattice = self._sample.lattice
+        restored = lattice.samples(round_base(self._base(draft)), b"", self._tile.skip)
+        errors, _ = measure(self._tile, restored, self._sample.error_bounds.bounds, lattice.nodata)
+        return errors.rmse
 
     def _bits(self, draft: _Draft) -> float:
-        """An estimate for the whole scene."""
-        coded = stored = 0.0
-        if draft.plan.transform and draft.transformed is not None:
-            coded += estimate_bits(draft.transformed, every_axis(self._pixel_skip, len(draft.transformed)), 2)
-            stored += len(draft.plan.transform.axes.basis.to_bytes()) + 12 * len(draft.transformed)
-        if draft.predictor and draft.corrected is not None:
-            coded += estimate_bits(draft.corrected, self._tile.skip, 1)
-            stored += np.count_nonzero(draft.predictor.weights)
-        return coded / self._study.share + 8 * stored
+        """Estimate the bits that a draft's stages take for the whole scene."""
+        sample_bits = 0.0
+        plan_bytes = 0  # a tap or a weight takes about one byte
+        if draft.plan.transform and draft.transform_indices is not None:
+            n_axes = len(draft.transform_indices)
+            skip = on_every_axis(self._skipped_pixels, n_axes)
+            sample_bits += coded_bits(draft.transform_indices, skip, trellis.N_QUANTISERS)
+            plan_bytes += len(draft.plan.transform.axes.basis.to_bytes()) + (N_TAPS + N_SMOOTHING) * n_axes
+        if draft.predictor and draft.correction_indices is not None:
+            sample_bits += coded_bits(draft.correction_indices, self._tile.skip, Correction.N_QUANTISERS)
+            plan_bytes += int(np.count_nonzero(draft.predictor.weights))
+        return sample_bits / self._sample.share + 8 * plan_bytes
 
     def _finish(self, draft: _Draft) -> Plan:
+        """Fit a draft's entropy models."""
         plan = draft.plan
-        if plan.transform and draft.transformed is not None:
-            entropy = fit_entropy_model(
-                draft.transformed, every_axis(self._pixel_skip, len(draft.transformed)), 2
-            )
+        if plan.transform and draft.transform_indices is not None:
+            skip = on_every_axis(self._skipped_pixels, len(draft.transform_indices))
+            entropy = fit_entropy_model(draft.transform_indices, skip, trellis.N_QUANTISERS)
             plan = replace(plan, transform=replace(plan.transform, entropy=entropy))
-        if draft.predictor and draft.corrected is not None:
-            entropy = fit_entropy_model(draft.corrected, self._tile.skip, 1)
+        if draft.predictor and draft.correction_indices is not None:
+            entropy = fit_entropy_model(draft.correction_indices, self._tile.skip, Correction.N_QUANTISERS)
             plan = replace(plan, correction=Correction(draft.predictor, entropy))
         return plan
+
+
+def _take_out_offsets(remainders: np.ndarray, skip: np.ndarray) -> np.ndarray:
+    """Subtract from each band of ``remainders`` its mean in whole levels, if significant, and return those."""
+    flat = remainders.reshape(len(remainders), -1)
+    coded = ~skip.reshape(flat.shape)
+    counts = np.maximum(np.count_nonzero(coded, axis=1), 1)
+    means = flat.sum(axis=1) / counts
+    energies = np.einsum("bp,bp->b", flat, flat)
+    significant = means**2 * counts > _OFFSET_SIGNIFICANCE * energies / counts
+    offsets = np.clip(np.rint(np.where(significant, means, 0)), -LEVEL_LIMIT, LEVEL_LIMIT)
+    if offsets.any():
+        flat -= np.where(coded, offsets.astype(np.float32)[:, None], 0)
+    return offsets.astype(np.int64)

@@ -5,87 +5,119 @@ from functools import cached_property
 
 import numpy as np
 
+from stac_hsi_ae.codec.fit.lattice import fit_lattice, fit_uniform_lattice, holds_integers
 from stac_hsi_ae.codec.fit.noise import estimate_noise, noise_bounds
 from stac_hsi_ae.codec.fit.request import Request
-from stac_hsi_ae.codec.lattice import LARGEST, Lattice, fit_lattice, fit_uniform_lattice, is_whole
-from stac_hsi_ae.codec.tile import ErrorBounds, Prepared
+from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
+from stac_hsi_ae.codec.lattice import MAX_FLOAT, Lattice
+from stac_hsi_ae.codec.tile import ErrorBounds, Prepared, skipped_pixels
 from stac_hsi_ae.codec.verbatim import find_repeats
+from stac_hsi_ae.pixels.bands import BandStatistics
 from stac_hsi_ae.pixels.blocks import Block
-
-Array = np.ndarray
 
 
 @dataclass(frozen=True)
 class SceneSample:
-    """``steps`` are the correction stage's, in levels, or None without one. ``share`` of the scene is sampled."""
+    """A part or all of a scene, with what follows from it for the whole.
+
+    Attributes
+    ----------
+    request : Request
+    tile : Prepared
+        The pixels, as one large tile.
+    share : float
+        About what share of the scene they are. It is 1 only if they are the scene itself.
+    statistics : BandStatistics
+        Those of their valid samples.
+    lattice : Lattice
+    error_bounds : ErrorBounds
+    steps : ndarray of int64 of shape (n_bands,), or None
+        The steps of the correction stage in levels, or None if the request needs no such stage.
+    noise : ndarray of shape (n_bands,)
+        The standard deviation of each band's noise, or 0 where it is unknown.
+    """
 
     request: Request
     tile: Prepared
     share: float
+    statistics: BandStatistics
     lattice: Lattice
     error_bounds: ErrorBounds
-    steps: Array | None
-    noise: Array
+    steps: np.ndarray | None
+    noise: np.ndarray
 
     @property
     def is_whole_scene(self) -> bool:
+        """Whether the sample is the scene itself."""
         return self.share == 1
 
     @cached_property
-    def coded(self) -> Array:
-        """The flat indices of the pixels that have a sample to code."""
-        return np.flatnonzero(~self.tile.skip.all(axis=0))
+    def coded(self) -> np.ndarray:
+        """The flat indices of the pixels that the stages do not skip in every band."""
+        return np.flatnonzero(~skipped_pixels(self.tile.skip))
 
     @cached_property
-    def live(self) -> Array:
-        """Whether each band has a sample to code."""
-        return np.asarray(~self.tile.skip.all(axis=(1, 2)))
+    def live(self) -> np.ndarray:
+        """Whether each band is live. One that is held throughout, such as one of huge fill values, is not."""
+        return self.statistics.live(good=~self.tile.skip.all(axis=(1, 2)))
 
     @cached_property
-    def pixels(self) -> tuple[Array, Array | None]:
-        """Those pixels as (pixel, band), and which of their samples count."""
-        samples, usable = self.tile.block.samples, self.tile.usable
-        values = samples.reshape(len(samples), -1).take(self.coded, axis=1).T
-        return values, None if usable is None else usable.reshape(len(samples), -1).take(self.coded, axis=1).T
+    def pixels(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The coded pixels as (pixel, band), and which of their values are usable, or None if all are."""
+
+        def of_coded(planes: np.ndarray) -> np.ndarray:
+            return planes.reshape(len(planes), -1).take(self.coded, axis=1).T
+
+        usable = self.tile.usable
+        return of_coded(self.tile.block.samples), None if usable is None else of_coded(usable)
 
     @cached_property
-    def resolution(self) -> Array:
-        """For each band, the width in stored units of a uniform quantiser as coarse as the request."""
+    def resolution(self) -> np.ndarray:
+        """For each band, the step in stored units of a uniform quantiser that is as coarse as the request."""
         if self.steps is not None:
             return self.steps * self.lattice.units
-        return np.full(len(self.noise), np.sqrt(12) * (self.request.rmse or 0))
-
-
-def _fills(samples: Array, valid: Array) -> dict[int, np.generic]:
-    fills = {}
-    for band, (plane, known) in enumerate(zip(samples, valid, strict=True)):
-        first = plane[known.argmax()]
-        if known.any() and np.all((plane == first) | ~known):
-            fills[band] = first
-    return fills
+        return np.full(len(self.noise), np.sqrt(STEP_SQUARED_PER_VARIANCE) * (self.request.rmse or 0))
 
 
 def study_sample(block: Block, share: float, nodata: np.generic | None, request: Request) -> SceneSample:
-    bands = len(block.samples)
-    samples = block.samples.reshape(bands, -1)
-    valid = np.ones(samples.shape, bool) if block.valid is None else block.valid.reshape(bands, -1)
-    fills = _fills(samples, valid)
-    varying = valid & (np.abs(samples) < LARGEST) if samples.dtype.kind == "f" else valid.copy()
-    varying[list(fills)] = False
-    distinct = np.flatnonzero(find_repeats(block.samples, block.mask) == 0)
-    noise = estimate_noise(samples.take(distinct, axis=1), varying.take(distinct, axis=1))
+    """Estimate the noise of a scene's sample, and settle each band's bound, unit and step.
 
-    if request.mode == "noise":
-        whole = np.array([is_whole(plane[known]) for plane, known in zip(samples, valid, strict=True)])
-        bounds = noise_bounds(noise, whole)
-    elif request.mode in ("lossless", "max-error"):
-        bounds = request.bounds(bands)
-    else:
-        bounds = np.full(bands, np.inf)
+    Parameters
+    ----------
+    block : Block
+        The scene itself, or patches of it one below another.
+    share : float
+        About what share of the scene that is.
+    nodata : NumPy scalar or None
+        The scene's nodata, in the type of its samples.
+    request : Request
+        What the user asks of the error.
+    """
+    n_bands = len(block.samples)
+    samples = block.samples.reshape(n_bands, -1)
+    valid = np.ones(samples.shape, bool) if block.valid is None else block.valid.reshape(n_bands, -1)
+    statistics = BandStatistics.of(block.pixels())
+    live = statistics.live()
+    # A band that has valid samples and is not live holds one value. The statistics have it only as a float.
+    constant_bands = np.flatnonzero(~live & (statistics.counts > 0)).tolist()
+    fills = {band: samples[band, valid[band].argmax()] for band in constant_bands}
+
+    signal = valid & live[:, None]
+    if samples.dtype.kind == "f":
+        signal &= np.abs(samples) < MAX_FLOAT
+    distinct = np.flatnonzero(find_repeats(block.samples, block.mask) == 0)
+    noise = estimate_noise(samples.take(distinct, axis=1), signal.take(distinct, axis=1))
+
     if request.mode in ("rmse", "codes-only"):
-        lattice, steps = fit_uniform_lattice(samples, varying, nodata, request.rmse), None
+        bounds = np.full(n_bands, np.inf)
+        lattice, steps = fit_uniform_lattice(samples, signal, nodata, request.rmse), None
     else:
-        lattice, whole = fit_lattice(samples, varying, nodata, bounds)
-        steps = lattice.steps(bounds, whole)
-    promise = ErrorBounds(bounds, fills)
-    return SceneSample(request, Prepared.of(block, lattice, promise), share, lattice, promise, steps, noise)
+        if request.mode == "noise":
+            integral = [holds_integers(plane[known]) for plane, known in zip(samples, valid, strict=True)]
+            bounds = noise_bounds(noise, np.array(integral))
+        else:
+            bounds = request.bounds(n_bands)
+        lattice, steps = fit_lattice(samples, signal, nodata, bounds)
+    error_bounds = ErrorBounds(bounds, fills)
+    tile = Prepared.of(block, lattice, error_bounds)
+    return SceneSample(request, tile, share, statistics, lattice, error_bounds, steps, noise)

@@ -1,0 +1,224 @@
+"""Interleaved rANS, the range variant of asymmetric numeral systems. See "Tokens" in docs/format.md.
+
+Four states, a to d, take the indices in turn, so that the processor can work on four at once. The casts to uint64
+spare Numba's test for negative subscripts, and keep it from turning a mix of signed and unsigned into a float.
+"""
+
+import numpy as np
+from numpy import int32, int64, uint32, uint64
+
+from stac_hsi_ae.codec.entropy.bits import WORD_BITS, get_bits, prepend_bits
+from stac_hsi_ae.codec.entropy.contexts import (
+    N_FEATURES,
+    SCALE,
+    note_plane,
+    note_row,
+    row_contexts,
+    row_features,
+)
+from stac_hsi_ae.codec.entropy.tables import (
+    CLASS_BITS,
+    CLASS_FLOOR,
+    ESCAPE,
+    N_DIRECT,
+    N_DIRECT_TOKENS,
+    N_TOKENS,
+    PRECISION,
+    TABLE_SIZE,
+    TABLES_PER_QUANTISER,
+    TOKEN_BITS,
+    TOTAL,
+)
+from stac_hsi_ae.codec.entropy.trellis import NEXT_STATE
+from stac_hsi_ae.kernel import Int, inlined, kernel
+
+# A stream starts with its four states, of two words each.
+STATE_WORDS = 8
+# A state stays from this up to 2 ** 63, by giving or taking one word at a time.
+_LOWEST_STATE = 1 << 31
+# The exponent field of N_DIRECT, which is 2 ** 4, as a float64.
+_DIRECT_EXPONENT = 1023 + 4
+
+
+@inlined
+def magnitude_class(magnitude: Int) -> Int:
+    """Find the class of a magnitude."""
+    if magnitude < N_DIRECT:
+        return int64(magnitude)
+    # A float64's exponent and the first two bits of its fraction count quarters of octaves.
+    return (np.float64(magnitude).view(int64) >> 50) - 4 * _DIRECT_EXPONENT + N_DIRECT
+
+
+@inlined
+def _range_of(ranges: np.ndarray, context: Int, token: Int) -> tuple[Int, Int]:
+    """Look up a token's first slot and its frequency."""
+    entry = uint64(ranges[uint64(context) << uint64(TOKEN_BITS) | uint64(token)])
+    return entry >> uint64(16), entry & uint64(0xFFFF)
+
+
+@kernel
+def encode(
+    indices: np.ndarray, contexts: np.ndarray, ranges: np.ndarray, words: np.ndarray, raw: np.ndarray
+) -> tuple[Int, Int]:
+    """Code indices from the last to the first, since rANS decodes in the opposite order.
+
+    Parameters
+    ----------
+    indices : ndarray of int32 of shape (n_indices,)
+    contexts : ndarray of uint8 of shape (n_indices,)
+    ranges : ndarray of uint32
+        As in ``Tables``.
+    words : ndarray of uint32
+        Receives the rANS words, from its end backwards.
+    raw : ndarray of uint32
+        All zeros. Receives the raw bits, backwards from its last word, which is padding.
+
+    Returns
+    -------
+    first_word, first_bit : int
+        Where the used parts of ``words`` and of ``raw`` start.
+    """
+    a = b = c = d = uint64(_LOWEST_STATE)
+    first_word, first_bit = uint64(len(words)), WORD_BITS * (len(raw) - 1)
+    for back in range(len(indices)):
+        i = uint64(len(indices) - 1 - back)
+        index = int64(indices[i])
+        sign = index >> 63  # -1 for a negative index, and otherwise 0
+        token = 2 * abs(index) + sign
+        if token >= N_DIRECT_TOKENS:
+            class_ = magnitude_class(abs(index))
+            first_bit = prepend_bits(raw, first_bit, abs(index) - CLASS_FLOOR[class_], CLASS_BITS[class_])
+            token = 2 * class_ + sign
+        start, frequency = _range_of(ranges, contexts[i], token)
+        if not frequency:
+            first_bit = prepend_bits(raw, first_bit, token, TOKEN_BITS)
+            start, frequency = _range_of(ranges, contexts[i], ESCAPE)
+        # A state that the token would push past 2 ** 63 first gives up its low word. To avoid a branch, the
+        # word is always written, and kept only then.
+        is_full = uint64(d >> uint64(63 - PRECISION) >= frequency)
+        words[first_word - uint64(1)] = uint32(d)
+        first_word -= is_full
+        state = d >> (is_full * uint64(WORD_BITS))
+        # This equals state // frequency * TOTAL + state % frequency + start.
+        state = state + start + state // frequency * (uint64(TOTAL) - frequency)
+        a, b, c, d = state, a, b, c
+    for state in (d, c, b, a):
+        first_word -= uint64(2)
+        words[first_word] = uint32(state)
+        words[first_word + uint64(1)] = uint32(state >> uint64(WORD_BITS))
+    # A one in front of the raw bits marks where they start.
+    return int64(first_word), prepend_bits(raw, first_bit, 1, 1)
+
+
+@kernel
+def decode(
+    words: np.ndarray,
+    raw: np.ndarray,
+    ranges: np.ndarray,
+    tokens: np.ndarray,
+    activity: np.ndarray,
+    skip: np.ndarray,
+    parameters: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Decode indices row by row, computing each row's contexts from those before it.
+
+    Parameters
+    ----------
+    words : ndarray of uint32
+        The rANS words, and then n_columns words of padding, so that a damaged stream reads nothing beyond them.
+    raw : ndarray of uint32
+        The raw bits, and then two words of padding.
+    ranges, tokens : ndarray
+        As in ``Tables``.
+    activity : ndarray of int32
+        From ``new_activity``.
+    skip : ndarray of bool of shape (n_planes, n_rows, n_columns)
+    parameters : ndarray of int32 of shape (n_planes, N_PARAMETERS)
+    out : ndarray of int32 of shape (n_planes, n_rows, n_columns)
+        Receives the indices.
+    """
+    n_planes, height, width = out.shape
+    features = np.empty((N_FEATURES, width), np.int32)
+    contexts = np.empty(width, np.uint8)
+    has_trellis = len(ranges) > TABLE_SIZE * TABLES_PER_QUANTISER
+    a, b, c, d = _state_at(words, 0), _state_at(words, 2), _state_at(words, 4), _state_at(words, 6)
+    word = uint64(STATE_WORDS)
+    # The raw bits start after the first one, which is in the first byte.
+    bit = 1
+    while bit < 8 and not get_bits(raw, bit - 1, 1):
+        bit += 1
+    for plane in range(n_planes):
+        for y in range(height):
+            row_features(activity, y, features)
+            row_contexts(features, parameters[plane], skip[plane, y], contexts)
+            row = out[plane, y]
+            word = min(word, uint64(len(words) - width))
+            if has_trellis:
+                # Each index chooses the tables of the next, so it is completed at once.
+                trellis_state = uint64(0)
+                for x in range(width):
+                    context = contexts[x] + (trellis_state & uint64(1)) * uint64(TABLES_PER_QUANTISER)
+                    token, state, word = _take_token(a, context, ranges, tokens, words, word)
+                    a, b, c, d = b, c, d, state
+                    if token < N_DIRECT_TOKENS:
+                        index = _direct_index(token)
+                    else:
+                        index, bit = _index_with_raw_bits(token, raw, bit)
+                    row[x] = index
+                    trellis_state = uint64(NEXT_STATE[trellis_state, uint64(index & 1)])
+            else:
+                # The tokens come first. A row without raw bits then becomes indices in vector registers.
+                for x in range(width):
+                    row[x], state, word = _take_token(a, contexts[x], ranges, tokens, words, word)
+                    a, b, c, d = b, c, d, state
+                largest = int32(0)
+                for x in range(width):
+                    largest = max(largest, row[x])
+                if largest < N_DIRECT_TOKENS:
+                    for x in range(width):
+                        row[x] = _direct_index(row[x])
+                else:
+                    for x in range(width):
+                        row[x], bit = _index_with_raw_bits(int64(row[x]), raw, bit)
+            note_row(activity, y, row, skip[plane, y], parameters[plane, SCALE])
+        note_plane(activity, plane)
+
+
+@inlined
+def _state_at(words: np.ndarray, word: Int) -> Int:
+    return uint64(words[word]) | uint64(words[word + 1]) << uint64(WORD_BITS)
+
+
+@inlined
+def _take_token(
+    state: Int, context: Int, ranges: np.ndarray, tokens: np.ndarray, words: np.ndarray, word: Int
+) -> tuple[Int, Int, Int]:
+    """Decode one token, and return it with the new state and the next unread word."""
+    slot = state & uint64(TOTAL - 1)
+    token = tokens[uint64(context) << uint64(PRECISION) | slot]
+    start, frequency = _range_of(ranges, context, token)
+    state = frequency * (state >> uint64(PRECISION)) + slot - start
+    # A state that has become too low takes in a word. A branch here would be mispredicted once for every word.
+    is_low = (state - uint64(_LOWEST_STATE)) >> uint64(63)
+    refill = words[word] & (uint64(0) - is_low)
+    return int64(token), state << (is_low * uint64(WORD_BITS)) | refill, word + is_low
+
+
+@inlined
+def _direct_index(token: Int) -> Int:
+    """Turn the tokens 0, 1, 2, 3 and so on into the indices 0, -1, 1, -2."""
+    return int64(-(token & 1) ^ (token >> 1))
+
+
+@inlined
+def _index_with_raw_bits(token: Int, raw: np.ndarray, bit: Int) -> tuple[Int, Int]:
+    """Turn any token into its index, and return that with the next unread raw bit."""
+    if token == ESCAPE:
+        token = min(get_bits(raw, bit, TOKEN_BITS), N_TOKENS - 1)
+        bit += TOKEN_BITS
+    class_ = uint64((token + 1) >> 1)
+    magnitude = CLASS_FLOOR[class_] + get_bits(raw, bit, CLASS_BITS[class_])
+    # Two's complement negates the magnitude of an odd token without a branch.
+    negative = token & 1
+    return (magnitude ^ -negative) + negative, bit + CLASS_BITS[class_]

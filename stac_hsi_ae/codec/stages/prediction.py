@@ -1,0 +1,135 @@
+"""The predictor that both stages use, and the correction stage, which is a predictor with an entropy model.
+
+See part 5 of "The plan" in docs/format.md, and ``scan`` for the arithmetic.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from stac_hsi_ae.codec import packing
+from stac_hsi_ae.codec.entropy.model import EntropyModel
+from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
+from stac_hsi_ae.codec.stages.gaps import Gaps
+from stac_hsi_ae.codec.stages.scan import GAIN, INT16_MAX, N_PARAMETERS, SHIFT, STEP, TAPS, scan
+
+# One step of this many levels spans them all.
+MAX_STEP = 2 * LEVEL_LIMIT + 1
+# This shift leaves nothing of a 32-bit error that was first shifted up by 8 bits.
+MAX_SHIFT = 40
+# The factor of this gain is below 2 ** 32, so its product with a 32-bit sum fits 64 bits.
+MAX_GAIN = 119
+# In 64ths, so just under 2.
+MAX_TAP = 127
+
+
+class SpectralTerms(NamedTuple):
+    """The weights of earlier planes as ``scan`` reads them: two at a time, without the pairs that are zero.
+
+    Attributes
+    ----------
+    starts : ndarray of int64 of shape (n_planes + 1,)
+        The terms of plane p run from ``starts[p]`` to ``starts[p + 1]``.
+    pairs : ndarray of uint32 of shape (n_terms,)
+        Each term's pair j, which stands for the planes 2j and 2j + 1.
+    weights : ndarray of int32 of shape (n_terms,)
+        Each term's two weights, as the int16 halves of a word.
+    """
+
+    starts: np.ndarray
+    pairs: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, weights: np.ndarray) -> "SpectralTerms":
+        """Convert a matrix of weights (plane, earlier plane)."""
+        n_planes = len(weights)
+        words = np.pad(weights, ((0, 0), (0, n_planes % 2))).astype(np.int16).view(np.int32)
+        planes, pairs = np.nonzero(words)
+        starts = np.searchsorted(planes, np.arange(n_planes + 1))
+        return cls(starts, pairs.astype(np.uint32), words[planes, pairs])
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Predicts and quantises planes of levels.
+
+    Its methods take the int32 arrays ``levels``, ``indices`` and ``base`` and the flags ``skip``, all as (plane,
+    row, column), and the tile's ``repeats`` (row, column).
+
+    Attributes
+    ----------
+    parameters : ndarray of int32 of shape (n_planes, N_PARAMETERS)
+        Each plane's step, shift, gain and taps, in the columns that ``scan`` names.
+    weights : ndarray of int32 of shape (n_planes, n_planes)
+        The weight that each plane gives the innovations of each earlier one. It is strictly lower triangular.
+    gaps : Gaps
+        The levels that each plane never takes.
+    """
+
+    parameters: np.ndarray
+    weights: np.ndarray
+    gaps: Gaps
+
+    @cached_property
+    def _terms(self) -> SpectralTerms:
+        return SpectralTerms.of(self.weights)
+
+    def quantise(
+        self, levels: np.ndarray, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray
+    ) -> np.ndarray:
+        """Choose the indices for ``levels``, and replace ``base`` by the levels that they decode to."""
+        indices = np.empty(base.shape, np.int32)
+        scan(levels, indices, base, skip, repeats, self.parameters, *self._terms, *self.gaps.tables, True)
+        return indices
+
+    def restore(self, indices: np.ndarray, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> None:
+        """Replace ``base`` by the levels that ``indices`` decode to."""
+        # Decoding reads no true levels, so any array of their type can stand in for them.
+        scan(indices, indices, base, skip, repeats, self.parameters, *self._terms, *self.gaps.tables, False)
+
+    def to_bytes(self) -> bytes:
+        """Serialise the predictor."""
+        columns = self.parameters.T.copy()
+        columns[:TAPS] = np.diff(columns[:TAPS], prepend=0)
+        weights = self.weights.T[np.triu_indices(len(self.weights), 1)]
+        return packing.join([packing.pack_integers(columns, weights), self.gaps.to_bytes()])
+
+    @classmethod
+    def from_bytes(cls, data: bytes, n_planes: int) -> "Predictor":
+        """Read what ``to_bytes`` wrote."""
+        numbers, gaps = packing.split(data, 2)
+        n_weights = n_planes * (n_planes - 1) // 2
+        columns, stored_weights = packing.unpack_integers(numbers, (N_PARAMETERS, n_planes), (n_weights,))
+        columns[:TAPS] = np.cumsum(columns[:TAPS], axis=1)
+        packing.within(columns[STEP], 1, MAX_STEP, "a quantiser step")
+        packing.within(columns[SHIFT], 0, MAX_SHIFT, "an innovation shift")
+        packing.within(columns[GAIN], 0, MAX_GAIN, "a prediction gain")
+        packing.within(columns[TAPS:], -MAX_TAP, MAX_TAP, "a spatial tap")
+        packing.within(stored_weights, -INT16_MAX, INT16_MAX, "a spectral weight")
+        weights = np.zeros((n_planes, n_planes), np.int32)
+        weights.T[np.triu_indices(n_planes, 1)] = stored_weights
+        return cls(np.ascontiguousarray(columns.T, np.int32), weights, Gaps.from_bytes(gaps, n_planes))
+
+
+@dataclass(frozen=True)
+class Correction:
+    """The correction stage, which brings every level to within half a step of the true one.
+
+    Its methods take the same arrays as those of ``Predictor``.
+    """
+
+    N_QUANTISERS: ClassVar[int] = 1
+
+    predictor: Predictor
+    entropy: EntropyModel
+
+    def encode(self, levels: np.ndarray, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> bytes:
+        """Code a tile's levels, and replace ``base`` by those that ``decode`` will give."""
+        return self.entropy.encode(self.predictor.quantise(levels, base, skip, repeats), skip)
+
+    def decode(self, data: bytes, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> None:
+        """Replace ``base`` by a tile's decoded levels."""
+        self.predictor.restore(self.entropy.decode(data, skip), base, skip, repeats)
