@@ -11,10 +11,10 @@ scene = open_scene(cube.transpose(2, 0, 1))  # or a file's path
 
 with mlflow.start_run():
     tracking.log_inputs([scene], "training")
-    fit = train(scene, components=8, max_iter=20)
-    tracking.log_fit(fit)
-    tracking.log_plots(fit, scene)
-    uri = tracking.log_model(fit.model)
+    result = train(scene, components=8, max_iter=20)
+    tracking.log_fit(result)
+    tracking.log_plots(result, scene)
+    uri = tracking.log_model(result.model)
 
 model = mlflow.pyfunc.load_model(uri)
 codes = model.predict(cube[0])

@@ -21,45 +21,67 @@ ENTRIES: dict[str, Callable[..., None]] = {
 }
 
 
-def _switch(text: str) -> bool:
-    return bool(("false", "true").index(text.lower()))
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError(text)
+    return text.lower() == "true"
 
 
-def _numbers(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
-    return lambda text: [kind(part) for part in text.replace(",", " ").split()]
+def _list_of(convert: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    """Make a parser of values that are separated by commas or spaces."""
+    return lambda text: [convert(part) for part in text.replace(",", " ").split()]
 
 
 # Every other parameter stays text.
-_TYPES: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("max_iter", "hidden", "warmup_steps", "random_state", "max_items"), int),
-    **dict.fromkeys(("repeats", "worker_cores"), int),
-    **dict.fromkeys(("rmse", "train_share", "weight_decay", "tol"), float),
-    **dict.fromkeys(("lossless", "codes_only", "overwrite"), _switch),
-    **dict.fromkeys(("max_error", "bbox", "shares"), _numbers(float)),
-    "workers": _numbers(int),
-    "recipes": _numbers(str),
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "bbox": _list_of(float),
+    "codes_only": _boolean,
     "components": count_or_share,
+    "hidden": int,
+    "lossless": _boolean,
+    "max_error": _list_of(float),
+    "max_items": int,
+    "max_iter": int,
+    "overwrite": _boolean,
+    "random_state": int,
+    "recipes": _list_of(str),
+    "repeats": int,
+    "rmse": float,
+    "shares": _list_of(float),
+    "tol": float,
+    "train_share": float,
+    "warmup_steps": int,
+    "weight_decay": float,
+    "worker_cores": int,
+    "workers": _list_of(int),
 }
 
 
+def _parameters_of(entry: str) -> set[str]:
+    if entry == "scaling":
+        return set(inspect.signature(scaling.run).parameters)
+    return jobs.parameters_of(entry)
+
+
 def parse(entry: str, arguments: list[str]) -> dict[str, Any]:
-    known = (
-        jobs.parameters_of(entry) if entry != "scaling" else set(inspect.signature(scaling.run).parameters)
-    )
+    """Turn pairs of a flag and its text into an entry point's keyword arguments. Empty text means not set."""
+    known = _parameters_of(entry)
     parameters = {}
     for flag, text in zip(arguments[::2], arguments[1::2], strict=True):
         name = flag.removeprefix("--").replace("-", "_")
         if name not in known:
             raise HsiAeError(f"{entry} has no parameter {name}; it takes {', '.join(sorted(known))}")
+        if not text:
+            continue
         try:
-            if text:
-                parameters[name] = _TYPES.get(name, str)(text)
+            parameters[name] = _PARSERS.get(name, str)(text)
         except ValueError:
             raise HsiAeError(f"{text!r} is not a value for {name}") from None
     return parameters
 
 
 def run(entry: str, *arguments: str) -> None:
+    """Run an entry point inside the run that MLflow made for it, and exit with one line on a refusal."""
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     try:

@@ -12,16 +12,17 @@ from mlflow_project.indian_pines import indian_pines
 from mlflow_project.jobs import THREADS
 from stac_hsi_ae.engine import NO_JAVA, has_java
 from stac_hsi_ae.scene.writers import write_scene
+from stac_hsi_ae.sources.outputs import refuse_protected
 
 PROJECT = Path(__file__).resolve().parents[1]
 EXPERIMENT = "demo"
 
 
 def demo(folder: Path) -> None:
+    """Write the demo scene into ``folder``, run the main entry point on it, and say what to try next."""
     logging.getLogger("mlflow").setLevel(logging.WARNING)
-    if not has_java():
-        print(f"{NO_JAVA}\nThis demo trains on threads instead.", flush=True)
     source, archive = folder / "indian-pines.tif", folder / "archive"
+    refuse_protected(source, inputs=[])
     write_scene(indian_pines(), source, overwrite=True)
 
     store = f"sqlite:///{folder / 'mlflow.db'}"
@@ -32,12 +33,12 @@ def demo(folder: Path) -> None:
     tools = Path(sys.executable).parent
     os.environ["PATH"] = f"{tools}{os.pathsep}{os.environ['PATH']}"
     parameters = {"source": str(source), "output": str(archive), "overwrite": "true"}
+    if not has_java():
+        print(f"{NO_JAVA}\nThis demo trains on threads instead.", flush=True)
+        parameters["master"] = THREADS
     try:
         mlflow.projects.run(
-            str(PROJECT),
-            parameters=parameters | ({} if has_java() else {"master": THREADS}),
-            experiment_name=EXPERIMENT,
-            env_manager="local",
+            str(PROJECT), parameters=parameters, experiment_name=EXPERIMENT, env_manager="local"
         )
     except ExecutionException:
         sys.exit(1)

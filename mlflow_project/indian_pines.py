@@ -13,6 +13,7 @@ from stac_hsi_ae.scene.metadata import Band, Metadata
 
 
 def indian_pines() -> Scene:
+    """Load the scene, with its wavelengths and its date."""
     try:
         from tensorly.datasets import load_indian_pines
     except ImportError:

@@ -22,8 +22,10 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.product.shared_model import LEAST_COMPONENTS
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.sources.opening import find_sources, open_scene
-from stac_hsi_ae.sources.options import Source, SourceOptions
+from stac_hsi_ae.sources.finding import FoundSource, find_sources
+from stac_hsi_ae.sources.opening import open_scene
+from stac_hsi_ae.sources.options import SourceOptions
+from stac_hsi_ae.tracking.inputs import MAX_INPUTS
 
 THREADS = "threads"  # the value of `master` that runs a job without Spark
 
@@ -103,15 +105,15 @@ def _select(options: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name in names}
 
 
-def _open(source: Source, options: dict[str, Any]) -> Scene:
+def _open(source: FoundSource, options: dict[str, Any]) -> Scene:
     return open_scene(source, **_select(options, _SOURCE_OPTIONS))
 
 
-def _find_and_log_sources(source: str | None, options: dict[str, Any], context: str) -> list[Any]:
+def _find_and_log_sources(source: str | None, options: dict[str, Any], context: str) -> list[FoundSource]:
     """Search once for the whole job, and log the scenes as the run's inputs."""
     sources = find_sources(source_or_demo(source), **_select(options, _SEARCH_OPTIONS))
     scenes = []
-    for found in sources[: tracking.MOST_INPUTS]:
+    for found in sources[:MAX_INPUTS]:
         # The job itself reports a scene that cannot be opened.
         with suppress(HsiAeError, OSError):
             scenes.append(_open(found, options))
@@ -119,8 +121,8 @@ def _find_and_log_sources(source: str | None, options: dict[str, Any], context: 
     return sources
 
 
-def _train(sources: list[Any], options: dict[str, Any]) -> Model:
-    result = stac_hsi_ae.train(sources, **_select(options, _TRAIN_OPTIONS - _SEARCH_OPTIONS))
+def _train(sources: list[FoundSource], options: dict[str, Any]) -> Model:
+    result = stac_hsi_ae.train(sources, **_select(options, _TRAIN_OPTIONS))
     tracking.log_fit(result)
     tracking.log_plots(result, _open(sources[0], options))
     uri = tracking.log_model(result.model)
@@ -131,7 +133,7 @@ def _train(sources: list[Any], options: dict[str, Any]) -> Model:
     return result.model
 
 
-def _encode(sources: list[Any], options: dict[str, Any]) -> None:
+def _encode(sources: list[FoundSource], options: dict[str, Any]) -> None:
     options = _select(options, _ENCODE_OPTIONS - _SEARCH_OPTIONS)
     output = options.pop("output", None)
     with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder:

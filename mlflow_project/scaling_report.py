@@ -1,8 +1,9 @@
 """The table, the plot and the cost model of the scaling experiments."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -12,14 +13,27 @@ from scipy.optimize import nnls
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.training import TrainResult
 
-# The training pixels of the paper's scene, and the worker counts of its table.
-PAPER_PIXELS = round(2678 * 614 * 0.8)
-PAPER_WORKERS = (1, 2, 4, 8, 16)
+PAPER_PIXELS = round(2678 * 614 * 0.8)  # the rows and columns of the paper's scene, and its training share
+PAPER_WORKERS = (1, 2, 4, 8, 16)  # the worker counts of its table
 
 
 @dataclass(frozen=True)
 class Trial:
-    """``iteration_seconds`` is the median time of an L-BFGS iteration."""
+    """One timed training.
+
+    Attributes
+    ----------
+    recipe, share, workers
+        Its recipe, training share and number of workers.
+    pixels : int
+        The number of training pixels.
+    mse : float
+        The held-out error.
+    seconds : float
+        The time of the whole fit.
+    iteration_seconds : float
+        The median time of an L-BFGS iteration, or NaN if there was none.
+    """
 
     recipe: str
     share: float
@@ -30,44 +44,39 @@ class Trial:
     iteration_seconds: float
 
     @classmethod
-    def of(cls, fit: TrainResult, workers: int, cores: int) -> Self:
-        given = fit.parameters
-        if given["parallelism"] != cores:
-            raise HsiAeError(f"{workers} workers need {cores} cores, but Spark gave {given['parallelism']}")
-        # The first iteration also fills the cache.
-        typical = float(np.median(fit.iteration_seconds[1:] or fit.iteration_seconds or [np.nan]))
+    def of(cls, result: TrainResult, workers: int, cores: int) -> Self:
+        """Summarise a training, and refuse one that did not get all the cores."""
+        parallelism = result.parameters["parallelism"]
+        if parallelism != cores:
+            raise HsiAeError(f"{workers} workers need {cores} cores, but Spark gave {parallelism}")
+        # The first iteration also fills the cache, so it counts only if it is the only one.
+        times = result.iteration_seconds[1:] or result.iteration_seconds
         return cls(
-            given["recipe"],
-            given["train_share"],
-            workers,
-            fit.n_train,
-            fit.test_mse,
-            fit.timings["fit"],
-            typical,
+            recipe=result.parameters["recipe"],
+            share=result.parameters["train_share"],
+            workers=workers,
+            pixels=result.n_train,
+            mse=result.test_mse,
+            seconds=result.timings["fit"],
+            iteration_seconds=float(np.median(times)) if times else np.nan,
         )
+
+    @property
+    def load(self) -> float:
+        """The millions of training pixels for each worker."""
+        return self.pixels / 1e6 / self.workers
 
 
 def cost_model(trials: Sequence[Trial]) -> tuple[float, float]:
-    """The least-squares a and b of: seconds an iteration = a + b x millions of training pixels / workers."""
-    terms = np.array([(1, trial.pixels / 1e6 / trial.workers) for trial in trials])
+    """Fit a and b, neither negative, in: seconds an iteration = a + b x millions of training pixels / workers."""
+    terms = np.array([(1, trial.load) for trial in trials])
     (fixed, per_million), _ = nnls(terms, np.array([trial.iteration_seconds for trial in trials]))
     return fixed, per_million
 
 
 def report(trials: Sequence[Trial]) -> str:
-    """Markdown. Each figure is a mean and a standard deviation over the repeats."""
-    rows = [
-        (
-            *(recipe, f"{share:.0%}", str(workers)),
-            _spread([trial.mse for trial in group], ".4g"),
-            _spread([trial.seconds for trial in group]),
-            _spread(_speed_ups(trials, group, _seconds)),
-            _spread([trial.iteration_seconds for trial in group], ".3f"),
-            _spread(_speed_ups(trials, group, _iteration_seconds)),
-        )
-        for (recipe, share, workers), group in _grouped(trials).items()
-    ]
-    heads = (
+    """Write the results as Markdown. Each figure is a mean and a standard deviation over the repeats."""
+    header = (
         "Recipe",
         "Share",
         "Workers",
@@ -77,73 +86,87 @@ def report(trials: Sequence[Trial]) -> str:
         "Iteration (s)",
         "Speed-up",
     )
-    text = _table(heads, rows)
+    rows = [
+        (
+            recipe,
+            f"{share:.0%}",
+            str(workers),
+            _mean_and_deviation([trial.mse for trial in group], ".4g"),
+            _mean_and_deviation([trial.seconds for trial in group]),
+            _mean_and_deviation(_speed_ups(trials, group, "seconds")),
+            _mean_and_deviation([trial.iteration_seconds for trial in group], ".3f"),
+            _mean_and_deviation(_speed_ups(trials, group, "iteration_seconds")),
+        )
+        for (recipe, share, workers), group in _group_repeats(trials).items()
+    ]
+    text = _table(header, rows)
     if len({(trial.share, trial.workers) for trial in trials}) > 1:
-        text += "\nSeconds an iteration = a + b x millions of training pixels / workers:\n\n" + _costs(trials)
+        text += "\nSeconds an iteration = a + b x millions of training pixels / workers:\n\n"
+        text += _cost_table(trials)
     return text
 
 
 def speed_up_figure(trials: Sequence[Trial]) -> Figure:
-    recipes, counts = sorted({trial.recipe for trial in trials}), sorted({trial.workers for trial in trials})
+    """Draw the speed-up by workers, of the whole fit and of one iteration, with a column for each recipe."""
+    recipes = sorted({trial.recipe for trial in trials})
+    counts = sorted({trial.workers for trial in trials})
+    shares = sorted({trial.share for trial in trials})
+    groups = _group_repeats(trials)
     figure = Figure(figsize=(4.5 * len(recipes), 7), layout="constrained")
     panels = figure.subplots(2, len(recipes), sharex=True, sharey=True, squeeze=False)
-    groups = _grouped(trials)
-    for row, (title, seconds) in enumerate((("whole fit", _seconds), ("one iteration", _iteration_seconds))):
+    for row, (title, timing) in enumerate((("whole fit", "seconds"), ("one iteration", "iteration_seconds"))):
         for axes, recipe in zip(panels[row], recipes, strict=True):
             axes.plot(counts, np.divide(counts, counts[0]), "k--", label="ideal")
-            for share in sorted({trial.share for trial in trials}):
-                ratios = np.array([_speed_ups(trials, groups[recipe, share, n], seconds) for n in counts])
-                deviations = [_deviation(values) for values in ratios]
-                axes.errorbar(
-                    counts, ratios.mean(1), deviations, marker="o", capsize=3, label=f"{share:.0%} to train"
-                )
+            for share in shares:
+                speed_ups = [_speed_ups(trials, groups[recipe, share, count], timing) for count in counts]
+                means, deviations = np.mean(speed_ups, axis=1), list(map(_deviation, speed_ups))
+                axes.errorbar(counts, means, deviations, marker="o", capsize=3, label=f"{share:.0%} to train")
             axes.set(title=f"{recipe} recipe, {title}", xlabel="workers", ylabel="speed-up", xticks=counts)
     panels[0, 0].legend()
     return figure
 
 
-def _costs(trials: Sequence[Trial]) -> str:
+def _cost_table(trials: Sequence[Trial]) -> str:
+    """Tabulate each recipe's cost model, how well it fits, and what it predicts for the paper's scene."""
     rows = []
     for recipe in sorted({trial.recipe for trial in trials}):
-        own = [trial for trial in trials if trial.recipe == recipe and np.isfinite(trial.iteration_seconds)]
-        fixed, per_million = cost_model(own) if own else (np.nan, np.nan)
-        misses = [(fixed + per_million * t.pixels / 1e6 / t.workers) / t.iteration_seconds - 1 for t in own]
-        projected = (f"{fixed + per_million * PAPER_PIXELS / 1e6 / n:.2f}" for n in PAPER_WORKERS)
-        miss = np.sqrt(np.mean(np.square(misses)))
-        rows.append((recipe, f"{fixed:.3f}", f"{per_million:.2f}", f"{miss:.0%}", *projected))
-    heads = ("Recipe", "a (s)", "b (s)", "RMS misfit", *(f"Projected, {n}" for n in PAPER_WORKERS))
+        timed = [trial for trial in trials if trial.recipe == recipe and np.isfinite(trial.iteration_seconds)]
+        fixed, per_million = cost_model(timed) if timed else (np.nan, np.nan)
+        misfits = [(fixed + per_million * trial.load) / trial.iteration_seconds - 1 for trial in timed]
+        rms_misfit = np.sqrt(np.mean(np.square(misfits)))
+        projected = [f"{fixed + per_million * PAPER_PIXELS / 1e6 / count:.2f}" for count in PAPER_WORKERS]
+        rows.append((recipe, f"{fixed:.3f}", f"{per_million:.2f}", f"{rms_misfit:.0%}", *projected))
+    header = ("Recipe", "a (s)", "b (s)", "RMS misfit", *(f"Projected, {count}" for count in PAPER_WORKERS))
     note = f"\nThe projections are seconds an iteration over {PAPER_PIXELS:,} pixels on that many workers.\n"
-    return _table(heads, rows) + note
+    return _table(header, rows) + note
 
 
-def _seconds(trial: Trial) -> float:
-    return trial.seconds
-
-
-def _iteration_seconds(trial: Trial) -> float:
-    return trial.iteration_seconds
-
-
-def _grouped(trials: Sequence[Trial]) -> dict[tuple[str, float, int], list[Trial]]:
+def _group_repeats(trials: Sequence[Trial]) -> dict[tuple[str, float, int], list[Trial]]:
+    """Group the trials by recipe, share and workers, in that order."""
     groups = defaultdict(list)
     for trial in trials:
         groups[trial.recipe, trial.share, trial.workers].append(trial)
     return dict(sorted(groups.items()))
 
 
-def _speed_ups(trials: Sequence[Trial], group: list[Trial], seconds: Callable[[Trial], float]) -> list[float]:
-    """Against the mean time of the same work on the fewest workers."""
-    slowest = _grouped(trials)[group[0].recipe, group[0].share, min(trial.workers for trial in trials)]
-    return [float(np.mean(list(map(seconds, slowest)))) / seconds(trial) for trial in group]
+def _speed_ups(trials: Sequence[Trial], group: list[Trial], timing: str) -> list[float]:
+    """Compare the attribute ``timing`` of each repeat with its mean for the same work on the fewest workers."""
+    seconds_of = attrgetter(timing)
+    fewest_workers = min(trial.workers for trial in trials)
+    baseline = _group_repeats(trials)[group[0].recipe, group[0].share, fewest_workers]
+    baseline_seconds = float(np.mean([seconds_of(trial) for trial in baseline]))
+    return [baseline_seconds / seconds_of(trial) for trial in group]
 
 
 def _deviation(values: Sequence[float]) -> float:
     return float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
 
 
-def _spread(values: Sequence[float], form: str = ".2f") -> str:
-    return f"{np.mean(values):{form}}" + (f" ± {_deviation(values):{form}}" if len(values) > 1 else "")
+def _mean_and_deviation(values: Sequence[float], spec: str = ".2f") -> str:
+    mean = format(np.mean(values), spec)
+    return f"{mean} ± {_deviation(values):{spec}}" if len(values) > 1 else mean
 
 
-def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in (heads, ["---"] * len(heads), *rows))
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)

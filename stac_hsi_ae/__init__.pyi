@@ -27,7 +27,7 @@ from .quality.verify import verify as verify
 from .scene.base import Scene as Scene
 from .sources.opening import open_scene as open_scene
 from .sources.options import SourceOptions as SourceOptions
-from .training.partitions import pixel_dataframe as pixel_dataframe
+from .training.dataframe import pixel_dataframe as pixel_dataframe
 from .training.train import train as train
 
 __version__: str

@@ -1,5 +1,6 @@
 """What every engine offers."""
 
+import itertools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,20 +13,28 @@ Result = TypeVar("Result")
 
 
 def add_up(terms: Iterable[Any]) -> Any:
-    """The sum of the terms that are not None, taken in order; None when there is none."""
+    """Add the terms that are not None, in their order. Without any such term the result is None."""
     present = (term for term in terms if term is not None)
     first = next(present, None)
     return None if first is None else reduce(operator.add, present, first)
 
 
-def deal(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
-    """Up to ``count`` runs of the items, as equal in length as can be and none empty."""
-    count = min(count, len(items))
-    return [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]
+def even_slices(length: int, count: int) -> list[slice]:
+    """Cut ``range(length)`` into up to ``count`` slices, as equal in length as can be and none empty."""
+    if length == 0:
+        return []
+    count = min(count, length)
+    bounds = [length * index // count for index in range(count + 1)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
+
+
+def split_evenly(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
+    """Split the items into up to ``count`` runs, as equal in length as can be and none empty."""
+    return [items[run] for run in even_slices(len(items), count)]
 
 
 class Blocks(ABC):
-    """Blocks of data that stay with the workers."""
+    """Blocks of data that stay with an engine's workers, for algorithms that pass over them many times."""
 
     @abstractmethod
     def sum(self, function: Callable[[Any], Any]) -> Any:
@@ -33,25 +42,35 @@ class Blocks(ABC):
 
     @abstractmethod
     def cached(self, function: Callable[[Any], Any]) -> AbstractContextManager["Blocks"]:
-        """``function`` of every block, computed once and kept in memory or, beyond that, on disk."""
+        """Apply ``function`` to every block once, and keep the results in memory or, beyond that, on disk."""
 
 
 class Engine(ABC):
-    """Workers that each hold BLAS to one thread. Functions, items and results must pickle."""
+    """Workers that each hold BLAS to one thread. Functions, items and results must be picklable.
+
+    Attributes
+    ----------
+    name : str
+        ``"threads"``, ``"spark"`` or ``"spark-connect"``.
+    """
 
     name: str
-    parallelism: int
+
+    @property
+    @abstractmethod
+    def parallelism(self) -> int:
+        """The number of tasks that run at once."""
 
     @abstractmethod
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Results in the order of the items, with a few for each worker in memory at a time."""
+        """Apply ``function`` to the items and yield the results in order, holding only a few at a time."""
 
     def map_python(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        """Like ``map``, for tasks that run mostly in Python and so would not gain from threads."""
+        """Do as ``map`` does, for tasks that run mostly in Python and so would not gain from threads."""
         return self.map(function, items)
 
     @abstractmethod
     def distribute(
         self, load: Callable[[Item], Iterable[Any]], partitions: Sequence[Sequence[Item]]
     ) -> AbstractContextManager[Blocks]:
-        """The blocks that workers get by calling ``load`` on each item, anew on every pass."""
+        """Hand out the partitions. On every pass, the workers get the blocks by calling ``load`` on each item."""

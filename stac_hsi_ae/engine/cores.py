@@ -1,4 +1,7 @@
-"""Filling this machine's cores. NumPy, GDAL and our kernels release the GIL, so threads suffice."""
+"""The ordered parallel map, and the pool of threads on which it runs on this machine.
+
+NumPy, GDAL and our kernels release the GIL, so threads are enough to fill the cores.
+"""
 
 import ctypes
 import os
@@ -6,85 +9,104 @@ import platform
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
-from functools import lru_cache
-from typing import TypeVar
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from typing import Self
 
-import numpy  # noqa: F401 (its BLAS must be loaded before it can be limited)
-from threadpoolctl import ThreadpoolController
+from stac_hsi_ae.engine.base import Item, Result
+from stac_hsi_ae.engine.blas import single_threaded_blas
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-_MAX_THREADS = 8  # each may hold a chunk of a scene, so this bounds memory
-
-_blas_lock = threading.Lock()
-_blas_limit = ExitStack()
-_blas_holders = 0
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Each worker has one task running and one ready, so it never idles and few results wait in memory.
+TASKS_PER_WORKER = 2
 
 
 def thread_count() -> int:
-    """The threads that ``map_threads`` uses."""
-    return min(usable_cores(), _MAX_THREADS)
-
-
-def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result, None, None]:
-    """Results in order, with few in memory at once. Leaving early waits only for the calls under way."""
-    if len(items) == 1:
-        yield function(items[0])
-        return
-    threads = thread_count()
-    with single_threaded_blas(), ThreadPoolExecutor(threads) as pool:
-        yield from ordered_map(function, items, pool, 4 * threads)
-
-
-def release_memory() -> None:
-    """glibc keeps what a thread has freed for that thread, so one phase's memory would add to the next one's."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    """Give the number of threads that local work uses: one for each core that this process may run on."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def ordered_map(
-    function: Callable[[Item], Result], items: Iterable[Item], pool: ThreadPoolExecutor, in_flight: int
-) -> Iterator[Result]:
-    """Like ``pool.map``, which however would take all the items at once."""
+    function: Callable[[Item], Result], items: Iterable[Item], executor: Executor, workers: int
+) -> Generator[Result, None, None]:
+    """Yield the results in order, as ``executor.map`` does, but without taking all the items at once.
+
+    Closing the generator cancels the tasks that have not started, and waits for those that have.
+    """
+    process = os.getpid()
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) >= in_flight:
+            pending.append(executor.submit(function, item))
+            if len(pending) >= TASKS_PER_WORKER * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
-        # The caller may go on to close the files that running tasks use.
-        wait([future for future in pending if not future.cancel()])
+        # The caller may go on to close files that the tasks use. In a forked child no task is running.
+        if os.getpid() == process:
+            running = [future for future in pending if not future.cancel()]
+            wait(running)
 
 
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """The limit is process-wide, so the last of several overlapping holders is the one that lifts it."""
-    global _blas_holders
-    with _blas_lock:
-        if not _blas_holders:
-            _blas_limit.enter_context(_controller(len(sys.modules)).limit(limits=1, user_api="blas"))
-        _blas_holders += 1
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            _blas_holders -= 1
-            if not _blas_holders:
-                _blas_limit.close()
+class ThreadPool:
+    """A context manager that holds a pool of threads, and BLAS to one thread in each.
+
+    Parameters
+    ----------
+    threads : int, optional
+        The size of the pool, by default ``thread_count()``.
+    """
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = threads or thread_count()
+        self._thread = threading.local()
+        self._resources = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._process = os.getpid()
+        self._resources.enter_context(single_threaded_blas())
+        self._executor = ThreadPoolExecutor(self.threads, "stac-hsi-ae", initializer=self._mark_worker)
+        self._resources.callback(self._executor.shutdown, cancel_futures=True)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self.is_inherited:
+            self._resources.close()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the pool, and so has none of its threads."""
+        return os.getpid() != self._process
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+        """Apply ``function`` to the items and yield the results in order."""
+        # A task that waited for other tasks of its own pool could wait for ever.
+        is_nested = hasattr(self._thread, "is_worker")
+        if self.threads == 1 or is_nested or self.is_inherited:
+            yield from map(function, items)
+        else:
+            yield from ordered_map(function, items, self._executor, self.threads)
+
+    def _mark_worker(self) -> None:
+        self._thread.is_worker = True
 
 
-@lru_cache(maxsize=1)
-def _controller(n_modules: int) -> ThreadpoolController:
-    """Finding the libraries takes milliseconds, so it is repeated only after further imports."""
-    return ThreadpoolController()
+def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result, None, None]:
+    """Apply ``function`` to the items on a pool of threads that lasts for this map, and yield the results in order."""
+    if len(items) == 1:
+        yield function(items[0])
+        return
+    with ThreadPool() as pool:
+        yield from pool.map(function, items)
+
+
+def release_memory() -> None:
+    """Return freed memory to the system.
+
+    glibc keeps what a thread has freed for that thread, so one phase's memory would add to the next one's.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

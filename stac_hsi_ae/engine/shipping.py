@@ -1,127 +1,99 @@
-"""Gets this package to executors whose Python lacks it, and their errors back.
+"""Getting this package to executors whose Python lacks it.
 
-The package travels inside each job, so the session needs no setting and its other jobs see no change.
-Executors unpack it once into a folder named by its content, where Numba's cache outlasts the application.
+The package travels inside each job, and executors unpack it once into a folder named after its content.
+Spark's own ``addPyFile`` and ``addArtifacts`` do not serve, for three reasons:
+
+- They put the file in a new folder for each application. Numba finds its cache by a kernel's path, so every
+  application would compile the codec again on every executor.
+- What they add cannot be taken back, and comes first on ``sys.path`` in all the other jobs of a user's session.
+- They import from a zip file, from which lazy_loader cannot read the package's stub.
 """
 
 import hashlib
 import io
-import json
-import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from pyspark import cloudpickle
 
-from stac_hsi_ae.errors import DamagedError, HsiAeError
+from stac_hsi_ae.engine.blas import single_threaded_blas
+from stac_hsi_ae.engine.task_errors import sending_errors
+
+# A function from the records of one partition to other records.
+Stage = Callable[[Iterable[Any]], Iterable[Any]]
+ShippedStage = Callable[[Iterable[Any]], Iterator[Any]]
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_MARK = "stac-hsi-ae-error"
-_ERRORS: dict[str, type[Exception]] = {
-    kind.__name__: kind for kind in (DamagedError, HsiAeError, FileNotFoundError, OSError)
-}
+_SHIPPED_SUFFIXES = (".py", ".pyi", ".json")
+_DIGEST_LENGTH = 20  # hexadecimal digits, enough to tell all versions apart
+
+
+def shipped(stage: Stage, *, local: bool) -> ShippedStage:
+    """Wrap a stage so that an executor without this package can unpickle and run it.
+
+    Parameters
+    ----------
+    stage : callable
+        The function to run on each partition. It runs with BLAS on one thread, and the errors that it
+        raises for users reach ``receiving_errors`` on the driver.
+    local : bool
+        Whether the executors run on this machine, and so can import the package from where it lies.
+    """
+    # The stage is pickled apart, so that it is unpickled only after the package can be imported.
+    payload = cloudpickle.dumps(partial(_run, stage))
+    folder = str(_PACKAGE.parent)
+    digest, archive = ("", b"") if local else _zipped_package()
+
+    # Nested functions are pickled by value. So these two may use nothing of this package.
+    def unpack() -> str:
+        import os
+        import tempfile
+
+        home = Path(tempfile.gettempdir(), f"stac-hsi-ae-{os.getuid()}")
+        home.mkdir(mode=0o700, exist_ok=True)
+        if home.lstat().st_uid != os.getuid():
+            raise PermissionError(f"{home} belongs to another user; set TMPDIR for the executors")
+        # Executors race here, and cleaners of the temporary folder remove single files. So each file that is
+        # missing is written under another name and then renamed.
+        with zipfile.ZipFile(io.BytesIO(archive)) as members:
+            for name in members.namelist():
+                target = home / digest / name
+                if not target.exists():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    with tempfile.NamedTemporaryFile(dir=target.parent, delete=False) as file:
+                        file.write(members.read(name))
+                    os.replace(file.name, target)
+        return str(home / digest)
+
+    def run_on_executor(records: Iterable[Any]) -> Iterator[Any]:
+        import pickle
+        import sys
+
+        if "stac_hsi_ae" not in sys.modules:
+            if local:
+                sys.path.append(folder)
+            else:
+                sys.path.insert(0, unpack())
+        return pickle.loads(payload)(records)
+
+    return run_on_executor
+
+
+def _run(stage: Stage, records: Iterable[Any]) -> Iterator[Any]:
+    with sending_errors(), single_threaded_blas():
+        yield from stage(records)
 
 
 @cache
-def _archive() -> tuple[str, bytes]:
+def _zipped_package() -> tuple[str, bytes]:
+    """Give the digest and the bytes of a zip file of the package, which depend only on its content."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for path in sorted(
-            path for pattern in ("*.py", "*.pyi", "*.json") for path in _PACKAGE.rglob(pattern)
-        ):
-            member = zipfile.ZipInfo(path.relative_to(_PACKAGE.parent).as_posix())
-            archive.writestr(member, path.read_bytes(), zipfile.ZIP_DEFLATED)
-    return hashlib.sha256(buffer.getvalue()).hexdigest()[:20], buffer.getvalue()
-
-
-def _loader() -> Callable[..., Any]:
-    """A nested function is pickled by value, so it runs before the package can be imported."""
-
-    def load(source: Any, payload: bytes) -> Any:
-        import io
-        import os
-        import pickle
-        import sys
-        import tempfile
-        import zipfile
-        from pathlib import Path
-
-        if "stac_hsi_ae" not in sys.modules and isinstance(source, str):
-            sys.path.append(source)
-        elif "stac_hsi_ae" not in sys.modules:
-            home = Path(tempfile.gettempdir(), f"stac-hsi-ae-{os.getuid()}")
-            home.mkdir(mode=0o700, exist_ok=True)
-            if home.lstat().st_uid != os.getuid():
-                raise PermissionError(f"{home} belongs to another user; set TMPDIR for the executors")
-            folder = home / source[0]
-            if not (folder / "stac_hsi_ae" / "__init__.py").exists():
-                with tempfile.TemporaryDirectory(dir=home) as scratch:
-                    zipfile.ZipFile(io.BytesIO(source[1])).extractall(scratch)
-                    # File by file and __init__ last: executors race here, and cleaners of /tmp leave folders.
-                    files = sorted(
-                        Path(scratch).rglob("*.*"), key=lambda path: path.match("*_ae/__init__.py")
-                    )
-                    for file in files:
-                        os.renames(file, folder / file.relative_to(scratch))
-            sys.path.insert(0, str(folder))
-        return pickle.loads(payload)
-
-    return load
-
-
-class Shipped:
-    """Wraps a function from the records of a partition to records. Unpickling it installs the package."""
-
-    def __init__(self, stage: Callable[[Iterable[Any]], Iterable[Any]], local: bool) -> None:
-        self._payload = cloudpickle.dumps(_Guarded(stage))
-        self._source = str(_PACKAGE.parent) if local else _archive()
-
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return _loader(), (self._source, self._payload)
-
-    def function(self) -> Callable[[Any], Any]:
-        """What to hand to Spark, which inspects its functions. On an executor, ``self`` is the stage."""
-        stage: Any = self
-        return lambda records: stage(records)
-
-
-class _Guarded:
-    def __init__(self, stage: Callable[[Iterable[Any]], Iterable[Any]]) -> None:
-        self._stage = stage
-
-    def __call__(self, records: Iterable[Any]) -> Iterator[Any]:
-        from stac_hsi_ae.engine.cores import single_threaded_blas
-
-        try:
-            with single_threaded_blas():
-                yield from self._stage(records)
-        except (HsiAeError, OSError) as error:
-            # Spark hands the driver only the text of a failure.
-            name = next(name for name, kind in _ERRORS.items() if isinstance(error, kind))
-            coded = json.dumps([name, str(error)]).encode().hex()
-            raise RuntimeError(f"{error}\n({_MARK} {coded})") from None
-
-
-@contextmanager
-def task_errors() -> Iterator[None]:
-    """Turns the failure of a job into the error that its task raised, if that was one for users."""
-    try:
-        yield
-    except Exception as error:
-        text = str(error)
-        if marked := re.search(rf"{_MARK} ([0-9a-f]+)", text):
-            name, message = json.loads(bytes.fromhex(marked[1]))
-            raise _ERRORS[name](message) from None
-        if missing := re.search(r"ModuleNotFoundError: No module named '(\w+)", text):
-            raise HsiAeError(
-                f"the executors' Python lacks {missing[1]}; install it, or set PYSPARK_PYTHON to another"
-            ) from error
-        if fatal := re.search(
-            r"\[PYTHON_VERSION_MISMATCH\].*|Cannot run program .*|All masters are unresp.*", text
-        ):
-            raise HsiAeError(f"Spark cannot run tasks: {fatal[0]}") from error
-        raise
+        for path in sorted(_PACKAGE.rglob("*")):
+            if path.suffix in _SHIPPED_SUFFIXES:
+                member = zipfile.ZipInfo(path.relative_to(_PACKAGE.parent).as_posix())
+                archive.writestr(member, path.read_bytes(), zipfile.ZIP_DEFLATED)
+    return hashlib.sha256(buffer.getvalue()).hexdigest()[:_DIGEST_LENGTH], buffer.getvalue()

@@ -1,55 +1,66 @@
-"""The engine for one machine, with no JVM."""
+"""The engine for one machine, which needs no JVM."""
 
 import pickle
 import tempfile
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from stac_hsi_ae.engine.base import Blocks, Engine, Item, Result, add_up
-from stac_hsi_ae.engine.cores import ordered_map, single_threaded_blas, usable_cores
-from stac_hsi_ae.engine.processes import map_in_processes
+from stac_hsi_ae.engine.cores import TASKS_PER_WORKER, ThreadPool, ordered_map
 
-CACHE_BYTES = 512 << 20
-TASKS_WORTH_PROCESSES = 24
+CACHE_BYTES = 512 << 20  # cached blocks beyond this spill to the temporary folder
+TASKS_WORTH_PROCESSES = 24  # fewer do not win back the second that starting the processes takes
+
+Loader = Callable[[], Iterable[Any]]
 
 
 class ThreadEngine(Engine):
-    """A pool of threads, used as a context manager."""
+    """The engine on this machine's cores, used as a context manager.
+
+    Parameters
+    ----------
+    parallelism : int, optional
+        The number of workers, by default one for each core.
+    """
 
     name = "threads"
 
     def __init__(self, parallelism: int | None = None) -> None:
-        self.parallelism = parallelism or usable_cores()
-        self._thread = threading.local()
+        self._threads = ThreadPool(parallelism)
+        self._processes: Executor | None = None
 
     def __enter__(self) -> Self:
-        self._resources = ExitStack()
-        self._resources.enter_context(single_threaded_blas())
-        self._pool = ThreadPoolExecutor(
-            self.parallelism, "stac-hsi-ae", initializer=setattr, initargs=(self._thread, "is_worker", True)
-        )
-        self._resources.callback(self._pool.shutdown, cancel_futures=True)
+        self._threads.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._resources.close()
+        try:
+            if self._processes is not None and not self._threads.is_inherited:
+                self._processes.shutdown()
+        finally:
+            self._threads.__exit__(*exception)
+
+    @property
+    def parallelism(self) -> int:
+        return self._threads.threads
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        # A task that waited for other tasks of its own pool could wait for ever.
-        if self.parallelism == 1 or hasattr(self._thread, "is_worker"):
-            yield from map(function, items)
-        else:
-            yield from ordered_map(function, items, self._pool, 2 * self.parallelism)
+        return self._threads.map(function, items)
 
     def map_python(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        if len(items) < TASKS_WORTH_PROCESSES:
+        """Run a long list of tasks on processes, which start on first use and last as long as the engine."""
+        workers = min(self.parallelism, len(items) // TASKS_PER_WORKER)
+        if len(items) < TASKS_WORTH_PROCESSES or workers < 2 or not self._may_start_processes():
             return self.map(function, items)
-        return map_in_processes(function, items, min(self.parallelism, len(items) // 2))
+        if self._processes is None:
+            from stac_hsi_ae.engine.processes import process_pool
+
+            self._processes = process_pool(workers)
+        return ordered_map(function, items, self._processes, workers)
 
     @contextmanager
     def distribute(
@@ -57,9 +68,17 @@ class ThreadEngine(Engine):
     ) -> Iterator[Blocks]:
         yield _ThreadBlocks(self, [partial(load, item) for items in partitions for item in items])
 
+    def _may_start_processes(self) -> bool:
+        import multiprocessing
+
+        # The workers of a multiprocessing.Pool or of Dask are daemons, which may have no children.
+        return not multiprocessing.current_process().daemon and not self._threads.is_inherited
+
 
 class _ThreadBlocks(Blocks):
-    def __init__(self, engine: ThreadEngine, loaders: Sequence[Callable[[], Iterable[Any]]]) -> None:
+    """The blocks that the ``loaders`` return. Each loader is one task."""
+
+    def __init__(self, engine: ThreadEngine, loaders: Sequence[Loader]) -> None:
         self._engine = engine
         self._loaders = loaders
 
@@ -68,18 +87,19 @@ class _ThreadBlocks(Blocks):
 
     @contextmanager
     def cached(self, function: Callable[[Any], Any]) -> Iterator[Blocks]:
-        loaders: list[Callable[[], Iterable[Any]]] = []
-        held = 0
+        loaders: list[Loader] = []
+        total_bytes = 0
+        spill_folder = None
         with ExitStack() as resources:
-            folder = None
             for blocks in self._engine.map(lambda load: list(map(function, load())), self._loaders):
-                held += sum(block.nbytes for block in blocks)
-                if held <= CACHE_BYTES:
-                    loaders.append(blocks.copy)
+                total_bytes += sum(block.nbytes for block in blocks)
+                if total_bytes <= CACHE_BYTES:
+                    loaders.append(partial(iter, blocks))
                     continue
-                folder = folder or resources.enter_context(tempfile.TemporaryDirectory(prefix="stac-hsi-ae-"))
-                path = Path(folder, str(len(loaders)))
-                path.write_bytes(pickle.dumps(blocks, protocol=5))
+                if spill_folder is None:
+                    spill_folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="stac-hsi-ae-"))
+                path = Path(spill_folder, str(len(loaders)))
+                path.write_bytes(pickle.dumps(blocks, protocol=pickle.HIGHEST_PROTOCOL))
                 loaders.append(partial(_read_spilled, path))
             yield _ThreadBlocks(self._engine, loaders)
 

@@ -1,1 +1,1 @@
-"""Pixels to codes and back."""
+"""The autoencoder that turns pixels into codes and back: its network, training, saving and loading."""

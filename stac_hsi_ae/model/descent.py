@@ -1,9 +1,10 @@
-"""The paper's loop: weights out, loss and gradient summed over every block, L-BFGS on the driver."""
+"""The paper's training loop: send out the weights, sum loss and gradient over all blocks, and step by L-BFGS."""
 
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -11,26 +12,44 @@ from stac_hsi_ae.engine import Blocks
 from stac_hsi_ae.model.curvature import Preconditioner
 from stac_hsi_ae.model.lbfgs import Iterate, advance
 from stac_hsi_ae.model.network import loss_and_gradient, squared_error
-from stac_hsi_ae.model.recipes import Design
-from stac_hsi_ae.model.settings import Settings
+from stac_hsi_ae.model.options import Hyperparameters
+from stac_hsi_ae.model.recipes import Architecture
 
-PATIENCE = 5
-_CURVATURE_EVERY = 10
+_PATIENCE = 5  # iterations over which the held-out error must fall by the share `tol`
+_CURVATURE_EVERY = 10  # iterations between two measurements of the curvature
 
 
 @dataclass(eq=False)
 class OptimizerState:
     """All that a run needs to go on from where it is.
 
-    ``best`` has had the lowest held-out loss so far, and ``anchor`` is where the curvature was last measured.
-    The curves hold the loss before the first iteration and after each.
+    Attributes
+    ----------
+    architecture : Architecture
+        The network that is being trained.
+    best : ndarray of shape (n_parameters,)
+        The parameters to keep, which are those with the lowest held-out loss so far.
+    best_loss : float
+        That loss, as the squared error of a pixel in the network's units.
+    position : ndarray of shape (n_parameters,)
+        The present parameters.
+    curvature_position : ndarray of shape (n_parameters,)
+        The parameters at which the curvature was last measured.
+    iterate : Iterate or None
+        The state of L-BFGS, once it has started.
+    loss_curve, test_curve : list of float
+        The training and the held-out loss before the first iteration and after each.
+    iteration_seconds : list of float
+        The time that each iteration took.
+    n_evaluations : int
+        The number of passes over all training pixels.
     """
 
-    design: Design
+    architecture: Architecture
     best: np.ndarray
     best_loss: float
     position: np.ndarray
-    anchor: np.ndarray
+    curvature_position: np.ndarray
     iterate: Iterate | None = None
     loss_curve: list[float] = field(default_factory=list)
     test_curve: list[float] = field(default_factory=list)
@@ -38,70 +57,95 @@ class OptimizerState:
     n_evaluations: int = 0
 
     @classmethod
-    def starting(cls, design: Design, parameters: np.ndarray, test: np.ndarray) -> "OptimizerState":
-        course = cls(design, parameters, np.inf, parameters, parameters)
-        course.visit(parameters, test)
-        return course
+    def initial(cls, architecture: Architecture, parameters: np.ndarray, test_inputs: np.ndarray) -> Self:
+        """Start at ``parameters``, which so become the first candidate for the best."""
+        state = cls(architecture, parameters, np.inf, parameters, parameters)
+        state.move_to(parameters, test_inputs)
+        return state
 
-    def visit(self, parameters: np.ndarray, test: np.ndarray) -> float:
-        """Move to ``parameters`` and return their squared error a pixel on the held-out inputs ``test``."""
-        design = self.design
+    @property
+    def n_iter(self) -> int:
+        """The number of iterations done."""
+        return len(self.iteration_seconds)
+
+    def move_to(self, parameters: np.ndarray, test_inputs: np.ndarray) -> float:
+        """Move to ``parameters``, keep them if they are the best so far, and give their held-out loss."""
+        network = self.architecture.network
         self.position = parameters.astype(np.float64)
-        loss = squared_error(design.network, self.position * design.scale, test) / test.shape[1]
-        # The paper keeps its last weights.
-        if loss < self.best_loss or not design.network.residual:
+        weights = self.position * self.architecture.scale
+        loss = squared_error(network, weights, test_inputs) / test_inputs.shape[1]
+        # The paper's recipe, whose network is not residual, keeps its last weights.
+        if loss < self.best_loss or not network.residual:
             self.best, self.best_loss = self.position, loss
         return loss
 
 
 def descend(
-    course: OptimizerState,
+    state: OptimizerState,
     blocks: Blocks,
-    count: int,
-    sample: np.ndarray,
-    test: np.ndarray,
-    settings: Settings,
+    n_train: int,
+    train_inputs: np.ndarray,
+    test_inputs: np.ndarray,
+    hyperparameters: Hyperparameters,
 ) -> Iterator[None]:
-    """Advance ``course`` on the ``count`` inputs in ``blocks``, yielding after each iteration.
+    """Run L-BFGS, updating ``state`` in place and yielding after each iteration.
 
-    ``sample`` and ``test`` are training and held-out inputs that the driver has.
+    Parameters
+    ----------
+    state : OptimizerState
+        Where to start.
+    blocks : Blocks
+        The network's inputs for all training pixels, each block of shape (n_inputs, n_pixels).
+    n_train : int
+        The number of those pixels.
+    train_inputs, test_inputs : ndarray of shape (n_inputs, n_pixels)
+        The inputs for the driver's sample of training and held-out pixels.
+    hyperparameters : Hyperparameters
+        Gives ``max_iter``, ``tol`` and ``weight_decay``.
     """
-    design = course.design
-    decays = design.decayed() * (settings.weight_decay / count)
+    architecture = state.architecture
+    decay = hyperparameters.weight_decay / n_train
+    decays = architecture.decay_mask() * decay
 
     def objective(position: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = (position * design.scale).astype(np.float32)
-        total = blocks.sum(partial(loss_and_gradient, design.network, weights)) / count
-        course.n_evaluations += 1
+        weights = (position * architecture.scale).astype(np.float32)
+        means = blocks.sum(partial(loss_and_gradient, architecture.network, weights)) / n_train
+        state.n_evaluations += 1
+        loss, gradient = means[0], means[1:]
         shrinkage = decays * position
-        return total[0] + shrinkage @ position / 2, total[1:] * design.scale + shrinkage
+        return loss + shrinkage @ position / 2, gradient * architecture.scale + shrinkage
 
-    def record(iterate: Iterate) -> None:
-        course.iterate = iterate
-        course.loss_curve.append(float(2 * iterate.value - decays @ iterate.position**2))
-        course.test_curve.append(course.visit(iterate.position, test))
+    def record(iterate: Iterate) -> Iterate:
+        state.iterate = iterate
+        # The objective is half the squared error plus the penalty; the curve shows the squared error alone.
+        state.loss_curve.append(float(2 * iterate.value - decays @ iterate.position**2))
+        state.test_curve.append(state.move_to(iterate.position, test_inputs))
+        return iterate
 
-    if course.iterate is None:
-        record(Iterate(course.position, *objective(course.position)))
+    iterate = state.iterate or record(Iterate(state.position, *objective(state.position)))
     precondition = None
-    while course.iterate and (done := len(course.iteration_seconds)) < settings.max_iter:
-        if settings.tol and _stalled(course.test_curve, design.unseen, settings.tol):
+    while state.n_iter < hyperparameters.max_iter:
+        if _has_stalled(state.test_curve, architecture.omitted_error, hyperparameters.tol):
             return
         started = time.perf_counter()
-        if done % _CURVATURE_EVERY == 0:
-            course.anchor, precondition = course.position, None
-        if design.network.residual and precondition is None:
-            precondition = Preconditioner(design, course.anchor, sample, settings.weight_decay / count)
-        following = advance(objective, course.iterate, precondition)
+        if state.n_iter % _CURVATURE_EVERY == 0:
+            state.curvature_position = state.position
+            precondition = None
+        # A resumed run measures the curvature where the first run did, and so takes the same steps.
+        if architecture.network.residual and precondition is None:
+            precondition = Preconditioner(architecture, state.curvature_position, train_inputs, decay)
+        following = advance(objective, iterate, precondition)
         if following is None:
             return
-        record(following)
-        course.iteration_seconds.append(time.perf_counter() - started)
+        iterate = record(following)
+        state.iteration_seconds.append(time.perf_counter() - started)
         yield
 
 
-def _stalled(curve: list[float], unseen: float, tol: float) -> bool:
-    """Whether the last ``PATIENCE`` iterations lowered the held-out error by less than the share ``tol``."""
-    if len(curve) <= PATIENCE:
+def _has_stalled(test_curve: list[float], omitted_error: float, tol: float) -> bool:
+    """Tell whether the last ``_PATIENCE`` iterations lowered the held-out error by less than the share ``tol``."""
+    if not tol or len(test_curve) <= _PATIENCE:
         return False
-    return min(curve[-PATIENCE:]) + unseen > (1 - tol) * (min(curve[:-PATIENCE]) + unseen)
+    recent = min(test_curve[-_PATIENCE:]) + omitted_error
+    earlier = min(test_curve[:-_PATIENCE]) + omitted_error
+    return recent > (1 - tol) * earlier

@@ -1,29 +1,40 @@
-"""The mean and principal axes of the training pixels, from one pass in float64."""
+"""The mean and the principal axes of the training pixels, from one pass in float64."""
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
 from stac_hsi_ae.engine import Blocks
 from stac_hsi_ae.engine.base import add_up
-from stac_hsi_ae.model.blocks import split
-from stac_hsi_ae.model.missing import impute, loadings_of
-from stac_hsi_ae.model.sampling import Sample, Split
+from stac_hsi_ae.model.blocks import split_pixels
+from stac_hsi_ae.model.imputation import imputation_loadings, impute
+from stac_hsi_ae.model.sampling import DriverSample, TrainTestSplit
 from stac_hsi_ae.pixels.bands import BandStatistics
 from stac_hsi_ae.pixels.blocks import Pixels
 
-_IMPUTATION_PIXELS = 4096
-_IMPUTATION_ROUNDS = 6
-_DEFAULT_SHARE = 0.99
-_DEFAULT_COUNTS = (4, 32)
+_FIRST_ESTIMATE_PIXELS = 4096  # of the driver's sample, for a first mean and for the imputation
+_IMPUTATION_ROUNDS = 6  # of imputing and fitting again, before the pass over all pixels
+_MAX_EXPONENT = 1000  # keeps the unit and its reciprocal within float64
+_DEFAULT_VARIANCE_SHARE = 0.99  # what the components must hold where the user names no number
+_DEFAULT_COMPONENT_RANGE = (4, 32)  # the fewest and the most components that this may lead to
 
 
 @dataclass(frozen=True, eq=False)
 class Centring:
-    """Takes the bands ``live`` to ``(value - centre) / unit``, with missing samples estimated.
+    """Maps the live bands of pixels to ``(value - centre) / unit``, with missing samples estimated.
 
-    The unit is a power of two near the widest range, so that squares neither overflow nor vanish.
+    Attributes
+    ----------
+    live : ndarray of int of shape (n_live,)
+        The indices of the bands to use.
+    centre : ndarray of shape (n_live,)
+        The value to subtract, in stored units.
+    unit : float
+        A power of two near the widest range of a band, so that squares neither overflow nor vanish.
+    loadings : ndarray of shape (n_live, rank)
+        What ``impute`` needs.
     """
 
     live: np.ndarray
@@ -32,93 +43,110 @@ class Centring:
     loadings: np.ndarray
 
     @classmethod
-    def of(cls, survey: BandStatistics, live: np.ndarray) -> "Centring":
-        low, high = survey.low[live] / 2, survey.high[live] / 2
-        _, exponent = np.frexp((high - low).max())
-        return cls(live, low + high, 2.0 ** int(np.clip(exponent, -1000, 1000)), np.zeros((len(live), 0)))
+    def from_ranges(cls, statistics: BandStatistics, live: np.ndarray) -> Self:
+        """Centre each band on the middle of its range."""
+        # Halving first keeps the sum and the difference from overflowing.
+        half_low, half_high = statistics.low[live] / 2, statistics.high[live] / 2
+        _, exponent = np.frexp((half_high - half_low).max())
+        unit = 2.0 ** int(np.clip(exponent, -_MAX_EXPONENT, _MAX_EXPONENT))
+        return cls(live, half_low + half_high, unit, np.zeros((len(live), 0)))
 
-    def __call__(self, block: Pixels) -> np.ndarray:
-        bands = slice(None) if len(self.live) == block.values.shape[1] else self.live
-        with np.errstate(over="ignore", invalid="ignore"):
-            centred = block.values[:, bands].astype(np.float64)
+    def __call__(self, pixels: Pixels) -> np.ndarray:
+        """Give the centred pixels as float64, of shape (n_pixels, n_live)."""
+        bands = slice(None) if len(self.live) == pixels.values.shape[1] else self.live
+        with np.errstate(over="ignore", invalid="ignore"):  # invalid samples may hold anything
+            centred = pixels.values[:, bands].astype(np.float64)
             centred -= self.centre
             centred *= 1 / self.unit
-        if block.valid is not None:
-            impute(centred, block.valid[:, bands], self.loadings)
+        if pixels.valid is not None:
+            impute(centred, pixels.valid[:, bands], self.loadings)
         return centred
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    count: int
+    """The number of some centred pixels, their sum, and the sum of their outer products."""
+
+    n_pixels: int
     total: np.ndarray
     scatter: np.ndarray
 
     @classmethod
-    def of(cls, centring: Centring, block: Pixels) -> "Moments":
-        centred = centring(block)
+    def of(cls, centring: Centring, pixels: Pixels) -> Self:
+        """Measure one block of pixels."""
+        centred = centring(pixels)
         return cls(len(centred), centred.sum(axis=0), centred.T @ centred)
 
     def __add__(self, other: "Moments") -> "Moments":
-        return Moments(self.count + other.count, self.total + other.total, self.scatter + other.scatter)
+        return Moments(self.n_pixels + other.n_pixels, self.total + other.total, self.scatter + other.scatter)
 
 
 @dataclass(frozen=True, eq=False)
-class Principal:
-    """Principal ``axes`` (band, axis) and their falling ``variances``, in the units of ``centring``.
+class PrincipalAxes:
+    """The result of a principal component analysis.
 
-    Its centre is the mean of the ``count`` pixels.
+    Attributes
+    ----------
+    centring : Centring
+        Centres pixels on their mean.
+    n_pixels : int
+        The number of pixels analysed.
+    variances : ndarray of shape (n_live,)
+        The variance along each axis, falling, in the squared unit of ``centring``.
+    axes : ndarray of shape (n_live, n_live)
+        The axes, as columns.
     """
 
     centring: Centring
-    count: int
+    n_pixels: int
     variances: np.ndarray
     axes: np.ndarray
 
     @classmethod
-    def of(cls, centring: Centring, moments: Moments) -> "Principal":
-        mean = moments.total / moments.count
-        variances, axes = np.linalg.eigh(moments.scatter / moments.count - np.outer(mean, mean))
+    def from_moments(cls, centring: Centring, moments: Moments) -> Self:
+        """Decompose the covariance of pixels whose moments were measured under ``centring``."""
+        mean = moments.total / moments.n_pixels
+        variances, axes = np.linalg.eigh(moments.scatter / moments.n_pixels - np.outer(mean, mean))
         variances, axes = np.maximum(variances[::-1], 0), axes[:, ::-1]
         # The largest entry of each axis is made positive, as in scikit-learn.
         axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])
         centre = centring.centre + mean * centring.unit
-        centred = replace(centring, centre=centre, loadings=loadings_of(axes, variances))
-        return cls(centred, moments.count, variances, axes)
+        on_mean = replace(centring, centre=centre, loadings=imputation_loadings(axes, variances))
+        return cls(on_mean, moments.n_pixels, variances, axes)
 
-    def n_components(self, wanted: int | float | None) -> int:
-        """A count, or the fewest axes that hold a share of the variance; never more than there are."""
+    def count_components(self, wanted: int | float | None) -> int:
+        """Turn a count, a share of the variance or None into a count of at most the number of axes."""
         if wanted is None:
-            wanted = int(np.clip(self.n_components(_DEFAULT_SHARE), *_DEFAULT_COUNTS))
+            wanted = int(np.clip(self.count_components(_DEFAULT_VARIANCE_SHARE), *_DEFAULT_COMPONENT_RANGE))
         elif isinstance(wanted, float):
-            held = np.cumsum(self.variances)
-            wanted = 1 + int(np.count_nonzero(held < wanted * held[-1]))
+            cumulative = np.cumsum(self.variances)
+            wanted = 1 + int(np.count_nonzero(cumulative < wanted * cumulative[-1]))
         return min(wanted, len(self.variances))
 
 
-def principal_axes(
-    blocks: Blocks, survey: BandStatistics, live: np.ndarray, sample: Sample, part: Split
-) -> Principal:
-    centring = _first_centring(survey, live, sample.train[:_IMPUTATION_PIXELS])
-    if sample.whole:
-        moments = add_up(Moments.of(centring, block) for block in split(sample.train))
+def find_principal_axes(
+    blocks: Blocks, statistics: BandStatistics, live: np.ndarray, sample: DriverSample, split: TrainTestSplit
+) -> PrincipalAxes:
+    """Analyse the bands ``live`` of all training pixels, on the driver if its sample holds them all."""
+    centring = _first_centring(statistics, live, sample.train[:_FIRST_ESTIMATE_PIXELS])
+    if sample.has_all_training_pixels:
+        moments = add_up(Moments.of(centring, block) for block in split_pixels(sample.train))
     else:
-        moments = blocks.sum(partial(_training_moments, centring, part))
-    return Principal.of(centring, moments)
+        moments = blocks.sum(partial(_training_moments, centring, split))
+    return PrincipalAxes.from_moments(centring, moments)
 
 
-def _first_centring(survey: BandStatistics, live: np.ndarray, pixels: Pixels) -> Centring:
-    """A centre near the mean, which keeps the sums of squares accurate, and a model for missing samples."""
-    centring = Centring.of(survey, live)
+def _first_centring(statistics: BandStatistics, live: np.ndarray, pixels: Pixels) -> Centring:
+    """Find a centre near the mean, which keeps the sums of squares accurate, and loadings for imputing."""
+    centring = Centring.from_ranges(statistics, live)
     counts = len(pixels) if pixels.valid is None else np.maximum(pixels.valid[:, live].sum(axis=0), 1)
-    centring = replace(
-        centring, centre=centring.centre + centring(pixels).sum(axis=0) / counts * centring.unit
-    )
-    if (survey.counts[live] < survey.n_pixels).any():
+    mean = centring(pixels).sum(axis=0) / counts
+    centring = replace(centring, centre=centring.centre + mean * centring.unit)
+    if (statistics.counts[live] < statistics.n_pixels).any():
         for _ in range(_IMPUTATION_ROUNDS):
-            centring = Principal.of(centring, Moments.of(centring, pixels)).centring
+            centring = PrincipalAxes.from_moments(centring, Moments.of(centring, pixels)).centring
     return centring
 
 
-def _training_moments(centring: Centring, part: Split, block: Pixels) -> Moments:
-    return Moments.of(centring, part.training(block))
+def _training_moments(centring: Centring, split: TrainTestSplit, block: Pixels) -> Moments:
+    return Moments.of(centring, split.training_pixels(block))

@@ -1,36 +1,69 @@
-"""PCA from the autoencoder's moments pass, for pixels that do not fit one machine."""
+"""PCA from the autoencoder's pass for the moments, for pixels that do not fit one machine."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from stac_hsi_ae.model.moments import principal_axes
+from stac_hsi_ae.model.moments import find_principal_axes
+from stac_hsi_ae.model.options import check_components
 from stac_hsi_ae.model.portable import Perceptron
-from stac_hsi_ae.model.recipes import assemble
-from stac_hsi_ae.model.sampling import Split, draw_sample
-from stac_hsi_ae.model.settings import check_components
-from stac_hsi_ae.model.transformer import ModelTransformer
+from stac_hsi_ae.model.recipes import assemble_model
+from stac_hsi_ae.model.sampling import TrainTestSplit, draw_driver_sample
+from stac_hsi_ae.model.transformer import ModelTransformer, Table
+
+# Relative to the largest variance. An axis with less holds only rounding error, which whitening must not blow up.
+_LEAST_WHITENED_VARIANCE = 1e-14
 
 
 class SparkPCA(ModelTransformer):
-    """scikit-learn's PCA for arrays and Spark DataFrames, on Spark or on threads, with missing samples.
+    """Principal component analysis of pixels with missing samples, on Spark or on threads.
+
+    It has the attributes of scikit-learn's ``PCA``, and takes arrays, pandas DataFrames and Spark
+    DataFrames. NaN, infinity, ``nodata`` and what a masked array masks are missing samples.
 
     Parameters
     ----------
-    n_components : int, float or None
-        A count, or the share of variance to hold. None keeps all.
-    whiten : bool
+    n_components : int, float or None, default=None
+        The number of components, or the share of the variance that they must hold. None keeps all.
+    whiten : bool, default=False
         Whether to scale the scores to unit variance.
-    nodata, master
-        As for ``SparkAutoencoder``.
+    nodata : float, optional
+        A value that marks missing samples.
+    master : str, optional
+        A Spark master, such as ``"local[*]"``. Without one, an active session is used, or else threads.
 
     Attributes
     ----------
-    components_ : array (n_components, n_bands)
-    mean_ : array (n_bands,)
-    explained_variance_, explained_variance_ratio_, singular_values_ : array (n_components,)
+    components_ : ndarray of shape (n_components, n_bands)
+        The principal axes, by falling variance. They are zero in bands without a valid sample.
+    mean_ : ndarray of shape (n_bands,)
+        The mean of each band.
+    explained_variance_ : ndarray of shape (n_components,)
+        The variance along each axis, with ``n_samples_ - 1`` degrees of freedom.
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+        The same as a share of the total variance.
+    singular_values_ : ndarray of shape (n_components,)
+        The singular values of the centred pixels.
     noise_variance_ : float
-    n_components_, n_features_in_, n_samples_ : int
+        The mean variance along the axes that are not kept.
+    n_components_ : int
+        The number of components.
+    n_features_in_ : int
+        The number of bands.
+    feature_names_in_ : ndarray of str of shape (n_bands,)
+        The names of the bands, if they were the columns of a DataFrame.
+    n_samples_ : int
+        The number of pixels with a valid sample.
+    model_ : Model
+        The transform as plain arrays.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from stac_hsi_ae import SparkPCA
+    >>> pixels = np.outer(np.arange(100.0), [1, 2, 2])
+    >>> SparkPCA(1).fit(pixels).components_.round(2)
+    array([[0.33, 0.67, 0.67]])
     """
 
     def __init__(
@@ -46,33 +79,50 @@ class SparkPCA(ModelTransformer):
         self.nodata = nodata
         self.master = master
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the principal axes of the pixels ``X``; ``y`` is ignored."""
+    def fit(self, X: Table, y: object = None) -> Self:
+        """Find the principal axes.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pixels, n_bands), or Spark DataFrame
+            Pixels as stored.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        SparkPCA
+            This estimator, fitted.
+        """
         wanted = check_components(self.n_components)
-        with self._blocks(X) as (_, blocks, survey):
-            everything, live = Split(1.0, seed=0), np.flatnonzero(survey.counts)
-            sample = draw_sample(blocks, survey.n_pixels, everything)
-            principal = principal_axes(blocks, survey, live, sample, everything)
-        count, centring = principal.count, principal.centring
-        k = principal.n_components(wanted or min(count, len(live)))
-        axes, degrees = principal.axes[:, :k], max(count - 1, 1)
-        variances = principal.variances * (count / degrees * centring.unit * centring.unit)
+        with self._distribute(X) as (_, blocks, statistics):
+            all_pixels = TrainTestSplit(train_share=1.0, seed=0)
+            # Constant bands stay in, as in scikit-learn, so that there can be as many components as bands.
+            bands = np.flatnonzero(statistics.counts)
+            sample = draw_driver_sample(blocks, statistics.n_pixels, all_pixels)
+            principal = find_principal_axes(blocks, statistics, bands, sample, all_pixels)
+        n_pixels, centring = principal.n_pixels, principal.centring
+        max_rank = min(n_pixels, len(bands))
+        n_kept = principal.count_components(wanted or max_rank)
+        axes = principal.axes[:, :n_kept]
+        degrees_of_freedom = max(n_pixels - 1, 1)
+        variances = principal.variances * (n_pixels / degrees_of_freedom * centring.unit * centring.unit)
 
-        self.n_samples_ = count
-        self.components_ = np.zeros((k, len(survey.counts)))
-        self.components_[:, live] = axes.T
-        self.explained_variance_ = variances[:k]
-        self.explained_variance_ratio_ = principal.variances[:k] / (principal.variances.sum() or 1)
-        self.singular_values_ = np.sqrt(variances[:k] * degrees)
-        self.noise_variance_ = float(variances[k:count].mean()) if k < min(count, len(live)) else 0.0
+        self.n_samples_ = n_pixels
+        self.components_ = np.zeros((n_kept, len(statistics.counts)))
+        self.components_[:, bands] = axes.T
+        self.explained_variance_ = variances[:n_kept]
+        self.explained_variance_ratio_ = principal.variances[:n_kept] / (principal.variances.sum() or 1)
+        self.singular_values_ = np.sqrt(variances[:n_kept] * degrees_of_freedom)
+        self.noise_variance_ = float(variances[n_kept:n_pixels].mean()) if n_kept < max_rank else 0.0
 
-        sizes = np.ones(k)
+        score_units = np.ones(n_kept)
         if self.whiten:
-            # An axis with only rounding error is not blown up.
-            sizes = np.sqrt(np.maximum(variances[:k], 1e-14 * variances[0] or 1))
-        encoder = Perceptron.affine(axes / sizes, np.zeros(k)).after(None, -centring.centre)
-        model = assemble(
-            encoder, Perceptron.affine((axes * sizes).T, centring.centre), centring, survey, self.nodata
-        )
+            least_variance = _LEAST_WHITENED_VARIANCE * variances[0] or 1  # all may be constant
+            score_units = np.sqrt(np.maximum(variances[:n_kept], least_variance))
+        encoder = Perceptron.affine(axes / score_units, np.zeros(n_kept))
+        encoder = encoder.prepend_affine(None, -centring.centre)
+        decoder = Perceptron.affine((axes * score_units).T, centring.centre)
+        model = assemble_model(encoder, decoder, centring, statistics, self.nodata)
         self.mean_ = model.fill
-        return self._adopt(model)
+        return self._set_model(model)

@@ -1,6 +1,7 @@
-"""Folds a fitted scikit-learn Pipeline of scalers and PCA, ending in an autoencoder, into one Model."""
+"""Folding a fitted scikit-learn Pipeline of scalers and PCA, ending in an autoencoder, into one Model."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,82 +12,82 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, Stan
 from sklearn.utils.validation import check_is_fitted
 
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.missing import loadings_of
+from stac_hsi_ae.model.imputation import imputation_loadings
 from stac_hsi_ae.model.pca import SparkPCA
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.model.transformer import ModelTransformer
 
 _SCALERS = (StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler)
 _PCAS = (PCA, IncrementalPCA, SparkPCA)
+_ROUNDING_ERROR = 1e-7  # a constant band has no more than this in any principal axis
 
 
-def fold(estimator: Any) -> Model:
-    """The Model of a fitted SparkAutoencoder or SparkPCA, a Pipeline ending in one, or a search for one."""
-    *front, last = _steps(estimator) or [None]
+def fold_estimator(estimator: object) -> Model:
+    """Get the Model of a fitted SparkAutoencoder or SparkPCA, of a Pipeline ending in one, or of a search for one."""
+    steps = _steps_of(estimator)
+    last = steps.pop() if steps else None
     if not isinstance(last, ModelTransformer):
         raise HsiAeError(
             "a model is a fitted SparkAutoencoder, a Pipeline that ends in one, a saved model or an MLflow "
             f"model URI, not {type(last).__name__}"
         )
-    for step in front:
+    for step in steps:
         if not isinstance(step, _SCALERS + _PCAS) or getattr(step, "clip", False):
             raise HsiAeError(
                 f"only scalers that do not clip, and PCA, can precede the autoencoder, not {step!r}"
             )
-    for step in (*front, last):
+    for step in (*steps, last):
         try:
             check_is_fitted(step)
         except NotFittedError:
             raise HsiAeError(f"the model's {type(step).__name__} is not fitted; call fit first") from None
     model = last.model_
-    for step in reversed(front):
-        model = _preceded(model, step)
+    for step in reversed(steps):
+        model = _prepend_step(model, step)
     return model
 
 
-def _steps(estimator: Any) -> list[Any]:
+def _steps_of(estimator: Any) -> list[Any]:
+    """List the transformers that an estimator applies, looking into searches and nested Pipelines."""
     estimator = getattr(estimator, "best_estimator_", estimator)
     if isinstance(estimator, Pipeline):
-        return [step for _, part in estimator.steps for step in _steps(part)]
+        return [step for _, part in estimator.steps for step in _steps_of(part)]
     return [] if estimator is None or estimator == "passthrough" else [estimator]
 
 
-def _preceded(model: Model, step: Any) -> Model:
-    """``model`` after the affine ``step``, whose matrices are found by probing it around the mean."""
-    # NaN stands for a dead band, and PCA refuses it.
-    mean = np.nan_to_num(model.fill)
-    rotates = isinstance(step, _PCAS)
-    # A constant band has only rounding error in the components.
-    live = np.flatnonzero(np.abs(step.components_).max(axis=0) > 1e-7) if rotates else model.live
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
-        fill, back = _probe(step.inverse_transform, mean, model.live)
-        centre, into = _probe(step.transform, np.nan_to_num(fill), live)
-    back, into, centre = back[:, live], into[:, model.live], centre[model.live]
-    if rotates:
-        axes, variances = step.components_[: len(live), live].T, step.explained_variance_[: len(live)]
-        loadings = loadings_of(axes, variances, step.noise_variance_)
-    else:
-        # The loadings count in standard deviations of the noise, which a scaler stretches too.
-        loadings = back.T @ model.loadings / np.median(np.diag(back))
+def _prepend_step(model: Model, step: Any) -> Model:
+    """Make a model of the step's inputs. The step is affine, so probing it around the mean gives its matrices."""
     if model.nodata is not None and not isinstance(step, SparkPCA):
         raise HsiAeError(
             f"{type(step).__name__} treats nodata as data; mark missing samples with NaN instead"
         )
-    return Model(
-        model.encoder.after(into, centre).single().after(None, -fill[live]),
-        model.decoder.before(back, fill[live] - mean[model.live] @ back).single(),
-        len(fill),
-        live,
-        fill,
-        loadings.astype(np.float32),
-        nodata=getattr(step, "nodata", None),
-    )
+    # NaN stands for a dead band, and PCA refuses it.
+    mean = np.nan_to_num(model.fill)
+    is_pca = isinstance(step, _PCAS)
+    live = np.flatnonzero(np.abs(step.components_).max(axis=0) > _ROUNDING_ERROR) if is_pca else model.live
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        fill, backward = _value_and_slopes(step.inverse_transform, mean, model.live)
+        centre, forward = _value_and_slopes(step.transform, np.nan_to_num(fill), live)
+    backward, forward, centre = backward[:, live], forward[:, model.live], centre[model.live]
+
+    if is_pca:
+        axes, variances = step.components_[: len(live), live].T, step.explained_variance_[: len(live)]
+        loadings = imputation_loadings(axes, variances, step.noise_variance_)
+    else:
+        # The loadings count in standard deviations of the noise, which a scaler stretches too.
+        loadings = backward.T @ model.loadings / np.median(np.diag(backward))
+    encoder = model.encoder.prepend_affine(forward, centre).to_float32().prepend_affine(None, -fill[live])
+    decoder = model.decoder.before(backward, fill[live] - mean[model.live] @ backward).to_float32()
+    nodata = getattr(step, "nodata", None)
+    return Model(encoder, decoder, len(fill), live, fill, loadings.astype(np.float32), nodata=nodata)
 
 
-def _probe(function: Any, point: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The value of an affine function at ``point``, and its slopes along ``columns``."""
-    stride = np.abs(point[columns]).max() + 1
+def _value_and_slopes(
+    function: Callable[[np.ndarray], np.ndarray], point: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the value of an affine function at ``point``, and its slopes along the given input columns."""
+    stride = np.abs(point[columns]).max() + 1  # a short one would be lost in the rounding of the point
     points = np.tile(point, (1 + len(columns), 1))
     points[1 + np.arange(len(columns)), columns] += stride
     values = np.asarray(function(points), np.float64)

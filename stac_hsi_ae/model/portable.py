@@ -1,4 +1,7 @@
-"""A trained model as plain arrays: what is saved, shipped and handed to the codec."""
+"""A trained model as plain arrays: what is saved, shipped and handed to the codec.
+
+A logged MLflow model carries this module and the three that it imports, so they may need only NumPy.
+"""
 
 import io
 import json
@@ -12,26 +15,50 @@ from functools import cached_property
 import numpy as np
 
 from stac_hsi_ae.errors import DamagedError, HsiAeError
-from stac_hsi_ae.model.missing import RANK, impute
+from stac_hsi_ae.model.imputation import MAX_RANK, impute
 from stac_hsi_ae.pixels.validity import valid_samples
-from stac_hsi_ae.storage import staged
 
 FORMAT = "stac-hsi-ae model"
 FORMAT_VERSION = 1
+# These limits bound the memory that reading a model from someone else can take.
 MAX_BANDS = 4096
 MAX_HIDDEN = 4096
 MAX_MODEL_BYTES = 256 << 20
 _MAX_HEADER_BYTES = 1 << 20
-# The products of this many pixels stay in the processor's cache.
-_PIXELS_AT_ONCE = 512
+
+_PIXELS_AT_ONCE = 512  # the products of this many pixels stay in the processor's cache
+_FLOAT32_RANGE = (1e-18, 1e18)  # the product of two such magnitudes is still a normal float32
 _WEIGHTS = ("linear", "bias", "hidden_weights", "hidden_bias", "output_weights")
+# What zipfile, NumPy and json raise on bytes that are not a model.
+_MALFORMED = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Perceptron:
-    """``x @ linear + bias + relu(x @ hidden_weights + hidden_bias) @ output_weights``.
+    """A network with one hidden layer and a linear path around it.
 
-    The shapes are (i, o), (o,), (i, h), (h,) and (h, o); h may be 0. If ``rectified``, a last ReLU follows.
+    It computes ``x @ linear + bias + relu(x @ hidden_weights + hidden_bias) @ output_weights``.
+
+    Attributes
+    ----------
+    linear : ndarray of shape (n_inputs, n_outputs)
+    bias : ndarray of shape (n_outputs,)
+    hidden_weights : ndarray of shape (n_inputs, n_hidden)
+        There may be no hidden units.
+    hidden_bias : ndarray of shape (n_hidden,)
+    output_weights : ndarray of shape (n_hidden, n_outputs)
+    rectified : bool
+        Whether a last ReLU follows.
     """
 
     linear: np.ndarray
@@ -43,11 +70,12 @@ class Perceptron:
 
     @classmethod
     def affine(cls, linear: np.ndarray, bias: np.ndarray) -> "Perceptron":
+        """Make the perceptron ``x @ linear + bias``, which has no hidden units."""
         empty = np.zeros(0, linear.dtype)
         return cls(linear, bias, empty.reshape(len(linear), 0), empty, empty.reshape(0, len(bias)))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        """Map (n, i) to (n, o), in float32 where that type holds both ``x`` and the weights."""
+        """Map (n, n_inputs) to (n, n_outputs), in float32 where that type holds ``x`` and the weights."""
         dtype = np.result_type(x, self.linear, self.hidden_weights, self.output_weights)
         x = x.astype(dtype, copy=False)
         y = x @ self.linear
@@ -58,8 +86,8 @@ class Perceptron:
         y += self.bias.astype(dtype)
         return np.maximum(y, 0, out=y) if self.rectified else y
 
-    def after(self, matrix: np.ndarray | None, offset: np.ndarray) -> "Perceptron":
-        """The mapping ``x -> self(x @ matrix + offset)``; None stands for the identity."""
+    def prepend_affine(self, matrix: np.ndarray | None, offset: np.ndarray) -> "Perceptron":
+        """Make the perceptron ``x -> self(x @ matrix + offset)``. A matrix of None is the identity."""
         offset = offset.astype(np.float64)
         return replace(
             self,
@@ -70,7 +98,7 @@ class Perceptron:
         )
 
     def before(self, matrix: np.ndarray, offset: np.ndarray) -> "Perceptron":
-        """The mapping ``x -> self(x) @ matrix + offset``, of one that is not rectified."""
+        """Make the perceptron ``x -> self(x) @ matrix + offset``. This one must not be rectified."""
         return replace(
             self,
             linear=self.linear @ matrix,
@@ -78,10 +106,11 @@ class Perceptron:
             output_weights=self.output_weights @ matrix,
         )
 
-    def single(self) -> "Perceptron":
-        """With its matrices rounded to float32, unless their magnitudes come near that type's limits."""
+    def to_float32(self) -> "Perceptron":
+        """Round the matrices to float32, unless their magnitudes come near that type's limits."""
+        smallest, largest = _FLOAT32_RANGE
         matrices = (self.linear, self.hidden_weights, self.output_weights)
-        if not all(1e-18 < np.abs(matrix).max() < 1e18 for matrix in matrices if matrix.any()):
+        if not all(smallest < np.abs(matrix).max() < largest for matrix in matrices if matrix.any()):
             return self
         linear, hidden_weights, output_weights = (matrix.astype(np.float32) for matrix in matrices)
         return replace(self, linear=linear, hidden_weights=hidden_weights, output_weights=output_weights)
@@ -89,12 +118,26 @@ class Perceptron:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Pixels as stored to codes and back, with every scaling and rotation folded into the weights.
+    """A map from pixels as stored to codes and back, with every scaling and rotation folded into its weights.
 
-    ``encoder`` maps the bands ``live`` to codes, and ``decoder`` maps codes to those bands. ``fill``
-    (n_bands,) holds the mean of each live band and the value that the other bands decode to. ``loadings``
-    (live bands, rank) describes how the live bands vary together, to estimate missing samples.
-    ``wavelengths`` are in µm.
+    Attributes
+    ----------
+    encoder : Perceptron
+        Maps the live bands to codes.
+    decoder : Perceptron
+        Maps codes to the live bands.
+    n_bands : int
+        The number of bands, live or not.
+    live : ndarray of int of shape (n_live,)
+        The indices of the live bands, rising.
+    fill : ndarray of shape (n_bands,)
+        The mean of each live band, and the value that each other band decodes to.
+    loadings : ndarray of shape (n_live, rank)
+        How the live bands vary together, from which missing samples are estimated.
+    wavelengths : tuple of float or None, or None
+        The centre of each band in µm, where it is known.
+    nodata : float or None
+        A value that marks missing samples.
     """
 
     encoder: Perceptron
@@ -108,24 +151,34 @@ class Model:
 
     @property
     def n_components(self) -> int:
+        """The number of codes."""
         return len(self.encoder.bias)
 
     def transform(self, pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
-        """Codes (n, n_components) of pixels (n, n_bands).
+        """Turn pixels into codes. Missing samples are estimated from the rest of their pixel.
 
-        Samples where ``valid`` is false are estimated from the rest of their pixel. Without ``valid``,
-        so are NaN, infinity and the model's ``nodata``.
+        Parameters
+        ----------
+        pixels : ndarray of shape (n_pixels, n_bands)
+            Values as stored.
+        valid : ndarray of bool in the same shape, optional
+            Which samples are valid. By default all are but NaN, infinity and the model's ``nodata``.
+
+        Returns
+        -------
+        ndarray of shape (n_pixels, n_components)
+            The codes, in float32 where that type holds the pixels and the weights.
         """
         _check_width(pixels, self.n_bands, "bands")
         dtype = np.result_type(pixels, self.encoder.linear)
         # Subtracting the mean first keeps float32 products accurate for bands that lie far from zero.
-        centre, encoder = self._centred
+        centre, encoder = self._centred_encoder
         centre = centre.astype(dtype)
         codes = np.empty((len(pixels), self.n_components), dtype)
         for start in range(0, len(pixels), _PIXELS_AT_ONCE):
             rows = slice(start, start + _PIXELS_AT_ONCE)
-            values = pixels[rows, self._bands]
-            known = valid_samples(values, self.nodata) if valid is None else valid[rows, self._bands]
+            values = pixels[rows, self._live_index]
+            known = valid_samples(values, self.nodata) if valid is None else valid[rows, self._live_index]
             with np.errstate(over="ignore", invalid="ignore"):
                 centred = values.astype(dtype)
                 centred -= centre
@@ -135,7 +188,18 @@ class Model:
         return codes
 
     def inverse_transform(self, codes: np.ndarray) -> np.ndarray:
-        """Pixels (n, n_bands) from codes (n, n_components)."""
+        """Turn codes back into pixels.
+
+        Parameters
+        ----------
+        codes : ndarray of shape (n_pixels, n_components)
+            The codes.
+
+        Returns
+        -------
+        ndarray of shape (n_pixels, n_bands)
+            Floats in stored units.
+        """
         _check_width(codes, self.n_components, "codes")
         decoded = self.decoder(codes)
         if len(self.live) == self.n_bands:
@@ -147,32 +211,56 @@ class Model:
         return pixels
 
     def squared_error(self, pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
-        """The summed squared error of reconstructing the live bands' valid samples, and their number."""
+        """Measure how well pixels are reconstructed.
+
+        Parameters
+        ----------
+        pixels, valid
+            As for ``transform``.
+
+        Returns
+        -------
+        ndarray of shape (2,)
+            The sum of squared errors over the valid samples of the live bands, and their number.
+        """
         totals = np.zeros(2)
         for start in range(0, len(pixels), _PIXELS_AT_ONCE):
             rows = slice(start, start + _PIXELS_AT_ONCE)
             known = valid_samples(pixels[rows], self.nodata) if valid is None else valid[rows]
             with np.errstate(over="ignore", invalid="ignore"):
-                errors = self.decoder(self.transform(pixels[rows], known)) - pixels[rows, self._bands]
-                errors = errors.ravel() if known is None else errors[known[:, self._bands]]
+                errors = self.decoder(self.transform(pixels[rows], known)) - pixels[rows, self._live_index]
+                errors = errors.ravel() if known is None else errors[known[:, self._live_index]]
                 totals += np.einsum("i,i->", errors, errors, dtype=np.float64), len(errors)
         return totals
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the model as an .npz file, for ``load_model`` and ``encode``.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The path or URL of the file.
+        overwrite : bool, default=False
+            Whether to replace a file that is there.
+        """
+        from stac_hsi_ae.storage import staged  # which a logged model does not carry
+
         with staged(path, overwrite) as temporary:
             temporary.write_bytes(self.to_bytes())
 
     @property
-    def _bands(self) -> slice | np.ndarray:
+    def _live_index(self) -> slice | np.ndarray:
+        """What selects the live bands. A slice, where all are live, spares a copy."""
         return slice(None) if len(self.live) == self.n_bands else self.live
 
     @cached_property
-    def _centred(self) -> tuple[np.ndarray, Perceptron]:
+    def _centred_encoder(self) -> tuple[np.ndarray, Perceptron]:
+        """The mean of the live bands, and the encoder for pixels from which it has been subtracted."""
         centre = self.fill[self.live].astype(self.encoder.linear.dtype)
-        return centre, self.encoder.after(None, centre)
+        return centre, self.encoder.prepend_affine(None, centre)
 
     def to_bytes(self) -> bytes:
-        """An .npz file of arrays and one JSON member. Equal models give equal bytes."""
+        """Serialise the model as an .npz file of arrays and one JSON member. Equal models give equal bytes."""
         header = {
             "format": FORMAT,
             "version": FORMAT_VERSION,
@@ -204,18 +292,13 @@ class Model:
             raise DamagedError(f"this is not a stac-hsi-ae model, or it is damaged ({error})") from error
 
 
-_MALFORMED = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError),
-    *(ValueError, KeyError, TypeError, OverflowError),
-)
-
-
 def _check_width(array: np.ndarray, width: int, what: str) -> None:
     if array.ndim != 2 or array.shape[1] != width:
         raise HsiAeError(f"the model takes rows of {width} {what}, but the array has shape {array.shape}")
 
 
 def _read_array(archive: zipfile.ZipFile, name: str, *shape: int | range, kind: str = "f") -> np.ndarray:
+    """Read one array, whose every axis must have the given size or one in the given range."""
     stream = io.BytesIO(archive.read(f"{name}.npy"))
     np.lib.format.read_magic(stream)
     found, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
@@ -224,12 +307,12 @@ def _read_array(archive: zipfile.ZipFile, name: str, *shape: int | range, kind: 
     if fortran or dtype.kind != kind or dtype.itemsize not in (4, 8) or not fits:
         raise ValueError(f"{name} is {dtype} of shape {found}")
     array = np.frombuffer(stream.read(), dtype).reshape(found)
-    if name != "fill" and not np.isfinite(array).all():
+    if name != "fill" and not np.isfinite(array).all():  # a dead band may decode to NaN
         raise ValueError(f"{name} is not finite")
     return array
 
 
-def _read_mapping(
+def _read_perceptron(
     archive: zipfile.ZipFile, part: str, inputs: int, outputs: int, rectified: bool
 ) -> Perceptron:
     hidden_bias = _read_array(archive, f"{part}_hidden_bias", range(MAX_HIDDEN + 1))
@@ -272,12 +355,12 @@ def _read_model(archive: zipfile.ZipFile) -> Model:
             raise ValueError("its wavelengths do not match its bands")
     n_components = len(_read_array(archive, "encoder_bias", range(1, MAX_BANDS + 1)))
     return Model(
-        _read_mapping(archive, "encoder", len(live), n_components, bool(header["rectified"])),
-        _read_mapping(archive, "decoder", n_components, len(live), False),
+        _read_perceptron(archive, "encoder", len(live), n_components, rectified=bool(header["rectified"])),
+        _read_perceptron(archive, "decoder", n_components, len(live), rectified=False),
         len(fill),
         live,
         fill,
-        _read_array(archive, "loadings", len(live), range(RANK + 1)),
+        _read_array(archive, "loadings", len(live), range(MAX_RANK + 1)),
         wavelengths,
         None if header["nodata"] is None else float(header["nodata"]),
     )

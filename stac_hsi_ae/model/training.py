@@ -1,44 +1,72 @@
-"""Trains a model, from an array or from blocks that an engine holds."""
+"""Training a model, on an array or on blocks that an engine holds."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stac_hsi_ae.engine import Blocks, Engine, ThreadEngine
-from stac_hsi_ae.engine.cores import single_threaded_blas
+from stac_hsi_ae.engine.blas import single_threaded_blas
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model import recipes
 from stac_hsi_ae.model.blocks import distribute_array
 from stac_hsi_ae.model.checkpoint import Checkpoint
 from stac_hsi_ae.model.descent import OptimizerState, descend
-from stac_hsi_ae.model.moments import Principal, principal_axes
-from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.model.sampling import TEST_SAMPLE, Split, checked, draw_sample
-from stac_hsi_ae.model.settings import Options, Settings
-from stac_hsi_ae.model.warmup import planned_steps, warm_up
+from stac_hsi_ae.model.moments import PrincipalAxes, find_principal_axes
+from stac_hsi_ae.model.options import Hyperparameters, TrainingOptions
+from stac_hsi_ae.model.portable import MAX_BANDS, Model
+from stac_hsi_ae.model.recipes import Architecture, default_recipe, paper_recipe
+from stac_hsi_ae.model.sampling import TEST_SAMPLE, TrainTestSplit, draw_driver_sample
+from stac_hsi_ae.model.warmup import count_steps, warm_up
 from stac_hsi_ae.pixels.bands import BandStatistics
 from stac_hsi_ae.pixels.blocks import Pixels
 from stac_hsi_ae.progress import bar
 
-_WARMUP_CHECKS = 4
+_WARMUP_CHECKS = 4  # times that the warm-up's weights are scored on the held-out pixels, evenly spaced
 
 
 @dataclass(frozen=True, eq=False)
 class TrainResult:
     """A trained model and the record of its training.
 
-    The three MSEs are means over the valid samples of the live bands, in stored units squared, on up to
-    about 16,000 training or held-out pixels. ``pca_mse`` is that of PCA with as many components, on the
-    held-out ones. ``loss_curve`` and ``test_curve`` give the MSE of all training pixels and of those held-out
-    ones before the first L-BFGS iteration and after each; for the paper's recipe, in its scaled units.
-    ``timings`` gives the seconds of each phase, and of them all as ``fit``.
+    Attributes
+    ----------
+    model : Model
+        The weights as plain arrays, with ``transform``, ``inverse_transform`` and ``save``.
+    train_mse, test_mse : float
+        The mean squared error over the valid samples of the live bands, in stored units squared, on up to
+        about 16,000 training or held-out pixels. Where no pixel is held out, both are of training pixels.
+    pca_mse : float
+        The error of PCA with as many components, on the pixels of ``test_mse``.
+    loss_curve, test_curve : list of float
+        The MSE of all training pixels and that of the held-out ones, before the first L-BFGS iteration and
+        after each. With the paper's recipe they are in its scaled units.
+    timings : dict of str to float
+        The seconds of the phases ``statistics``, ``sample``, ``moments``, ``warmup``, ``iterations`` and
+        ``measure``, and of them all as ``fit``. ``train`` adds ``start``, the time to start the engine.
+    iteration_seconds : list of float
+        The seconds of each iteration.
+    n_evaluations : int
+        The number of passes that computed the loss and the gradient over all training pixels.
+    n_pixels, n_train : int
+        The number of pixels with a valid sample, and of those that were trained on.
+    parameters : dict
+        Every option of training with its default filled in, and ``engine`` and ``parallelism``. ``train``
+        adds the numbers of ``scenes`` and ``partitions``.
+    state : tuple
+        The network and its parameters, from which a warm start goes on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from stac_hsi_ae import train
+    >>> cube = np.random.default_rng(0).integers(1000, size=(12, 20, 30), dtype=np.int16)
+    >>> result = train(cube, components=3, max_iter=2)
+    >>> result.n_pixels, result.model.n_components, result.parameters["max_iter"]
+    (600, 3, 2)
     """
 
     model: Model
@@ -53,10 +81,11 @@ class TrainResult:
     n_pixels: int
     n_train: int
     parameters: dict[str, Any]
-    state: tuple[recipes.Design, np.ndarray] = field(repr=False)
+    state: tuple[Architecture, np.ndarray] = field(repr=False)
 
     @property
     def n_iter(self) -> int:
+        """The number of L-BFGS iterations."""
         return len(self.iteration_seconds)
 
 
@@ -66,169 +95,202 @@ def fit_pixels(
     *,
     nodata: float | None = None,
     engine: Engine | None = None,
-    progress: bool | None = False,
-    start: TrainResult | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> TrainResult:
-    """Train on ``pixels`` (pixel, band), leaving out NaN, infinity, ``nodata`` and where ``valid`` is false.
+    """Train on an array, without progress bars. There are never more codes than bands with a valid sample.
 
-    The ``options`` are those of ``Options``: ``n_components``, ``hidden`` (0 gives PCA),
-    ``max_iter``, ``random_state`` and so on. The time taken is about proportional to ``max_iter``.
-    There are never more components than bands with a valid sample.
+    Parameters
+    ----------
+    pixels : ndarray of shape (n_pixels, n_bands)
+        Values as stored. NaN and infinity are missing samples.
+    valid : ndarray of bool in the same shape, optional
+        False for further missing samples.
+    nodata : float, optional
+        A value that marks further missing samples.
+    engine : Engine, optional
+        Where to train, by default on this machine's threads.
+    **options
+        The fields of ``TrainingOptions``, such as ``n_components``, ``hidden`` and ``max_iter``.
     """
-    checked_options = Options(**options)
+    training_options = TrainingOptions(**options)
     with ExitStack() as stack:
         engine = engine or stack.enter_context(ThreadEngine())
         blocks = stack.enter_context(distribute_array(engine, pixels, valid, nodata))
-        return fit_blocks(
-            engine,
-            blocks,
-            checked_options,
-            nodata=nodata,
-            progress=progress,
-            start=start,
-            checkpoint=checkpoint,
-        )
-
-
-@contextmanager
-def timed(timings: dict[str, float], phase: str) -> Iterator[None]:
-    started = time.perf_counter()
-    yield
-    timings[phase] = time.perf_counter() - started
+        return fit_blocks(engine, blocks, training_options, nodata=nodata)
 
 
 @single_threaded_blas()
 def fit_blocks(
     engine: Engine,
     blocks: Blocks,
-    options: Options,
+    options: TrainingOptions,
     *,
-    survey: BandStatistics | None = None,
+    statistics: BandStatistics | None = None,
     nodata: float | None = None,
     progress: bool | None = False,
-    start: TrainResult | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    warm_start: TrainResult | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> TrainResult:
-    """Train on ``Pixels``s, going on from the fit ``start`` or from ``checkpoint`` where there is one."""
-    began, timings = time.perf_counter(), dict[str, float]()
+    """Train on the pixels that an engine holds.
+
+    Parameters
+    ----------
+    engine : Engine
+        The engine that holds the blocks.
+    blocks : Blocks
+        Blocks of ``Pixels``, each pixel with a valid sample.
+    options : TrainingOptions
+        What the user asked for.
+    statistics : BandStatistics, optional
+        Those of all the blocks, if they are known already.
+    nodata : float, optional
+        The value that the model is to take as missing, and to give for dead bands.
+    progress : bool or None, default=False
+        Whether to show progress bars. None shows them on a terminal.
+    warm_start : TrainResult, optional
+        An earlier result, whose weights to go on from.
+    checkpoint : Checkpoint, optional
+        Where to save the state between iterations. A state that is saved there already is resumed.
+    """
+    began = time.perf_counter()
+    timings: dict[str, float] = {}
     rng = np.random.default_rng(options.random_state)
-    with timed(timings, "survey"):
-        survey = checked(survey or blocks.sum(BandStatistics.of))
-    if start and start.model.n_bands != len(survey.counts):
-        raise HsiAeError(f"a warm start needs {start.model.n_bands} bands, not {len(survey.counts)}")
+    with timed(timings, "statistics"):
+        statistics = check_trainable(statistics or blocks.sum(BandStatistics.of))
+    if warm_start and warm_start.model.n_bands != len(statistics.counts):
+        raise HsiAeError(f"a warm start needs {warm_start.model.n_bands} bands, not {len(statistics.counts)}")
+
     with timed(timings, "sample"), bar(1, "Drawing a sample", "pass", progress):
-        part = Split.of(survey.n_pixels, options.share, options.random_state)
-        sample = draw_sample(blocks, survey.n_pixels, part)
-    saved = Checkpoint(Path(checkpoint), options, survey, sample) if checkpoint else None
-    course = saved.load() if saved else None
+        split = TrainTestSplit.of(statistics.n_pixels, options.resolved_train_share, options.random_state)
+        sample = draw_driver_sample(blocks, statistics.n_pixels, split)
+    state = checkpoint.resume(options, statistics, sample) if checkpoint else None
+
     with timed(timings, "moments"), bar(1, "Finding the principal axes", "pass", progress):
-        fewest = options.n_components if isinstance(options.n_components, int) else 1
-        live = np.flatnonzero(survey.live(at_least=fewest))
-        principal = principal_axes(blocks, survey, live, sample, part)
-    settings = _settle(options, principal, start)
+        fewest_bands = options.n_components if isinstance(options.n_components, int) else 1
+        live = np.flatnonzero(statistics.live(at_least=fewest_bands))
+        principal = find_principal_axes(blocks, statistics, live, sample, split)
+    hyperparameters = _resolve_options(options, principal, warm_start)
 
     with timed(timings, "warmup"):
-        design, first = start.state if start else _design(principal, survey, settings, rng)
-        design = course.design if course else design
-        learns = design.network.decoder_hidden > 0
-        inputs, test = design.inputs(sample.train if learns else sample.train[:0]), design.inputs(sample.test)
-        if course is None:
-            course = OptimizerState.starting(design, first, test)
-            if learns and start is None:
-                _warm_up(course, inputs, test, settings, rng, progress)
+        if state is not None:
+            architecture, first_parameters = state.architecture, state.position
+        elif warm_start is not None:
+            architecture, first_parameters = warm_start.state
+        else:
+            architecture, first_parameters = _set_up_network(principal, statistics, hyperparameters, rng)
+        is_pca = architecture.network.decoder_hidden == 0  # which leaves nothing to learn
+        train_inputs = architecture.inputs(sample.train[:0] if is_pca else sample.train)
+        test_inputs = architecture.inputs(sample.test)
+        if state is None:
+            state = OptimizerState.initial(architecture, first_parameters, test_inputs)
+            if not is_pca and warm_start is None:
+                _run_warmup(state, train_inputs, test_inputs, hyperparameters, rng, progress)
 
     with timed(timings, "iterations"):
-        if learns and settings.max_iter:
+        if not is_pca and hyperparameters.max_iter > 0:
             with (
-                blocks.cached(partial(_training_inputs, design, part)) as cached,
-                bar(settings.max_iter, "Training", "iteration", progress) as shown,
+                blocks.cached(partial(_training_inputs, architecture, split)) as inputs,
+                bar(hyperparameters.max_iter, "Training", "iteration", progress) as progress_bar,
             ):
-                shown.update(len(course.iteration_seconds))
-                for _ in descend(course, cached, principal.count, inputs, test, settings):
-                    if saved:
-                        saved.save(course)
-                    shown.update()
+                progress_bar.update(state.n_iter)
+                for _ in descend(
+                    state, inputs, principal.n_pixels, train_inputs, test_inputs, hyperparameters
+                ):
+                    if checkpoint:
+                        checkpoint.save(state)
+                    progress_bar.update()
 
     with timed(timings, "measure"):
-        model = _model(design, course.best, survey, nodata)
-        pca = _model(*recipes.from_pca(principal, model.n_components, 0, rng), survey, nodata)
-        errors = [_mse(model, sample.train[:TEST_SAMPLE]), _mse(model, sample.test), _mse(pca, sample.test)]
-    if saved:
-        saved.path.unlink(missing_ok=True)
+        model = architecture.to_model(state.best, statistics, nodata)
+        pca, pca_parameters = default_recipe(principal, model.n_components, hidden=0, rng=rng)
+        train_mse = _mse(model, sample.train[:TEST_SAMPLE])
+        test_mse = _mse(model, sample.test)
+        pca_mse = _mse(pca.to_model(pca_parameters, statistics, nodata), sample.test)
     timings["fit"] = time.perf_counter() - began
-    loss_curve, test_curve = (
-        [(loss + design.unseen) * design.loss_unit for loss in curve]
-        for curve in (course.loss_curve, course.test_curve)
-    )
-    chosen = {"engine": engine.name, "parallelism": engine.parallelism}
     return TrainResult(
         model,
-        train_mse=errors[0],
-        test_mse=errors[1],
-        pca_mse=errors[2],
-        loss_curve=loss_curve or errors[:1],
-        test_curve=test_curve or errors[1:2],
+        train_mse=train_mse,
+        test_mse=test_mse,
+        pca_mse=pca_mse,
+        loss_curve=architecture.reported_losses(state.loss_curve) or [train_mse],
+        test_curve=architecture.reported_losses(state.test_curve) or [test_mse],
         timings=timings,
-        iteration_seconds=course.iteration_seconds,
-        n_evaluations=course.n_evaluations,
-        n_pixels=survey.n_pixels,
-        n_train=principal.count,
-        parameters=asdict(settings) | chosen,
-        state=(design, course.best),
+        iteration_seconds=state.iteration_seconds,
+        n_evaluations=state.n_evaluations,
+        n_pixels=statistics.n_pixels,
+        n_train=principal.n_pixels,
+        parameters=asdict(hyperparameters) | {"engine": engine.name, "parallelism": engine.parallelism},
+        state=(architecture, state.best),
     )
 
 
-def _settle(options: Options, principal: Principal, start: TrainResult | None) -> Settings:
-    if start is None:
-        return options.settle(principal.n_components(options.n_components), principal.count)
-    kept = start.model.n_components
-    settings = options.settle(
-        options.n_components if isinstance(options.n_components, int) else kept, principal.count
-    )
-    if any(
-        getattr(settings, name) != start.parameters[name] for name in ("n_components", "hidden", "recipe")
-    ):
-        raise HsiAeError("a warm start cannot change n_components, hidden or the recipe")
-    return settings
+def check_trainable(statistics: BandStatistics | None) -> BandStatistics:
+    """Refuse pixels that have too many bands, or no valid sample and so no statistics."""
+    if statistics is None:
+        raise HsiAeError("there is no valid sample to train on: every value is nodata, masked or not finite")
+    if len(statistics.counts) > MAX_BANDS:
+        raise HsiAeError(f"{len(statistics.counts):,} bands are more than the limit of {MAX_BANDS:,}")
+    return statistics
 
 
-def _design(
-    principal: Principal, survey: BandStatistics, settings: Settings, rng: np.random.Generator
-) -> tuple[recipes.Design, np.ndarray]:
-    if settings.recipe == "paper":
-        return recipes.from_paper(principal, survey, settings.n_components, settings.hidden, rng)
-    return recipes.from_pca(principal, settings.n_components, settings.hidden, rng)
+@contextmanager
+def timed(timings: dict[str, float], phase: str) -> Iterator[None]:
+    """Record the seconds that the block takes as ``timings[phase]``."""
+    started = time.perf_counter()
+    yield
+    timings[phase] = time.perf_counter() - started
 
 
-def _warm_up(
-    course: OptimizerState,
-    inputs: np.ndarray,
-    test: np.ndarray,
-    settings: Settings,
+def _resolve_options(
+    options: TrainingOptions, principal: PrincipalAxes, warm_start: TrainResult | None
+) -> Hyperparameters:
+    if warm_start is None:
+        return options.resolve(principal.count_components(options.n_components), principal.n_pixels)
+    # A share of variance could lead to another count on other pixels, so only a stated count is compared.
+    stated = options.n_components
+    n_components = stated if isinstance(stated, int) else warm_start.model.n_components
+    hyperparameters = options.resolve(n_components, principal.n_pixels)
+    for name in ("n_components", "hidden", "recipe"):
+        if getattr(hyperparameters, name) != warm_start.parameters[name]:
+            raise HsiAeError("a warm start cannot change n_components, hidden or the recipe")
+    return hyperparameters
+
+
+def _set_up_network(
+    principal: PrincipalAxes,
+    statistics: BandStatistics,
+    hyperparameters: Hyperparameters,
+    rng: np.random.Generator,
+) -> tuple[Architecture, np.ndarray]:
+    n_components, hidden = hyperparameters.n_components, hyperparameters.hidden
+    if hyperparameters.recipe == "paper":
+        return paper_recipe(principal, statistics, n_components, hidden, rng)
+    return default_recipe(principal, n_components, hidden, rng)
+
+
+def _run_warmup(
+    state: OptimizerState,
+    train_inputs: np.ndarray,
+    test_inputs: np.ndarray,
+    hyperparameters: Hyperparameters,
     rng: np.random.Generator,
     progress: bool | None,
 ) -> None:
-    steps = planned_steps(settings.warmup_steps, inputs.shape[1])
-    checks = {steps * (check + 1) // _WARMUP_CHECKS for check in range(_WARMUP_CHECKS)}
-    path = warm_up(course.design, course.best.astype(np.float32), inputs, settings.weight_decay, steps, rng)
-    with bar(steps, "Warming up", "step", progress) as shown:
-        for step, parameters in enumerate(path, 1):
-            if step in checks:
-                course.visit(parameters, test)
-            shown.update()
-    course.position = course.best
+    """Warm up, and leave ``state`` at the best parameters that were scored on the way."""
+    n_steps = count_steps(hyperparameters.warmup_steps, train_inputs.shape[1])
+    checked_steps = {n_steps * check // _WARMUP_CHECKS for check in range(1, _WARMUP_CHECKS + 1)}
+    start = state.best.astype(np.float32)
+    steps = warm_up(state.architecture, start, train_inputs, hyperparameters.weight_decay, n_steps, rng)
+    with bar(n_steps, "Warming up", "step", progress) as progress_bar:
+        for step, parameters in enumerate(steps, start=1):
+            if step in checked_steps:
+                state.move_to(parameters, test_inputs)
+            progress_bar.update()
+    state.position = state.best
 
 
-def _training_inputs(design: recipes.Design, part: Split, block: Pixels) -> np.ndarray:
-    return design.inputs(part.training(block))
-
-
-def _model(
-    design: recipes.Design, parameters: np.ndarray, survey: BandStatistics, nodata: float | None
-) -> Model:
-    return recipes.assemble(*design.mappings(parameters), design.centring, survey, nodata)
+def _training_inputs(architecture: Architecture, split: TrainTestSplit, block: Pixels) -> np.ndarray:
+    return architecture.inputs(split.training_pixels(block))
 
 
 def _mse(model: Model, pixels: Pixels) -> float:

@@ -2,110 +2,175 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, Self
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Self, TypeAlias, TypeGuard, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from stac_hsi_ae.engine import Blocks, Engine, open_engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.blocks import distribute_array, valid_blocks
+from stac_hsi_ae.model.blocks import distribute_array, numbered_blocks
 from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.model.sampling import checked
+from stac_hsi_ae.model.training import check_trainable
 from stac_hsi_ae.pixels.bands import BandStatistics
-from stac_hsi_ae.pixels.blocks import Pixels
 
-# Integers stay as they are, so that a large cube is not copied.
+if TYPE_CHECKING:
+    from stac_hsi_ae.engine.frames import PixelFrame, SparkFrame
+
+# An array, a pandas DataFrame or a Spark DataFrame, with a row for each pixel.
+Table: TypeAlias = "ArrayLike | SparkFrame"
+
+# Integers stay as they are, so that a large cube is not copied. Any other type becomes the first of these.
 _DTYPES = [np.float64, np.float32, np.uint8, np.int8, np.uint16, np.int16, np.uint32, np.int32]
 
 
 class ModelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    model_: Model
-    master: str | None
+    """The base of the transformers whose ``fit`` gives a Model."""
+
+    n_components: int | float | None
     nodata: float | None
-    n_components: Any
+    master: str | None
 
-    def transform(self, X: Any) -> Any:
-        """Codes (n_pixels, n_components). Missing samples are estimated from the rest of their pixel."""
+    model_: Model
+    n_components_: int
+    n_features_in_: int
+
+    @overload
+    def transform(self, X: "SparkFrame") -> "SparkFrame": ...  # type: ignore[overload-overlap]
+    @overload
+    def transform(self, X: ArrayLike) -> np.ndarray: ...
+    def transform(self, X: Table) -> "np.ndarray | SparkFrame":
+        """Turn pixels into codes. Missing samples are estimated from the rest of their pixel.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pixels, n_bands), or Spark DataFrame
+            Pixels as stored.
+
+        Returns
+        -------
+        ndarray of shape (n_pixels, n_components), or Spark DataFrame
+            The codes. A Spark DataFrame is transformed lazily, and keeps its other columns.
+        """
         check_is_fitted(self)
         if _is_spark_frame(X):
-            return self._frame(X).transformed(self.model_.transform, list(self.get_feature_names_out()))
-        return self.model_.transform(self._array(X, reset=False))
+            names = list(self.get_feature_names_out())
+            return self._validate_frame(X, reset=False).transformed(self.model_.transform, names)
+        return self.model_.transform(self._validate_array(X, reset=False))
 
-    def inverse_transform(self, X: Any) -> Any:
-        """Pixels (n_pixels, n_bands) from codes. Bands that were constant or dead come back so."""
+    @overload
+    def inverse_transform(self, X: "SparkFrame") -> "SparkFrame": ...  # type: ignore[overload-overlap]
+    @overload
+    def inverse_transform(self, X: ArrayLike) -> np.ndarray: ...
+    def inverse_transform(self, X: Table) -> "np.ndarray | SparkFrame":
+        """Turn codes back into pixels.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pixels, n_components), or Spark DataFrame
+            The codes.
+
+        Returns
+        -------
+        ndarray of shape (n_pixels, n_bands), or Spark DataFrame
+            Pixels in stored units. A band that was constant comes back as its value, and one that had no
+            valid sample as ``nodata`` or, without that, as zero.
+        """
         check_is_fitted(self)
         if _is_spark_frame(X):
-            from stac_hsi_ae.engine.frames import PixelFrame
-
             names = getattr(self, "feature_names_in_", [f"x{band}" for band in range(self.model_.n_bands)])
-            return PixelFrame(X).transformed(self.model_.inverse_transform, list(names))
+            return _pixel_frame(X).transformed(self.model_.inverse_transform, list(names))
         return self.model_.inverse_transform(check_array(X, dtype=[np.float64, np.float32]))
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """Minus the mean squared error of reconstructing the valid samples of the live bands."""
+    def score(self, X: Table, y: object = None) -> float:
+        """Score the reconstruction of pixels, so that higher is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pixels, n_bands), or Spark DataFrame
+            Pixels as stored.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            Minus the mean squared error over the valid samples of the live bands.
+        """
         check_is_fitted(self)
         model = self.model_
         if _is_spark_frame(X):
-            with self._frame(X).blocks(_block_maker(model.nodata)) as blocks:
+            frame = self._validate_frame(X, reset=False)
+            with frame.blocks(partial(numbered_blocks, nodata=model.nodata)) as blocks:
                 totals = blocks.sum(lambda block: model.squared_error(block.values, block.valid))
         else:
-            totals = model.squared_error(self._array(X, reset=False))
-        if totals is None or not totals[1]:
+            totals = model.squared_error(self._validate_array(X, reset=False))
+        squared_error, n_samples = (0, 0) if totals is None else totals
+        if not n_samples:
             raise HsiAeError("there is no valid sample to score")
-        return float(-totals[0] / totals[1])
+        return float(-squared_error / n_samples)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the model as arrays and JSON, for ``load_model`` and ``encode --model``."""
+        """Write the model as an .npz file of arrays and JSON, for ``load_model`` and ``encode``.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The path or URL of the file.
+        overwrite : bool, default=False
+            Whether to replace a file that is there.
+        """
         check_is_fitted(self)
         self.model_.save(path, overwrite=overwrite)
 
-    def _adopt(self, model: Model) -> Self:
-        self.model_, self.n_features_in_, self.n_components_ = model, model.n_bands, model.n_components
+    def _set_model(self, model: Model) -> Self:
+        self.model_ = model
+        self.n_features_in_ = model.n_bands
+        self.n_components_ = model.n_components
         return self
 
     @contextmanager
-    def _blocks(self, X: Any, reset: bool = True) -> Iterator[tuple[Engine, Blocks, BandStatistics]]:
-        if not _is_spark_frame(X):
-            pixels = self._array(X, reset=reset)
-            with (
-                open_engine(self.master) as engine,
-                distribute_array(engine, pixels, None, self.nodata) as blocks,
-            ):
-                yield engine, blocks, self._survey(blocks)
-            return
-        frame = self._frame(X, reset)
-        with frame.blocks(_block_maker(self.nodata)) as blocks:
-            yield frame.engine, blocks, self._survey(blocks)
+    def _distribute(self, X: Table, reset: bool = True) -> Iterator[tuple[Engine, Blocks, BandStatistics]]:
+        """Check the pixels to fit, hand them to an engine, and measure their bands."""
+        engine: Engine
+        with ExitStack() as stack:
+            if _is_spark_frame(X):
+                frame = self._validate_frame(X, reset)
+                engine = frame.engine
+                blocks = stack.enter_context(frame.blocks(partial(numbered_blocks, nodata=self.nodata)))
+            else:
+                pixels = self._validate_array(X, reset)
+                engine = stack.enter_context(open_engine(self.master))
+                blocks = stack.enter_context(distribute_array(engine, pixels, None, self.nodata))
+            statistics = check_trainable(blocks.sum(BandStatistics.of))
+            n_usable = np.count_nonzero(statistics.counts)
+            if isinstance(self.n_components, int | np.integer) and self.n_components > n_usable:
+                raise HsiAeError(
+                    f"n_components={self.n_components} exceeds the bands that hold data (n_features={n_usable})"
+                )
+            yield engine, blocks, statistics
 
-    def _survey(self, blocks: Blocks) -> BandStatistics:
-        survey = checked(blocks.sum(BandStatistics.of))
-        usable = np.count_nonzero(survey.counts)
-        if isinstance(self.n_components, int | np.integer) and self.n_components > usable:
-            raise HsiAeError(
-                f"n_components={self.n_components} exceeds the bands that hold data (n_features={usable})"
-            )
-        return survey
-
-    def _array(self, X: Any, reset: bool) -> np.ndarray:
-        if np.ma.isMaskedArray(X):
+    def _validate_array(self, X: Table, reset: bool) -> np.ndarray:
+        if isinstance(X, np.ma.MaskedArray):
             X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
         return validate_data(self, X, reset=reset, dtype=_DTYPES, ensure_all_finite=False)
 
-    def _frame(self, X: Any, reset: bool = False) -> Any:
-        from stac_hsi_ae.engine.frames import PixelFrame
-
-        frame = PixelFrame(X)
-        known: Sequence[str] | None = getattr(self, "feature_names_in_", None)
+    def _validate_frame(self, X: "SparkFrame", reset: bool) -> "PixelFrame":
+        """Record or check the names of the bands' columns, as ``validate_data`` does for pandas."""
+        frame = _pixel_frame(X)
+        names, fitted_names = frame.band_names, getattr(self, "feature_names_in_", None)
         if reset:
-            self.__dict__.pop("feature_names_in_", None)
-            if frame.names:
-                self.feature_names_in_ = np.array(frame.names, dtype=object)
-        elif frame.names and known is not None and frame.names != list(known):
+            if names:
+                self.feature_names_in_ = np.array(names, dtype=object)
+            elif fitted_names is not None:
+                del self.feature_names_in_
+        elif names and fitted_names is not None and names != list(fitted_names):
             raise HsiAeError(
                 "the DataFrame's numeric columns are not those that were fitted, in the same order"
             )
@@ -113,6 +178,7 @@ class ModelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     @property
     def _n_features_out(self) -> int:
+        """The number of codes, under the name that ``ClassNamePrefixFeaturesOutMixin`` documents."""
         return self.model_.n_components
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -124,10 +190,12 @@ class ModelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return tags
 
 
-def _is_spark_frame(X: Any) -> bool:
+def _is_spark_frame(X: object) -> TypeGuard["SparkFrame"]:
+    # There can be none in a process that has not imported pyspark, which is slow to import.
     return "pyspark.sql" in sys.modules and isinstance(X, sys.modules["pyspark.sql"].DataFrame)
 
 
-def _block_maker(nodata: float | None) -> Callable[[np.ndarray, np.ndarray], Iterator[Pixels]]:
-    """A lambda is sent by value, so executors need not import this module, and with it scikit-learn."""
-    return lambda pixels, numbers: valid_blocks(Pixels(pixels, None, numbers), nodata)
+def _pixel_frame(X: "SparkFrame") -> "PixelFrame":
+    from stac_hsi_ae.engine.frames import PixelFrame
+
+    return PixelFrame(X)

@@ -5,32 +5,36 @@ from matplotlib.figure import Figure
 
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.model.training import TrainResult
+from stac_hsi_ae.pixels.sampling import subsample, uniform_draws
 from stac_hsi_ae.scene.base import Scene
 
-_BRIGHTNESS = (0.1, 0.5, 0.9, 1.0)
+_BRIGHTNESS_QUANTILES = (0.1, 0.5, 0.9, 1.0)  # the sampled pixels that are drawn
+# The sample is kept small, since a plot is no reason to read a whole scene.
+_SAMPLED_CHUNKS = 4
+_CHUNK_BYTES = 4 << 20
+_PIXELS_PER_CHUNK = 1000
 
 
-def loss_figure(fit: TrainResult) -> Figure:
+def loss_figure(result: TrainResult) -> Figure:
+    """Draw the training and the held-out error by iteration."""
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    axes.plot(fit.loss_curve, marker=".", label="training")
-    axes.plot(fit.test_curve, marker=".", label="held out")
-    title = (
-        f"{fit.model.n_components} codes: held-out MSE {fit.test_mse:.4g}, against {fit.pca_mse:.4g} for PCA"
-    )
-    axes.set(xlabel="L-BFGS iteration", ylabel="MSE", title=title)
-    if fit.parameters["recipe"] == "paper":  # from random weights, so over orders of magnitude
+    axes.plot(result.loss_curve, marker=".", label="training")
+    axes.plot(result.test_curve, marker=".", label="held out")
+    errors = f"held-out MSE {result.test_mse:.4g}, against {result.pca_mse:.4g} for PCA"
+    axes.set(xlabel="L-BFGS iteration", ylabel="MSE", title=f"{result.model.n_components} codes: {errors}")
+    if result.parameters["recipe"] == "paper":  # from random weights, the error falls by orders of magnitude
         axes.set(yscale="log", ylabel="MSE of scaled pixels")
     axes.legend()
     return figure
 
 
 def spectra_figure(model: Model, scene: Scene) -> Figure:
-    """Pixels from dark to brightest, and below them what the codes miss."""
-    pixels = _pixels(scene)
+    """Draw pixels from dark to bright with their reconstructions, and below them the errors."""
+    pixels = _dark_to_bright(_sample_pixels(scene))
     restored = model.inverse_transform(model.transform(pixels)).astype(float)
-    unused = np.setdiff1d(np.arange(model.n_bands), model.live)
-    pixels[:, unused] = restored[:, unused] = np.nan
+    unused_bands = np.setdiff1d(np.arange(model.n_bands), model.live)
+    pixels[:, unused_bands] = restored[:, unused_bands] = np.nan
     wavelengths = scene.meta.wavelengths
     x = np.arange(1, model.n_bands + 1) if wavelengths is None else wavelengths
 
@@ -47,15 +51,28 @@ def spectra_figure(model: Model, scene: Scene) -> Figure:
     return figure
 
 
-def _pixels(scene: Scene) -> np.ndarray:
-    """(pixel, band) with NaN where missing, from the most central chunk that has data."""
-    windows = scene.chunks(max_bytes=4 << 20)
-    for index in sorted(range(len(windows)), key=lambda index: abs(2 * index - len(windows))):
-        read = scene.read_block(windows[index])
-        block, valid = read.samples, read.valid
-        pixels = np.where(True if valid is None else valid, block, np.nan).reshape(len(block), -1).T
-        pixels = pixels[~np.isnan(pixels).all(axis=1)]
-        if len(pixels):
-            order = np.argsort(np.nanmean(pixels, axis=1))
-            return pixels[order[[int(q * (len(order) - 1)) for q in _BRIGHTNESS]]]
-    return pixels
+def _sample_pixels(scene: Scene) -> np.ndarray:
+    """Draw pixels from a few random chunks that hold data, as (n_pixels, n_bands) with NaN where missing."""
+    windows = scene.chunks(max_bytes=_CHUNK_BYTES)
+    rng = np.random.default_rng(0)
+    parts = []
+    for index in np.argsort(uniform_draws(np.arange(len(windows)), seed=0)):
+        pixels = scene.read_pixels(windows[index]).without_empty()
+        if not len(pixels):
+            continue
+        pixels = pixels[subsample(len(pixels), _PIXELS_PER_CHUNK, rng)]
+        values = pixels.values.astype(float)
+        if pixels.valid is not None:
+            values[~pixels.valid] = np.nan
+        parts.append(values)
+        if len(parts) == _SAMPLED_CHUNKS:
+            break
+    return np.concatenate(parts) if parts else np.empty((0, scene.shape[0]))
+
+
+def _dark_to_bright(pixels: np.ndarray) -> np.ndarray:
+    if not len(pixels):
+        return pixels
+    order = np.argsort(np.nanmean(pixels, axis=1))
+    ranks = [int(quantile * (len(order) - 1)) for quantile in _BRIGHTNESS_QUANTILES]
+    return pixels[order[ranks]]

@@ -10,18 +10,22 @@ from mlflow.pyfunc import PythonModel
 
 
 class Autoencoder(PythonModel):
-    """Pixels as stored to codes or, with ``params={"mode": "decode"}``, codes to pixels."""
+    """Turns pixels as stored into codes or, with ``params={"mode": "decode"}``, codes into pixels."""
 
     def load_context(self, context: Any) -> None:
-        # Last on the path, so that the model's own copy serves only where the package is not installed.
-        sys.path.append(context.artifacts["package"])
-        from stac_hsi_ae.model.portable import Model
-
+        """Read the weights, with the installed package or, where there is none, the model's own modules."""
+        package = context.artifacts["package"]
+        sys.path.append(package)
+        try:
+            from stac_hsi_ae.model.portable import Model
+        finally:
+            sys.path.remove(package)
         self._model = Model.from_bytes(Path(context.artifacts["weights"]).read_bytes())
 
     def predict(
         self, context: Any, model_input: np.ndarray, params: dict[str, Any] | None = None
     ) -> np.ndarray:
+        """Encode or decode the rows of ``model_input``."""
         mode = (params or {}).get("mode", "encode")
         if mode not in ("encode", "decode"):
             raise ValueError(f"mode is 'encode' or 'decode', not {mode!r}")

@@ -1,25 +1,29 @@
 """Training one model on scenes."""
 
 import os
-import time as clock
-from collections.abc import Sequence
+import time
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.documents import Document
 from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.settings import Options
+from stac_hsi_ae.model.checkpoint import Checkpoint, checkpointing
+from stac_hsi_ae.model.options import TrainingOptions
 from stac_hsi_ae.model.training import TrainResult, fit_blocks, timed
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.bands import wavelengths_of
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.sources.options import Signer
-from stac_hsi_ae.training.partitions import open_scenes, plan, scene_blocks
+from stac_hsi_ae.sources.finding import as_list, find_sources
+from stac_hsi_ae.sources.options import SourceAndSearchOptions, Sources, split_options
+from stac_hsi_ae.sources.outputs import Input, Output, is_among
+from stac_hsi_ae.training.partitions import partition_scenes, scene_blocks
+from stac_hsi_ae.training.scenes import common_nodata, open_scenes, reference_scene
 
 
 def train(
-    sources: Any,
+    sources: Sources,
     output: str | os.PathLike[str] | None = None,
     *,
     components: int | float | None = None,
@@ -34,27 +38,77 @@ def train(
     random_state: int = 0,
     checkpoint: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
-    asset: str | Sequence[str] | None = None,
-    variable: str | None = None,
-    axes: str | None = None,
-    bands: Any = None,
-    sign: Signer = None,
-    collection: str | Sequence[str] | None = None,
-    bbox: Sequence[float] | None = None,
-    time: str | None = None,
-    filter: str | dict[str, Any] | None = None,
-    max_items: int | None = None,
     progress: bool | None = None,
+    **options: Unpack[SourceAndSearchOptions],
 ) -> TrainResult:
-    """Train one model on all the scenes of ``sources``, read by window, and save it as the file ``output``.
+    """Train one model on scenes, which are read by window and so need not fit in memory.
 
-    ``components`` to ``random_state`` are as for ``SparkAutoencoder``, and ``asset`` to ``max_items`` as for
-    ``encode``. The run is saved between iterations to ``checkpoint``, by default a file beside ``output``
-    that is removed at the end; the same call resumes from it.
+    Nodata, masked pixels and the bands on a bad-band list are left out. An option of training that is None
+    is chosen by the recipe and the data; ``SparkAutoencoder`` lists those defaults.
 
-    In the result's ``timings``, ``start`` is the time to start the engine, which ``fit`` leaves out.
+    Parameters
+    ----------
+    sources : source or list of sources
+        Whatever ``open_scene`` takes, and also folders of scenes, STAC catalogues, APIs and searches. All
+        scenes must have the same bands.
+    output : str or path-like, optional
+        The path or URL at which to save the model, such as ``"model.npz"``.
+    components : int or float, optional
+        The number of codes, or the share of the variance that as many principal components must hold.
+    master : str, optional
+        A Spark master, such as ``"local[*]"``. Without one, an active session is used, or else threads.
+    recipe : {"default", "paper"}, default="default"
+        Whether to start as PCA and learn a correction, or to train the paper's network from random weights.
+    hidden : int, optional
+        The width of the decoder's hidden layer. 0 gives PCA.
+    max_iter : int, optional
+        The most L-BFGS iterations over all training pixels.
+    warmup_steps : int, optional
+        The steps on small batches that come before them.
+    train_share : float, optional
+        The share of pixels to train on; the others are held out.
+    weight_decay : float, optional
+        The penalty on the weights into and out of hidden units.
+    tol : float, optional
+        Training stops once five iterations lower the held-out MSE by less than this share.
+    random_state : int, default=0
+        Decides the first weights, the batches and the held-out pixels.
+    checkpoint : str or path-like, optional
+        The path or URL of a file that is written between iterations and removed once the model is saved.
+        The same call resumes from it if it was cut short. By default it is ``OUTPUT.checkpoint`` for a local
+        output, and otherwise there is none.
+    overwrite : bool, default=False
+        Whether to replace a file at ``output``. A source or a file of an archive is never replaced.
+    progress : bool, optional
+        Whether to show progress bars. By default they show on a terminal.
+    **options
+        ``asset``, ``variable``, ``axes``, ``bands`` and ``sign``; see ``SourceOptions``. Also ``collection``,
+        ``bbox``, ``time``, ``filter`` and ``max_items``; see ``SearchOptions``.
+
+    Returns
+    -------
+    TrainResult
+        The model and the record of its training. ``encode`` takes it as ``model``.
+
+    Raises
+    ------
+    HsiAeError
+        If the scenes differ in their bands, no sample is valid, an option is out of range, or ``output`` or
+        ``checkpoint`` may not be written.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from stac_hsi_ae import load_model, train
+    >>> cube = np.random.default_rng(0).integers(1000, size=(12, 20, 30), dtype=np.int16)
+    >>> result = train(cube, "model.npz", components=3, max_iter=2)
+    >>> result.test_mse <= 1.001 * result.pca_mse
+    True
+    >>> load_model("model.npz").n_components_
+    3
     """
-    options = Options(
+    source_options, search_options = split_options(options)
+    training_options = TrainingOptions(
         recipe=recipe,
         n_components=components,
         hidden=hidden,
@@ -65,56 +119,68 @@ def train(
         tol=tol,
         random_state=random_state,
     )
-    opening = {"asset": asset, "variable": variable, "axes": axes, "bands": bands, "sign": sign}
-    search = {"collection": collection, "bbox": bbox, "time": time, "filter": filter, "max_items": max_items}
-    scenes = open_scenes(sources, **opening, **search)
-    if isinstance(options.n_components, int) and components and options.n_components > scenes[0].shape[0]:
-        raise HsiAeError(
-            f"{components} components are more than the {scenes[0].shape[0]} bands of {scenes[0].name}"
-        )
-    if output is not None:
-        _check_output(output, scenes, overwrite)
-        checkpoint = checkpoint or f"{os.fspath(output)}.checkpoint"
+    named = as_list(sources)
+    found = find_sources(named, **search_options)
+    scenes = open_scenes(found, **source_options)
+    n_bands = scenes[0].shape[0]
+    if components is not None and components > n_bands:
+        raise HsiAeError(f"{components} components are more than the {n_bands} bands of {scenes[0].name}")
 
-    began = clock.perf_counter()
+    inputs: list[Input] = [*scenes]
+    inputs += [source for source in named if isinstance(source, str | os.PathLike)]
+    inputs += [source for source in found if isinstance(source, Document)]
+    model_file = None if output is None else Output(output, overwrite, inputs)
+    with checkpointing(_checkpoint_href(checkpoint, model_file, inputs)) as checkpoint_file:
+        result = _fit_scenes(scenes, training_options, master, checkpoint_file, progress)
+        if model_file is not None:
+            with model_file.staged() as path:
+                path.write_bytes(result.model.to_bytes())
+    return result
+
+
+def _checkpoint_href(
+    named: storage.Href | None, model_file: Output | None, inputs: list[Input]
+) -> storage.Href | None:
+    """Choose where the checkpoint goes, and refuse a place that may not be written and removed."""
+    if named:
+        href = named
+    elif model_file is None or storage.is_remote(model_file.href):
+        # Uploading the state every few seconds is a cost that the user has to ask for.
+        return None
+    else:
+        href = f"{model_file.href}.checkpoint"
+    if model_file is not None and is_among(href, [model_file.href]):
+        raise HsiAeError("`checkpoint` is removed at the end, so it must be another file than `output`")
+    # An existing file is no error here, since it may be the state to resume. Checkpoint refuses any other.
+    return Output(href, overwrite=True, inputs=inputs).href
+
+
+def _fit_scenes(
+    scenes: list[Scene],
+    options: TrainingOptions,
+    master: str | None,
+    checkpoint: Checkpoint | None,
+    progress: bool | None,
+) -> TrainResult:
+    began = time.perf_counter()
     with open_engine(master) as engine:
-        timings = {"start": clock.perf_counter() - began}
-        with timed(timings, "survey"), bar(1, "Surveying the scenes", "pass", progress):
-            survey, partitions = plan(engine, scenes)
+        timings = {"start": time.perf_counter() - began}
+        with timed(timings, "statistics"), bar(1, "Measuring the bands", "pass", progress):
+            statistics, partitions = partition_scenes(engine, scenes)
         with scene_blocks(engine, scenes, partitions) as blocks:
-            fit = fit_blocks(
+            result = fit_blocks(
                 engine,
                 blocks,
                 options,
-                survey=survey,
-                nodata=_common_nodata(scenes),
+                statistics=statistics,
+                nodata=common_nodata(scenes),
                 progress=progress,
                 checkpoint=checkpoint,
             )
-        timings = fit.timings | timings | {"fit": fit.timings["fit"] + timings["survey"]}
-        model = replace(
-            fit.model, wavelengths=next((found for s in scenes if (found := wavelengths_of(s))), None)
-        )
-        if output is not None:
-            model.save(output, overwrite=overwrite)
-    parameters = fit.parameters | {"partitions": len(partitions), "scenes": len(scenes)}
-    return replace(fit, model=model, timings=timings, parameters=parameters)
-
-
-def _check_output(output: str | os.PathLike[str], scenes: list[Scene], overwrite: bool) -> None:
-    """Refuse now what would fail only after the training."""
-    path = storage.local_path(output)
-    sources = {os.path.realpath(file) for scene in scenes for file in (*scene.files, scene.href) if file}
-    if os.path.realpath(output) in sources:
-        raise HsiAeError(f"{output} is a source, and sources are never changed; name another output")
-    storage.refuse_existing(path, overwrite)
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise HsiAeError(f"cannot write {output}: {folder} is not a writable folder")
-
-
-def _common_nodata(scenes: list[Scene]) -> float | None:
-    """Where the scenes disagree, one's nodata could be data in another, so the model gets none."""
-    values = {str(scene.meta.stored_nodata) for scene in scenes}
-    nodata = scenes[0].meta.stored_nodata
-    return float(nodata) if nodata is not None and len(values) == 1 else None
+    timings["fit"] = result.timings["fit"] + timings["statistics"]
+    return replace(
+        result,
+        model=replace(result.model, wavelengths=wavelengths_of(reference_scene(scenes))),
+        timings=result.timings | timings,
+        parameters=result.parameters | {"partitions": len(partitions), "scenes": len(scenes)},
+    )

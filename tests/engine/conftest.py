@@ -19,7 +19,9 @@ def bare_python(tmp_path_factory):
         if "stac_hsi_ae" not in entry.name:
             (packages / entry.name).symlink_to(entry)
     python = home / "bin/python"
-    assert subprocess.run([python, "-c", "import stac_hsi_ae"], cwd=home, capture_output=True).returncode
+    assert subprocess.run(
+        [python, "-I", "-c", "import stac_hsi_ae"], cwd=home, capture_output=True
+    ).returncode
     return str(python)
 
 

@@ -7,7 +7,7 @@ import pytest
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 
-from stac_hsi_ae import DamagedError, SparkAutoencoder, SparkPCA, pixel_dataframe, train
+from stac_hsi_ae import DamagedError, RemoteError, SparkAutoencoder, SparkPCA, pixel_dataframe, train
 from stac_hsi_ae.engine import ThreadEngine, open_engine
 from stac_hsi_ae.model.network import Network, loss_and_gradient
 from stac_hsi_ae.model.training import fit_pixels
@@ -19,6 +19,8 @@ class OnAnySession:
         def task(item):
             if item == 5:
                 raise DamagedError("tile 5 of 'é'\nis damaged")
+            if item == 6:
+                raise RemoteError("the server refused")
             return np.arange(item)
 
         with open_engine() as engine:
@@ -26,6 +28,8 @@ class OnAnySession:
             assert list(map(len, engine.map(task, range(5)))) == [0, 1, 2, 3, 4]
             with pytest.raises(DamagedError, match=r"^tile 5 of 'é'\nis damaged$"):
                 list(engine.map(task, [5]))
+            with pytest.raises(RemoteError, match=r"^the server refused$"):
+                list(engine.map(task, [6]))
 
     @pytest.mark.parametrize("partitions", [1, 3, 17])
     def test_loss_and_gradient_are_those_of_threads_for_any_partition_count(self, spark, partitions):
@@ -43,10 +47,10 @@ class OnAnySession:
 
     def test_train_gives_the_result_of_threads(self, spark, scene):
         path, data = scene
-        fit = train(path, components=2, **QUICK)
+        result = train(path, components=2, **QUICK)
         expected = fit_pixels(pixels_of(data), nodata=-9999, n_components=2, **QUICK)
-        assert fit.parameters["engine"].startswith("spark") and fit.parameters["partitions"] == 2
-        assert fit.loss_curve == pytest.approx(expected.loss_curve, rel=1e-3)
+        assert result.parameters["engine"].startswith("spark") and result.parameters["partitions"] == 2
+        assert result.loss_curve == pytest.approx(expected.loss_curve, rel=1e-3)
 
     def test_the_pca_pipeline_fits_transforms_and_inverts_a_pixel_dataframe(self, spark, scene):
         path, data = scene

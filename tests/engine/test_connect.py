@@ -35,7 +35,7 @@ def server(bare_python, tmp_path_factory):
 def test_master_connects_for_one_fit(server):
     options = QUICK | {"n_components": 2, "max_iter": 2}
     model = SparkAutoencoder(master=server, **options).fit(curved())
-    assert model.fit_.parameters["engine"] == "spark-connect" and not spark_is_active()
+    assert model.result_.parameters["engine"] == "spark-connect" and not spark_is_active()
     assert model.model_.to_bytes() == fit_pixels(curved(), **options).model.to_bytes()
 
 

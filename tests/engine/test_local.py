@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +8,6 @@ import pytest
 
 from stac_hsi_ae import HsiAeError, SparkAutoencoder, SparkPCA, pixel_dataframe, train
 from stac_hsi_ae.engine import open_engine
-from stac_hsi_ae.engine import spark as classic
 from stac_hsi_ae.engine.session import spark_is_active, spark_session
 from stac_hsi_ae.model.training import fit_pixels
 from tests.engine.contract import OnAnySession
@@ -20,15 +20,19 @@ def test_master_starts_a_session_that_leaves_no_trace():
     from pyspark import SparkContext
 
     def state():
-        variables = [os.environ.get(name) for name in ("PYSPARK_PYTHON", "LOG4J_CONFIGURATION_FILE")]
-        return variables, signal.getsignal(signal.SIGINT), SparkContext._gateway
+        return dict(os.environ), list(sys.path), signal.getsignal(signal.SIGINT), SparkContext._gateway
 
     before = state()
     model = SparkAutoencoder(2, master="local[2]", **QUICK).fit(curved())
-    assert model.fit_.parameters["engine"] == "spark"
+    assert model.result_.parameters["engine"] == "spark"
     assert model.model_.to_bytes() == fit_pixels(curved(), n_components=2, **QUICK).model.to_bytes()
     assert state() == before
     assert not spark_is_active()
+
+
+def test_pixel_dataframe_refuses_an_unknown_option():
+    with pytest.raises(TypeError, match="variabel"):
+        pixel_dataframe(curved_cube(), variabel="cube")
 
 
 def test_pixel_dataframe_asks_for_a_session():
@@ -51,11 +55,11 @@ class TestLocalSession(OnAnySession):
 
         before = state()
         with pytest.warns(UserWarning, match=r"local\[2\] is active"):
-            fit = train(curved_cube(), components=2, master="local[7]", **QUICK)
-        assert (fit.parameters["parallelism"], state(), spark.range(3).count()) == (2, before, 3)
+            result = train(curved_cube(), components=2, master="local[7]", **QUICK)
+        assert (result.parameters["parallelism"], state(), spark.range(3).count()) == (2, before, 3)
 
     def test_large_items_and_functions_travel_as_broadcasts(self, spark, monkeypatch):
-        monkeypatch.setattr(classic, "_PACK_BYTES", 1000)
+        monkeypatch.setattr("stac_hsi_ae.engine.spark._PACK_BYTES", 1000)
         table = np.arange(300_000)
         with open_engine() as engine:
             assert list(engine.map(lambda index: table[index], [5, 299_999])) == [5, 299_999]

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -39,13 +40,16 @@ class TestStandaloneCluster(OnAnySession):
             with pytest.raises(HsiAeError, match="executors' Python lacks no_such_library"):
                 list(engine.map(__import__, ["no_such_library"]))
 
-    def test_encode_runs_on_the_executors(self, spark, scene, tmp_path):
+    def test_encode_runs_on_the_executors_which_keep_its_compiled_code(self, spark, scene, tmp_path):
         path, data = scene
         tracker = spark.sparkContext.statusTracker()
         jobs = max(tracker.getJobIdsForGroup(), default=0)
         encode(path, tmp_path, lossless=True)
         assert max(tracker.getJobIdsForGroup()) > jobs + 1
         np.testing.assert_array_equal(open_scene(tmp_path).read(), data)
+        with open_engine() as engine:
+            [shipped] = engine.map(lambda name: __import__(name).__file__, ["stac_hsi_ae"])
+        assert list(Path(shipped).parent.rglob("*.nbi"))
 
     def test_killing_an_executor_in_mid_training_changes_no_bit(self, spark, cluster, scene, monkeypatch):
         options = QUICK | {"components": 2, "tol": 0}
@@ -66,9 +70,9 @@ class TestStandaloneCluster(OnAnySession):
             return advance(*arguments)
 
         monkeypatch.setattr(descent, "advance", disturbed)
-        fit = train(scene[0], **options)
+        result = train(scene[0], **options)
         assert executors and not any(executor.is_running() for executor in executors)
-        assert (fit.model.to_bytes(), fit.loss_curve) == (
+        assert (result.model.to_bytes(), result.loss_curve) == (
             undisturbed.model.to_bytes(),
             undisturbed.loss_curve,
         )

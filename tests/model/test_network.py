@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stac_hsi_ae.model.lbfgs import Iterate, advance
-from stac_hsi_ae.model.network import TILE_PIXELS, Network, loss_and_gradient, squared_error
+from stac_hsi_ae.model.network import WORKSPACE_PIXELS, Network, loss_and_gradient, squared_error
 
 
 @given(st.integers(0, 10**6), st.integers(1, 5), st.integers(1, 4), st.booleans())
@@ -22,12 +22,12 @@ def test_gradient_matches_finite_differences(seed, hidden, codes, residual):
     np.testing.assert_allclose(gradient, differences, rtol=1e-4, atol=1e-6 * loss)
 
 
-@given(st.lists(st.integers(0, 2 * TILE_PIXELS + 7), max_size=5), st.booleans())
+@given(st.lists(st.integers(0, 2 * WORKSPACE_PIXELS + 7), max_size=5), st.booleans())
 def test_loss_and_gradient_add_up_over_any_blocks(cuts, residual):
     rng = np.random.default_rng(0)
     network = Network(6, 4, 2, 8, residual)
     weights = rng.normal(size=network.size)
-    pixels = rng.normal(size=(6, 2 * TILE_PIXELS + 7)).astype(np.float32)
+    pixels = rng.normal(size=(6, 2 * WORKSPACE_PIXELS + 7)).astype(np.float32)
     parts = sum(loss_and_gradient(network, weights, part) for part in np.split(pixels, sorted(cuts), axis=1))
     exact = loss_and_gradient(network, weights, pixels.astype(np.float64))
     np.testing.assert_allclose(parts, exact, atol=1e-5 * np.abs(exact).max())

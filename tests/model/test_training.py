@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.decomposition import PCA
 
-from stac_hsi_ae import HsiAeError
+from stac_hsi_ae import HsiAeError, SparkAutoencoder
 from stac_hsi_ae.engine import ThreadEngine
 from stac_hsi_ae.model import checkpoint, descent, sampling, training
 from stac_hsi_ae.model.blocks import distribute_array
@@ -16,20 +16,20 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 @pytest.mark.parametrize("warmup_steps", [0, 600])
 def test_training_beats_pca_on_new_pixels(warmup_steps):
-    fit = fit_pixels(curved(), n_components=2, hidden=32, max_iter=60, warmup_steps=warmup_steps)
+    result = fit_pixels(curved(), n_components=2, hidden=32, max_iter=60, warmup_steps=warmup_steps)
     new = curved(seed=1)
-    assert mse(fit.model, new) < 0.1 * mse(PCA(2).fit(curved()), new)
-    assert fit.test_mse == pytest.approx(mse(fit.model, new), rel=0.5)
+    assert mse(result.model, new) < 0.1 * mse(PCA(2).fit(curved()), new)
+    assert result.test_mse == pytest.approx(mse(result.model, new), rel=0.5)
 
 
 def test_reported_errors_are_those_of_the_model():
     pixels = curved(bands=80)
-    fit = fit_pixels(pixels, n_components=2, train_share=1, tol=0, weight_decay=0, **QUICK)
-    assert fit.train_mse == pytest.approx(mse(fit.model, pixels), rel=1e-6)
-    assert fit.loss_curve[-1] == pytest.approx(fit.train_mse, rel=1e-3)
-    assert fit.pca_mse == pytest.approx(mse(PCA(2).fit(pixels), pixels), rel=1e-5)
-    assert (len(fit.loss_curve), fit.n_iter) == (6, 5)
-    assert (np.diff(fit.loss_curve) < 0).all()
+    result = fit_pixels(pixels, n_components=2, train_share=1, tol=0, weight_decay=0, **QUICK)
+    assert result.train_mse == pytest.approx(mse(result.model, pixels), rel=1e-6)
+    assert result.loss_curve[-1] == pytest.approx(result.train_mse, rel=1e-3)
+    assert result.pca_mse == pytest.approx(mse(PCA(2).fit(pixels), pixels), rel=1e-5)
+    assert (len(result.loss_curve), result.n_iter) == (6, 5)
+    assert (np.diff(result.loss_curve) < 0).all()
 
 
 def test_no_hidden_units_gives_pca():
@@ -40,16 +40,16 @@ def test_no_hidden_units_gives_pca():
 
 def test_pure_noise_ends_no_worse_than_pca():
     noise = np.random.default_rng(0).normal(size=(2600, 40))
-    fit = fit_pixels(noise[:600], n_components=10, max_iter=10, weight_decay=0)
-    assert mse(fit.model, noise[600:]) < 1.03 * mse(PCA(10).fit(noise[:600]), noise[600:])
+    result = fit_pixels(noise[:600], n_components=10, max_iter=10, weight_decay=0)
+    assert mse(result.model, noise[600:]) < 1.03 * mse(PCA(10).fit(noise[:600]), noise[600:])
 
 
 def test_a_spiked_pixel_does_not_derail_the_warm_up():
     pixels = curved(4000, bands=40, noise=5)
     pixels[[10, 20, 30], [5, 15, 25]] += [30_000, 20_000, 10_000]
-    fit = fit_pixels(pixels, n_components=6, hidden=64, max_iter=0, warmup_steps=500, train_share=1)
+    result = fit_pixels(pixels, n_components=6, hidden=64, max_iter=0, warmup_steps=500, train_share=1)
     new = curved(bands=40, noise=5, seed=1)
-    assert mse(fit.model, new) < 0.05 * mse(PCA(6).fit(pixels), new)
+    assert mse(result.model, new) < 0.05 * mse(PCA(6).fit(pixels), new)
 
 
 def test_a_seed_gives_the_same_bytes_on_any_number_of_threads():
@@ -62,34 +62,36 @@ def test_a_seed_gives_the_same_bytes_on_any_number_of_threads():
 
 def test_the_papers_recipe_has_its_layers_and_scaling():
     pixels = curved(600, bands=70)
-    fit = fit_pixels(pixels, recipe="paper", max_iter=30)
-    encoder, decoder = fit.model.encoder, fit.model.decoder
+    result = fit_pixels(pixels, recipe="paper", max_iter=30)
+    encoder, decoder = result.model.encoder, result.model.decoder
     assert (encoder.hidden_weights.shape, decoder.hidden_weights.shape) == ((70, 140), (60, 140))
-    assert not encoder.linear.any() and not decoder.linear.any() and fit.model.transform(pixels).min() == 0
-    assert fit.n_train == pytest.approx(480, abs=30) and fit.n_iter == 30
+    assert not encoder.linear.any() and not decoder.linear.any() and result.model.transform(pixels).min() == 0
+    assert result.n_train == pytest.approx(480, abs=30) and result.n_iter == 30
 
-    fit = fit_pixels(pixels, recipe="paper", max_iter=30, train_share=1)
-    errors = (fit.model.inverse_transform(fit.model.transform(pixels)) - pixels) / np.ptp(pixels, axis=0)
-    assert fit.loss_curve[-1] == pytest.approx(np.mean(errors**2), rel=1e-3)
-    assert fit.loss_curve[-1] < 0.1 * fit.loss_curve[0]
+    result = fit_pixels(pixels, recipe="paper", max_iter=30, train_share=1)
+    errors = (result.model.inverse_transform(result.model.transform(pixels)) - pixels) / np.ptp(
+        pixels, axis=0
+    )
+    assert result.loss_curve[-1] == pytest.approx(np.mean(errors**2), rel=1e-3)
+    assert result.loss_curve[-1] < 0.1 * result.loss_curve[0]
 
 
 def test_beyond_the_drivers_sample_every_pixel_is_trained_on(monkeypatch):
     monkeypatch.setattr(sampling, "TRAIN_SAMPLE", 500)
     pixels = curved(9000)
-    fit = fit_pixels(pixels, n_components=2, train_share=1, tol=0, **QUICK)
-    assert fit.n_train == 9000
-    assert min(fit.loss_curve, key=lambda loss: abs(loss - mse(fit.model, pixels))) == pytest.approx(
-        mse(fit.model, pixels), rel=1e-3
+    result = fit_pixels(pixels, n_components=2, train_share=1, tol=0, **QUICK)
+    assert result.n_train == 9000
+    assert min(result.loss_curve, key=lambda loss: abs(loss - mse(result.model, pixels))) == pytest.approx(
+        mse(result.model, pixels), rel=1e-3
     )
-    np.testing.assert_allclose(fit.model.fill, pixels.mean(axis=0))
+    np.testing.assert_allclose(result.model.fill, pixels.mean(axis=0))
 
 
 def test_held_out_pixels_repeat_no_training_pixel():
     pixels = curved(1000)
     pixels[500:800] = pixels[:300]
     with ThreadEngine(1) as engine, distribute_array(engine, pixels, None, None) as blocks:
-        sample = sampling.draw_sample(blocks, 1000, sampling.Split(0.8, seed=0))
+        sample = sampling.draw_driver_sample(blocks, 1000, sampling.TrainTestSplit(0.8, seed=0))
     assert 80 < len(sample.test) < 1000 - len(sample.train)
     assert not np.isin(sample.test.values[:, 0], sample.train.values[:, 0]).any()
 
@@ -133,10 +135,10 @@ def test_any_small_input_gives_finite_codes_and_pixels(n, bands, levels, missing
     rng = np.random.default_rng(seed)
     pixels, valid = rng.integers(levels, size=(n, bands), dtype=np.uint8), rng.random((n, bands)) >= missing
     valid[0, 0] = True
-    fit = fit_pixels(pixels, valid, n_components=4, hidden=4, max_iter=2, warmup_steps=5)
-    assert fit.model.n_components == min(4, valid.any(axis=0).sum())
-    assert np.isfinite(fit.model.inverse_transform(fit.model.transform(pixels, valid))).all()
-    assert fit.train_mse <= fit.pca_mse * 1.5 + 1e-9
+    result = fit_pixels(pixels, valid, n_components=4, hidden=4, max_iter=2, warmup_steps=5)
+    assert result.model.n_components == min(4, valid.any(axis=0).sum())
+    assert np.isfinite(result.model.inverse_transform(result.model.transform(pixels, valid))).all()
+    assert result.train_mse <= result.pca_mse * 1.5 + 1e-9
 
 
 @pytest.mark.parametrize(
@@ -150,7 +152,7 @@ def test_any_small_input_gives_finite_codes_and_pixels(n, bands, levels, missing
         (curved(9), {"recipe": "best"}, "'default' or 'paper'"),
         (curved(9), {"train_share": 80}, "at most 1"),
         (curved(9), {"hidden": 10**6}, "from 0 to 4,096"),
-        (curved(9), {"tol": float("nan")}, "tol must be"),
+        (curved(9), {"tol": float("nan")}, "`tol` must be"),
     ],
 )
 def test_bad_input_is_refused(pixels, options, message):
@@ -173,11 +175,11 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path, monkeypatch, rec
     monkeypatch.setattr(checkpoint, "INTERVAL_SECONDS", 0)
     monkeypatch.setattr(descent, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        fit_pixels(curved(), checkpoint=path, **options)
+        SparkAutoencoder(checkpoint=path, **options).fit(curved())
     monkeypatch.delattr(training, "warm_up")
     with pytest.raises(HsiAeError, match="other pixels or options"):
-        fit_pixels(curved(seed=1), checkpoint=path, **options)
-    resumed = fit_pixels(curved(), checkpoint=path, **options)
+        SparkAutoencoder(checkpoint=path, **options).fit(curved(seed=1))
+    resumed = SparkAutoencoder(checkpoint=path, **options).fit(curved()).result_
     assert (resumed.model.to_bytes(), resumed.loss_curve) == (whole.model.to_bytes(), whole.loss_curve)
     assert len(calls) == 17 and not list(tmp_path.iterdir())
 
@@ -185,5 +187,5 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(tmp_path, monkeypatch, rec
 def test_a_file_that_is_no_checkpoint_is_not_replaced(tmp_path):
     (path := tmp_path / "notes").write_text("mine")
     with pytest.raises(HsiAeError, match="not a training checkpoint"):
-        fit_pixels(curved(), checkpoint=path, **QUICK)
+        SparkAutoencoder(checkpoint=path, **QUICK).fit(curved())
     assert path.read_text() == "mine"

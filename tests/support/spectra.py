@@ -2,6 +2,7 @@
 
 import numpy as np
 
+# Options under which training takes a fraction of a second and still beats PCA.
 QUICK = {"hidden": 16, "max_iter": 5, "warmup_steps": 150}
 
 
@@ -14,14 +15,16 @@ def curved(n=2000, bands=20, seed=0, noise=1.0):
 
 
 def curved_cube(rows=40, columns=50, bands=20, seed=0):
-    return (
-        np.rint(curved(rows * columns, bands, seed)).astype(np.int16).T.reshape(bands, rows, columns).copy()
-    )
+    """The same pixels as an int16 scene of shape (bands, rows, columns)."""
+    pixels = np.rint(curved(rows * columns, bands, seed)).astype(np.int16)
+    return pixels.T.reshape(bands, rows, columns).copy()
 
 
 def pixels_of(cube):
+    """A (band, row, column) array as (pixel, band)."""
     return cube.reshape(len(cube), -1).T
 
 
 def mse(model, pixels):
+    """The mean squared error of a model's or a transformer's reconstruction."""
     return float(np.mean((model.inverse_transform(model.transform(pixels)) - pixels) ** 2))

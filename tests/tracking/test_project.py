@@ -45,13 +45,8 @@ def test_main_trains_on_spark_and_logs_the_run_the_model_and_the_product(mlflow_
     assert all(
         metrics[name] > 0 for name in ("train_mse", "fit_seconds", "moments_seconds", "encode_seconds")
     )
-    assert sorted(point.step for point in client.get_metric_history(run.info.run_id, "loss")) == [
-        0,
-        1,
-        2,
-        3,
-        4,
-    ]
+    losses = client.get_metric_history(run.info.run_id, "loss")
+    assert sorted(point.step for point in losses) == [0, 1, 2, 3, 4]
     assert sorted(path.name for path in (artifacts(run) / "plots").iterdir()) == ["loss.png", "spectra.png"]
 
     samples = indian_pines().read()
@@ -127,6 +122,11 @@ def test_the_report_recovers_a_known_cost_and_speed_up():
 def test_parameters_are_typed_and_mistakes_are_named():
     given = ["--source", "", "--max_error", "1,2", "--components", "0.99", "--overwrite", "False"]
     assert parse("main", given) == {"max_error": [1, 2], "components": 0.99, "overwrite": False}
+    for entry in ("main", "train", "encode"):
+        given = ["--bands", "1-5", "--bbox", "1,2,3,4"]
+        assert parse(entry, given) == {"bands": "1-5", "bbox": [1, 2, 3, 4]}
+        with pytest.raises(HsiAeError, match="no parameter options"):
+            parse(entry, ["--options", "x"])
     with pytest.raises(HsiAeError, match="no parameter colour"):
         parse("train", ["--colour", "red"])
     with pytest.raises(HsiAeError, match="'many' is not a value for max_iter"):

@@ -1,9 +1,12 @@
+import sys
+
 import mlflow
 import numpy as np
 import pandas
 import pytest
 
-from stac_hsi_ae import HsiAeError, open_scene, tracking, train
+from stac_hsi_ae import HsiAeError, load_model, open_scene, tracking, train
+from stac_hsi_ae.tracking.plots import spectra_figure
 from tests.support.scenes import small_cube
 
 WITHOUT_THE_PACKAGE = """
@@ -16,6 +19,8 @@ class OnlyTheModelsCopy:
         if name == "stac_hsi_ae":
             (archive,) = (entry for entry in sys.path if entry.endswith("package.zip"))
             return PathFinder.find_spec(name, [archive])
+        if name in ("lazy_loader", "numba", "rasterio", "pystac", "xxhash", "fsspec", "obstore"):
+            raise ModuleNotFoundError(name)
 
 sys.meta_path.insert(0, OnlyTheModelsCopy())
 np.save("codes.npy", mlflow.pyfunc.load_model(sys.argv[1]).predict(np.load("pixels.npy")))
@@ -31,12 +36,11 @@ def test_without_a_run_nothing_is_logged_or_imported(python):
 
 def test_two_results_of_one_step_are_both_kept_without_credentials(client, tmp_path):
     (tmp_path / "map.txt").write_text("map")
+    files = [tmp_path / "map.txt", "s3://bucket/stays-there.tif"]
     with mlflow.start_run() as run:
         for k in (2, 3):
             source = "https://me:SECRET@example.org/a.tif?sig=SECRET"
-            tracking.log_result(
-                "cluster", {"k": k, "source": source}, {"f1 (soil)": k / 4}, [tmp_path / "map.txt"]
-            )
+            tracking.log_result("cluster", {"k": k, "source": source}, {"f1 (soil)": k / 4}, files)
     data = client.get_run(run.info.run_id).data
     assert (data.params["cluster.k"], data.params["cluster-2.k"]) == ("2", "3")
     assert data.params["cluster.source"] == "https://example.org/a.tif"
@@ -51,12 +55,15 @@ def test_the_logged_model_takes_any_type_and_dead_bands_and_needs_no_installed_p
 ):
     samples = small_cube().astype(np.float32)
     samples[4] = samples[:, :3] = np.nan
-    fit = train(samples, components=3, max_iter=2)
+    result = train(samples, components=3, max_iter=2)
     with mlflow.start_run():
-        tracking.log_plots(fit, open_scene(samples))
-        uri = tracking.log_model(fit.model)
+        tracking.log_plots(result, open_scene(samples))
+        uri = tracking.log_model(result.model)
     pixels = small_cube().reshape(12, -1).T
-    expected, model = fit.model.transform(pixels), mlflow.pyfunc.load_model(uri)
+    path_before = list(sys.path)
+    expected, model = result.model.transform(pixels), mlflow.pyfunc.load_model(uri)
+    assert not [entry for entry in sys.path if entry not in path_before or entry.endswith("package.zip")]
+    assert load_model(uri).model_.to_bytes() == result.model.to_bytes()
     for dtype in (np.int16, np.float32, np.float64):
         np.testing.assert_allclose(model.predict(pixels.astype(dtype)), expected, rtol=1e-3, atol=1e-2)
     np.testing.assert_allclose(model.predict(pandas.DataFrame(pixels)), expected, rtol=1e-3, atol=1e-2)
@@ -65,3 +72,14 @@ def test_the_logged_model_takes_any_type_and_dead_bands_and_needs_no_installed_p
     np.save("pixels.npy", pixels)
     python("-c", WITHOUT_THE_PACKAGE, uri)
     np.testing.assert_allclose(np.load("codes.npy"), expected, rtol=1e-3, atol=1e-2)
+
+
+def test_the_plotted_spectra_are_valid_pixels_from_dark_to_bright(monkeypatch):
+    monkeypatch.setattr("stac_hsi_ae.tracking.plots._CHUNK_BYTES", 1)
+    samples = np.full((12, 640, 40), np.nan, np.float32)
+    samples[:, -20:] = small_cube(height=20, width=40)
+    model = train(samples, components=3, hidden=0).model
+    originals = spectra_figure(model, open_scene(samples)).axes[0].lines[::2]
+    brightness = [line.get_ydata().mean() for line in originals]
+    means = samples[:, -20:].mean(axis=0, dtype=float)
+    assert brightness == pytest.approx(np.quantile(means, [0.1, 0.5, 0.9, 1], method="lower"))
