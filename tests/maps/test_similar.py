@@ -41,7 +41,8 @@ def places(result):
 
 
 def test_a_pixel_is_found_under_every_model_and_other_sensors_are_listed(archives, monkeypatch):
-    monkeypatch.setattr(Product, "_payload", None)  # no tile of any residual may be read
+    for method in ("_read", "_read_mask"):  # no tile of any residual may be read
+        monkeypatch.setattr(Product, method, None)
     result = similar(archives, pixel=("a", 20, 30), count=3)
     assert places(result)[0] == ("a", 20, 30) and set(places(result)[1:]) == {("b", 66, 135), ("c", 9, 8)}
     assert [each["item"] for each in result["left_out"]] == ["thermal"]
