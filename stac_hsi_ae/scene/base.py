@@ -1,49 +1,108 @@
 """A scene: metadata, and samples that are read by window."""
 
 import copy
+import dataclasses
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Self, TypedDict, Unpack
 
 import numpy as np
 import xxhash
-from rasterio.windows import Window, intersect
+from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.engine.cores import thread_count
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.pixels.blocks import Block, Pixels
 from stac_hsi_ae.pixels.validity import valid_samples
-from stac_hsi_ae.scene import metadata_json
+from stac_hsi_ae.scene import metadata_json, windows
 from stac_hsi_ae.scene.metadata import Metadata
 
-CHUNK_BYTES = 32 << 20
+# The rows and columns of a product's usual tile. Chunks that follow it decode no tile twice.
 TILE = (64, 128)
+# The bytes up to which a local file is quick enough to identify by its content.
 HASHED_WHOLE = 64 << 20
-_ALL_CHUNKS_BYTES = 128 << 20
+
+
+class SourceFields(TypedDict, total=False):
+    """The attributes of a `Scene` that describe its source."""
+
+    files: Sequence[str]
+    companion_files: Mapping[str, str]
+    not_kept: Sequence[str]
+    block_shape: tuple[int, int]
+
+
+class SceneFields(SourceFields, total=False):
+    """The attributes of a `Scene` that `Scene.replace` can change."""
+
+    meta: Metadata
+    name: str
+    href: str | None
 
 
 class Scene(ABC):
-    """Subclasses implement ``_read`` and, with a mask band, ``_read_mask``.
+    """A hyperspectral image whose samples are read by window. `open_scene` gives one for any source.
 
-    They must be picklable, and safe to read from several threads at once.
+    A subclass implements ``_read`` and, if it has a mask band, ``_read_mask``. It must be picklable, safe to
+    read from several threads at once, and share no open file with a forked child.
+
+    Parameters
+    ----------
+    meta : Metadata
+        The shape, the type, the bands and the place on Earth.
+    name : str, default="scene"
+        What messages call the scene, and the default id of its Item.
+    href : str, optional
+        The path or URL that the scene was opened from.
+    **source
+        Any of the attributes ``files``, ``companion_files``, ``not_kept`` and ``block_shape``.
+
+    Attributes
+    ----------
+    meta, name, href
+        As given. Use `replace` to change any attribute.
+    files : sequence of str
+        The files that hold the samples and the metadata.
+    companion_files : mapping of str to str
+        The hrefs of further files, such as quality masks, by the key of the asset that will carry each.
+    not_kept : sequence of str
+        Phrases for what the source holds and neither the scene nor its companions do.
+    block_shape : (int, int)
+        The rows and columns that the source can only read together.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from rasterio.windows import Window
+    >>> scene = ArrayScene(np.arange(24, dtype="int16").reshape(2, 3, 4), name="plot")
+    >>> scene
+    <ArrayScene 'plot': 2 bands, 3 x 4, int16>
+    >>> scene.read(Window(1, 0, 2, 1), bands=[1]).tolist()
+    [[[13, 14]]]
     """
 
+    # These defaults are the class's, so that a subclass may also set its own, at any point of its __init__.
     meta: Metadata
     name: str = "scene"
     href: str | None = None
-    files: Sequence[str] = ()  # those that hold the samples and the metadata
-    companion_files: Mapping[str, str] = MappingProxyType({})  # the companions that are files of their own
-    not_kept: Sequence[str] = ()  # what the source holds that neither the scene nor its companions do
-    block_shape: tuple[int, int] = (1, 1)  # rows and columns that the source can only read together
+    files: Sequence[str] = ()
+    companion_files: Mapping[str, str] = MappingProxyType({})
+    not_kept: Sequence[str] = ()
+    block_shape: tuple[int, int] = (1, 1)
 
-    def __init__(self, meta: Metadata, name: str = "scene", href: str | None = None) -> None:
-        self.meta, self.name, self.href = meta, name, href
+    def __init__(
+        self, meta: Metadata, name: str = "scene", href: str | None = None, **source: Unpack[SourceFields]
+    ) -> None:
+        self._set({"meta": meta, "name": name, "href": href, **source})
+
+    def _set(self, fields: SceneFields) -> None:
+        if unknown := fields.keys() - SceneFields.__optional_keys__:
+            raise TypeError(f"a scene has no field {min(unknown)!r}")
+        vars(self).update(fields)
 
     def __repr__(self) -> str:
         bands, height, width = self.shape
@@ -51,47 +110,98 @@ class Scene(ABC):
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """The numbers of bands, rows and columns."""
         return self.meta.shape
 
-    @cached_property
+    @property
     def companions(self) -> dict[str, str]:
-        """Further files of the source to carry as assets, by key. They last as long as the scene does."""
-        return self._find_companions() | dict(self.companion_files)
+        """The hrefs of all further files to carry as assets, by key.
 
-    def _find_companions(self) -> dict[str, str]:
-        return {}
-
-    def inherited_error(self) -> np.ndarray | None:
-        """How far each band may already lie from the first source, if this scene is a decoded product."""
-        return None
-
-    @abstractmethod
-    def _read(self, window: Window, bands: list[int]) -> np.ndarray:
-        """(band, row, column) for a window of whole numbers inside the scene, in any layout or byte order."""
-
-    def _read_mask(self, window: Window) -> np.ndarray | None:
-        return None
+        Beside ``companion_files`` these are temporary files, which last as long as the scene does.
+        """
+        return self._extracted_companions() | dict(self.companion_files)
 
     def read(self, window: Window | None = None, bands: Sequence[int] | None = None) -> np.ndarray:
-        """Samples as stored, as a C-contiguous (band, row, column) array. Bands are zero-based."""
-        block = self._read(self.checked_window(window), self.checked_bands(bands))
-        return np.ascontiguousarray(block, self.meta.dtype)
+        """Read samples as they are stored, with no scale applied and no nodata replaced.
+
+        Parameters
+        ----------
+        window : rasterio.windows.Window, optional
+            Whole pixels inside the scene. By default, all of it.
+        bands : sequence of int, optional
+            Band indices, counted from 0. By default, all bands.
+
+        Returns
+        -------
+        ndarray of shape (n_bands, n_rows, n_columns)
+            C-contiguous, of the type ``meta.dtype``.
+        """
+        samples = self._read(self.checked_window(window), self.checked_bands(bands))
+        return np.ascontiguousarray(samples, self.meta.dtype)
 
     def read_mask(self, window: Window | None = None) -> np.ndarray | None:
-        """The mask band as (row, column), True where valid, or None when the scene has none."""
+        """Read the mask band.
+
+        Parameters
+        ----------
+        window : rasterio.windows.Window, optional
+            Whole pixels inside the scene. By default, all of it.
+
+        Returns
+        -------
+        ndarray of bool of shape (n_rows, n_columns), or None
+            True where a pixel is valid. None if the scene has no mask band.
+        """
         return self._read_mask(self.checked_window(window)) if self.meta.has_mask else None
 
     def read_block(self, window: Window | None = None, bands: Sequence[int] | None = None) -> Block:
-        """Read the samples together with their validity and the mask band."""
+        """Read samples together with their validity and the mask band.
+
+        Parameters
+        ----------
+        window : rasterio.windows.Window, optional
+            Whole pixels inside the scene. By default, all of it.
+        bands : sequence of int, optional
+            Band indices, counted from 0. By default, all bands.
+
+        Returns
+        -------
+        Block
+            Samples of shape (n_bands, n_rows, n_columns), and which of them are valid.
+        """
         return self.block_of(self.read(window, bands), self.read_mask(window))
 
     def read_pixels(self, window: Window | None = None) -> Pixels:
-        """Read a window as a list of pixels, row by row, each numbered ``row * width + column``."""
+        """Read a window as a list of pixels, row by row.
+
+        Parameters
+        ----------
+        window : rasterio.windows.Window, optional
+            Whole pixels inside the scene. By default, all of it.
+
+        Returns
+        -------
+        Pixels
+            Samples of shape (n_pixels, n_bands). Each pixel is numbered ``row * width + column``.
+        """
         rows, columns = np.ogrid[self.checked_window(window).toslices()]
         return self.read_block(window).pixels(rows * self.meta.width + columns)
 
     def block_of(self, samples: np.ndarray, mask: np.ndarray | None = None) -> Block:
-        """Add their validity to samples that were read from this scene."""
+        """Add their validity to samples that were read from this scene.
+
+        Parameters
+        ----------
+        samples : ndarray of shape (n_bands, n_rows, n_columns)
+            What `read` gave.
+        mask : ndarray of bool of shape (n_rows, n_columns), optional
+            What `read_mask` gave for the same window.
+
+        Returns
+        -------
+        Block
+            The samples, of which those that are nodata, not finite or masked are not valid.
+        """
         return Block(samples, valid_samples(samples, self.meta.stored_nodata, mask), mask)
 
     def chunks(
@@ -102,47 +212,64 @@ class Scene(ABC):
         workers: int | None = None,
         max_bytes: int | None = None,
     ) -> list[Window]:
-        """Cut the scene, or an area of it, into windows of whole tiles that follow the source's own blocks.
+        """Cut the scene into windows of whole tiles that follow the source's own blocks.
 
-        Each is one tile or at most ``max_bytes``. By default they are sized to keep ``workers`` busy, who
-        are by default this machine's threads.
+        Parameters
+        ----------
+        area : rasterio.windows.Window, optional
+            The part to cover. By default, the whole scene.
+        tile : (int, int), default=(64, 128)
+            The rows and columns of a tile. Tiles start at the scene's corner, and only ``area`` cuts one.
+        workers : int, optional
+            How many readers to keep busy. By default, this machine's threads.
+        max_bytes : int, optional
+            The most that a window of more than one tile holds over all bands. By default it is chosen for
+            ``workers``.
+
+        Returns
+        -------
+        list of rasterio.windows.Window
+            Windows that cover each pixel of the area once.
         """
         count, height, width = self.shape
-        area, pixel_bytes = self.checked_window(area), count * self.meta.dtype.itemsize
-        rows, columns = (
-            min(-(-block // step) * step, side)
-            for block, step, side in zip(self.block_shape, tile, (height, width), strict=True)
-        )
+        area = self.checked_window(area)
+        pixel_bytes = count * self.meta.dtype.itemsize
+        block = windows.tiled_block(self.block_shape, tile, (height, width))
         if max_bytes is None:
-            workers = workers or thread_count()
-            share = min(area.height * area.width * pixel_bytes // (4 * workers), CHUNK_BYTES // 2)
-            # Neither a block nor a row of blocks is split without need, since each part would read all of it.
-            wholes = [columns, width] if area.height >= rows * workers else [columns]
-            sizes = [rows * side * pixel_bytes for side in wholes]
-            most = _ALL_CHUNKS_BYTES // min(workers, thread_count())
-            max_bytes = max([share, min(sizes[0], most), *(size for size in sizes if size <= most)])
-        pixels, whole = max_bytes // pixel_bytes, Window(0, 0, width, height)
-        if rows * columns <= pixels:
-            chunks = list(_split(whole, (rows, columns), pixels))
-        else:
-            chunks = [
-                part for block in _split(whole, (rows, columns), 0) for part in _split(block, tile, pixels)
-            ]
-        return [chunk.intersection(area) for chunk in chunks if intersect(chunk, area)]
+            max_bytes = windows.chunk_bytes(area, block, width, pixel_bytes, workers or thread_count())
+        return windows.chunk_windows(area, (height, width), block, tile, max_bytes // pixel_bytes)
 
-    def replace(self, **changes: Any) -> Self:
-        """Make a copy with another ``meta``, ``name``, ``href``, ``files``, ``companion_files`` or ``not_kept``."""
-        twin = copy.copy(self)
-        vars(twin).pop("companions", None)
-        vars(twin).update(changes)
-        return twin
+    def replace(self, **changes: Unpack[SceneFields]) -> Self:
+        """Make a copy that reads the same samples and has other attributes.
+
+        Parameters
+        ----------
+        **changes
+            New values for ``meta``, ``name``, ``href``, ``files``, ``companion_files``, ``not_kept`` or
+            ``block_shape``.
+
+        Returns
+        -------
+        Scene
+            A scene of the same class. This one is left as it is.
+        """
+        changed = copy.copy(self)
+        changed._set(changes)
+        return changed
 
     def fingerprint(self) -> str:
-        """A cheap identity: equal for the same source, and different once it has changed.
+        """Compute a cheap identity, which is equal for the same source and differs once that has changed.
 
-        Small local files count by their content, other files by their size and time of change.
+        Small local files count by their content, and other files by their size and time of change. A scene
+        without files counts by its samples.
+
+        Returns
+        -------
+        str
+            32 hexadecimal digits.
         """
-        digest = xxhash.xxh3_128(json.dumps(metadata_json.to_dict(self.meta), sort_keys=True).encode())
+        described = json.dumps(metadata_json.to_unchecked_dict(self.meta), sort_keys=True)
+        digest = xxhash.xxh3_128(described.encode())
         for file in self.files:
             found = storage.stat(file)
             if found.version and (storage.is_remote(file) or found.size > HASHED_WHOLE):
@@ -151,17 +278,40 @@ class Scene(ABC):
                 for start in range(0, found.size, HASHED_WHOLE):
                     digest.update(storage.read_bytes(file, start, HASHED_WHOLE))
         if not self.files:
-            for window in self.chunks(max_bytes=CHUNK_BYTES):
+            for window in self.chunks(max_bytes=windows.CHUNK_BYTES):
                 digest.update(self.read(window).data)
                 if (mask := self.read_mask(window)) is not None:
                     digest.update(mask.tobytes())
         return digest.hexdigest()
 
+    def inherited_error(self) -> np.ndarray | None:
+        """Tell how far each band may already lie from the first source.
+
+        Returns
+        -------
+        ndarray of shape (n_bands,), or None
+            The bounds in stored units if the scene is a decoded product, and otherwise None.
+        """
+        return None
+
     def checked_window(self, window: Window | None) -> Window:
+        """Refuse a window that is not whole pixels inside the scene.
+
+        Parameters
+        ----------
+        window : rasterio.windows.Window or None
+            None stands for the whole scene.
+
+        Returns
+        -------
+        rasterio.windows.Window
+            The window, with Python integers for its offsets and lengths.
+        """
         _, height, width = self.shape
         if window is None:
             return Window(0, 0, width, height)
-        left, top, columns, rows = sides = window.flatten()
+        sides = window.flatten()
+        left, top, columns, rows = sides
         inside = 0 <= left < left + columns <= width and 0 <= top < top + rows <= height
         if not inside or any(side != int(side) for side in sides):
             raise HsiAeError(
@@ -171,6 +321,18 @@ class Scene(ABC):
         return Window(*map(int, sides))
 
     def checked_bands(self, bands: Sequence[int] | None) -> list[int]:
+        """Refuse band indices that the scene does not have.
+
+        Parameters
+        ----------
+        bands : sequence of int or None
+            Indices counted from 0. None stands for all bands.
+
+        Returns
+        -------
+        list of int
+            The indices, in the order given.
+        """
         count = self.shape[0]
         if bands is None:
             return list(range(count))
@@ -178,9 +340,41 @@ class Scene(ABC):
             raise HsiAeError(f"{self.name} has {count} bands, so band indices run from 0 to {count - 1}")
         return [int(band) for band in bands]
 
+    @abstractmethod
+    def _read(self, window: Window, bands: list[int]) -> np.ndarray:
+        """Read a checked window as (band, row, column), in any memory layout or byte order."""
+
+    def _read_mask(self, window: Window) -> np.ndarray | None:
+        """Read a checked window of the mask band. It is called only if ``meta.has_mask``."""
+        return None
+
+    def _extracted_companions(self) -> dict[str, str]:
+        """Write the companions that lie inside the source's own file to temporary files, by key."""
+        return {}
+
 
 class ArrayScene(Scene):
-    """A (band, row, column) array in memory. ``mask`` is (row, column), True where valid."""
+    """A scene whose samples are an array in memory.
+
+    Parameters
+    ----------
+    array : ndarray of shape (n_bands, n_rows, n_columns)
+        The samples. They are not copied.
+    meta : Metadata, optional
+        Metadata of the array's shape and type. By default the bands have no description.
+    mask : ndarray of bool of shape (n_rows, n_columns), optional
+        The mask band, True where a pixel is valid.
+    name : str, default="scene"
+        What messages call the scene, and the default id of its Item.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> samples = np.array([[[5, -9999]], [[6, 7]]], dtype="int16")
+    >>> scene = ArrayScene(samples, Metadata.plain(samples.shape, samples.dtype, nodata=-9999))
+    >>> scene.read_block().valid.tolist()
+    [[[True, False]], [[True, True]]]
+    """
 
     def __init__(
         self,
@@ -202,8 +396,9 @@ class ArrayScene(Scene):
             )
         if mask is not None and mask.shape != array.shape[1:]:
             raise HsiAeError(f"the mask has the shape {mask.shape}, the scene's bands {array.shape[1:]}")
-        super().__init__(replace(meta, has_mask=mask is not None), name)
-        self._array, self._mask = np.asarray(array), None if mask is None else mask.astype(bool)
+        super().__init__(dataclasses.replace(meta, has_mask=mask is not None), name)
+        self._array = np.asarray(array)
+        self._mask = None if mask is None else mask.astype(bool)
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
         return self._array[bands, *window.toslices()]
@@ -213,62 +408,78 @@ class ArrayScene(Scene):
 
 
 class Subset(Scene):
-    """A window and some bands of another scene."""
+    """A window and some bands of another scene, with the georeferencing moved to match.
+
+    Parameters
+    ----------
+    scene : Scene
+        The scene to read from.
+    window : rasterio.windows.Window, optional
+        Whole pixels inside ``scene``. By default, all of it.
+    bands : sequence of int, optional
+        Band indices of ``scene``, counted from 0. By default, all bands.
+    """
 
     def __init__(
         self, scene: Scene, window: Window | None = None, bands: Sequence[int] | None = None
     ) -> None:
-        self._scene, self._window, self._bands = (
-            scene,
-            scene.checked_window(window),
-            scene.checked_bands(bands),
+        self._scene = scene
+        self._window = scene.checked_window(window)
+        self._bands = scene.checked_bands(bands)
+        not_kept = list(scene.not_kept)
+        if dropped := scene.shape[0] - len(set(self._bands)):
+            not_kept.append(f"{dropped} bands that were not chosen")
+        super().__init__(
+            scene.meta.window(self._window, self._bands),
+            scene.name,
+            scene.href,
+            files=scene.files,
+            companion_files=dict(scene.companion_files),
+            not_kept=not_kept,
+            block_shape=scene.block_shape,
         )
-        super().__init__(scene.meta.window(self._window, self._bands), scene.name, scene.href)
-        self.files, self.companion_files, self.block_shape = (
-            scene.files,
-            scene.companion_files,
-            scene.block_shape,
-        )
-        dropped = scene.shape[0] - len(set(self._bands))
-        self.not_kept = [*scene.not_kept, *([f"{dropped} bands that were not chosen"] if dropped else [])]
-
-    def _find_companions(self) -> dict[str, str]:
-        return self._scene.companions
 
     def inherited_error(self) -> np.ndarray | None:
+        """Give the other scene's inherited error for the chosen bands."""
         errors = self._scene.inherited_error()
         return None if errors is None else errors[self._bands]
 
     def fingerprint(self) -> str:
+        """Combine the other scene's fingerprint with the window and the bands."""
         return xxhash.xxh3_128_hexdigest(f"{self._scene.fingerprint()} {self._window} {self._bands}".encode())
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
-        return self._scene.read(moved(window, self._window, 1), [self._bands[band] for band in bands])
+        chosen = [self._bands[band] for band in bands]
+        return self._scene.read(windows.absolute_window(window, self._window), chosen)
 
     def _read_mask(self, window: Window) -> np.ndarray | None:
-        return self._scene.read_mask(moved(window, self._window, 1))
+        return self._scene.read_mask(windows.absolute_window(window, self._window))
+
+    def _extracted_companions(self) -> dict[str, str]:
+        return self._scene._extracted_companions()
 
 
 def moved(window: Window, origin: Window, sign: int) -> Window:
-    """The window with the corner of ``origin`` added (sign 1) or taken away (sign -1)."""
-    left, top = window.col_off + sign * origin.col_off, window.row_off + sign * origin.row_off
-    return Window(left, top, window.width, window.height)
+    """Give ``absolute_window`` for the sign 1, and ``relative_window`` for -1."""
+    return (windows.absolute_window if sign > 0 else windows.relative_window)(window, origin)
 
 
 def stem(href: storage.Href) -> str:
+    """Name a scene after its file.
+
+    Parameters
+    ----------
+    href : str or path-like
+        A path or a URL.
+
+    Returns
+    -------
+    str
+        The file's name without its last suffix.
+
+    Examples
+    --------
+    >>> stem("https://example.com/flights/line%201.tif?signature=x")
+    'line 1'
+    """
     return Path(storage.file_name(href)).stem
-
-
-def _split(area: Window, unit: tuple[int, int], pixels: int) -> Iterator[Window]:
-    """Cut an area into windows of whole units, as wide and then as tall as ``pixels`` allows."""
-    rows, columns = min(unit[0], area.height), min(unit[1], area.width)
-    if rows * area.width <= pixels:
-        rows, columns = rows * (pixels // (rows * area.width)), area.width
-    else:
-        units = -(-area.width // columns)
-        parts = -(-units // max(pixels // (rows * columns), 1))
-        columns *= -(-units // parts)
-    for top in range(0, area.height, rows):
-        for left in range(0, area.width, columns):
-            height, width = min(rows, area.height - top), min(columns, area.width - left)
-            yield Window(area.col_off + left, area.row_off + top, width, height)

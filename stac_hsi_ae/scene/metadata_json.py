@@ -4,12 +4,18 @@ Bands are stored by column. A column is absent when every band has the default, 
 otherwise a list. A column that only repeats a band tag is a rule: ``{"tag": key, "exponent": e}`` is that
 tag's number times 10**e, and ``{"pattern": text}`` is a name in which ``{n}`` stands for the band's number,
 ``{i}`` for its index and ``{w}`` for its ``wavelength`` tag.
+
+Items record digests of this JSON, so the same metadata must always give the same JSON.
 """
 
 import datetime as dt
+import json
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -17,30 +23,49 @@ from rasterio import Affine
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp
 
-from stac_hsi_ae.errors import DamagedError
+from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.scene.metadata import BAND_FIRST, DTYPES, Band, ControlPoint, Metadata, check_limits
 
+# The tags of all bands together. One stored value can stand for a tag on every band, so without this limit a
+# small file could fill memory.
 _MAX_BAND_TAGS = 1 << 20
+# Different keys times bands. A key that only one band has still takes a null for each of the others.
+_MAX_TAG_CELLS = 1 << 22
+# The characters of a name pattern, and of each tag put into it, which bound the names that a rule expands to.
 _MAX_PATTERN = 200
-_NONE = type(None)
+# The powers of ten that turn a tag in nm, or in µm, into µm.
+_RULE_EXPONENTS = (-3, 0)
+# The fields of a Band that are columns, and the types that JSON may give for each.
 _COLUMNS: dict[str, tuple[type, ...]] = {
-    "name": (str, _NONE),
-    "wavelength": (float, int, _NONE),
-    "fwhm": (float, int, _NONE),
+    "name": (str, NoneType),
+    "wavelength": (float, int, NoneType),
+    "fwhm": (float, int, NoneType),
     "scale": (float, int),
     "offset": (float, int),
-    "unit": (str, _NONE),
+    "unit": (str, NoneType),
     "good": (bool,),
-    "color": (str, _NONE),
+    "color": (str, NoneType),
 }
-_Tags = list[dict[str, str]]
+_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
+_BandTags = list[dict[str, str]]
 
 
 def to_dict(meta: Metadata) -> dict[str, Any]:
+    """Turn metadata into strict JSON values, and refuse any that ``from_dict`` would not read back."""
+    try:
+        _check_tag_cells(len(_band_tag_keys(meta)), len(meta.bands))
+        stored = to_unchecked_dict(meta)
+        _parse(json.loads(json.dumps(stored)))
+    except _MALFORMED as error:
+        raise HsiAeError(f"the scene's metadata cannot be stored: {error}") from None
+    return stored
+
+
+def to_unchecked_dict(meta: Metadata) -> dict[str, Any]:
+    """Give the values of ``to_dict`` for any metadata, for a digest and not for storing."""
     tags = [band.tags for band in meta.bands]
-    keys = dict.fromkeys(key for band in tags for key in band)
-    columns = {name: [_plain(getattr(band, name)) for band in meta.bands] for name in _COLUMNS}
-    nodata = _plain(meta.nodata)
+    nodata = _python_value(meta.nodata)
+    band_tags = {key: _pack([band.get(key) for band in tags]) for key in _band_tag_keys(meta)}
     stored = {
         "shape": list(map(int, meta.shape)),
         "dtype": meta.dtype.name,
@@ -50,66 +75,69 @@ def to_dict(meta: Metadata) -> dict[str, Any]:
         "gcps": [list(map(float, point)) for point in meta.gcps] or None,
         "gcp_crs": _crs_text(meta.gcp_crs),
         "tags": meta.tags or None,
-        "datetime": meta.datetime and meta.datetime.isoformat(),
-        "has_mask": bool(meta.has_mask) or None,
+        "datetime": meta.datetime.isoformat() if meta.datetime else None,
+        "has_mask": True if meta.has_mask else None,
         "axes": None if meta.axes == BAND_FIRST else list(meta.axes),
-        "band_tags": {key: _pack([band.get(key) for band in tags]) for key in keys} or None,
-        **{
-            name: _rule(name, values, tags) or _pack(values)
-            for name, values in columns.items()
-            if set(values) != {getattr(Band, name)}
-        },
+        "band_tags": band_tags or None,
     }
+    for name in _COLUMNS:
+        values = [_python_value(getattr(band, name)) for band in meta.bands]
+        default = getattr(Band, name)
+        if set(values) != {default}:
+            stored[name] = _find_rule(name, values, tags) or _pack(values)
     return {key: value for key, value in stored.items() if value is not None}
 
 
-def from_dict(stored: Any) -> Metadata:
+def from_dict(stored: object) -> Metadata:
+    """Read what ``to_dict`` wrote. Any other JSON value gives valid metadata or a ``DamagedError``."""
     try:
-        return _from_dict(_typed(stored, dict))
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        return _parse(_typed(stored, dict))
+    except _MALFORMED as error:
         raise DamagedError(f"the scene's metadata is not valid: {error}") from error
 
 
-def _from_dict(stored: dict[str, Any]) -> Metadata:
+def _parse(stored: dict[str, Any]) -> Metadata:
     count, height, width = (_typed(side, int) for side in stored["shape"])
-    dtype = np.dtype(DTYPES[DTYPES.index(stored["dtype"])])
+    if stored["dtype"] not in DTYPES:
+        raise ValueError("unknown type")
+    dtype = np.dtype(stored["dtype"])
     check_limits((count, height, width), dtype)
-    nodata = _typed(stored.get("nodata"), int, float, str, _NONE)
+    nodata = _typed(stored.get("nodata"), int, float, str, NoneType)
     axes = tuple(stored.get("axes", BAND_FIRST))
     if sorted(axes) != sorted(BAND_FIRST):
         raise ValueError("unknown axes")
-    grid = stored.get("transform")
+    with _naming("transform"):
+        transform = None if stored.get("transform") is None else Affine(*_numbers(stored["transform"], 6))
+    with _naming("gcps"):
+        gcps = tuple(ControlPoint(*_numbers(point, 5)) for point in stored.get("gcps", ()))
+    with _naming("tags"):
+        tags = {key: _typed(text, str) for key, text in _typed(stored.get("tags", {}), dict).items()}
     return Metadata(
         height,
         width,
         dtype,
-        _bands(stored, count),
+        _parse_bands(stored, count),
         nodata=float(nodata) if isinstance(nodata, str) else nodata,
-        crs=_crs(stored.get("crs")),
-        transform=None if grid is None else Affine(*_numbers(grid, 6)),
-        gcps=tuple(ControlPoint(*_numbers(point, 5)) for point in stored.get("gcps", ())),
-        gcp_crs=_crs(stored.get("gcp_crs")),
-        tags={key: _typed(text, str) for key, text in _typed(stored.get("tags", {}), dict).items()},
+        crs=_parse_crs(stored.get("crs")),
+        transform=transform,
+        gcps=gcps,
+        gcp_crs=_parse_crs(stored.get("gcp_crs")),
+        tags=tags,
         datetime=dt.datetime.fromisoformat(stored["datetime"]) if "datetime" in stored else None,
         has_mask=_typed(stored.get("has_mask", False), bool),
         axes=axes,
     )
 
 
-def _bands(stored: dict[str, Any], count: int) -> tuple[Band, ...]:
-    tag_columns = _typed(stored.get("band_tags", {}), dict)
-    if len(tag_columns) * count > _MAX_BAND_TAGS:
-        raise ValueError("too many band tags")
-    tags: _Tags = [{} for _ in range(count)]
-    for key, column in tag_columns.items():
-        for band, text in zip(tags, _unpack(column, count), strict=True):
-            if text is not None:
-                band[key] = _typed(text, str)
+def _parse_bands(stored: dict[str, Any], count: int) -> tuple[Band, ...]:
+    with _naming("the bands' tags"):
+        tags = _parse_band_tags(_typed(stored.get("band_tags", {}), dict), count)
     columns = {}
     for name in _COLUMNS.keys() & stored.keys():
-        column = stored[name]
-        values = _follow(column, tags) if isinstance(column, dict) else _unpack(column, count)
-        columns[name] = [_typed(value, *_COLUMNS[name]) for value in values]
+        with _naming(f"a band's {name}"):
+            column = stored[name]
+            values = _follow_rule(column, tags) if isinstance(column, dict) else _unpack(column, count)
+            columns[name] = [_typed(value, *_COLUMNS[name]) for value in values]
     if not set(columns.get("color", ())) <= {None, *ColorInterp.__members__}:
         raise ValueError("unknown colour")
     return tuple(
@@ -118,7 +146,33 @@ def _bands(stored: dict[str, Any], count: int) -> tuple[Band, ...]:
     )
 
 
-def _plain(value: Any) -> Any:
+def _parse_band_tags(columns: dict[str, Any], count: int) -> _BandTags:
+    _check_tag_cells(len(columns), count)
+    tags: _BandTags = [{} for _ in range(count)]
+    total = 0
+    for key, column in columns.items():
+        for band, text in zip(tags, _unpack(column, count), strict=True):
+            if text is not None:
+                band[key] = _typed(text, str)
+                total += 1
+        if total > _MAX_BAND_TAGS:
+            raise ValueError(f"there are more than the limit of {_MAX_BAND_TAGS:,}")
+    return tags
+
+
+def _band_tag_keys(meta: Metadata) -> list[str]:
+    """List the keys of all the bands' tags, in the order in which they first occur."""
+    return list(dict.fromkeys(key for band in meta.bands for key in band.tags))
+
+
+def _check_tag_cells(n_keys: int, n_bands: int) -> None:
+    if n_keys * n_bands > _MAX_TAG_CELLS:
+        raise ValueError(
+            f"{n_bands:,} bands have {n_keys:,} different tag keys; the limit is {_MAX_TAG_CELLS // n_bands:,}"
+        )
+
+
+def _python_value(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -130,28 +184,30 @@ def _unpack(column: Any, count: int) -> list[Any]:
     return column if isinstance(column, list) and len(column) == count else [column] * count
 
 
-def _rule(name: str, values: list[Any], tags: _Tags) -> dict[str, Any] | None:
-    """A rule that gives exactly these values, if there is one."""
+def _find_rule(name: str, values: list[Any], tags: _BandTags) -> dict[str, Any] | None:
+    """Find a rule that gives exactly these values of a column, if there is one."""
     rules: list[dict[str, Any]] = []
     if name in ("wavelength", "fwhm"):
-        rules = [{"tag": name, "exponent": exponent} for exponent in (-3, 0)]
-    elif name == "name" and values[-1]:
-        last = values[-1].replace(tags[-1].get("wavelength") or "{w}", "{w}")
+        rules = [{"tag": name, "exponent": exponent} for exponent in _RULE_EXPONENTS]
+    elif name == "name" and isinstance(values[-1], str) and values[-1]:
+        # The last band has the longest number, which is the least likely to occur in its name by chance.
+        pattern = values[-1].replace(str(tags[-1].get("wavelength") or "{w}"), "{w}")
         numbers = {"{n}": len(values), "{i}": len(values) - 1}
-        rules = [{"pattern": last.replace(str(number), mark, 1)} for mark, number in numbers.items()]
+        rules = [{"pattern": pattern.replace(str(number), mark, 1)} for mark, number in numbers.items()]
     for rule in rules:
         try:
-            if _follow(rule, tags) == values:
+            if _follow_rule(rule, tags) == values:
                 return rule
-        except (ArithmeticError, KeyError, ValueError):
+        except _MALFORMED:
             continue
     return None
 
 
-def _follow(rule: dict[str, Any], tags: _Tags) -> list[Any]:
+def _follow_rule(rule: dict[str, Any], tags: _BandTags) -> list[Any]:
     if "pattern" not in rule:
         return [float(Decimal(band[rule["tag"]]).scaleb(rule["exponent"])) for band in tags]
-    pattern, centres = _typed(rule["pattern"], str), [band.get("wavelength", "") for band in tags]
+    pattern = _typed(rule["pattern"], str)
+    centres = [band.get("wavelength", "") for band in tags]
     if max(map(len, [pattern, *centres])) > _MAX_PATTERN:
         raise ValueError("the pattern of band names is too long")
     return [
@@ -160,9 +216,20 @@ def _follow(rule: dict[str, Any], tags: _Tags) -> list[Any]:
     ]
 
 
+@contextmanager
+def _naming(field: str) -> Iterator[None]:
+    """Put the name of the field before the message of any error about its value."""
+    try:
+        yield
+    except _MALFORMED as error:
+        raise ValueError(f"{field}: {error}") from error
+
+
 def _typed(value: Any, *types: type) -> Any:
-    if type(value) not in types or (isinstance(value, float) and not math.isfinite(value)):
+    if type(value) not in types:
         raise TypeError(f"expected {types[0].__name__}, found {type(value).__name__}")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"expected a finite number, found {value}")
     return value
 
 
@@ -173,15 +240,18 @@ def _numbers(values: Any, count: int) -> list[float]:
 
 
 def _crs_text(crs: CRS | None) -> str | None:
+    """Spell a CRS by its EPSG code if it names that code and matches it fully, and otherwise as WKT."""
     if not crs:
         return None
     text = crs.to_wkt()
     code = re.search(r'(?:AUTHORITY|ID)\["EPSG","?(\d+)"?\]\]$', text)
-    return f"EPSG:{code[1]}" if code and crs.to_epsg(100) == int(code[1]) else text
+    if code and crs.to_epsg(confidence_threshold=100) == int(code[1]):
+        return f"EPSG:{code[1]}"
+    return text
 
 
-def _crs(text: Any) -> CRS | None:
+def _parse_crs(text: Any) -> CRS | None:
     # Never CRS.from_user_input, which would open a file or a URL that the text names.
-    if _typed(text, str, _NONE) is None:
+    if _typed(text, str, NoneType) is None:
         return None
-    return CRS.from_epsg(int(text[len("EPSG:") :])) if text.startswith("EPSG:") else CRS.from_wkt(text)
+    return CRS.from_epsg(int(text.removeprefix("EPSG:"))) if text.startswith("EPSG:") else CRS.from_wkt(text)

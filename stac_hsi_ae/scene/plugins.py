@@ -7,11 +7,11 @@ An entry point is named after the suffix that it reads, without the dot. It is a
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.formats.axes import AxesOption
 
 GROUP = "stac_hsi_ae.readers"
 
@@ -22,10 +22,12 @@ def _entry_points() -> list[EntryPoint]:
 
 
 def plugin_suffixes() -> set[str]:
+    """List the suffixes that plug-ins read, in lower case and with the dot."""
     return {f".{entry.name.lower()}" for entry in _entry_points()}
 
 
-def open_with_plugin(href: str, **options: Any) -> Scene | None:
+def open_with_plugin(href: str, variable: str | None, axes: AxesOption | None) -> Scene | None:
+    """Open a file with the first plug-in for its suffix that takes it, or give None."""
     suffix = Path(storage.file_name(href)).suffix.lower()
     for entry in _entry_points():
         if suffix == f".{entry.name.lower()}":
@@ -35,6 +37,6 @@ def open_with_plugin(href: str, **options: Any) -> Scene | None:
                 raise HsiAeError(
                     f"the reader {entry.value} for {suffix} files does not load: {error}"
                 ) from None
-            if (scene := reader(href, **options)) is not None:
+            if (scene := reader(href, variable=variable, axes=axes)) is not None:
                 return scene
     return None

@@ -2,31 +2,41 @@
 
 import math
 import re
-from collections.abc import Sequence
-from numbers import Real
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from rasterio import warp
-from rasterio._err import CPLE_BaseError
+from rasterio import Affine, warp
 from rasterio.crs import CRS
 from rasterio.transform import rowcol
 from rasterio.windows import Window
 
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.formats.gdal.errors import GDAL_ERRORS
 from stac_hsi_ae.scene.metadata import MAX_BANDS, Metadata
 from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES
 
+# What users pass as ``bands`` and as ``wavelengths``: one value, several, or text such as "1-5,7".
 Bands = str | int | Sequence[int]
 Wavelengths = str | float | Sequence[float]
 
-_TRUE_COLOR = (0.64, 0.55, 0.46)  # µm
-_SLACK = 1e-6  # of a pixel, so that a box on a pixel's edge does not take its neighbour
+# The wavelengths of red, green and blue, in µm.
+_TRUE_COLOR = (0.64, 0.55, 0.46)
+# Where red, green and blue lie in the list of bands, as shares of it, if wavelengths cannot tell.
+_FALSE_COLOR = (0.4, 0.2, 0.1)
+# The decimals of a nanometre that are compared, so that rounding cannot move a band out of a range.
+_NANOMETRE_DIGITS = 6
+# How many usual distances between bands a wavelength may lie from its nearest band, unless that is wider.
+_REACH_IN_SPACINGS = 2
+# The share of a pixel that a box may overlap without taking it, so that rounding adds no row or column.
+_PIXEL_SLACK = 1e-6
 
 
 def band_numbers(bands: Bands) -> list[int]:
-    """The numbers in text such as ``1-5,7``, or in a sequence."""
+    """List the numbers in text such as ``1-5,7``, or in a sequence."""
     numbers: list[int] = []
-    for first, last in _ranges(bands, r"\d{1,6}", "`bands` takes numbers counted from 1, such as 1-5,7"):
+    usage = "`bands` takes numbers counted from 1, such as 1-5,7"
+    # Six digits are far more than any band has, and few enough that a range cannot fill memory.
+    for first, last in _ranges(bands, r"\d{1,6}", usage):
         numbers += range(int(first), int(last or first) + 1)
         if len(numbers) > MAX_BANDS:
             raise HsiAeError(f"`bands` names more than the limit of {MAX_BANDS:,} bands")
@@ -36,11 +46,11 @@ def band_numbers(bands: Bands) -> list[int]:
 def band_indices(
     meta: Metadata, bands: Bands | None = None, wavelengths: Wavelengths | None = None
 ) -> list[int] | None:
-    """Zero-based indices for bands counted from 1, or for wavelengths; None when neither is given."""
+    """Turn bands counted from 1, or wavelengths, into indices from 0. Give None when neither is given."""
     if bands is not None and wavelengths is not None:
         raise HsiAeError("pass `bands` or `wavelengths`, not both")
     if wavelengths is not None:
-        return _by_wavelength(meta, wavelengths)
+        return _bands_at(meta, wavelengths)
     if bands is None:
         return None
     numbers = band_numbers(bands)
@@ -51,13 +61,13 @@ def band_indices(
 
 
 def picture_bands(meta: Metadata, live: np.ndarray) -> list[int]:
-    """Red, green and blue among the bands where ``live`` is True, in true colour if wavelengths allow."""
+    """Pick red, green and blue among the bands where ``live`` is True, in true colour if wavelengths allow."""
     usable = np.flatnonzero(live) if live.any() else np.arange(len(meta.bands))
-    if meta.wavelengths is not None and meta.wavelengths[usable].min() < _TRUE_COLOR[1]:
-        return usable[
-            np.abs(meta.wavelengths[usable] - np.array(_TRUE_COLOR)[:, None]).argmin(axis=1)
-        ].tolist()
-    return [int(usable[int(share * len(usable))]) for share in (0.4, 0.2, 0.1)]
+    centres = meta.wavelengths
+    _, green, _ = _TRUE_COLOR
+    if centres is not None and centres[usable].min() < green:
+        return [int(usable[np.abs(centres[usable] - color).argmin()]) for color in _TRUE_COLOR]
+    return [int(usable[int(share * len(usable))]) for share in _FALSE_COLOR]
 
 
 def pixel_window(
@@ -66,11 +76,11 @@ def pixel_window(
     bbox: Sequence[float] | None = None,
     bbox_crs: str | CRS | None = None,
 ) -> Window | None:
-    """The window for (column, row, width, height) or for (west, south, east, north); None for neither."""
+    """Turn (column, row, width, height) or (west, south, east, north) into a window. Give None for neither."""
     if window is not None and bbox is not None:
         raise HsiAeError("pass `window` or `bbox`, not both")
     if bbox is not None:
-        return _covering(meta, bbox, bbox_crs)
+        return _window_of_box(meta, bbox, bbox_crs)
     if window is None or isinstance(window, Window):
         return window
     if len(window) != 4 or not all(side >= 0 for side in window):
@@ -79,43 +89,47 @@ def pixel_window(
 
 
 def _ranges(option: Wavelengths, number: str, usage: str) -> list[tuple[str, str | None]]:
-    text = str(option) if isinstance(option, str | Real) else ",".join(map(str, option))  # type: ignore[arg-type]
-    parts = re.split(r"[,\s]+", re.sub(r"\s*-\s*", "-", text.strip(" ,")))
-    found = [re.fullmatch(rf"({number})(?:-({number}))?", part) for part in parts]
-    ranges = [(match[1], match[2]) for match in found if match]
-    if len(ranges) < len(parts) or any(last and float(last) < float(first) for first, last in ranges):
-        raise HsiAeError(f"{usage}; got {text!r}")
+    """Split an option into (first, last), where last is None for a single value. ``number`` matches each."""
+    is_list = isinstance(option, Iterable) and not isinstance(option, str)
+    text = ",".join(map(str, option)) if is_list else str(option)  # type: ignore[arg-type]
+    ranges = []
+    for part in re.split(r"[,\s]+", re.sub(r"\s*-\s*", "-", text.strip(" ,"))):
+        match = re.fullmatch(rf"({number})(?:-({number}))?", part)
+        if match is None or float(match[2] or match[1]) < float(match[1]):
+            raise HsiAeError(f"{usage}; got {text!r}")
+        ranges.append((match[1], match[2]))
     return ranges
 
 
-def _by_wavelength(meta: Metadata, wavelengths: Wavelengths) -> list[int]:
-    """Every band inside a range, and the nearest band to a single value."""
+def _bands_at(meta: Metadata, wavelengths: Wavelengths) -> list[int]:
+    """Find every band inside a range, and the nearest band to a single value."""
     if meta.wavelengths is None:
         raise HsiAeError("the scene has no wavelengths; pick bands by number with `bands`")
-    centres = (meta.wavelengths * 1000).round(6)
+    centres = (meta.wavelengths * 1000).round(_NANOMETRE_DIGITS)
     spacing = np.median(np.diff(np.sort(centres))) if len(centres) > 1 else 0
     chosen: list[int] = []
     usage = "`wavelengths` takes values and ranges in nm or µm, such as 450-900,2200"
     for first, last in _ranges(wavelengths, r"\d*\.?\d+", usage):
-        factor = 1 if float(last or first) > LARGEST_MICROMETRES else 1000
-        low, high = (round(float(text) * factor, 6) for text in (first, last or first))
+        to_nanometres = 1 if float(last or first) > LARGEST_MICROMETRES else 1000
+        low, high = (round(float(text) * to_nanometres, _NANOMETRE_DIGITS) for text in (first, last or first))
         nearest = int(np.abs(centres - low).argmin())
         if last:
             found = np.flatnonzero((low <= centres) & (centres <= high)).tolist()
         else:
-            reach = max(2 * spacing, 1000 * (meta.bands[nearest].fwhm or 0))
+            reach = max(_REACH_IN_SPACINGS * spacing, 1000 * (meta.bands[nearest].fwhm or 0))
             found = [nearest] if abs(centres[nearest] - low) <= reach else []
         if not found:
+            asked = f"{low:g} to {high:g}" if last else f"{low:g}"
             raise HsiAeError(
-                f"no band lies at {low:g}{f' to {high:g}' if last else ''} nm; the nearest is at "
-                f"{centres[nearest]:g} nm, and the scene covers {centres.min():g} to {centres.max():g} nm"
+                f"no band lies at {asked} nm; the nearest is at {centres[nearest]:g} nm, "
+                f"and the scene covers {centres.min():g} to {centres.max():g} nm"
             )
         chosen += found
     return chosen
 
 
-def _covering(meta: Metadata, bbox: Sequence[float], bbox_crs: str | CRS | None) -> Window:
-    """The smallest window that holds the part of the box inside the scene."""
+def _window_of_box(meta: Metadata, bbox: Sequence[float], bbox_crs: str | CRS | None) -> Window:
+    """Find the smallest window that holds the part of the box inside the scene."""
     if meta.transform is None or meta.transform.is_degenerate or (bbox_crs and not meta.crs):
         raise HsiAeError("the scene is not on a map grid, so `bbox` cannot place a box on it; use `window`")
     if len(bbox) != 4 or not all(map(math.isfinite, bbox)) or bbox[1] >= bbox[3]:
@@ -124,18 +138,30 @@ def _covering(meta: Metadata, bbox: Sequence[float], bbox_crs: str | CRS | None)
     if bbox_crs:
         try:
             west, south, east, north = warp.transform_bounds(CRS.from_user_input(bbox_crs), meta.crs, *bbox)
-        except (CPLE_BaseError, ValueError) as error:
+        except (*GDAL_ERRORS, ValueError) as error:
             raise HsiAeError(f"cannot use `bbox_crs={str(bbox_crs)!r}`: {error}") from None
     if meta.crs and meta.crs.is_geographic:
-        east += 360 * (east < west)
-        turn = 360 * round((meta.transform.c + meta.transform.a * meta.width / 2 - (west + east) / 2) / 360)
-        west, east = west + turn, east + turn
-    corners = rowcol(meta.transform, [west, west, east, east], [south, north, south, north], op=float)
-    (top, bottom), (left, right) = (
-        np.clip([np.floor(min(along) + _SLACK), np.ceil(max(along) - _SLACK)], 0, side)
-        for along, side in zip(corners, (meta.height, meta.width), strict=True)
-    )
+        west, east = _longitudes_near(west, east, meta.transform, meta.width)
+    rows, columns = rowcol(meta.transform, [west, west, east, east], [south, north, south, north], op=float)
+    top, bottom = _pixels_spanned(rows, meta.height)
+    left, right = _pixels_spanned(columns, meta.width)
     if not (west < east and top < bottom and left < right):
         hint = "" if bbox_crs else "; it is in the scene's CRS unless you pass, say, `bbox_crs='EPSG:4326'`"
         raise HsiAeError(f"the box {' '.join(map(str, bbox))} does not overlap the scene{hint}")
     return Window(int(left), int(top), int(right - left), int(bottom - top))
+
+
+def _longitudes_near(west: float, east: float, transform: Affine, width: int) -> tuple[float, float]:
+    """Move a box by whole turns to a grid in degrees, which may run past 180°, as the box may."""
+    if east < west:
+        east += 360
+    scene_centre = transform.c + transform.a * width / 2
+    shift = 360 * round((scene_centre - (west + east) / 2) / 360)
+    return west + shift, east + shift
+
+
+def _pixels_spanned(positions: Sequence[float], length: int) -> np.ndarray:
+    """Give the start and the end of the pixels that these positions along an axis span, inside the scene."""
+    start = np.floor(min(positions) + _PIXEL_SLACK)
+    end = np.ceil(max(positions) - _PIXEL_SLACK)
+    return np.clip([start, end], 0, length)

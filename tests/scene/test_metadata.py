@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from rasterio import Affine
 from rasterio.crs import CRS
@@ -69,6 +69,67 @@ def test_any_stored_value_is_read_or_refused(key, value):
     except DamagedError:
         return
     json.dumps(metadata_json.to_dict(meta), allow_nan=False)
+
+
+ANY_NUMBER = st.sampled_from([1.0, 0.41824, np.float32(0.5), 3, float("nan"), float("inf")])
+ANY_TEXT = TEXT | st.sampled_from(["", "inf", "x" * 300 + " 1", np.str_("a")])
+ANY_TAGS = st.dictionaries(st.sampled_from(["wavelength", "fwhm", "a"]), ANY_TEXT | st.just(7), max_size=2)
+ANY_BAND = st.one_of(
+    st.builds(Band, name=ANY_TEXT, tags=ANY_TAGS),
+    st.builds(Band, wavelength=ANY_NUMBER, fwhm=ANY_NUMBER, tags=ANY_TAGS),
+    st.builds(Band, scale=ANY_NUMBER, offset=ANY_NUMBER),
+    st.builds(Band, good=st.sampled_from([False, np.False_, 0]), color=st.sampled_from([None, "red", "tan"])),
+)
+
+
+@settings(max_examples=300)
+@given(
+    bands=st.lists(ANY_BAND, min_size=1, max_size=2),
+    fields=st.one_of(
+        st.just({}),
+        st.fixed_dictionaries({"tags": ANY_TAGS}),
+        st.fixed_dictionaries({"transform": st.builds(Affine.translation, ANY_NUMBER, ANY_NUMBER)}),
+        st.fixed_dictionaries({"gcps": st.tuples(st.builds(ControlPoint, *[FINITE] * 4, ANY_NUMBER))}),
+    ),
+)
+def test_whatever_is_written_reads_back(bands, fields):
+    meta = Metadata(1, 1, np.dtype("u1"), bands, **fields)
+    try:
+        stored = metadata_json.to_dict(meta)
+    except HsiAeError as error:
+        assert "cannot be stored" in str(error)
+        with pytest.raises(DamagedError):
+            metadata_json.from_dict(json.loads(json.dumps(metadata_json.to_unchecked_dict(meta))))
+    else:
+        assert metadata_json.from_dict(json.loads(json.dumps(stored, allow_nan=False))) == meta
+
+
+def bands_with_own_keys(count, keys):
+    return [Band(tags={f"key {key} of {band}": "x" for key in range(keys)}) for band in range(count)]
+
+
+def test_bands_that_each_have_their_own_tag_keys_read_back():
+    meta = Metadata(1, 1, np.dtype("u1"), bands_with_own_keys(425, 6))
+    assert metadata_json.from_dict(metadata_json.to_dict(meta)) == meta
+
+
+@pytest.mark.parametrize(
+    ("bands", "message"),
+    [
+        ([Band(scale=float("nan"))], "a band's scale: expected a finite number"),
+        (bands_with_own_keys(4096, 1), "4,096 different tag keys"),
+        ([Band(tags={str(key): "x" for key in range(257)})] * 4096, "limit of 1,048,576"),
+    ],
+)
+def test_metadata_that_would_not_read_back_is_refused_with_the_reason(bands, message):
+    with pytest.raises(HsiAeError, match=message):
+        metadata_json.to_dict(Metadata(1, 1, np.dtype("u1"), bands))
+
+
+def test_a_small_document_cannot_stand_for_too_many_tags():
+    stored = {"shape": [4096, 1, 1], "dtype": "uint8", "band_tags": {str(key): "x" for key in range(257)}}
+    with pytest.raises(DamagedError, match="limit"):
+        metadata_json.from_dict(stored)
 
 
 def test_a_stored_crs_cannot_name_a_file(tmp_path):

@@ -4,6 +4,7 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from enum import Enum, auto
 from pathlib import Path
 
 from stac_hsi_ae import storage
@@ -11,116 +12,149 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.discovery import names
 from stac_hsi_ae.scene.formats.envi.header import read_header
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
+from stac_hsi_ae.scene.formats.matlab import holds_cube
 from stac_hsi_ae.scene.formats.npy import read_npy_header
 from stac_hsi_ae.scene.plugins import plugin_suffixes
 
-BandFiles = dict[tuple[int, str], str]
-
-_CATALOGUES = ("collection.json", "catalog.json")
+# A folder below the first that holds one of these is a STAC catalogue, such as an earlier run's output.
+_CATALOGUE_FILES = {"collection.json", "catalog.json"}
+# The most names that an error lists.
+_MAX_NAMES_IN_ERROR = 5
+# The most names that the warning about files left out lists.
+_MAX_NAMES_IN_WARNING = 20
 _log = logging.getLogger(__name__)
 
 
+class _Content(Enum):
+    """What a file holds, as far as a quick look can tell."""
+
+    NO_RASTER = auto()
+    ONE_BAND = auto()
+    CUBE = auto()
+
+
 def list_scenes(folder: storage.Href) -> list[str]:
-    """What ``open_file`` takes for each scene in a folder and below it, in the order of their names.
+    """List what ``open_file`` takes for each scene in a folder and below it, in the order of their names.
 
     Headers, sidecars, companions, labels and earlier products are not scenes. A file that looks like a scene
-    but cannot be read is listed, so that it fails in sight. Files that belong to no scene are logged.
+    but cannot be read is listed, so that its failure is reported. Files that belong to no scene are logged.
     """
     found: list[str] = []
-    strays: list[str] = []
-    seen: set[str] = set()
+    left_out: list[str] = []
+    visited: set[str] = set()
     for parent, children, files in os.walk(os.path.abspath(folder), onerror=_raise, followlinks=True):
-        if os.path.realpath(parent) in seen or (seen and set(files) & set(_CATALOGUES)):
+        is_catalogue = bool(visited) and not _CATALOGUE_FILES.isdisjoint(files)
+        if is_catalogue or os.path.realpath(parent) in visited:
             children.clear()
             continue
-        seen.add(os.path.realpath(parent))
+        visited.add(os.path.realpath(parent))
         children[:] = sorted(child for child in children if not child.startswith("."))
-        scenes, others = survey(Path(parent))
-        found += [
-            parent if len(scenes) == 1 and "*" in scene else os.path.join(parent, scene) for scene in scenes
-        ]
-        strays += [os.path.relpath(os.path.join(parent, name), folder) for name in others]
+        scenes, others = scenes_in(Path(parent))
+        if len(scenes) == 1 and "*" in scenes[0]:  # A folder that holds only band files stands for them.
+            found.append(parent)
+        else:
+            found += [os.path.join(parent, scene) for scene in scenes]
+        left_out += [os.path.relpath(os.path.join(parent, name), folder) for name in others]
+
     if not found:
-        only = f", only {', '.join(strays[:5])}{', ...' * (len(strays) > 5)}" if strays else ""
-        packed = any(name.lower().endswith(names.ARCHIVE_SUFFIXES) for name in strays)
-        raise HsiAeError(f"{folder} holds no scene{only}{'; unpack archives first' * packed}")
-    if strays:
-        more = f" and {len(strays) - 20:,} more" * (len(strays) > 20)
-        _log.warning("%s: left out, as no part of a scene: %s%s", folder, ", ".join(strays[:20]), more)
+        message = f"{folder} holds no scene"
+        if left_out:
+            message += f", only {listing(left_out)}"
+        if any(name.lower().endswith(names.ARCHIVE_SUFFIXES) for name in left_out):
+            message += "; unpack archives first"
+        raise HsiAeError(message)
+    if left_out:
+        listed = ", ".join(left_out[:_MAX_NAMES_IN_WARNING])
+        if len(left_out) > _MAX_NAMES_IN_WARNING:
+            listed += f" and {len(left_out) - _MAX_NAMES_IN_WARNING:,} more"
+        _log.warning("%s: left out, as no part of a scene: %s", folder, listed)
     return found
 
 
-def survey(folder: Path) -> tuple[list[str], list[str]]:
-    """The names of the scenes directly in a folder, band files as one pattern, and of the files left over."""
+def scenes_in(folder: Path) -> tuple[list[str], list[str]]:
+    """Name the scenes directly in a folder, band files as one pattern, and the files that belong to none."""
     files = file_names(folder)
-    stacks = band_groups(folder, files)
-    taken = {name for group in stacks.values() for name in group.values()}
-    counts = {name: _band_count(folder / name) for name in files if name not in taken}
-    candidates = [name for name, count in counts.items() if count]
+    stacks = band_stacks(folder, files)
+    used = {file.name for members in stacks.values() for file in members}
+    contents = {name: _content(folder / name) for name in files if name not in used}
+    rasters = [name for name, content in contents.items() if content != _Content.NO_RASTER]
     for pattern in stacks:
-        taken.update(name for name in names.companions_of(pattern, files.copy) if counts.get(name, 0) < 2)
-    for name in candidates:
-        taken.update(names.companions_of(name, files.copy))
-    candidates = [name for name in candidates if name not in taken]
-    # Beside real cubes, a raster of one band holds labels or a mask.
-    least = 2 if stacks or any(counts[name] > 1 for name in candidates) else 1
-    scenes = sorted([*stacks, *(name for name in candidates if counts[name] >= least)])
-    taken.update(scenes)
-    stems = taken | {Path(name.removesuffix(".gz")).stem for name in taken}
-    described = (".hdr", *names.SIDECAR_SUFFIXES)
-    taken.update(
-        name
-        for name in files
-        for end in described
-        if name.lower().endswith(end) and name[: -len(end)] in stems
-    )
-    return scenes, [name for name in files if name not in taken]
+        companions = names.companions_of(pattern, lambda: files)
+        used.update(name for name in companions if contents.get(name) != _Content.CUBE)
+    for name in rasters:
+        used.update(names.companions_of(name, lambda: files))
+
+    rasters = [name for name in rasters if name not in used]
+    cubes = [*stacks, *(name for name in rasters if contents[name] == _Content.CUBE)]
+    scenes = sorted(cubes or rasters)  # Beside real cubes, a raster of one band holds labels or a mask.
+    used.update(scenes)
+    used.update(_headers_and_sidecars(used, files))
+    return scenes, [name for name in files if name not in used]
 
 
 def file_names(folder: Path) -> list[str]:
-    return sorted(entry.name for entry in os.scandir(folder) if not entry.is_dir() and entry.name[0] != ".")
+    """List the files directly in a folder that are not hidden, sorted."""
+    entries = os.scandir(folder)
+    return sorted(entry.name for entry in entries if not entry.is_dir() and not entry.name.startswith("."))
 
 
-def band_groups(folder: Path, files: Sequence[str]) -> dict[str, BandFiles]:
-    """The scenes that have one file a band: for each pattern of names, the files in numeric order."""
-    groups: dict[str, list[tuple[tuple[int, str], str]]] = defaultdict(list)
+def band_stacks(folder: Path, files: Sequence[str]) -> dict[str, list[names.BandFile]]:
+    """Find the scenes that have one file a band: for each pattern of names, the files in numeric order."""
+    by_pattern: dict[str, list[names.BandFile]] = defaultdict(list)
     for name in files:
-        if found := names.band_file(name):
-            groups[found[0]].append((found[1], name))
+        if file := names.band_file(name):
+            by_pattern[file.pattern].append(file)
     stacks = {}
-    for pattern, members in groups.items():
-        if len(members) > 1 and any(_band_count(folder / name) == 1 for _, name in members[:2]):
-            stacks[pattern] = dict(sorted(members))
-            if len(stacks[pattern]) < len(members):
+    for pattern, members in by_pattern.items():
+        # Cubes may be named like bands. Two files are tried, since one that is broken counts as a cube.
+        if len(members) > 1 and any(
+            _content(folder / file.name) == _Content.ONE_BAND for file in members[:2]
+        ):
+            if len({(file.number, file.variant) for file in members}) < len(members):
                 raise HsiAeError(f"{folder / pattern}: two files have the same band number")
+            stacks[pattern] = sorted(members)
     return stacks
 
 
-def _band_count(path: Path) -> int:
-    """0 for a file that is no raster, 1 for one of a single band, and otherwise 2."""
-    href, suffix = str(path), path.suffix.lower()
+def listing(files: Sequence[str]) -> str:
+    """List the first few names for an error message."""
+    listed = ", ".join(files[:_MAX_NAMES_IN_ERROR])
+    return f"{listed}, ..." if len(files) > _MAX_NAMES_IN_ERROR else listed
+
+
+def _headers_and_sidecars(owners: set[str], files: Sequence[str]) -> list[str]:
+    """Find the files that describe one of ``owners``, after its whole name or its stem."""
+    stems = owners | {Path(name.removesuffix(".gz")).stem for name in owners}
+    found = []
+    for suffix in (".hdr", *names.SIDECAR_SUFFIXES):
+        found += [name for name in files if name.lower().endswith(suffix) and name[: -len(suffix)] in stems]
+    return found
+
+
+def _content(path: Path) -> _Content:
+    """Tell what a file holds. One that cannot be read counts as a cube, so that opening it reports why."""
+    href = str(path)
+    suffix = path.suffix.lower()
     try:
         if suffix in plugin_suffixes():
-            return 2
+            return _Content.CUBE
         if suffix in names.RASTER_SUFFIXES:
-            return min(RasterScene(href).shape[0], 2)
+            return _Content.ONE_BAND if RasterScene(href).shape[0] == 1 else _Content.CUBE
         if suffix == ".npy":
-            return 2 * (len(read_npy_header(href)[0]) == 3)
+            return _Content.CUBE if len(read_npy_header(href).shape) == 3 else _Content.NO_RASTER
         if suffix == ".mat":
-            from stac_hsi_ae.scene.formats.matlab import holds_cube
-
-            return 2 * holds_cube(href)
+            return _Content.CUBE if holds_cube(href) else _Content.NO_RASTER
         if suffix in names.ARRAY_SUFFIXES:
-            return 2
+            return _Content.CUBE
         if suffix == ".hdr":
-            names.samples_of(href)
-        elif names.may_hold_samples(path.name) and (header := names.header_of(href)):
-            entries = read_header(header)
-            if "library" not in entries.get("file_type", "").lower():
-                return 1 if entries.get("bands") == "1" else 2
+            names.samples_of(href)  # It raises for a header whose samples are missing.
+        elif names.may_hold_samples(path.name) and (header_href := names.header_of(href)):
+            header = read_header(header_href)
+            if "library" not in header.get("file_type", "").lower():
+                return _Content.ONE_BAND if header.get("bands") == "1" else _Content.CUBE
     except (HsiAeError, OSError):
-        return 2
-    return 0
+        return _Content.CUBE
+    return _Content.NO_RASTER
 
 
 def _raise(error: OSError) -> None:

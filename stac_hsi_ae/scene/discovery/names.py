@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from typing import NamedTuple
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
@@ -16,63 +16,96 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 RASTER_SUFFIXES = (*TIFF_SUFFIXES, ".jp2")
 ARCHIVE_SUFFIXES = (".zip", ".npz", ".tar", ".tgz", ".tar.gz")
 ARRAY_SUFFIXES = (".npy", ".mat", ".h5", ".hdf5", ".he5", ".nc", ".nc4")
+# GDAL's statistics and metadata, overviews and mask. Each is added to the whole name of its raster.
 SIDECAR_SUFFIXES = (".aux.xml", ".ovr", ".msk")
-_NOT_SAMPLES = (
-    *(
-        *RASTER_SUFFIXES,
-        *ARRAY_SUFFIXES,
-        ".hdr",
-        ".vrt",
-        ".png",
-        ".jpg",
-        ".jpeg",
-        ".xml",
-        ".txt",
-        ".csv",
-        ".json",
-    ),
-    *(".ovr", ".msk", ".sta", ".enp", ".prj", ".qml", ".zip", ".npz", ".md5", ".log"),
+_HEADER_SUFFIXES = (".hdr", ".HDR", ".Hdr")
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
+_TEXT_SUFFIXES = (".hdr", ".vrt", ".xml", ".txt", ".csv", ".json", ".prj", ".qml", ".md5", ".log")
+# Overviews, masks, ENVI's statistics and pyramids, and zip files.
+_OTHER_BINARY_SUFFIXES = (".ovr", ".msk", ".sta", ".enp", ".zip", ".npz")
+_NOT_ENVI_SUFFIXES = (
+    RASTER_SUFFIXES + ARRAY_SUFFIXES + _PICTURE_SUFFIXES + _TEXT_SUFFIXES + _OTHER_BINARY_SUFFIXES
 )
-_BAND_FILE = re.compile(r"(|.*[_. -])(b|band[_ -]?)(\d{1,4})(a|_vcid_\d)?((?:[_.-].*)?\.(?:tiff?|jp2))", re.I)
-# The part of a cube's name that its companions share, and what must follow that part in theirs.
-_FAMILIES = (
-    (r"(.*)-SPECTRAL_IMAGE.*", r"{}-(?!SPECTRAL_IMAGE).*"),  # EnMAP, DESIS
-    (r"EMIT_L\w\w_(?:RFL|RAD)_(.*)\.nc", r"EMIT_L\w\w_(MASK|OBS)_{}\.nc"),
-    (  # AVIRIS
+_BAND_FILE = re.compile(
+    r"""
+    (?P<start>(|.*[_. -])(b|band[_ -]?))
+    (?P<number>\d{1,4})
+    (?P<variant>a|_vcid_\d)?  # Sentinel-2's B8A, and the two gains of Landsat 7's band 6
+    (?P<end>([_.-].*)?\.(tiff?|jp2))
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+# For each mission, the name of a cube, and that of its companions with {} for the cube's first group.
+_COMPANION_PATTERNS = {
+    "EnMAP and DESIS": (r"(.*)-SPECTRAL_IMAGE.*", r"{}-(?!SPECTRAL_IMAGE).*"),
+    "EMIT": (r"EMIT_L\w\w_(?:RFL|RAD)_(.*)\.nc", r"EMIT_L\w\w_(MASK|OBS)_{}\.nc"),
+    "AVIRIS": (
         r"((?:ang|f|av3|prm)\d{6,8}t\w{2,10}?)_(?!(.*_)?(obs|loc|glt|igm)(?![a-z])).*",
         r"{}_(.*_)?(obs|loc|glt|igm)(?![a-z]).*",
     ),
-)
+}
+
+
+class BandFile(NamedTuple):
+    """The file of one band. Those of a scene sort in the order of their bands."""
+
+    number: int
+    variant: str  # what follows the number, such as the A of B8A
+    name: str
+    pattern: str  # the name that the scene's files share, with * for the band
+
+
+def band_file(name: str) -> BandFile | None:
+    """Parse a name such as ``LC08_B4.TIF``, or give None if it is not that of one band."""
+    match = _BAND_FILE.fullmatch(name)
+    if match is None:
+        return None
+    pattern = f"{match['start']}*{match['end'].lower()}"
+    return BandFile(int(match["number"]), (match["variant"] or "").upper(), name, pattern)
+
+
+def pattern_stem(pattern: str) -> str:
+    """Give what the names of a scene's band files start with: ``LC08`` for ``LC08_B*.tif``."""
+    return re.sub(r"[_. -]?(b|band[_ -]?)\*.*", "", pattern, flags=re.I)
+
+
+def may_hold_samples(name: str) -> bool:
+    """Tell whether the name could be that of an ENVI file, which may have any suffix but a known one."""
+    return not name.lower().endswith(_NOT_ENVI_SUFFIXES)
 
 
 def header_of(href: str) -> str | None:
-    """The .hdr file beside a file of samples: x.img.hdr, or else x.hdr."""
+    """Find the .hdr file beside a file of samples: x.img.hdr, or else x.hdr."""
     name = storage.file_name(href)
-    plain = name.removesuffix(".gz")
-    stems = dict.fromkeys([name, plain, Path(plain).stem])
-    return next(
-        iter(_existing(href, [stem + end for stem in stems for end in (".hdr", ".HDR", ".Hdr")])), None
-    )
+    unzipped = name.removesuffix(".gz")
+    stems = dict.fromkeys([name, unzipped, Path(unzipped).stem])
+    if storage.is_remote(href):
+        # Each try is a request, so the usual spelling of every stem goes before the rare ones.
+        return _first_sibling(href, [stem + end for end in _HEADER_SUFFIXES for stem in stems])
+    return _first_sibling(href, [stem + end for stem in stems for end in _HEADER_SUFFIXES])
 
 
 def described_by(header: storage.Href) -> list[str]:
-    """The files beside a header that it may describe."""
-    header, stem = str(header), Path(storage.file_name(header)).stem
+    """List the files beside a header that it may describe. A server cannot be listed, so it gives at most one."""
+    header = storage.href_of(header)
+    stem = Path(storage.file_name(header)).stem
     ends = [*ENVI_SUFFIXES, *(f"{end}.gz" for end in ENVI_SUFFIXES)]
     if storage.is_remote(header):
-        return _existing(header, [stem + end for end in ends])
-    beside = sorted(Path(header).parent.glob(f"{glob.escape(stem)}*"))
-    beside = [file for file in beside if file.is_file() and _same(header_of(str(file)), header)]
-    known = [file for file in beside if file.name[len(stem) :].lower() in ends]
-    other = [file for file in beside if may_hold_samples(file.name)]
-    tiffs = [file for file in beside if file.suffix.lower() in TIFF_SUFFIXES]
-    return list(map(str, known or other or tiffs))
+        found = _first_sibling(header, [stem + end for end in ends])
+        return [found] if found else []
+    named_alike = sorted(Path(header).parent.glob(f"{glob.escape(stem)}*"))
+    files = [file for file in named_alike if file.is_file() and _has_header(file, header)]
+    usual = [file for file in files if file.name[len(stem) :].lower() in ends]
+    unusual = [file for file in files if may_hold_samples(file.name)]
+    tiffs = [file for file in files if file.suffix.lower() in TIFF_SUFFIXES]
+    return [str(file) for file in usual or unusual or tiffs]
 
 
 def samples_of(header: str) -> str:
-    """The one file of samples beside a header."""
-    found, stem = described_by(header), Path(storage.file_name(header)).stem
+    """Find the one file of samples beside a header, and refuse a header that has none or several."""
+    found = described_by(header)
     if not found:
+        stem = Path(storage.file_name(header)).stem
         raise HsiAeError(f"{storage.redact(header)} has no file of samples beside it, such as {stem}.img")
     if len(found) > 1:
         names = " and ".join(map(storage.file_name, found))
@@ -80,54 +113,40 @@ def samples_of(header: str) -> str:
     return found[0]
 
 
-def may_hold_samples(name: str) -> bool:
-    """Whether the name could be that of an ENVI file, which may have any suffix but a known one."""
-    return not name.lower().endswith(_NOT_SAMPLES)
+def companions_of(name: str, list_folder: Callable[[], Iterable[str]]) -> list[str]:
+    """Find the names of the masks and metadata of a cube, or of a pattern of band files.
 
-
-def band_file(name: str) -> tuple[str, tuple[int, str]] | None:
-    """For the file of one band: the pattern of its scene's files, with * for the band, and the band."""
-    match = _BAND_FILE.fullmatch(name)
-    return match and (f"{match[1]}{match[2]}*{match[5].lower()}", (int(match[3]), (match[4] or "").upper()))
-
-
-def pattern_stem(pattern: str) -> str:
-    """What the names of a scene's band files start with."""
-    return re.sub(r"[_. -]?(b|band[_ -]?)\*.*", "", pattern, flags=re.I)
-
-
-def companions_of(name: str, beside: Callable[[], Iterable[str]]) -> list[str]:
-    """The masks and metadata of a cube or of a pattern of band files. ``beside`` lists their folder."""
+    ``list_folder`` gives the names beside it. A folder may be large, so it is called only for a known name.
+    """
     if "*" in name:
-        # Landsat's quality bands lack the _SR of its reflectance bands.
+        # Landsat's quality bands lack the _SR or _ST of its reflectance and temperature bands.
         stem = re.sub(r"_(SR|ST)$", "", pattern_stem(name))
-        return [other for other in beside() if stem and other.startswith((f"{stem}_", f"{stem}."))]
-    for cube, companion in _FAMILIES:
+        return [other for other in list_folder() if stem and other.startswith((f"{stem}_", f"{stem}."))]
+    for cube, companion in _COMPANION_PATTERNS.values():
         if match := re.fullmatch(cube, name, re.I):
             pattern = re.compile(companion.format(re.escape(match[1])), re.I)
-            return [other for other in beside() if match[1] in other and pattern.fullmatch(other)]
+            return [other for other in list_folder() if match[1] in other and pattern.fullmatch(other)]
     return []
 
 
-def _same(first: str | None, second: str) -> bool:
-    return first is not None and os.path.samefile(first, second)
+def _has_header(file: Path, header: str) -> bool:
+    own = header_of(str(file))
+    return own is not None and os.path.samefile(own, header)
 
 
-def _existing(href: str, names: Sequence[str]) -> list[str]:
-    """The first of these names that exists beside a file, as a list of one or none."""
+def _first_sibling(href: str, names: Sequence[str]) -> str | None:
+    """Find the first of these names that is a file beside ``href``."""
+    for name in names:
+        if _is_file(sibling := storage.sibling(href, name)):
+            return sibling
+    return None
+
+
+def _is_file(href: str) -> bool:
     if not storage.is_remote(href):
-        return [str(path) for name in names if (path := Path(href).with_name(name)).is_file()][:1]
+        return os.path.isfile(href)
     from stac_hsi_ae.storage.remote import ForbiddenError
 
-    for name in names:
-        with suppress(ForbiddenError):
-            if storage.exists(url := _sibling_url(href, name)):
-                return [url]
-    return []
-
-
-def _sibling_url(href: str, name: str) -> str:
-    if href.lower().startswith("s3://"):
-        return f"{href.rpartition('/')[0]}/{name}"
-    parts = urlsplit(href)
-    return parts._replace(path=f"{parts.path.rpartition('/')[0]}/{quote(name)}").geturl()
+    with suppress(ForbiddenError):  # This is what many buckets say of a file that does not exist.
+        return storage.exists(href)
+    return False

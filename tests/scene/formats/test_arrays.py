@@ -188,6 +188,24 @@ def test_emit_keeps_its_sensor_geometry_and_carries_its_geolocation(tmp_path):
         assert rest.attrs["geotransform"][0] == 61.6
 
 
+def test_widths_keep_a_unit_that_is_not_the_wavelengths(tmp_path):
+    with h5py.File(write_emit(tmp_path / "x.nc", numbered_cube(dtype="float32")), "a") as file:
+        file["sensor_band_parameters/fwhm"].attrs["units"] = "nanometers"
+    # A unit that changes nothing adds no tag, since Items record a digest of the tags.
+    assert list(open_file(tmp_path / "x.nc").meta.bands[0].tags) == [
+        "wavelength",
+        "wavelength_units",
+        "fwhm",
+        "bbl",
+    ]
+    with h5py.File(tmp_path / "x.nc", "a") as file:
+        file["sensor_band_parameters/fwhm"][:] = 0.0085
+        file["sensor_band_parameters/fwhm"].attrs["units"] = "um"
+    savemat(tmp_path / "x.mat", {"img": BAND_LAST, "wl": np.linspace(0.4, 0.8, 5), "fwhm_nm": [8.5] * 5})
+    for name in ("x.nc", "x.mat"):
+        assert {band.fwhm for band in open_file(tmp_path / name).meta.bands} == {0.0085}
+
+
 def test_neon_divides_by_its_scale_and_has_a_grid(tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         site = file.create_group("SITE/Reflectance")

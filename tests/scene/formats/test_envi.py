@@ -9,6 +9,7 @@ from rasterio.windows import Window
 from stac_hsi_ae import HsiAeError
 from stac_hsi_ae.scene.readers import open_file
 from tests.support.scenes import numbered_cube, open_raster, write_envi, write_tif
+from tests.support.servers import serve
 
 CUBE = numbered_cube()
 MICROMETRES = [0.4, 0.5, 0.6, 0.7, 0.8]
@@ -45,6 +46,17 @@ def test_either_file_names_the_scene(tmp_path, data, header):
         scene = open_file(tmp_path / name)
         np.testing.assert_array_equal(scene.read(), CUBE)
         assert scene.name == ("x" if data[0] == "x" else data)
+
+
+@pytest.mark.parametrize("name", ["line", "line.hdr"])
+def test_a_remote_file_without_a_suffix_opens(tmp_path, name):
+    write_envi(tmp_path / "line", CUBE, interleave="bil")
+    with serve(tmp_path) as server:
+        scene = open_file(f"{server.url}/{name}?signature=1")
+        assert set(server.requests) == {"/line?signature=1", "/line.hdr?signature=1"}
+        assert len(server.requests) <= 4
+        np.testing.assert_array_equal(scene.read(), CUBE)
+    assert scene.name == "line"
 
 
 def test_a_gz_file_is_found_from_its_header(tmp_path):

@@ -6,18 +6,17 @@ from datetime import UTC, datetime
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from rasterio.windows import Window
 
 from stac_hsi_ae import HsiAeError
 from stac_hsi_ae.scene import plugins
 from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.formats import spool
+from stac_hsi_ae.scene.formats.gdal import dataset
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.readers import list_scenes, open_file
-from tests.support.scenes import GRID, numbered_cube, write_tif
+from tests.support.scenes import GRID, numbered_cube, write_envi, write_tif
 
 CUBE = numbered_cube(6, 70, 150, "int32")
 
@@ -37,23 +36,6 @@ def test_threads_read_any_layout_by_chunk(tmp_path, options):
         for window, block in zip(windows, pool.map(scene.read, windows), strict=True):
             np.testing.assert_array_equal(block, CUBE[:, *window.toslices()])
     assert scene.name == "é #1!"
-
-
-@given(
-    shape=st.tuples(st.integers(1, 300), st.integers(1, 300)),
-    block=st.tuples(st.integers(1, 400), st.integers(1, 400)),
-    tile=st.tuples(st.integers(8, 64), st.integers(8, 64)),
-    max_bytes=st.integers(0, 200_000),
-)
-def test_chunks_cover_the_scene_once_in_whole_tiles(shape, block, tile, max_bytes):
-    scene = ArrayScene(np.zeros((2, *shape), np.uint8))
-    scene.block_shape = block
-    covered = np.zeros(shape, int)
-    for window in scene.chunks(tile=tile, max_bytes=max_bytes):
-        covered[scene.checked_window(window).toslices()] += 1
-        assert window.row_off % tile[0] == window.col_off % tile[1] == 0
-        assert 2 * window.height * window.width <= max(max_bytes, 2 * tile[0] * tile[1])
-    assert (covered == 1).all()
 
 
 def test_a_file_of_one_strip_a_band_is_unpacked_once(tmp_path, monkeypatch):
@@ -82,8 +64,34 @@ def test_hdf5_of_one_chunk_a_band_is_unpacked_and_keeps_its_companion(tmp_path, 
     assert list(scene.companions) == ["ancillary"]
 
 
-@pytest.mark.parametrize("options", [{}, {"compress": "deflate"}, {"tiled": True, "interleave": "band"}])
-def test_a_cut_geotiff_is_refused_by_name(tmp_path, options):
+def test_a_spool_of_several_blocks_follows_each_of_its_band_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "_LARGEST_BLOCK", 1000)
+    tiles = {"tiled": True, "blockxsize": 64, "blockysize": 32}
+    samples = CUBE.copy()
+    for number, plane in enumerate(samples, 1):
+        write_tif(tmp_path / f"x_B{number}.tif", plane, **tiles)
+    np.testing.assert_array_equal(open_file(tmp_path).read(), samples)
+    samples[3] += 1
+    write_tif(tmp_path / "x_B4.tif", samples[3], compress="deflate", **tiles)
+    window = Window(50, 20, 90, 45)
+    np.testing.assert_array_equal(open_file(tmp_path).read(window, [3, 1]), samples[[3, 1], 20:65, 50:140])
+
+
+def test_a_spool_is_not_shared_by_two_orders_of_one_array(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "_LARGEST_BLOCK", 1000)
+    samples = numbered_cube(20, 20, 20)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_dataset("radiance", data=samples, chunks=samples.shape, compression="gzip")
+    np.testing.assert_array_equal(open_file(tmp_path / "x.h5", axes="bsq").read(), samples)
+    np.testing.assert_array_equal(open_file(tmp_path / "x.h5", axes="bip").read(), samples.transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize("cache_bytes", [dataset.CACHE_BYTES, 1000])
+@pytest.mark.parametrize(
+    "options", [{}, {"compress": "deflate"}, {"interleave": "band"}, {"tiled": True, "interleave": "band"}]
+)
+def test_a_cut_geotiff_is_refused_by_name(tmp_path, monkeypatch, options, cache_bytes):
+    monkeypatch.setattr(dataset, "CACHE_BYTES", cache_bytes)
     path = write_tif(tmp_path / "x.tif", CUBE, **options)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(HsiAeError, match=r"cannot read .*x\.tif"):
@@ -169,8 +177,60 @@ def test_many_open_scenes_hold_few_files(tmp_path):
     path = write_tif(tmp_path / "x.tif", numbered_cube())
     before = len(os.listdir("/dev/fd"))
     scenes = [open_file(path) for _ in range(100)]
+    (tmp_path / "stack").mkdir()
+    for number in range(1, 243):
+        write_tif(tmp_path / f"stack/x_B{number:03}.tif", numbered_cube(1))
+    scenes.append(open_file(tmp_path / "stack"))
     assert all(scene.read().any() for scene in scenes)
     assert len(os.listdir("/dev/fd")) - before < 20
+    del scenes
+    assert len(os.listdir("/dev/fd")) <= before
+
+
+def test_an_open_file_is_a_source(tmp_path):
+    with open(write_tif(tmp_path / "x.tif", CUBE), "rb") as file:
+        scene = open_file(file)
+        np.testing.assert_array_equal(scene.read(), CUBE)
+    assert scene.name == "x"
+
+
+@pytest.mark.parametrize(
+    ("source", "option", "message"),
+    [
+        ("x.tif", {"variable": "cube"}, "x.tif is a GeoTIFF, which has no variables; `variable` is only"),
+        ("x.tif", {"axes": "bip"}, "x.tif is a GeoTIFF, which states the order of its axes; `axes` is only"),
+        ("x.img", {"variable": "cube"}, "x.img is an ENVI file.*`variable`"),
+        ("x.hdr", {"axes": "bip"}, "x.img is an ENVI file.*`axes`"),
+        ("stack", {"variable": "cube"}, "stack is a scene of one file a band.*`variable`"),
+        ("stack", {"axes": "bip"}, "stack is a scene of one file a band.*`axes`"),
+        ("x.npy", {"variable": "cube", "axes": "bsq"}, "x.npy is a .npy file.*`variable`"),
+    ],
+)
+def test_an_option_without_a_use_is_refused_unless_it_was_given_for_many(tmp_path, source, option, message):
+    write_tif(tmp_path / "x.tif", CUBE)
+    write_envi(tmp_path / "x.img", CUBE)
+    np.save(tmp_path / "x.npy", CUBE)
+    for number, plane in enumerate(CUBE, 1):
+        write_tif(tmp_path / f"stack/B{number}.tif", plane)
+    with pytest.raises(HsiAeError, match=message):
+        open_file(tmp_path / source, **option)
+    np.testing.assert_array_equal(open_file(tmp_path / source, **option, ignore_unused=True).read(), CUBE)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"wavelength": "0.45 um", "fwhm": "10 nm"},
+        {"wavelength": "450", "fwhm": "0.01 µm"},
+        {"wavelength": "0.45", "fwhm": "10", "fwhm_units": "Nanometers"},
+        {"wavelength": "0.45", "wavelength_units": "nm", "fwhm": "10 nm"},
+        {"wavelength": "0.45 nm", "fwhm": "0.01 nm"},
+        {"wavelength": "450 nm", "fwhm": "10"},
+    ],
+)
+def test_a_width_is_in_its_own_unit_or_else_in_the_wavelengths(tmp_path, tags):
+    (band,) = open_file(write_tif(tmp_path / "x.tif", CUBE[0], band_tags=[tags])).meta.bands
+    assert (band.wavelength, band.fwhm) == (0.45, 0.01)
 
 
 def test_another_package_adds_a_reader(tmp_path, monkeypatch):

@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 import rasterio
 import rasterio.shutil
-from rasterio._err import CPLE_BaseError
-from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.scene.formats.gdal import dataset as gdal
+from stac_hsi_ae.scene.formats.gdal.errors import GDAL_ERRORS
 from stac_hsi_ae.scene.formats.gdal.geotiff import create_geotiff
 from stac_hsi_ae.scene.metadata import Metadata
 
 
 class CogWriter:
+    """Collects the blocks of a COG in an uncompressed GeoTIFF. ``cog_writer`` makes one."""
+
     def __init__(self, path: Path, meta: Metadata) -> None:
-        self._path, self._layout = path, create_geotiff(path, meta)
+        self._path = path
+        self._layout = create_geotiff(path, meta)
 
     def write(self, block: np.ndarray, window: Window) -> None:
         """Write a (band, row, column) block of all bands, from any thread and in any order."""
@@ -39,11 +41,22 @@ def cog_writer(
     overviews: bool | Sequence[int] = True,
     **creation_options: Any,
 ) -> Iterator[CogWriter]:
-    """Collect blocks in a plain file beside ``path``, and turn it into a COG when the block ends.
+    """Collect blocks in a plain file beside ``path``, and turn it into a COG when the ``with`` block ends.
 
-    The blocks must cover the scene. ``creation_options`` are those of GDAL's COG driver. By default it
-    deflates, and overviews take the nearest pixel, which is right for classes too. ``overviews`` may list
-    their factors. Wrap the call in ``storage.staged`` to replace a file.
+    Parameters
+    ----------
+    path : str or path-like
+        The local file to write. Take it from ``storage.staged`` to replace a file.
+    meta : Metadata
+        The raster's metadata. The blocks that are written must cover all of it.
+    blocksize : int, default=256
+        The side of the COG's tiles, in pixels.
+    colormap : mapping of int to colour, optional
+        A colour table for the first band.
+    overviews : bool or sequence of int, default=True
+        Whether to add overviews, or their factors. They take the nearest pixel, which suits classes too.
+    **creation_options
+        Options of GDAL's COG driver. By default it deflates.
     """
     path = Path(path).absolute()
     options = {
@@ -54,13 +67,12 @@ def cog_writer(
         "OVERVIEWS": "AUTO" if overviews else "NONE",
         **{key.upper(): value for key, value in creation_options.items()},
     }
-    gdal.cap_cache(meta.nbytes)
     with tempfile.TemporaryDirectory(prefix=".cog.", dir=path.parent) as folder:
         plain = Path(folder, "plain.tif")
         with _writing(path):
             writer = CogWriter(plain, meta)
         yield writer
-        with _writing(path):
+        with _writing(path), gdal.limited_cache(meta.nbytes):
             with gdal.open_dataset(plain, "r+") as dataset:
                 if colormap:
                     dataset.write_colormap(1, colormap)
@@ -73,14 +85,15 @@ def cog_writer(
 
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
+    """Report a failure of GDAL as the OSError that it most likely is."""
     try:
         yield
-    except (CPLE_BaseError, RasterioError) as error:
+    except GDAL_ERRORS as error:
         raise OSError(f"cannot write {path.name}; is the disk full? {error}") from None
 
 
 def _check_complete(path: Path) -> None:
-    """GDAL can lose its last writes without an error. The last tile is last in the file, so it must read."""
+    """Read the last tile, which is last in the file, since GDAL can lose its last writes without an error."""
     with gdal.open_dataset(path) as dataset:
         rows, columns = dataset.block_shapes[0]
         dataset.block_size(dataset.count, (dataset.height - 1) // rows, (dataset.width - 1) // columns)

@@ -1,10 +1,11 @@
-"""Metadata to and from a rasterio dataset."""
+"""Opening a rasterio dataset, and its metadata in both directions."""
 
 import math
-import os
-import threading
+import re
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -15,49 +16,76 @@ from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning
-from rasterio.io import MemoryFile
+from rasterio.io import DatasetReader, DatasetWriter, MemoryFile
 
+from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.formats.envi.header import decode_text
 from stac_hsi_ae.scene.metadata import DOMAIN_MARK, Band, ControlPoint, Metadata, check_limits
-from stac_hsi_ae.scene.tags import spelled_out
+from stac_hsi_ae.scene.tags import bands_with_tags
 
+# The bytes of GDAL's cache that our datasets may fill. Most blocks are used once, so more would not help.
 CACHE_BYTES = 64 << 20
 # These domains describe the file, not the scene, or repeat a companion.
 _FILE_DOMAINS = ("IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "ENVI", "JPEG2000", "IMD")
-_DOCUMENTS = ("xml:", "json:")
+# A domain with such a prefix holds one whole document in place of keys and values.
+_DOCUMENT_PREFIXES = ("xml:", "json:")
+# These say nothing about the light that a band measures.
 _PLAIN_COLORS = (ColorInterp.undefined, ColorInterp.gray, ColorInterp.palette)
-_warnings_lock = threading.RLock()
+# A nodata value of this size may lie just outside float32, where rasterio refuses it unless it is rounded.
+_NEAR_FLOAT32_MAX = 1e38
+# An entry of warnings.filters. Its pattern matches any message, and keeps it from equalling a user's entry.
+_IGNORE_MISSING_GRID = ("ignore", re.compile(""), NotGeoreferencedWarning, None, 0)
 
 
-def open_dataset(path: Any, mode: str = "r", **options: Any) -> Any:
-    """``rasterio.open`` without the warning about scenes that have no grid, which are ordinary here."""
-    with _warnings_lock, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-        return rasterio.open(path, mode, **options)
-
-
-def cap_cache(nbytes: int) -> None:
-    """Keep a large scene, each block of which is used once, from filling GDAL's cache: 5% of all memory."""
-    if nbytes > CACHE_BYTES and "GDAL_CACHEMAX" not in os.environ:
-        set_gdal_config("GDAL_CACHEMAX", min(get_gdal_config("GDAL_CACHEMAX"), CACHE_BYTES))
-
-
-def describe(dataset: Any) -> Metadata:
-    """The dataset's metadata as it is written, with no tag interpreted."""
+def open_dataset(path: storage.Href, mode: str = "r", **options: Any) -> DatasetReader | DatasetWriter:
+    """Call ``rasterio.open`` without its warning about scenes that have no grid, which are ordinary here."""
+    # warnings.catch_warnings swaps the whole list of filters. Beside another thread, it could lose a filter
+    # that the thread adds, or leave ours behind. Adding and removing one entry does neither.
+    filters: Any = warnings.filters
+    filters.insert(0, _IGNORE_MISSING_GRID)
     try:
-        return _describe(dataset)
+        return rasterio.open(path, mode, **options)
+    finally:
+        with suppress(ValueError):  # Another thread may have reset the filters.
+            filters.remove(_IGNORE_MISSING_GRID)
+
+
+@contextmanager
+def limited_cache(nbytes: int) -> Iterator[None]:
+    """Lower GDAL's cache to ``CACHE_BYTES`` while GDAL writes ``nbytes``, if they are more, and restore it.
+
+    The limit belongs to the whole process, so this is only for work that cannot close its dataset on the way.
+    """
+    before = get_gdal_config("GDAL_CACHEMAX")
+    if min(nbytes, before) <= CACHE_BYTES:
+        yield
+        return
+    set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
+    try:
+        yield
+    finally:
+        if get_gdal_config("GDAL_CACHEMAX") == CACHE_BYTES:  # Otherwise the user has set another meanwhile.
+            set_gdal_config("GDAL_CACHEMAX", before)
+
+
+def read_metadata(dataset: DatasetReader) -> Metadata:
+    """Read the dataset's metadata as it is written, with no tag interpreted."""
+    try:
+        return _read_utf8_metadata(dataset)
     except UnicodeDecodeError:
         # GDAL copies an ENVI header's Latin-1 into other formats, and rasterio takes only UTF-8.
         with MemoryFile(ext=".vrt") as copy:
             rasterio.shutil.copy(dataset, copy.name, driver="VRT")
             text = decode_text(copy.read())
-        with MemoryFile(text.encode(), ext=".vrt") as mended, open_dataset(mended.name, driver="VRT") as twin:
-            return _describe(twin)
+        with MemoryFile(text.encode(), ext=".vrt") as vrt, open_dataset(vrt.name, driver="VRT") as recoded:
+            return _read_utf8_metadata(recoded)
 
 
-def _describe(dataset: Any) -> Metadata:
+def _read_utf8_metadata(dataset: DatasetReader) -> Metadata:
     if len(set(dataset.dtypes)) > 1 or len(set(map(str, dataset.nodatavals))) > 1:
         raise HsiAeError("its bands differ in type or in nodata value")
+    # NumPy has no complex integers. They are refused under the name of the type that rasterio reads them as.
     dtype = np.dtype(dataset.dtypes[0].replace("complex_int16", "complex64"))
     check_limits((dataset.count, *dataset.shape), dtype)
     columns = (dataset.descriptions, dataset.scales, dataset.offsets, dataset.units, dataset.colorinterp)
@@ -68,7 +96,7 @@ def _describe(dataset: Any) -> Metadata:
             offset=offset if math.isfinite(offset) else 0.0,
             unit=unit or None,
             color=None if color in _PLAIN_COLORS else color.name,
-            tags=_tags(dataset, number),
+            tags=_read_tags(dataset, number),
         )
         for number, (name, scale, offset, unit, color) in enumerate(zip(*columns, strict=True), 1)
     )
@@ -83,16 +111,15 @@ def _describe(dataset: Any) -> Metadata:
         transform=None if dataset.transform.is_identity else dataset.transform,
         gcps=tuple(ControlPoint(point.row, point.col, point.x, point.y, point.z or 0.0) for point in points),
         gcp_crs=gcp_crs if points and gcp_crs else None,
-        tags=_tags(dataset, 0),
+        tags=_read_tags(dataset, 0),
         has_mask=dataset.mask_flag_enums[0] == [MaskFlags.per_dataset],
     )
 
 
-def undescribed(dataset: Any) -> list[str]:
-    """What the dataset holds that ``describe`` leaves out."""
-    left = [
-        f"the metadata document {name}" for name in dataset.tag_namespaces() if name.startswith(_DOCUMENTS)
-    ]
+def not_kept(dataset: DatasetReader) -> list[str]:
+    """List what the dataset holds and ``read_metadata`` leaves out."""
+    documents = [name for name in dataset.tag_namespaces() if name.startswith(_DOCUMENT_PREFIXES)]
+    left = [f"the metadata document {name}" for name in documents]
     if ColorInterp.palette in dataset.colorinterp:
         left.append("the colour table")
     if dataset.mask_flag_enums[0] == []:
@@ -101,21 +128,22 @@ def undescribed(dataset: Any) -> list[str]:
 
 
 def profile(meta: Metadata) -> dict[str, Any]:
-    """What ``rasterio.open`` needs to create a dataset for ``annotate``."""
+    """Give the options with which ``rasterio.open`` creates a dataset for ``annotate``."""
     count, height, width = meta.shape
     grid = {"crs": meta.crs, "transform": meta.transform}
     return {"count": count, "height": height, "width": width, "dtype": meta.dtype.name, **grid}
 
 
-def annotate(dataset: Any, meta: Metadata) -> None:
+def annotate(dataset: DatasetWriter, meta: Metadata) -> None:
     """Write nodata, control points, tags and the bands' descriptions."""
     if meta.stored_nodata is not None:
-        dataset.nodata = meta.nodata if abs(meta.nodata or 0) < 1e38 else float(meta.stored_nodata)
+        needs_rounding = not abs(meta.nodata or 0) < _NEAR_FLOAT32_MAX
+        dataset.nodata = float(meta.stored_nodata) if needs_rounding else meta.nodata
     if meta.gcps and meta.transform is None:
         points = [GroundControlPoint(*point, id=str(number)) for number, point in enumerate(meta.gcps, 1)]
         dataset.gcps = (points, meta.gcp_crs or CRS())
     _write_tags(dataset, 0, meta.tags)
-    bands = spelled_out(meta)
+    bands = bands_with_tags(meta)
     for number, band in enumerate(bands, 1):
         _write_tags(dataset, number, band.tags)
         if band.name:
@@ -129,17 +157,18 @@ def annotate(dataset: Any, meta: Metadata) -> None:
         dataset.colorinterp = [ColorInterp[band.color or "undefined"] for band in bands]
 
 
-def _tags(dataset: Any, number: int) -> dict[str, str]:
+def _read_tags(dataset: DatasetReader, number: int) -> dict[str, str]:
+    """Read the tags of a band, counted from 1, or for 0 those of the whole dataset."""
     tags = dataset.tags(number)
     for domain in dataset.tag_namespaces(number):
-        if domain and domain not in _FILE_DOMAINS and not domain.startswith(_DOCUMENTS):
+        if domain and domain not in _FILE_DOMAINS and not domain.startswith(_DOCUMENT_PREFIXES):
             tags |= {
                 f"{domain}{DOMAIN_MARK}{key}": text for key, text in dataset.tags(number, domain).items()
             }
     return tags
 
 
-def _write_tags(dataset: Any, number: int, tags: dict[str, str]) -> None:
+def _write_tags(dataset: DatasetWriter, number: int, tags: dict[str, str]) -> None:
     domains: dict[str, dict[str, str]] = defaultdict(dict)
     for name, text in tags.items():
         domain, _, key = name.rpartition(DOMAIN_MARK)

@@ -1,185 +1,109 @@
 """GeoTIFF, COG and whatever else GDAL opens as bands."""
 
-import io
+import math
 import os
-import threading
-import weakref
-from collections.abc import Callable
-from contextvars import Context
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
 
 import numpy as np
-import rasterio
-import rasterio.abc
-from rasterio._err import CPLE_BaseError
 from rasterio.enums import Interleaving
-from rasterio.errors import RasterioError
-from rasterio.session import DummySession
+from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.engine.cores import thread_count
-from stac_hsi_ae.errors import DamagedError, HsiAeError
+from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.scene.formats.gdal import dataset as gdal
+from stac_hsi_ae.scene.formats.gdal.handles import Blocks, DatasetPool
 from stac_hsi_ae.scene.tags import interpret
+from stac_hsi_ae.scene.windows import CHUNK_BYTES, relative_window, split_window, whole_blocks
 
-T = TypeVar("T")
-
-_MAX_IDLE = 2 * thread_count()
-# Open datasets that no thread is using, oldest first, each with the id of its scene.
-_idle: list[tuple[int, "_Handle"]] = []
-_idle_lock = threading.RLock()
+# The index under which the blocks of the mask band are counted, which no band of samples has.
+_MASK_BAND = -1
 
 
 class RasterScene(Scene):
-    """``driver`` names the only GDAL driver that may open the file."""
+    """A raster file that GDAL reads.
 
-    def __init__(self, href: storage.Href, driver: str | None = None) -> None:
-        self.href = str(href) if storage.is_remote(href) else os.path.abspath(href)
-        self.name, self._driver = stem(href), driver
-        self._use(self._describe)
+    Parameters
+    ----------
+    source : str, path-like or open file
+        The file. Unless it is a local path, it must be a GeoTIFF or a JPEG 2000 file.
+    driver : str, optional
+        The only GDAL driver that may open the file.
 
-    def _describe(self, dataset: Any) -> None:
+    Attributes
+    ----------
+    driver : str
+        The GDAL driver that opened the file.
+    reads_whole_blocks : bool
+        Whether reading a part of a block costs about as much as reading all of it.
+    """
+
+    def __init__(self, source: storage.Readable, driver: str | None = None) -> None:
+        href = storage.href_of(source)
+        if not storage.is_remote(href):
+            href = os.path.abspath(href)
+        self._datasets = DatasetPool(href, driver)
+        self._datasets.run(partial(self._init_from, href))
+        if self._is_direct:
+            self._datasets = DatasetPool(href, driver, direct=True)
+
+    def _init_from(self, href: str, dataset: DatasetReader) -> None:
         if not dataset.count:
             raise HsiAeError("it holds no bands")
-        self.meta = interpret(gdal.describe(dataset))
-        self.driver = dataset.driver
-        # Whether reading a part of a block costs about as much as reading all of it.
-        self.packed = (
-            self.driver != "GTiff" or bool(dataset.compression) or dataset.interleaving == Interleaving.pixel
+        meta = interpret(gdal.read_metadata(dataset))
+        not_kept = gdal.not_kept(dataset)
+        # The files are listed last, as that makes GDAL add tags from a mission's metadata file beside the raster.
+        is_local = not storage.is_remote(href)
+        sidecars = filter(os.path.isfile, dataset.files[1:]) if is_local else []
+        super().__init__(
+            meta,
+            stem(href),
+            href,
+            files=[href, *sidecars],
+            not_kept=not_kept,
+            block_shape=dataset.block_shapes[0],
         )
-        self.block_shape = dataset.block_shapes[0]
-        self.not_kept = gdal.undescribed(dataset)
-        beside = [] if storage.is_remote(str(self.href)) else dataset.files[1:]
-        self.files = [str(self.href), *(file for file in beside if os.path.isfile(file))]
+        self.driver: str = dataset.driver
+        self._by_pixel = dataset.interleaving == Interleaving.pixel
+        self.reads_whole_blocks = self.driver != "GTiff" or bool(dataset.compression) or self._by_pixel
+        # A plain file that does not fit in the cache is quickest read past it. Samples of odd bits cannot be.
+        is_plain = not self.reads_whole_blocks and "NBITS" not in dataset.tags(1, "IMAGE_STRUCTURE")
+        self._is_direct = is_local and is_plain and meta.nbytes > gdal.CACHE_BYTES
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
-        gdal.cap_cache(self.meta.nbytes)
-        return self._use(lambda dataset: dataset.read([band + 1 for band in bands], window=window))
+        numbers = [band + 1 for band in bands]
+        if self._is_direct:
+            return self._datasets.run(partial(DatasetReader.read, indexes=numbers, window=window))
+        samples = np.empty((len(bands), window.height, window.width), self.meta.dtype)
+        # A file that is interleaved by pixel unpacks all bands for any one, so they are read together.
+        step = len(bands) if self._by_pixel else max(CHUNK_BYTES // self._block_bytes, 1)
+        for first in range(0, len(bands), step):
+            group = slice(first, first + step)
+            for part, blocks in self._parts(window, bands[group]):
+                out = samples[group, *relative_window(part, window).toslices()]
+                read = partial(DatasetReader.read, indexes=numbers[group], out=out, window=part)
+                self._datasets.run(read, blocks)
+        return samples
 
     def _read_mask(self, window: Window) -> np.ndarray:
-        return self._use(lambda dataset: dataset.read_masks(1, window=window)) > 0
+        valid = np.empty((window.height, window.width), bool)
+        for part, blocks in self._parts(window, [_MASK_BAND]):
+            mask = self._datasets.run(partial(DatasetReader.read_masks, indexes=1, window=part), blocks)
+            valid[relative_window(part, window).toslices()] = mask > 0
+        return valid
 
-    def _use(self, action: Callable[[Any], T]) -> T:
-        """Run an action on a dataset that no other thread is using."""
-        with _idle_lock:
-            found = next((entry for entry in _idle[::-1] if entry[0] == id(self)), None)
-            if found:
-                _idle.remove(found)
-        handle = found[1] if found else _Handle(str(self.href), self._driver)
-        if not found:
-            weakref.finalize(self, _close_idle, id(self))
-        try:
-            result = handle.run(action)
-        except BaseException:
-            handle.close()
-            raise
-        with _idle_lock:
-            _idle.append((id(self), handle))
-            while len(_idle) > _MAX_IDLE:
-                _idle.pop(0)[1].close()
-        return result
+    @property
+    def _block_bytes(self) -> int:
+        return math.prod(self.block_shape) * self.meta.dtype.itemsize
 
-
-def _close_idle(owner: int) -> None:
-    with _idle_lock:
-        for entry in [entry for entry in _idle if entry[0] == owner]:
-            _idle.remove(entry)
-            entry[1].close()
-
-
-class _Handle:
-    """One open dataset. Remote bytes come through ``storage``, with its time-outs and retries."""
-
-    def __init__(self, href: str, driver: str | None) -> None:
-        self._href, self._driver = href, driver
-        self._dataset: Any = None
-        self._failures: list[BaseException] = []
-        # rasterio keeps an opener in a context variable, which must follow the dataset from thread to thread.
-        self._context = Context()
-
-    def run(self, action: Callable[[Any], T]) -> T:
-        try:
-            with rasterio.Env(session=DummySession()):
-                self._dataset = self._dataset or self._context.run(self._open)
-                return self._context.run(action, self._dataset)
-        except HsiAeError as error:
-            raise type(error)(storage.redact(f"cannot read {self._href}: {error}")) from None
-        except (RasterioError, CPLE_BaseError, UnicodeError) as error:
-            cause: BaseException = error
-            while cause.__cause__:
-                cause = cause.__cause__
-            raise DamagedError(storage.redact(f"cannot read {self._href}: {cause}")) from None
-        finally:
-            if self._failures:
-                raise self._failures[0] from None
-
-    def close(self) -> None:
-        if self._dataset:
-            self._context.run(self._dataset.close)
-
-    def _open(self) -> Any:
-        if not storage.is_remote(self._href):
-            os.stat(self._href)
-            return gdal.open_dataset(Path(self._href), driver=self._driver)
-        # Only these two formats, since others, such as VRT, can name further files and servers.
-        name = storage.file_name(self._href)
-        driver = self._driver or ("JP2OpenJPEG" if name.lower().endswith(".jp2") else "GTiff")
-        opener = _Opener(self._href, self._failures)
-        return gdal.open_dataset(opener.NAME, driver=driver, opener=opener)
-
-
-class _Opener(rasterio.abc.FileContainer):
-    """A folder that holds one remote file, so that GDAL asks the server for no sidecars."""
-
-    NAME = "remote"
-
-    def __init__(self, href: str, failures: list[BaseException]) -> None:
-        self._href, self._failures = href, failures
-        self._size = storage.size(href)
-
-    def open(self, path: str, mode: str = "r", **options: Any) -> "_QuietFile":
-        if not self.isfile(path):
-            raise FileNotFoundError(path)
-        try:
-            return _QuietFile(storage.open_binary(self._href), self._failures)
-        except BaseException as error:
-            self._failures.append(error)
-            raise
-
-    def isfile(self, path: str) -> bool:
-        return path == self.NAME
-
-    def isdir(self, path: str) -> bool:
-        return False
-
-    def ls(self, path: str) -> list[str]:
-        return [self.NAME]
-
-    def mtime(self, path: str) -> int:
-        return 0
-
-    def rm(self, path: str) -> None:
-        raise PermissionError(path)
-
-    def size(self, path: str) -> int:
-        return self._size if self.isfile(path) else 0
-
-
-class _QuietFile(io.RawIOBase):
-    """An exception cannot pass through GDAL, so a failed read is noted and looks like the end of the file."""
-
-    def __init__(self, file: Any, failures: list[BaseException]) -> None:
-        self._file, self._failures = file, failures
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return self._file.seek(offset, whence)
-
-    def read(self, size: int = -1) -> bytes:
-        try:
-            return b"" if self._failures else self._file.read(size)
-        except BaseException as error:
-            self._failures.append(error)
-            return b""
+    def _parts(self, window: Window, bands: list[int]) -> Iterator[tuple[Window, Blocks]]:
+        """Cut a read into parts that each put one block, or at most ``CHUNK_BYTES``, into GDAL's cache."""
+        cached_bands = frozenset(range(self.shape[0]) if self._by_pixel else bands)
+        max_pixels = CHUNK_BYTES // (len(cached_bands) * self.meta.dtype.itemsize)
+        for part in split_window(whole_blocks(window, self.block_shape), self.block_shape, max_pixels):
+            rows, columns = part.toranges()
+            corners = product(range(*rows, self.block_shape[0]), range(*columns, self.block_shape[1]))
+            yield part.intersection(window), Blocks(frozenset(corners), cached_bands, self._block_bytes)

@@ -2,115 +2,160 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
 from rasterio import Affine
 from rasterio.crs import CRS
 
-from stac_hsi_ae.scene.formats.envi.reader import georeference
+from stac_hsi_ae.scene.formats.envi.metadata import georeference
 from stac_hsi_ae.scene.formats.hdf5.file import as_text, attributes
 from stac_hsi_ae.scene.formats.variables import leaf
-from stac_hsi_ae.scene.metadata import ControlPoint
+from stac_hsi_ae.scene.metadata import DEGREE_DIGITS, MIN_CONTROL_POINTS, WGS84_EPSG, ControlPoint
 
-Arrays = Mapping[str, Any]
+Arrays = Mapping[str, h5py.Dataset]
+Shape = tuple[int, int]
 
-_CONTROL_POINTS = 5  # a side
+# The control points along each side of a swath.
+_CONTROL_POINTS = 5
+# The share of a pixel by which coordinates may stray from even spacing.
+_SPACING_TOLERANCE = 0.01
+# The EPSG code of a UTM zone on WGS 84 is one of these plus the zone's number.
+_UTM_NORTH_EPSG = 32600
+_UTM_SOUTH_EPSG = 32700
 _LONGITUDES = "lon|longitude"
 _LATITUDES = "lat|latitude"
 
 
-def locate(
-    arrays: Arrays, cube: Any, dimensions: Mapping[str, str], shape: tuple[int, int]
-) -> dict[str, Any]:
-    """The fields of Metadata that place the cube. ``dimensions`` names its row and column axes."""
+class _RegularAxis(NamedTuple):
+    step: float
+    first_edge: float
+
+
+# Coordinates that are 0, 1, 2 and so on only number the pixels.
+_PIXEL_NUMBERS = _RegularAxis(1, -0.5)
+
+
+def locate(arrays: Arrays, cube: h5py.Dataset, dimensions: Mapping[str, str], shape: Shape) -> dict[str, Any]:
+    """Find the fields of Metadata that place the cube, by the first convention that the file follows.
+
+    ``dimensions`` has the names of the cube's "row" and "column" axes, and ``shape`` their lengths.
+    """
     return (
-        _neon(arrays)
-        or _hdf_eos(arrays, shape)
-        or _cf(arrays, cube, dimensions, shape)
-        or _swath(arrays, shape)
+        _neon_grid(arrays)
+        or _hdf_eos_grid(arrays, shape)
+        or _cf_grid(arrays, cube, dimensions, shape)
+        or _swath_control_points(arrays, shape)
     )
 
 
-def find(arrays: Arrays, pattern: str, shape: tuple[int, ...] | None = None) -> Any:
-    """The first array with such a name and, if one is given, that shape."""
-    named = (array for name, array in arrays.items() if re.fullmatch(pattern, leaf(name), re.I))
-    return next((array for array in named if shape is None or array.shape == shape), None)
+def find_array(arrays: Arrays, pattern: str, shape: tuple[int, ...] | None = None) -> h5py.Dataset | None:
+    """Find the first array whose name matches in any case and, if a shape is given, that has it."""
+    for name, array in arrays.items():
+        if re.fullmatch(pattern, leaf(name), re.I) and (shape is None or array.shape == shape):
+            return array
+    return None
 
 
 def swath_shape(arrays: Arrays) -> tuple[int, ...] | None:
-    longitudes = find(arrays, _LONGITUDES)
+    """Give the rows and columns of a table with each pixel's longitude, if the file has one."""
+    longitudes = find_array(arrays, _LONGITUDES)
     return longitudes.shape if longitudes is not None and longitudes.ndim == 2 else None
 
 
-def _neon(arrays: Arrays) -> dict[str, Any]:
-    if (info := find(arrays, "map_info")) is None:
+def _text_of(arrays: Arrays, pattern: str) -> str | None:
+    array = find_array(arrays, pattern)
+    return None if array is None else as_text(array[()])
+
+
+def _neon_grid(arrays: Arrays) -> dict[str, Any]:
+    """Read NEON's grid, which is ENVI's ``map info`` beside an EPSG code."""
+    map_info = _text_of(arrays, "map_info")
+    if map_info is None:
         return {}
-    grid = georeference({"map_info": f"{{{as_text(info[()]).strip('{}')}}}"})
-    code = "" if (found := find(arrays, "epsg.code")) is None else as_text(found[()]).strip()
+    grid = georeference({"map_info": "{" + map_info.strip("{}") + "}"})
+    code = (_text_of(arrays, "epsg.code") or "").strip()
     return {"transform": grid.transform, "crs": CRS.from_epsg(int(code)) if code.isdigit() else grid.crs}
 
 
-def _hdf_eos(arrays: Arrays, shape: tuple[int, int]) -> dict[str, Any]:
-    text = "" if (found := find(arrays, r"StructMetadata\.0")) is None else as_text(found[()])
+def _hdf_eos_grid(arrays: Arrays, shape: Shape) -> dict[str, Any]:
+    """Read a UTM grid from HDF-EOS's structural metadata, where southern zones are negative."""
+    text = _text_of(arrays, r"StructMetadata\.0") or ""
     corners = re.findall(r"(?:UpperLeftPointMtrs|LowerRightMtrs)=\(([-\d.]+), ?([-\d.]+)\)", text)
-    zone = re.search(r"ZoneCode=(-?\d+)", text)
-    if len(corners) != 2 or not zone or "GCTP_UTM" not in text:
+    zone_code = re.search(r"ZoneCode=(-?\d+)", text)
+    if len(corners) != 2 or not zone_code or "GCTP_UTM" not in text:
         return {}
     (left, top), (right, bottom) = np.array(corners, float).tolist()
+    zone = int(zone_code[1])
     return {
         "transform": Affine((right - left) / shape[1], 0, left, 0, (bottom - top) / shape[0], top),
-        "crs": CRS.from_epsg((32600 if int(zone[1]) > 0 else 32700) + abs(int(zone[1]))),
+        "crs": CRS.from_epsg((_UTM_NORTH_EPSG if zone > 0 else _UTM_SOUTH_EPSG) + abs(zone)),
     }
 
 
-def _cf(arrays: Arrays, cube: Any, dimensions: Mapping[str, str], shape: tuple[int, int]) -> dict[str, Any]:
-    """A regular grid from coordinate variables and a grid mapping."""
-    named = as_text(attributes(cube).get("grid_mapping", "spatial_ref|crs"))
-    mapping = find(arrays, "|".join(map(re.escape, named.split("|"))))
-    about = {} if mapping is None else {key: as_text(value) for key, value in attributes(mapping).items()}
-    wkt = about.get("crs_wkt") or about.get("spatial_ref")
-    in_degrees = re.fullmatch(_LONGITUDES, dimensions["column"], re.I)
-    crs = CRS.from_wkt(wkt) if wkt else CRS.from_epsg(4326) if in_degrees else None
-    y, x = (
-        _regular(find(arrays, re.escape(dimensions[axis]), (side,)))
-        for axis, side in zip(("row", "column"), shape, strict=True)
-    )
+def _cf_grid(
+    arrays: Arrays, cube: h5py.Dataset, dimensions: Mapping[str, str], shape: Shape
+) -> dict[str, Any]:
+    """Read a regular grid from CF's coordinate variables and grid mapping."""
+    mapping = _grid_mapping(arrays, cube)
+    crs = None
+    if wkt := mapping.get("crs_wkt") or mapping.get("spatial_ref"):
+        crs = CRS.from_wkt(wkt)
+    elif re.fullmatch(_LONGITUDES, dimensions["column"], re.I):
+        crs = CRS.from_epsg(WGS84_EPSG)
+    y = _regular_axis(find_array(arrays, re.escape(dimensions["row"]), (shape[0],)))
+    x = _regular_axis(find_array(arrays, re.escape(dimensions["column"]), (shape[1],)))
     # Coordinates come first: the GeoTransform attribute is not updated when a cube is cropped or flipped.
-    if x and y and (crs or (x, y) != ((1, -0.5),) * 2):
-        return {"transform": Affine(x[0], 0, x[1], 0, y[0], y[1]), "crs": crs}
-    if len(numbers := about.get("GeoTransform", "").replace(",", " ").split()) == 6:
+    if x and y and (crs or not x == y == _PIXEL_NUMBERS):
+        return {"transform": Affine(x.step, 0, x.first_edge, 0, y.step, y.first_edge), "crs": crs}
+    numbers = mapping.get("GeoTransform", "").replace(",", " ").split()
+    if len(numbers) == 6:
         return {"transform": Affine.from_gdal(*map(float, numbers)), "crs": crs}
     return {}
 
 
-def _regular(centres: Any) -> tuple[float, float] | None:
-    """The step and the first edge of evenly spaced pixel centres."""
+def _grid_mapping(arrays: Arrays, cube: h5py.Dataset) -> dict[str, str]:
+    """Read the attributes of the grid mapping that the cube names, or else of one with a usual name."""
+    named = attributes(cube).get("grid_mapping")
+    mapping = find_array(arrays, "spatial_ref|crs" if named is None else re.escape(as_text(named)))
+    return {} if mapping is None else {key: as_text(value) for key, value in attributes(mapping).items()}
+
+
+def _regular_axis(centres: h5py.Dataset | None) -> _RegularAxis | None:
+    """Describe the coordinates of pixel centres, if they are evenly spaced."""
     if centres is None or len(centres) < 2 or centres.dtype.kind not in "iuf":
         return None
     stored = centres[()]
     values = stored.astype(float)
     step = (values[-1] - values[0]) / (len(values) - 1)
-    slack = abs(step) / 100 + 2 * np.abs(np.spacing(stored)).max() * (stored.dtype.kind == "f")
-    even = step and np.abs(values - np.linspace(values[0], values[-1], len(values))).max() <= slack
-    return (float(step), float(values[0] - step / 2)) if even else None
+    tolerance = _SPACING_TOLERANCE * abs(step)
+    if stored.dtype.kind == "f":
+        # A coordinate and the ends that it is held against are each rounded, and float32 rounds coarsely.
+        tolerance += 2 * np.abs(np.spacing(stored)).max()
+    deviation = np.abs(values - np.linspace(values[0], values[-1], len(values))).max()
+    if step and deviation <= tolerance:
+        return _RegularAxis(float(step), float(values[0] - step / 2))
+    return None
 
 
-def _swath(arrays: Arrays, shape: tuple[int, int]) -> dict[str, Any]:
-    """Control points from each pixel's longitude and latitude. The scene stays in the sensor's geometry."""
-    longitudes, latitudes = find(arrays, _LONGITUDES, shape), find(arrays, _LATITUDES, shape)
+def _swath_control_points(arrays: Arrays, shape: Shape) -> dict[str, Any]:
+    """Take control points from each pixel's longitude and latitude. The scene keeps the sensor's geometry."""
+    longitudes = find_array(arrays, _LONGITUDES, shape)
+    latitudes = find_array(arrays, _LATITUDES, shape)
     if longitudes is None or latitudes is None:
         return {}
     rows, columns = (
         np.unique(np.linspace(0, side - 1, _CONTROL_POINTS).round().astype(int)) for side in shape
     )
     x, y = (array[rows][:, columns].astype(float) for array in (longitudes, latitudes))
-    known = np.argwhere((np.abs(x) <= 360) & (np.abs(y) <= 90))
-    if len(known) < 3:
+    known = np.argwhere((np.abs(x) <= 360) & (np.abs(y) <= 90))  # Anything else is a fill value.
+    if len(known) < MIN_CONTROL_POINTS:
         return {}
-    x -= 360 * np.rint((x - x[tuple(known[0])]) / 360)
-    points = [(rows[i] + 0.5, columns[j] + 0.5, x[i, j].round(7), y[i, j].round(7)) for i, j in known]
+    x -= 360 * np.rint((x - x[tuple(known[0])]) / 360)  # Longitudes run on across 180°, without a jump.
+    x, y = x.round(DEGREE_DIGITS), y.round(DEGREE_DIGITS)
+    points = [(rows[i] + 0.5, columns[j] + 0.5, x[i, j], y[i, j]) for i, j in known]
     return {
         "gcps": tuple(ControlPoint(*map(float, point)) for point in points),
-        "gcp_crs": CRS.from_epsg(4326),
+        "gcp_crs": CRS.from_epsg(WGS84_EPSG),
     }
