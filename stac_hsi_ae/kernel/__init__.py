@@ -41,14 +41,13 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         dispatcher = numba.njit(function, **_OPTIONS, **options)
     if is_jitted(dispatcher):  # false under NUMBA_DISABLE_JIT
         accelerator.speed_up_loading(dispatcher)
-        dispatcher.compile = partial(_load_or_compile, dispatcher.compile)
+        dispatcher.compile = partial(_load_or_compile, dispatcher.compile)  # type: ignore[method-assign]
     return dispatcher
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function into each kernel that calls it. It must not allocate, and Python cannot call it."""
-    options = _OPTIONS | accelerator.without_reference_counts()
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **options)
+    """Compile a function into each kernel that calls it. It must not allocate, and only kernels may call it."""
+    return numba.njit(function, forceinline=True, **_OPTIONS, **accelerator.inlining_options())
 
 
 class _CompilingNote(event.Listener):

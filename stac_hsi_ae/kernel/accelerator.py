@@ -12,6 +12,13 @@ import numba
 # To raise this, run the tests of kernel/ and codec/ with the newer Numba twice: once to compile, once to load.
 NEWEST_CHECKED_NUMBA = (0, 68)
 
+_INLINING_OPTIONS = {
+    # No reference counts, which are atomic operations on every slice. They double the time of the trellis search.
+    "_nrt": False,
+    # No entry point for Python, which would only take time to compile.
+    "no_cpython_wrapper": True,
+}
+
 
 def is_checked() -> bool:
     """Tell whether the installed Numba is one that the speed-ups were checked with."""
@@ -43,12 +50,10 @@ def speed_up_loading(dispatcher: Any) -> None:
         cache.load_overload = load
 
 
-def without_reference_counts() -> dict[str, Any]:
-    """Give the option of ``numba.njit`` that leaves out reference counts, or no option.
-
-    The counts are atomic operations on every array and slice, which a function that allocates nothing can spare.
-    """
+def inlining_options() -> dict[str, Any]:
+    """Give the undocumented options of ``numba.njit`` that suit an inlined function, of those that Numba has."""
     with suppress(Exception):
-        if is_checked() and hasattr(numba.core.cpu.CPUTargetOptions, "_nrt"):
-            return {"_nrt": False}
+        if is_checked():
+            known = numba.core.cpu.CPUTargetOptions
+            return {name: value for name, value in _INLINING_OPTIONS.items() if hasattr(known, name)}
     return {}

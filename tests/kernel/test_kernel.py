@@ -152,7 +152,7 @@ def test_cached_kernels_load_without_the_compiler_only_in_a_numba_that_was_check
     assert run(package.parent, report) == ["21", "0", "True"]
     assert run(package.parent, report) == ["21", "1", "False"]
     assert run(package.parent, newer + report) == ["21", "1", "True"]
-    assert accelerator.without_reference_counts() == {"_nrt": False}
+    assert accelerator.inlining_options() == {"_nrt": False, "no_cpython_wrapper": True}
 
 
 def remove_runtime(monkeypatch):

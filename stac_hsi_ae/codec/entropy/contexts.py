@@ -80,21 +80,19 @@ def contexts_of(
 @inlined
 def row_features(activity: np.ndarray, y: Int, features: np.ndarray) -> None:
     """Fill features 1 to 6 (feature, column) of row y, from the rows above it and from earlier planes."""
-    width = features.shape[1]
+    up, column, before = activity[NOW, y + 1], activity[_COLUMN, y + 1], activity[_BEFORE, y + 2]
     near, wide, previous = features[1], features[2], features[3]
     fast, slow, around = features[4], features[5], features[6]
-
-    up = activity[NOW, y + 1]
+    width = features.shape[1]
     for x in range(width):
         near[x] = int32(up[x + 1] + 2 * up[x + 2] + up[x + 3]) >> 2
-    column = activity[_COLUMN, y + 1]
     for x in range(width):
         wide[x] = int32(column[x] + column[x + 4] + 2 * (column[x + 1] + column[x + 2] + column[x + 3])) >> 3
     up, here, down = activity[_FAST, y + 1], activity[_FAST, y + 2], activity[_FAST, y + 3]
     for x in range(width):
         corners = up[x + 1] + up[x + 3] + down[x + 1] + down[x + 3]
         around[x] = int32(corners + 3 * (up[x + 2] + down[x + 2] + here[x + 1] + here[x + 3])) >> 4
-    before, history = activity[_BEFORE, y + 2], activity[_SLOW, y + 2]
+    history = activity[_SLOW, y + 2]
     for x in range(width):
         previous[x] = before[x + 2]
         fast[x] = here[x + 2]

@@ -59,7 +59,7 @@ class SceneSample:
     @cached_property
     def live(self) -> np.ndarray:
         """Whether each band is live. One that is held throughout, such as one of huge fill values, is not."""
-        return self.statistics.live(good=~self.tile.skip.all(axis=(1, 2)))
+        return self.statistics.live(good=~np.asarray(self.tile.skip.all(axis=(1, 2))))
 
     @cached_property
     def pixels(self) -> tuple[np.ndarray, np.ndarray | None]:

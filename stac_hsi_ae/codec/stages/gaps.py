@@ -66,7 +66,8 @@ class Gaps:
     def tables(self) -> GapTables:
         """The same as tables."""
         places = np.zeros((len(self.present), LEVELS_END + 1), np.int64)
-        ranks, levels = [np.zeros(0, np.int32)], [np.zeros(0, np.int32)]
+        ranks: list[np.ndarray] = [np.zeros(0, np.int32)]
+        levels: list[np.ndarray] = [np.zeros(0, np.int32)]
         n_ranks = n_levels = 0
         for plane, (first, present) in enumerate(zip(self.firsts, self.present, strict=True)):
             if not len(present):

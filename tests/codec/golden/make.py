@@ -32,8 +32,7 @@ def _awkward():
     scene = scene_of(cube, -99, np.random.default_rng(0).random(cube.shape[1:]) < 0.99)
     bands = tuple(Band(f"b{band}", 0.4 + band / 100, 0.01, scale=1e-4) for band in range(33))
     place = {"crs": CRS.from_epsg(32633), "transform": Affine(30, 0, 365_000, 0, -30, 5_807_000)}
-    scene.meta = replace(scene.meta, bands=bands, tags={"sensor": "generated"}, **place)
-    return scene
+    return scene.replace(meta=replace(scene.meta, bands=bands, tags={"sensor": "generated"}, **place))
 
 
 def _floats():
