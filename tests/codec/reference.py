@@ -43,9 +43,8 @@ def predict_plane(predicted, indices, skipped, repeats, tap, step, listed=()):
     """The levels of one plane, as (row, column)."""
     height, width = indices.shape
     levels, c = [], [0] * width
-    e = [
-        [0] * (width + 3) for _ in range(height + 2)
-    ]  # Two rows above, two columns left and one right stay 0.
+    # Two rows above, two columns left and one right stay 0.
+    e = [[0] * (width + 3) for _ in range(height + 2)]
     samples = zip(*(array.ravel().tolist() for array in (predicted, indices, skipped, repeats)), strict=True)
     for p, (guess, index, skip, r) in enumerate(samples):
         y, x = divmod(p, width)
