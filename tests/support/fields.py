@@ -23,6 +23,7 @@ def truth(height=40, width=48):
 
 
 def cube(classes=None, seed=0):
+    """The (band, row, column) samples of these classes, with varying brightness and noise."""
     classes = truth() if classes is None else classes
     rng = np.random.default_rng(seed)
     pixels = SPECTRA[classes] * rng.uniform(0.9, 1.1, (*classes.shape, 1))
@@ -30,23 +31,27 @@ def cube(classes=None, seed=0):
 
 
 def scene(array=None, name="fields", wavelengths=WAVELENGTHS, scale=1.0, offset=0.0):
+    """The cube as a Scene on GRID."""
     array = cube() if array is None else array
     bands = [Band(wavelength=float(each), scale=scale, offset=offset) for each in wavelengths]
     return ArrayScene(array, Metadata(*array.shape[1:], array.dtype, bands, NODATA, UTM, GRID), name=name)
 
 
 def library(each=4, seed=1):
+    """Noisy spectra, ``each`` of every class, and the names of their classes."""
     index = np.repeat(np.arange(4), each)
     return SPECTRA[index] + np.random.default_rng(seed).normal(0, 40, (len(index), 24)), NAMES[index]
 
 
 def mixtures(count=300, seed=2):
+    """Linear mixtures of SPECTRA, and their fractions."""
     rng = np.random.default_rng(seed)
     fractions = rng.dirichlet([0.4] * 4, count)
     return fractions @ SPECTRA + rng.normal(0, 10, (count, 24)), fractions
 
 
 def write_library(path, factor=1.0):
+    """Write ``library()``, times ``factor``, as CSV with a spectrum in each row."""
     spectra, classes = library()
     rows = [["class", *(1000 * WAVELENGTHS).round(2)]]
     rows += [[name, *values] for name, values in zip(classes, spectra * factor, strict=True)]

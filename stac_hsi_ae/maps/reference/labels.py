@@ -1,44 +1,52 @@
 """Class labels on a scene's grid, from a raster on any grid, an array or a vector file."""
 
-import os
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import rasterio
-from rasterio import Affine
-from rasterio.crs import CRS
-from rasterio.enums import ColorInterp, MaskFlags, Resampling
-from rasterio.errors import RasterioError
-from rasterio.warp import reproject
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.io import DatasetReader
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.discovery.names import samples_of
+from stac_hsi_ae.maps.reference.grids import align_by_map, align_by_shape, cells_per_pixel
+from stac_hsi_ae.maps.reference.label_files import VECTOR_SUFFIXES, open_raster, vector_datasets
 from stac_hsi_ae.scene.formats.envi.header import split_list
-from stac_hsi_ae.scene.formats.gdal import dataset as gdal
+from stac_hsi_ae.scene.formats.gdal.errors import GDAL_ERRORS
 from stac_hsi_ae.scene.formats.matlab import read_matrices
 from stac_hsi_ae.scene.metadata import Metadata
 
+# What a user may pass as labels: a path, a URL, an open binary file or a (row, column) array.
 LabelSource = storage.Readable | np.ndarray
 
+# A class map has one byte a pixel, and one of its values is nodata.
 MAX_CLASSES = 255
-VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".fgb", ".kml", ".gml", ".zip")
-_NO_CRS = CRS.from_epsg(3857)  # GDAL's warper wants one; the same on both sides changes nothing
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """``classes`` (n,) are whole numbers or text, at the rising flat ``pixels`` (row * width + column).
+    """The labelled pixels of a scene, and their classes.
 
-    ``names`` and ``colors`` are by class, where the file has them. ``unlabelled`` is a value that was taken
-    to mean no class although the file does not say so.
+    Attributes
+    ----------
+    pixels : ndarray of int of shape (n_labelled,)
+        The flat index of each pixel, ``row * width + column``, in rising order.
+    classes : ndarray of int or str of shape (n_labelled,)
+        The class of each pixel.
+    names : dict of int to str
+        The names of the classes, where a raster has them.
+    colors : dict of int to tuple of int
+        Their red, green, blue and alpha, where a raster has a colour table.
+    unlabelled : int or None
+        The value that was taken to mean no class although neither the file nor the user said so.
+    files : tuple of str
+        Every file that was read.
     """
 
     pixels: np.ndarray
     classes: np.ndarray
-    names: dict[Any, str] = field(default_factory=dict)
-    colors: dict[Any, tuple[int, ...]] = field(default_factory=dict)
+    names: dict[int, str] = field(default_factory=dict)
+    colors: dict[int, tuple[int, ...]] = field(default_factory=dict)
     unlabelled: int | None = None
     files: tuple[str, ...] = ()
 
@@ -46,143 +54,149 @@ class Labels:
 def read_labels(
     source: LabelSource, meta: Metadata, *, field: str | None = None, unlabelled: int | None = None
 ) -> Labels:
-    """Labels from a file or a (row, column) array, on the grid of ``meta``. A finer grid votes by majority.
+    """Read labels and place them on a scene's grid.
 
-    ``field`` names a vector file's attribute or a .mat file's variable. Nodata, NaN and ``unlabelled`` mean
-    no class. A raster with none of them has its lowest value read so, if that is 0 or less and two classes
-    remain.
+    Parameters
+    ----------
+    source : str, path-like, open binary file or ndarray of shape (n_rows, n_columns)
+        A raster of one band, a vector file, a .mat or .npy file, or an array. A file's name gives its
+        format. A grid without georeferencing must have the scene's shape or a whole multiple of it. The
+        cells of a finer grid vote by majority.
+    meta : Metadata
+        The scene's metadata.
+    field : str, optional
+        The attribute of a vector file, as ``FIELD`` or ``LAYER:FIELD``, or the variable of a .mat file.
+    unlabelled : int, optional
+        The value that means no class, as nodata and NaN do. In a grid with none of the three, the lowest
+        value means no class if it is 0 or less and two classes remain.
+
+    Returns
+    -------
+    Labels
+        At least one labelled pixel, of at most 255 classes.
     """
-    where = "the array of labels" if isinstance(source, np.ndarray) else storage.file_name(source)
     if isinstance(source, np.ndarray):
-        labels = _from_array(source, meta, unlabelled, where)
-    elif not storage.exists(source):
-        raise HsiAeError(f"{storage.redact(source)} does not exist")
-    elif where.lower().endswith(VECTOR_SUFFIXES):
-        from stac_hsi_ae.maps.reference.vectors import burn
-
-        pixels, classes = burn(os.fspath(source), meta, field)
-        kept = classes.astype(object) != unlabelled
-        labels = Labels(pixels[kept], classes[kept])
-    elif where.lower().endswith((".mat", ".npy")):
-        labels = _from_array(_read_array(os.fspath(source), meta, field), meta, unlabelled, where)
+        name = "the array of labels"
+        labels = _from_array(source, meta, unlabelled, name)
     else:
-        labels = _from_raster(os.fspath(source), meta, unlabelled, where)
-    count = len(np.unique(labels.classes))
-    if count == 0:
-        raise HsiAeError(f"{where} labels no pixel of the scene; do the two overlap?")
-    if count > MAX_CLASSES:
-        raise HsiAeError(f"{where} holds {count:,} classes; the limit is {MAX_CLASSES}")
-    return labels if labels.files or isinstance(source, np.ndarray) else replace(labels, files=(str(source),))
+        href = storage.href_of(source)
+        name = storage.file_name(href)
+        labels = _from_file(href, meta, field, unlabelled)
+    n_classes = len(np.unique(labels.classes))
+    if n_classes == 0:
+        raise HsiAeError(f"{name} labels no pixel of the scene; do the two overlap?")
+    if n_classes > MAX_CLASSES:
+        raise HsiAeError(f"{name} holds {n_classes:,} classes; the limit is {MAX_CLASSES}")
+    return labels
 
 
-def _read_array(href: str, meta: Metadata, variable: str | None) -> np.ndarray:
-    where = storage.file_name(href)
-    if where.lower().endswith(".npy"):
-        try:
-            with storage.open_binary(href) as file:
-                return np.lib.format.read_array(file, allow_pickle=False)
-        except ValueError as error:
-            raise HsiAeError(f"{where} is not a NumPy array of numbers: {error}") from None
-    matrices = read_matrices(href)
-    fitting = [name for name, matrix in matrices.items() if _fineness(matrix.shape, meta)]
-    names = [name for name in matrices if name == variable] if variable else fitting or list(matrices)
-    if len(names) != 1:
-        listed = ", ".join(f"{name} {matrix.shape}" for name, matrix in matrices.items()) or "none"
-        raise HsiAeError(f"pass `field` with the variable of {where} that holds the labels: {listed}")
-    return matrices[names[0]]
-
-
-def _from_array(array: np.ndarray, meta: Metadata, unlabelled: int | None, where: str) -> Labels:
-    if array.ndim != 2 or array.dtype.kind not in "biuf":
-        raise HsiAeError(f"{where} must be numbers by (row, column), but is {array.dtype} {array.shape}")
-    values = np.ma.filled(array.astype(np.float64), np.nan)
-    grid = _aligned(values, array.shape, None, None, meta, where, src_nodata=np.nan)
-    return _sparse(grid, bool(np.isnan(values).any()), unlabelled, where)
-
-
-def _from_raster(href: str, meta: Metadata, unlabelled: int | None, where: str) -> Labels:
+def _from_file(href: str, meta: Metadata, field: str | None, unlabelled: int | None) -> Labels:
+    if not storage.exists(href):
+        raise HsiAeError(f"{storage.redact(href)} does not exist")
+    name = storage.file_name(href)
+    if name.lower().endswith(VECTOR_SUFFIXES):
+        return _from_vectors(href, meta, field, unlabelled)
+    if name.lower().endswith((".mat", ".npy")):
+        array = _read_npy(href) if name.lower().endswith(".npy") else _read_mat(href, meta, field)
+        return replace(_from_array(array, meta, unlabelled, name), files=(href,))
     try:
-        with gdal.open_dataset(samples_of(href) if where.lower().endswith(".hdr") else href) as dataset:
-            if dataset.count != 1:
-                raise HsiAeError(f"{where} has {dataset.count} bands, but labels are one band of classes")
-            transform = None if dataset.transform.is_identity else dataset.transform
-            if transform is None or meta.transform is None or (transform, dataset.shape) == _grid(meta):
-                source = dataset.read(1, masked=True, out_dtype=np.float64).filled(np.nan)
-                grid = _aligned(source, dataset.shape, transform, dataset.crs, meta, where, src_nodata=np.nan)
-                declared = bool(np.isnan(source).any())
-            else:
-                grid = _aligned(rasterio.band(dataset, 1), dataset.shape, transform, dataset.crs, meta, where)
-                declared = False
-            declared |= dataset.mask_flag_enums[0] != [MaskFlags.all_valid]
-            colors = dataset.colormap(1) if dataset.colorinterp[0] == ColorInterp.palette else {}
-            names, files = _class_names(dataset), tuple(dataset.files)
-    except RasterioError as error:
-        raise HsiAeError(f"cannot read labels from {where}: {storage.redact(error)}") from None
-    if unlabelled is None and names.get(0, "").lower() == "unclassified":
+        with open_raster(href) as (dataset, files):
+            return replace(_from_raster(dataset, meta, unlabelled, name), files=files)
+    except GDAL_ERRORS as error:
+        raise HsiAeError(f"cannot read labels from {name}: {storage.redact(error)}") from None
+
+
+def _from_vectors(href: str, meta: Metadata, field: str | None, unlabelled: int | None) -> Labels:
+    from stac_hsi_ae.maps.reference import vectors  # pyogrio loads a second GDAL
+
+    name = storage.file_name(href)
+    if meta.transform is None:
+        raise HsiAeError(f"{name} cannot be placed on a scene without a map grid; give labels as a raster")
+    with vector_datasets(href) as (datasets, files):
+        features = vectors.read_features(datasets, field, name)
+    pixels, classes = vectors.burn(features, meta, name)
+    is_labelled = classes.astype(object) != unlabelled
+    return Labels(pixels[is_labelled], classes[is_labelled], files=files)
+
+
+def _read_npy(href: str) -> np.ndarray:
+    with storage.open_binary(href) as file:
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except HsiAeError:  # The server failed, which says nothing about the file.
+            raise
+        except ValueError as error:
+            raise HsiAeError(f"{storage.file_name(href)} is not a NumPy array of numbers: {error}") from None
+
+
+def _read_mat(href: str, meta: Metadata, variable: str | None) -> np.ndarray:
+    """Read the named matrix, or else the only one that fits the scene."""
+    matrices = read_matrices(href)
+    if variable:
+        candidates = [name for name in matrices if name == variable]
+    else:
+        fitting = [name for name, matrix in matrices.items() if cells_per_pixel(matrix.shape, meta)]
+        candidates = fitting or list(matrices)
+    if len(candidates) != 1:
+        listed = ", ".join(f"{name} {matrix.shape}" for name, matrix in matrices.items()) or "none"
+        raise HsiAeError(
+            f"pass `field` with the variable of {storage.file_name(href)} that holds the labels: {listed}"
+        )
+    return matrices[candidates[0]]
+
+
+def _from_array(array: np.ndarray, meta: Metadata, unlabelled: int | None, name: str) -> Labels:
+    if array.ndim != 2 or array.dtype.kind not in "biuf":
+        raise HsiAeError(f"{name} must be numbers by (row, column), but is {array.dtype} {array.shape}")
+    values = np.ma.filled(array.astype(np.float64), np.nan)
+    return _from_grid(align_by_shape(values, meta, name), bool(np.isnan(values).any()), unlabelled, name)
+
+
+def _from_raster(dataset: DatasetReader, meta: Metadata, unlabelled: int | None, name: str) -> Labels:
+    if dataset.count != 1:
+        raise HsiAeError(f"{name} has {dataset.count} bands, but labels are one band of classes")
+    has_nodata = dataset.mask_flag_enums[0] != [MaskFlags.all_valid]
+    both_on_maps = meta.transform is not None and not dataset.transform.is_identity
+    if both_on_maps and (dataset.transform, dataset.shape) != (meta.transform, (meta.height, meta.width)):
+        # The labels may cover far more than the scene, so GDAL reads only what it needs.
+        grid = align_by_map(rasterio.band(dataset, 1), dataset.transform, dataset.crs, meta)
+    else:
+        values = dataset.read(1, masked=True, out_dtype=np.float64).filled(np.nan)
+        has_nodata = has_nodata or bool(np.isnan(values).any())
+        if both_on_maps:
+            grid = align_by_map(values, dataset.transform, dataset.crs, meta)
+        else:
+            grid = align_by_shape(values, meta, name)
+    names = _class_names(dataset)
+    colors = dataset.colormap(1) if dataset.colorinterp[0] == ColorInterp.palette else {}
+    if unlabelled is None and names.get(0, "").lower() == "unclassified":  # as ENVI calls it
         unlabelled = 0
-    return replace(_sparse(grid, declared, unlabelled, where), names=names, colors=colors, files=files)
+    return replace(_from_grid(grid, has_nodata, unlabelled, name), names=names, colors=colors)
 
 
-def _grid(meta: Metadata) -> tuple[Affine | None, tuple[int, int]]:
-    return meta.transform, (meta.height, meta.width)
-
-
-def _class_names(dataset: Any) -> dict[Any, str]:
-    """From an ENVI header, or from the tags that our own class maps carry."""
+def _class_names(dataset: DatasetReader) -> dict[int, str]:
+    """Read the names of the classes from an ENVI header, or from the tags of this package's class maps."""
     listed = dataset.tags(ns="ENVI").get("class_names")
-    tagged = {key.removeprefix("CLASS_"): name for key, name in dataset.tags(1).items()}
-    return dict(enumerate(split_list(listed) if listed else ())) | {
-        int(key): name for key, name in tagged.items() if key.isdigit()
-    }
+    names = dict(enumerate(split_list(listed))) if listed else {}
+    for key, name in dataset.tags(1).items():
+        value = key.removeprefix("CLASS_")
+        if value.isdigit():
+            names[int(value)] = name
+    return names
 
 
-def _fineness(shape: tuple[int, ...], meta: Metadata) -> int | None:
-    """How many cells of a grid of this shape lie along a pixel's side, if it can cover the same ground."""
-    factor = shape[0] // meta.height
-    return factor if factor and shape == (factor * meta.height, factor * meta.width) else None
-
-
-def _aligned(
-    source: Any,
-    shape: tuple[int, ...],
-    transform: Affine | None,
-    crs: CRS | None,
-    meta: Metadata,
-    where: str,
-    **options: Any,
-) -> np.ndarray:
-    """The values on the scene's grid, NaN where there are none."""
-    target = meta.transform
-    if transform is None or target is None:
-        factor = _fineness(shape, meta)
-        if factor is None:
-            raise HsiAeError(
-                f"{where} has {shape[0]} rows and {shape[1]} columns but the scene {meta.height} and "
-                f"{meta.width}, and only georeferenced grids can be aligned"
-            )
-        if factor == 1:
-            return source
-        transform, target, crs = Affine.scale(2, -2), Affine.scale(2 * factor, -2 * factor), None
-    grid = np.full((meta.height, meta.width), np.nan)
-    crs = crs or meta.crs or _NO_CRS
-    grids = {"src_transform": transform, "src_crs": crs, "dst_transform": target, "dst_crs": meta.crs or crs}
-    reproject(source, grid, **grids, dst_nodata=np.nan, resampling=Resampling.mode, **options)
-    # GDAL's vote reaches one pixel past the edge of the labels.
-    covered = np.zeros(grid.shape, np.uint8)
-    grids["src_transform"] = Affine(*np.multiply(tuple(transform)[:6], (*shape[::-1], 1) * 2))
-    reproject(np.ones((1, 1), np.uint8), covered, **grids)
-    grid[covered == 0] = np.nan
-    return grid
-
-
-def _sparse(grid: np.ndarray, declared: bool, unlabelled: int | None, where: str) -> Labels:
+def _from_grid(grid: np.ndarray, has_nodata: bool, unlabelled: int | None, name: str) -> Labels:
+    """Collect the labelled pixels of classes on the scene's grid, in which NaN stands for no class."""
     pixels = np.flatnonzero(np.isfinite(grid))
     values = grid.ravel()[pixels]
     distinct = np.unique(values)
-    if len(odd := distinct[distinct != np.rint(distinct)]):
-        raise HsiAeError(f"{where} holds {odd[0]:g}, but classes are whole numbers")
+    fractional = distinct[distinct != np.rint(distinct)]
+    if len(fractional):
+        raise HsiAeError(f"{name} holds {fractional[0]:g}, but classes are whole numbers")
     assumed = None
-    if unlabelled is None and not declared and len(distinct) > 2 and distinct[0] <= 0:
+    if unlabelled is None and not has_nodata and len(distinct) > 2 and distinct[0] <= 0:
         unlabelled = assumed = int(distinct[0])
-    kept = values != (np.nan if unlabelled is None else unlabelled)
-    return Labels(pixels[kept], values[kept].astype(np.int64), unlabelled=assumed)
+    if unlabelled is not None:
+        is_labelled = values != unlabelled
+        pixels, values = pixels[is_labelled], values[is_labelled]
+    return Labels(pixels, values.astype(np.int64), unlabelled=assumed)

@@ -8,56 +8,79 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.reference.library import Library
 from stac_hsi_ae.scene.metadata import Metadata
 
-_WIDEST_GAP = 2.5  # in typical steps between the library's wavelengths
+# Wavelengths within this many µm are the same, which allows for their being rounded to whole nanometres.
+_SAME_WAVELENGTH = 6e-4
+# The step in µm that is assumed for a library of one wavelength.
+_DEFAULT_STEP = 1e-3
+# Values are interpolated across at most this many typical steps, so across one missing band but not two.
+_MAX_GAP_STEPS = 2.5
+# A band beyond the library's end or in a gap takes the nearest value within half a step and this many µm.
+_MAX_EXTRAPOLATION = 0.01
+# A band that is wider than this many steps averages the library's values. A narrower one interpolates.
+_MIN_AVERAGED_STEPS = 1.5
+# The scene's brightness is that of its brighter pixels, so that one that is mostly water or shadow still
+# compares with a library of land.
+_BRIGHTNESS_QUANTILE = 0.9
 
 
 def resample(library: Library, meta: Metadata) -> np.ndarray:
-    """The spectra as (n_spectra, scene's bands), NaN in the bands that the library does not cover.
+    """Resample a library's spectra to a scene's bands.
 
-    Without wavelengths on either side, bands are matched by position.
+    If either has no wavelengths, bands are matched by position.
+
+    Returns
+    -------
+    ndarray of shape (n_spectra, n_scene_bands)
+        The spectra, with NaN in the bands that the library does not cover.
     """
     spectra = library.spectra
-    known = np.isfinite(spectra).all(axis=0)
+    usable = np.isfinite(spectra).all(axis=0)
     if len(spectra) > 1:
-        known &= (spectra > 0).any(axis=0)  # water absorptions are filled with 0 or -0.01
-    if not known.any():
+        usable &= (spectra > 0).any(axis=0)  # Water absorptions are filled with 0 or -0.01.
+    if not usable.any():
         raise HsiAeError(f"{library.name} has no band in which every spectrum has a value")
-    centres = meta.wavelengths
+
+    centres, same_count = meta.wavelengths, spectra.shape[1] == len(meta.bands)
     if library.wavelengths is None or centres is None:
-        if spectra.shape[1] != len(meta.bands):
+        if not same_count:
             lacking = "the scene" if centres is None else library.name
             raise HsiAeError(
                 f"{library.name} has {spectra.shape[1]} bands and the scene {len(meta.bands)}, "
                 f"and {lacking} states no wavelengths to match them by"
             )
-        return np.where(known, spectra, np.nan)
-    if len(centres) == len(known) and np.allclose(centres, library.wavelengths, rtol=0, atol=6e-4):
-        return np.where(known, spectra, np.nan)
-    order = np.flatnonzero(known)[np.argsort(library.wavelengths[known], kind="stable")]
-    given = library.wavelengths[order]
+        return np.where(usable, spectra, np.nan)
+    if same_count and np.allclose(centres, library.wavelengths, rtol=0, atol=_SAME_WAVELENGTH):
+        return np.where(usable, spectra, np.nan)
+
+    order = np.flatnonzero(usable)[np.argsort(library.wavelengths[usable], kind="stable")]
+    wavelengths = library.wavelengths[order]
     steps = np.diff(np.unique(library.wavelengths))
-    step = float(np.median(steps)) if len(steps) else 1e-3
-    weights = np.array([_response(given, step, band.wavelength or 0, band.fwhm or 0) for band in meta.bands])
+    step = float(np.median(steps)) if len(steps) else _DEFAULT_STEP
+    weights = np.array(
+        [_band_response(wavelengths, step, band.wavelength or 0, band.fwhm or 0) for band in meta.bands]
+    )
     if not weights.any():
         raise HsiAeError(
-            f"{library.name} covers {1000 * given[0]:.0f} to {1000 * given[-1]:.0f} nm, and so none of the "
-            f"scene's bands, from {1000 * centres.min():.0f} to {1000 * centres.max():.0f} nm"
+            f"{library.name} covers {1000 * wavelengths[0]:.0f} to {1000 * wavelengths[-1]:.0f} nm, and so "
+            f"none of the scene's bands, from {1000 * centres.min():.0f} to {1000 * centres.max():.0f} nm"
         )
     return np.where(weights.any(axis=1), spectra[:, order] @ weights.T, np.nan)
 
 
-def _response(given: np.ndarray, step: float, centre: float, fwhm: float) -> np.ndarray:
-    """One band's weights on the rising wavelengths ``given``; all 0 if it lies outside them or in a gap."""
-    weights = np.zeros(len(given))
-    offsets = given - centre
-    after = int(np.searchsorted(given, centre))
-    between = 0 < after < len(given) and given[after] - given[after - 1] <= _WIDEST_GAP * step
-    if not between and np.abs(offsets).min() > min(step / 2, 0.01):
+def _band_response(wavelengths: np.ndarray, step: float, centre: float, fwhm: float) -> np.ndarray:
+    """Compute one band's weights on the rising ``wavelengths``. All are 0 outside them or in a gap."""
+    weights = np.zeros(len(wavelengths))
+    offsets = wavelengths - centre
+    above = int(np.searchsorted(wavelengths, centre))
+    is_inside = 0 < above < len(wavelengths)
+    can_interpolate = is_inside and wavelengths[above] - wavelengths[above - 1] <= _MAX_GAP_STEPS * step
+    if not can_interpolate and np.abs(offsets).min() > min(step / 2, _MAX_EXTRAPOLATION):
         return weights
-    if fwhm > 1.5 * step:
-        weights = 0.5 ** ((2 * offsets / fwhm) ** 2)
-    elif between:
-        weights[after - 1 : after + 1] = offsets[after], -offsets[after - 1]
+    if fwhm > _MIN_AVERAGED_STEPS * step:
+        weights = 0.5 ** ((2 * offsets / fwhm) ** 2)  # a Gaussian that is 1/2 at half the width
+    elif can_interpolate:
+        weights[above - 1] = offsets[above]
+        weights[above] = -offsets[above - 1]
     else:
         weights[np.abs(offsets).argmin()] = 1
     return weights / weights.sum()
@@ -72,28 +95,55 @@ def in_scene_units(
     scale: float | None = None,
     tolerance: float = 5.0,
 ) -> np.ndarray:
-    """The resampled ``spectra`` in the physical units of ``pixels``; both hold only ``bands``.
+    """Convert a library's resampled spectra to the physical units of a scene.
 
-    ``scale`` turns the library's values into stored ones. Without it they may be physical or stored values
-    of the scene, whichever is as bright as its pixels to within the factor ``tolerance``.
+    Parameters
+    ----------
+    library : Library
+        The library, for its name and its reflectance factor.
+    spectra : ndarray of shape (n_spectra, n_bands)
+        Its resampled spectra, in ``bands`` only.
+    meta : Metadata
+        The scene's metadata.
+    bands : sequence of int
+        The indices of the scene's bands that are used.
+    pixels : ndarray of shape (n_pixels, n_bands)
+        A sample of the scene in physical units.
+    scale : float, optional
+        The factor that turns the library's values into the scene's stored ones. Without it they may be
+        physical or stored values, whichever is nearest in brightness to the pixels.
+    tolerance : float, default=5.0
+        The greatest factor by which that brightness may differ.
+
+    Returns
+    -------
+    ndarray of shape (n_spectra, n_bands)
+        The spectra in the units of ``pixels``.
     """
-    gains, offsets = np.array([(meta.bands[band].scale, meta.bands[band].offset) for band in bands]).T
+    gains = np.array([meta.bands[band].scale for band in bands])
+    offsets = np.array([meta.bands[band].offset for band in bands])
     if scale is not None:
         if not 0 < scale < np.inf:
             raise HsiAeError(f"`library_scale` must be a positive number, not {scale}")
         return spectra * scale * gains + offsets
-    candidates = [spectra / (library.factor or 1), spectra, spectra * gains + offsets]
-    # The brighter pixels, so that a scene that is mostly water or shadow still compares with land.
-    found = np.abs(pixels).mean(axis=1)
-    level = np.quantile(found, 0.9)
+
+    if_reflectance = spectra / (library.factor or 1)
+    if_stored = spectra * gains + offsets
+    candidates = [if_reflectance, spectra, if_stored]
+    level = np.quantile(_brightness(pixels), _BRIGHTNESS_QUANTILE)
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = [level / np.median(np.abs(each).mean(axis=1)) for each in candidates]
+        ratios = [level / np.median(_brightness(candidate)) for candidate in candidates]
         best = int(np.argmin(np.abs(np.log(ratios))))
         if 1 / tolerance <= ratios[best] <= tolerance:
             return candidates[best]
-        stored, own = np.quantile(np.abs((pixels - offsets) / gains).mean(axis=1), 0.9), np.median(spectra)
-        advice = 10 ** np.round(np.log10(stored / np.median(np.abs(spectra).mean(axis=1))))
+        stored_level = np.quantile(_brightness((pixels - offsets) / gains), _BRIGHTNESS_QUANTILE)
+        power_of_ten = 10 ** np.round(np.log10(stored_level / np.median(_brightness(spectra))))
     raise HsiAeError(
-        f"{library.name} has values around {own:.4g} but the scene around {stored:.4g}; pass `library_scale` "
-        f"with the factor that brings the library to the scene's stored values, probably {advice:g}"
+        f"{library.name} has values around {np.median(spectra):.4g} but the scene around {stored_level:.4g}; "
+        "pass `library_scale` with the factor that brings the library to the scene's stored values, "
+        f"probably {power_of_ten:g}"
     )
+
+
+def _brightness(spectra: np.ndarray) -> np.ndarray:
+    return np.abs(spectra).mean(axis=1)

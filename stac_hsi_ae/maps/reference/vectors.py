@@ -1,82 +1,120 @@
 """Points, lines and polygons with classes, burnt into a scene's grid."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
-from rasterio import Affine
-from rasterio._err import CPLE_BaseError
 from rasterio.features import rasterize
 from rasterio.warp import transform
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.maps.reference.tables import class_field, same_spelling
+from stac_hsi_ae.maps.reference.class_names import find_class_field, unify_spelling
+from stac_hsi_ae.scene.formats.gdal.errors import GDAL_ERRORS
 from stac_hsi_ae.scene.metadata import Metadata
 
+# A shape with an area of fewer pixels than this may miss every pixel's centre, so one of its points is
+# burnt as well.
+_SMALL_SHAPE_PIXELS = 4
+_NO_CLASS = -1
 
-def burn(href: str, meta: Metadata, field: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """Flat pixel indices and their classes. ``field`` may be ``LAYER:FIELD``.
 
-    A polygon labels the pixels whose centres it holds, and always one. Pixels that two classes claim get
-    none.
+class Features(NamedTuple):
+    """The features of a layer that have both a geometry and a class."""
+
+    shapes: np.ndarray  # (n_features,) of shapely geometries
+    classes: np.ndarray  # (n_features,) of int or str
+    crs: str | None
+
+
+def read_features(datasets: Sequence[str], field: str | None, name: str) -> Features:
+    """Read one layer's shapes and classes.
+
+    Parameters
+    ----------
+    datasets : sequence of str
+        What GDAL is to open. A zip file may give several.
+    field : str or None
+        ``FIELD``, ``LAYER`` or ``LAYER:FIELD``. What is left out must be unambiguous.
+    name : str
+        What messages call the file.
     """
-    where = storage.file_name(href)
-    if meta.transform is None:
-        raise HsiAeError(f"{where} cannot be placed on a scene without a map grid; give labels as a raster")
-    shapes, values, crs = _read(href, field, where)
-    if crs and meta.crs:
-        try:
-            shapes = shapely.transform(shapes, lambda xy: np.column_stack(transform(crs, meta.crs, *xy.T)))
-        except CPLE_BaseError as error:
-            raise HsiAeError(f"the coordinates of {where} are not in its CRS, {crs}: {error}") from None
-    classes, index = np.unique(values, return_inverse=True)
-    specks = shapely.area(shapes) < 4 * abs(meta.transform.determinant)
-    shapes = np.concatenate([shapes, shapely.point_on_surface(shapes[specks])])
-    index = np.concatenate([index, index[specks]])
+    try:
+        dataset, layer, field = _choose_layer(datasets, field, name)
+        about, _, geometries, columns = pyogrio.raw.read(dataset, layer=layer, force_2d=True)
+    except (DataSourceError, DataLayerError) as error:
+        raise HsiAeError(f"cannot read labels from {name}: {storage.redact(error)}") from None
+    position = find_class_field(list(about["fields"]), field, name)
+    shapes, values = shapely.from_wkb(geometries, on_invalid="fix"), columns[position]
+    usable = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
+    if values.dtype.kind in "biuf":
+        usable &= np.isfinite(values)
+        if (values[usable] % 1).any():
+            raise HsiAeError(f"the field {about['fields'][position]} of {name} holds fractions, not classes")
+        classes = values[usable].astype(np.int64)
+    else:
+        texts = np.array(unify_spelling("" if value is None else str(value) for value in values), str)
+        usable &= texts != ""
+        classes = texts[usable]
+    if not usable.any():
+        raise HsiAeError(f"{name} has no feature with both a geometry and a class")
+    return Features(shapes[usable], classes, about["crs"])
+
+
+def burn(features: Features, meta: Metadata, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Find the flat indices of the pixels that features label on a scene's map grid, and their classes.
+
+    A polygon labels the pixels whose centres it holds, and a small one at least one pixel. A pixel that two
+    classes claim gets none.
+    """
+    assert meta.transform is not None
+    shapes = _in_scene_crs(features, meta, name)
+    classes, class_index = np.unique(features.classes, return_inverse=True)
+    is_small = shapely.area(shapes) < _SMALL_SHAPE_PIXELS * abs(meta.transform.determinant)
+    shapes = np.concatenate([shapes, shapely.point_on_surface(shapes[is_small])])
+    class_index = np.concatenate([class_index, class_index[is_small]])
+
+    def burn_in_order(order: np.ndarray) -> np.ndarray:
+        pairs = zip(shapes[order], class_index[order], strict=True)
+        size = meta.height, meta.width
+        return rasterize(pairs, size, fill=_NO_CLASS, transform=meta.transform, dtype="int32").ravel()
+
     # Later shapes cover earlier ones, so the two orders agree just where one class is alone.
-    order = np.argsort(index, kind="stable")
-    highest, lowest = (
-        _burnt(shapes[each], index[each], meta.shape[1:], meta.transform) for each in (order, order[::-1])
-    )
-    pixels = np.flatnonzero((highest == lowest) & (highest >= 0))
+    rising = np.argsort(class_index, kind="stable")
+    highest, lowest = burn_in_order(rising), burn_in_order(rising[::-1])
+    pixels = np.flatnonzero((highest == lowest) & (highest != _NO_CLASS))
     return pixels, classes[highest[pixels]]
 
 
-def _burnt(shapes: np.ndarray, values: np.ndarray, shape: tuple[int, ...], grid: Affine) -> np.ndarray:
-    return rasterize(zip(shapes, values, strict=True), shape, fill=-1, transform=grid, dtype="int32").ravel()
+def _choose_layer(datasets: Sequence[str], field: str | None, name: str) -> tuple[str, str, str | None]:
+    """Return the dataset and the layer to read, and what ``field`` says beyond the layer."""
+    dataset_of_layer = {
+        layer: dataset
+        for dataset in datasets
+        for layer, geometry_type in pyogrio.list_layers(dataset)
+        if geometry_type
+    }
+    layer, _, attribute = (field or "").partition(":")
+    if layer in dataset_of_layer and (attribute or len(dataset_of_layer) > 1):
+        return dataset_of_layer[layer], layer, attribute or None
+    if len(dataset_of_layer) != 1:
+        listed = ", ".join(dataset_of_layer)
+        raise HsiAeError(f"pass `field='LAYER:FIELD'` with one of the layers of {name}: {listed}")
+    layer, dataset = dataset_of_layer.popitem()
+    return dataset, layer, field
 
 
-def _read(href: str, field: str | None, where: str) -> tuple[np.ndarray, np.ndarray, Any]:
-    """The features that have both a geometry and a class, and their CRS."""
+def _in_scene_crs(features: Features, meta: Metadata, name: str) -> np.ndarray:
+    if not (features.crs and meta.crs):
+        return features.shapes
+
+    def reproject(points: np.ndarray) -> np.ndarray:
+        return np.column_stack(transform(features.crs, meta.crs, points[:, 0], points[:, 1]))
+
     try:
-        layers = [name for name, kind in pyogrio.list_layers(href) if kind]
-        layer, _, name = (field or "").partition(":")
-        if layer in layers and (name or len(layers) > 1):
-            field = name or None
-        elif len(layers) == 1:
-            layer = layers[0]
-        else:
-            raise HsiAeError(
-                f"pass `field='LAYER:FIELD'` with one of the layers of {where}: {', '.join(layers)}"
-            )
-        about, _, geometries, columns = pyogrio.raw.read(href, layer=layer, force_2d=True)
-    except (DataSourceError, DataLayerError) as error:
-        raise HsiAeError(f"cannot read labels from {where}: {storage.redact(error)}") from None
-    at = class_field(list(about["fields"]), field, where)
-    shapes, values = shapely.from_wkb(geometries, on_invalid="fix"), columns[at]
-    kept = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
-    if values.dtype.kind in "biuf":
-        kept &= np.isfinite(values)
-        if (values[kept] % 1).any():
-            raise HsiAeError(f"the field {about['fields'][at]} of {where} holds fractions, not classes")
-        values = values[kept].astype(np.int64)
-    else:
-        values = np.array(same_spelling("" if value is None else str(value) for value in values), str)
-        kept &= values != ""
-        values = values[kept]
-    if not kept.any():
-        raise HsiAeError(f"{where} has no feature with both a geometry and a class")
-    return shapes[kept], values, about["crs"]
+        return shapely.transform(features.shapes, reproject)
+    except GDAL_ERRORS as error:
+        raise HsiAeError(f"the coordinates of {name} are not in its CRS, {features.crs}: {error}") from None

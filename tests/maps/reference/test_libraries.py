@@ -9,6 +9,8 @@ from stac_hsi_ae import HsiAeError
 from stac_hsi_ae.maps.reference.library import Library, read_library
 from stac_hsi_ae.maps.reference.resampling import in_scene_units, resample
 from stac_hsi_ae.scene.metadata import Band, Metadata
+from tests.support.commands import run_python
+from tests.support.servers import serve
 
 SPECTRA = [[1200.5, 1300, 1400], [100, 200.25, 300]]
 TABLES = {
@@ -21,6 +23,8 @@ TABLES = {
     "0\tsoil\t1200.5\t1300\t1400\n1\tgrass\t100\t200.25\t300\n",
     "columns": "Wavelength,soil,grass,note\nnm,-,-,\n500,1200.5,100,ok\n600,1300,200.25,\n1700,1400,300,\n",
     "numbered": "class,level_2,500,600,1700,id\nsoil,1,1200.5,1300,1400,7\ngrass,2,100,200.25,300,8\n",
+    "pasted": "```csv\nsep=,\nclass,500,600,1 700,\nsoil,1200.5,1300,1400\n"
+    "class,500,600,1 700,\ngrass,100,200.25,300,\n```\n",
     "names": "name,500,600,1700\nsoil,1200.5,1300,1400\ngrass,100,200.25,300\n",
 }
 
@@ -57,6 +61,13 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
         ("class,,500,600\nsoil,1,2,3\n", "'' is no wavelength"),
         ("class,400,500,~600\nsoil,1,2,3\ntree,1,2,\n", "'~600' is no wavelength"),
         ("", "holds no table"),
+        ("class,500,600\n\nsoil,1\n", "line 3: 2 cells under a header of 3"),
+        ("class;500;600\nsoil;0.5;0,6\n", "'0,6' is not a number, or not written like the others"),
+        ("wl,soil,tree\n500,1.2.3,1\n", "column 'soil': '1.2.3' is not a number"),
+        ("class,500,600\nsoil,1,2\ntree,3,4\nTotal,4,6\n", "line 4: a total is no spectrum"),
+        ("class,500,600\nclass,500,600\n", "holds no spectra"),
+        ("wl,soil\nwl,soil\n", "holds no spectra"),
+        pytest.param("1," * 9000 + "\n1,1" * 9000, "limit of 64,000,000 cells", id="padding"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_cause(tmp_path, text, message):
@@ -106,6 +117,57 @@ def test_an_envi_library_takes_its_classes_from_a_sorted_table_beside_it(sli):
     assert list(library.classes) == ["bare", "plant"] and library.factor == 10_000
     np.testing.assert_array_equal(library.spectra, np.where([1, 0, 1], SPECTRA, np.nan))
     assert list(read_library(sli, "Level 2").classes) == ["sand", "grass"]
+
+
+def test_a_table_that_lacks_a_spectrum_or_gives_it_two_classes_is_refused(sli):
+    for rows in ("second,plant\nthird,bare", "second,plant\nfirst one,bare\nfirst one,roof"):
+        sli.with_suffix(".csv").write_text(f"name,class\n{rows}")
+        with pytest.raises(HsiAeError, match="one class to the spectrum 'first one'"):
+            read_library(sli)
+
+
+def test_a_library_lists_the_files_that_were_read(sli):
+    assert read_library(sli).files == (str(sli), str(sli.with_suffix(".hdr")))
+    sli.with_suffix(".csv").write_text("class\nbare\nplant\n")
+    assert read_library(sli).files[2:] == (str(sli.with_suffix(".csv")),)
+
+
+@pytest.mark.parametrize("named", ["lib.sli", "lib.hdr"])
+def test_a_signed_url_of_a_library_keeps_its_query_for_the_side_files(sli, named):
+    folder = sli.parent / "private"
+    folder.mkdir()
+    for file in (sli, sli.with_suffix(".hdr")):
+        file.rename(folder / file.name)
+    (folder / "lib.csv").write_text("class\nbare\nplant\n")
+    with serve(sli.parent) as server:
+        library = read_library(f"{server.url}/private/{named}?sig=SECRET")
+    assert list(library.classes) == ["bare", "plant"] and library.spectra[1, 2] == 300
+    assert library.files == tuple(
+        f"{server.url}/private/lib.{end}?sig=SECRET" for end in ("sli", "hdr", "csv")
+    )
+
+
+def test_a_library_is_read_from_an_open_file_or_taken_as_it_is(tmp_path):
+    (tmp_path / "a.csv").write_bytes(TABLES["excel"].encode())
+    with (tmp_path / "a.csv").open("rb") as file:
+        library = read_library(file)
+    assert library.spectra.tolist() == SPECTRA
+    assert read_library(library) is library
+
+
+def test_messages_name_the_field_as_the_caller_does(tmp_path, sli):
+    with pytest.raises(HsiAeError, match="pass `library_field` with one of: site, kind"):
+        load(tmp_path, "site,kind,500,600\nx,y,1,2\n", argument="library_field")
+    with pytest.raises(HsiAeError, match=r"`library_field` names a column of lib\.csv"):
+        read_library(sli, "kind", argument="library_field")
+
+
+def test_pandas_is_imported_only_for_a_table(sli):
+    script = (
+        "import sys; from stac_hsi_ae.maps.reference import labels, library\n"
+        f"print(len(library.read_library({str(sli)!r}).classes), 'pandas' in sys.modules)"
+    )
+    assert run_python("-c", script).stdout.split() == ["2", "False"]
 
 
 def test_a_short_envi_library_is_refused(sli):
