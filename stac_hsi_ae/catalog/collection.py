@@ -41,7 +41,7 @@ def new_collection(collection_id: str) -> Json:
     collection = pystac.Collection(
         collection_id,
         "Hyperspectral scenes compressed by stac-hsi-ae.",
-        pystac.Extent(pystac.SpatialExtent([list(_WORLD)]), pystac.TemporalExtent([[None, None]])),
+        pystac.Extent(pystac.SpatialExtent([list(_WORLD)]), pystac.TemporalExtent([None, None])),
         stac_extensions=[extension_url("file")],
         extra_fields={MARK: 1, _UNPLACED: True},
         license="other",
