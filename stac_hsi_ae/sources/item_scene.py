@@ -8,23 +8,25 @@ from stac_hsi_ae.catalog.documents import Document, Json
 from stac_hsi_ae.scene.base import Scene, Subset
 from stac_hsi_ae.scene.formats.stack import StackScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
-from stac_hsi_ae.scene.readers import open_file
+from stac_hsi_ae.scene.readers import open_file, refuse_array_options
 from stac_hsi_ae.scene.selection import band_indices
 from stac_hsi_ae.sources.item_assets import AssetLocator, cube_keys
 from stac_hsi_ae.sources.item_bands import band_descriptions
 from stac_hsi_ae.sources.options import SourceOptions
-from stac_hsi_ae.sources.unused import refuse_unused
 
 
-def open_item(item: Document, sign: Callable[[str], str], options: SourceOptions) -> Scene:
+def open_item(
+    item: Document, sign: Callable[[str], str], options: SourceOptions, *, ignore_unused: bool
+) -> Scene:
     """Open an Item's cube, with the metadata and the companions that the Item adds to those of the file."""
     keys = cube_keys(item, options.get("asset"))
-    if len(keys) > 1:
-        refuse_unused(options, ("variable", "axes"), f"Item {item.id} has one asset for each band")
+    variable, axes = options.get("variable"), options.get("axes")
+    if len(keys) > 1 and not ignore_unused:
+        refuse_array_options(f"Item {item.id} is a scene of one asset a band", variable, axes)
     locator = AssetLocator(item, sign)
     locations = [locator.locate(key) for key in keys]
     if len(keys) == 1:
-        cube = open_file(locations[0].signed, variable=options.get("variable"), axes=options.get("axes"))
+        cube = open_file(locations[0].signed, variable=variable, axes=axes, ignore_unused=ignore_unused)
     else:
         cube = StackScene([location.signed for location in locations], item.id, labels=keys, option="asset")
 

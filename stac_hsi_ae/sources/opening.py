@@ -13,7 +13,7 @@ from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import ArrayScene, Scene, Subset
 from stac_hsi_ae.scene.formats.axes import BAND_LAST, band_first, parse_axes, shown_axes
-from stac_hsi_ae.scene.readers import open_file
+from stac_hsi_ae.scene.readers import open_file, refuse_array_options
 from stac_hsi_ae.scene.selection import Bands, band_indices
 from stac_hsi_ae.sources.finding import (
     FoundSource,
@@ -26,12 +26,20 @@ from stac_hsi_ae.sources.finding import (
 from stac_hsi_ae.sources.item_assets import AssetLocator
 from stac_hsi_ae.sources.item_scene import open_item
 from stac_hsi_ae.sources.options import Signer, SourceOptions, StacSource, check_options
-from stac_hsi_ae.sources.unused import refuse_unused
 
 if TYPE_CHECKING:
     from stac_hsi_ae.product.reader import Product
 
-__all__ = ["as_list", "find_sources", "one_item", "open_product", "open_scene", "signer", "source_label"]
+__all__ = [
+    "as_list",
+    "find_sources",
+    "one_item",
+    "open_product",
+    "open_scene",
+    "open_source",
+    "signer",
+    "source_label",
+]
 
 _log = logging.getLogger(__name__)
 
@@ -67,24 +75,31 @@ def open_scene(source: FoundSource, **options: Unpack[SourceOptions]) -> Scene:
     (3, 5, 10)
     """
     check_options(options, SourceOptions)
-    bands, sign = options.get("bands"), signer(options.get("sign"))
+    return open_source(source, options, ignore_unused=False)
+
+
+def open_source(source: FoundSource, options: SourceOptions, *, ignore_unused: bool) -> Scene:
+    """Do the work of ``open_scene``. With ``ignore_unused``, options that do not apply are not refused."""
+    sign = signer(options.get("sign"))
+    variable, axes, bands = options.get("variable"), options.get("axes"), options.get("bands")
+    checked: SourceOptions = {} if ignore_unused else options
     if isinstance(source, Scene):
-        refuse_unused(options, ("asset", "variable", "axes"), f"{source_label(source)} is an open Scene")
+        _refuse_unused(f"{source_label(source)} is an open Scene", checked)
         return _with_bands(source, bands)
     if isinstance(source, np.ndarray):
-        refuse_unused(options, ("asset", "variable"), "the source is an array")
-        return _with_bands(_open_array(source, options.get("axes")), bands)
+        _refuse_unused("the source is an array", checked | {"axes": None})
+        return _with_bands(_open_array(source, axes), bands)
     if is_document(source) or document_in_folder(source):
         item = one_item(source)
         if not item.is_product:
-            return open_item(item, sign, options)
-        refuse_unused(options, ("asset", "variable", "axes"), f"Item {item.id} was written by stac-hsi-ae")
+            return open_item(item, sign, options, ignore_unused=ignore_unused)
+        _refuse_unused(f"Item {item.id} is a product of stac-hsi-ae", checked)
         return _with_bands(open_product(item, sign=sign), bands)
     if not is_file_or_url(source):
         raise TypeError(f"a {type(source).__name__} is not a source that open_scene takes")
-    refuse_unused(options, ("asset",), f"{source_label(source)} is not a STAC Item")
-    href = storage.href_of(source)  # type: ignore[arg-type]
-    return open_file(sign(href), variable=options.get("variable"), axes=options.get("axes"), bands=bands)
+    _refuse_unused(f"{source_label(source)} is not a STAC Item", {"asset": checked.get("asset")})
+    href = sign(storage.href_of(source))  # type: ignore[arg-type]
+    return open_file(href, variable=variable, axes=axes, bands=bands, ignore_unused=ignore_unused)
 
 
 def open_product(
@@ -129,6 +144,13 @@ def signer(sign: Signer) -> Callable[[str], str]:
         return pkgutil.resolve_name(sign)
     except (ImportError, AttributeError, ValueError) as error:
         raise HsiAeError(f"`sign={sign!r}` names no function: {error}") from None
+
+
+def _refuse_unused(source: str, options: SourceOptions) -> None:
+    """Refuse any ``asset``, ``variable`` or ``axes`` for a source that is described as in "x is an array"."""
+    if options.get("asset") is not None:
+        raise HsiAeError(f"{source}; `asset` is only for an Item that describes a source")
+    refuse_array_options(source, options.get("variable"), options.get("axes"))
 
 
 def _unsigned(href: str) -> str:

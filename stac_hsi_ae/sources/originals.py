@@ -13,9 +13,8 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.product.assets import source_digest
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.sources.opening import FoundSource, open_scene
-from stac_hsi_ae.sources.options import Signer
-from stac_hsi_ae.sources.unused import UnusedOptionError
+from stac_hsi_ae.sources.opening import FoundSource, open_source
+from stac_hsi_ae.sources.options import Signer, SourceOptions, check_options
 
 # The options of ``open_scene`` that an Item records in ``hsi_ae:source``.
 _RECORDED_OPTIONS = ("asset", "variable", "axes", "bands")
@@ -37,20 +36,17 @@ def open_original(
     **options
         ``asset``, ``variable``, ``axes`` and ``bands``. Each takes the place of the one that the Item records.
     """
+    check_options(options, SourceOptions)
     if source is None:
         source = _linked_source(item)
     given = {name: value for name, value in options.items() if value is not None}
     record = item.properties.get(f"{PREFIX}source")
     record = record if isinstance(record, dict) else {}
     recorded = {name: record[name] for name in _RECORDED_OPTIONS if name in record and name not in given}
-    while True:
-        try:
-            return open_scene(source, sign=sign, **recorded, **given)
-        except UnusedOptionError as error:
-            # An Item may record an option that had no effect, and the source may since have been converted.
-            if error.option not in recorded:
-                raise
-            del recorded[error.option]
+    # An Item may record an option that had no effect, and its source may since have been converted.
+    ignore_unused = any(name != "bands" for name in recorded)
+    merged: Any = recorded | given | {"sign": sign}
+    return open_source(source, merged, ignore_unused=ignore_unused)
 
 
 def has_original_samples(scene: Scene, product: Product) -> bool:

@@ -1,7 +1,5 @@
 """Opening one source, and the options that it has no use for."""
 
-import pickle
-
 import numpy as np
 import pytest
 
@@ -32,6 +30,7 @@ def sources(tmp_path_factory):
         "array": cube,
         "file": file,
         "scene": open_scene(file),
+        "item": source_item("x", {"b0,b1,b2": data_asset(file)}),
         "stack": source_item("x", assets),
         "product": encode(file, folder / "out", lossless=True).items[0],
     }
@@ -39,23 +38,22 @@ def sources(tmp_path_factory):
 
 VALUES = {"asset": "image", "variable": "radiance", "axes": "band,row,column"}
 UNUSED = [
-    ("file", "asset"),
     ("array", "asset"),
     ("array", "variable"),
+    ("item", "axes"),
     ("stack", "variable"),
     ("stack", "axes"),
-    *((kind, option) for kind in ("scene", "product") for option in VALUES),
+    *((kind, option) for kind in ("file", "scene", "product") for option in VALUES),
 ]
 
 
 @pytest.mark.parametrize(("kind", "option"), UNUSED)
 def test_an_option_that_the_source_has_no_use_for_is_refused(sources, kind, option):
-    with pytest.raises(HsiAeError, match=f"`{option}` does not apply") as caught:
+    with pytest.raises(HsiAeError, match=f"`{option}` is only for"):
         open_scene(sources[kind], **{option: VALUES[option]})
-    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
-@pytest.mark.parametrize("kind", ["array", "file", "scene", "stack", "product"])
+@pytest.mark.parametrize("kind", ["array", "file", "item", "scene", "stack", "product"])
 def test_an_original_opens_although_its_item_records_options_that_had_no_effect(sources, kind):
     recorded = VALUES | {"bands": "2-3", "asset": "b0,b1,b2"}
     item = Document(source_item("x", {}, **{"hsi_ae:source": recorded}))
@@ -66,7 +64,7 @@ def test_an_original_is_not_opened_without_an_option_that_is_given_or_that_matte
     item = Document(source_item("x", {}, **{"hsi_ae:source": {"asset": "gone"}}))
     with pytest.raises(HsiAeError, match="has no asset 'gone'"):
         open_original(item, sources["stack"])
-    with pytest.raises(HsiAeError, match="`asset` does not apply"):
+    with pytest.raises(HsiAeError, match="`asset` is only for"):
         open_original(item, sources["file"], asset="image")
 
 
