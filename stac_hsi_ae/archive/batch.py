@@ -280,7 +280,7 @@ def _source_identity(scene: Scene, selection: Json) -> Json:
     companions = {key: _companion_state(href) for key, href in scene.companion_files.items()}
     identity = selection | {
         "state": provenance.digest(scene.fingerprint(), selection, companions, None if is_hashed else place),
-        "metadata": provenance.digest(metadata_json.to_dict(scene.meta)),
+        "metadata": provenance.digest(metadata_json.to_unchecked_dict(scene.meta)),
     }
     if place:
         identity["place"] = provenance.digest(place, selection)

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import Any, Unpack, cast
 
 import numpy as np
 
@@ -18,18 +18,12 @@ from stac_hsi_ae.catalog.writer import writing_archive
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.loading import as_model
+from stac_hsi_ae.model.loading import ModelSource, as_model
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.sources.finding import find_sources
 from stac_hsi_ae.sources.opening import signer
 from stac_hsi_ae.sources.options import SourceAndSearchOptions, SourceOptions, Sources, split_options
 from stac_hsi_ae.storage.stores import open_store
-
-if TYPE_CHECKING:
-    from sklearn.pipeline import Pipeline
-
-    from stac_hsi_ae.model.autoencoder import SparkAutoencoder
-    from stac_hsi_ae.training.train import TrainResult
 
 # The source options that decide which samples are encoded. Items record these and no others.
 _SELECTION_OPTIONS = ("asset", "variable", "axes", "bands")
@@ -45,7 +39,7 @@ def encode(
     rmse: float | None = None,
     codes_only: bool = False,
     components: int | None = None,
-    model: "SparkAutoencoder | Pipeline | TrainResult | Model | str | os.PathLike[str] | None" = None,
+    model: "ModelSource | None" = None,
     master: str | None = None,
     datetime: str | dt.datetime | None = None,
     overwrite: bool = False,

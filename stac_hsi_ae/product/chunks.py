@@ -11,7 +11,8 @@ from stac_hsi_ae.codec.tile import ErrorBounds, Errors, Prepared, encode_tile, h
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.product.format import Tiling
 from stac_hsi_ae.product.thumbnail import Thumbnail
-from stac_hsi_ae.scene.base import Scene, moved
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.windows import relative_window
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class ChunkEncoder:
         tiles = []
         chunk_codes = np.empty((self.model.n_components, *samples.shape[1:]), self.plan.grid.dtype)
         for number, window in self.tiling.within(chunk):
-            in_chunk = moved(window, chunk, -1).toslices()
+            in_chunk = relative_window(window, chunk).toslices()
             # The copies are contiguous, as the codec needs them.
             tile_mask = None if mask is None else mask[in_chunk].copy()
             block = self.scene.block_of(samples[:, *in_chunk].copy(), tile_mask)

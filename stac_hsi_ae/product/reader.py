@@ -28,9 +28,10 @@ from stac_hsi_ae.product.format import (
     tile_section,
 )
 from stac_hsi_ae.product.sections import Header, Trailer
-from stac_hsi_ae.scene.base import Scene, moved
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
+from stac_hsi_ae.scene.windows import relative_window
 
 NEEDED = ("codes", "residual", "model")  # the keys of the assets that decoding reads
 _RECENT_TILES = 4  # decoded tiles to keep, for callers that walk through a tile in small windows
@@ -292,7 +293,7 @@ class Product(Scene):
 def _overlap(first: Window, second: Window) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
     """Find where two windows meet, as slices into the first and into the second."""
     both = first.intersection(second)
-    return moved(both, first, -1).toslices(), moved(both, second, -1).toslices()
+    return relative_window(both, first).toslices(), relative_window(both, second).toslices()
 
 
 class _Codes(Scene):

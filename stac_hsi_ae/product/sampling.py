@@ -91,11 +91,6 @@ def scene_noise(scene: Scene) -> np.ndarray:
     return sample_scene(scene, Request()).noise
 
 
-def study_scene(scene: Scene, request: Request, *, keep: bool) -> SceneSample:
-    """Do the same as ``sample_scene``. ``keep`` has no effect."""
-    return sample_scene(scene, request)
-
-
 def pool_scenes(scene: Scene, others: Iterable[Scene]) -> Scene:
     """Stack the middles of a batch's scenes to train on, since one small scene shows few materials.
 
