@@ -12,11 +12,14 @@ import dask
 import h5py
 import numpy as np
 import pytest
+from rasterio.windows import Window
 from scipy.io import netcdf_file, savemat
 
 from stac_hsi_ae import encode, open_scene
 from stac_hsi_ae.scene.formats import spool
 from stac_hsi_ae.scene.formats.gdal import dataset, handles
+from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
+from stac_hsi_ae.scene.metadata import Metadata
 from tests.support.commands import run_python
 from tests.support.scenes import counts, write_envi, write_tif
 from tests.support.servers import serve
@@ -248,6 +251,19 @@ def test_a_fork_does_not_wait_for_ever_for_a_read(folder, monkeypatch):
     scene = open_scene(folder / "deflate.tif")
     with held_by_a_thread(scene._datasets.run), forked(partial(check, scene, CUBE)):
         pass
+
+
+@needs_fork
+def test_a_child_writes_the_same_cog_after_its_parent_has_used_gdals_threads(tmp_path):
+    def write(name):
+        meta = Metadata.plain(CUBE.shape, CUBE.dtype)
+        with cog_writer(tmp_path / f"{name}.tif", meta, blocksize=128, num_threads=2) as cog:
+            cog.write(CUBE, Window(0, 0, 192, 192))
+
+    write("parent")
+    with forked(write):
+        pass
+    assert (tmp_path / "0.tif").read_bytes() == (tmp_path / "parent.tif").read_bytes()
 
 
 @needs_fork

@@ -1,5 +1,6 @@
 """Cloud Optimized GeoTIFFs, written by window."""
 
+import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,9 @@ from stac_hsi_ae.scene.formats.gdal import dataset as gdal
 from stac_hsi_ae.scene.formats.gdal.errors import GDAL_ERRORS
 from stac_hsi_ae.scene.formats.gdal.geotiff import create_geotiff
 from stac_hsi_ae.scene.metadata import Metadata
+
+# The process that loaded this module. In any other, it was inherited through a fork.
+_FIRST_PROCESS = os.getpid()
 
 
 class CogWriter:
@@ -67,6 +71,9 @@ def cog_writer(
         "OVERVIEWS": "AUTO" if overviews else "NONE",
         **{key.upper(): value for key, value in creation_options.items()},
     }
+    if os.getpid() != _FIRST_PROCESS:
+        # A forked child inherits GDAL's pool of threads without the threads, and would wait for them for ever.
+        options.pop("NUM_THREADS", None)
     with tempfile.TemporaryDirectory(prefix=".cog.", dir=path.parent) as folder:
         plain = Path(folder, "plain.tif")
         with _writing(path):

@@ -5,4 +5,4 @@
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
-GDAL_ERRORS: tuple[type[Exception], ...] = (RasterioError, CPLE_BaseError)
+GDAL_ERRORS: tuple[type[Exception], type[Exception]] = (RasterioError, CPLE_BaseError)

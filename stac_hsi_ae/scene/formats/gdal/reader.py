@@ -101,9 +101,10 @@ class RasterScene(Scene):
 
     def _parts(self, window: Window, bands: list[int]) -> Iterator[tuple[Window, Blocks]]:
         """Cut a read into parts that each put one block, or at most ``CHUNK_BYTES``, into GDAL's cache."""
+        rows, columns = self.block_shape
         cached_bands = frozenset(range(self.shape[0]) if self._by_pixel else bands)
         max_pixels = CHUNK_BYTES // (len(cached_bands) * self.meta.dtype.itemsize)
         for part in split_window(whole_blocks(window, self.block_shape), self.block_shape, max_pixels):
-            rows, columns = part.toranges()
-            corners = product(range(*rows, self.block_shape[0]), range(*columns, self.block_shape[1]))
+            (top, bottom), (left, right) = part.toranges()
+            corners = product(range(top, bottom, rows), range(left, right, columns))
             yield part.intersection(window), Blocks(frozenset(corners), cached_bands, self._block_bytes)
