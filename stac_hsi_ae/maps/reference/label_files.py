@@ -17,6 +17,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NoReturn
 
+from rasterio.errors import RasterioIOError
 from rasterio.io import DatasetReader
 
 from stac_hsi_ae import storage
@@ -62,13 +63,16 @@ def open_raster(href: str) -> Iterator[tuple[DatasetReader, tuple[str, ...]]]:
         driver, world_suffix = _RASTER_FORMATS.get(name.suffix.lower(), ("GTiff", ".tfw"))
         side_name = name.stem + world_suffix
     side_files = find_side_files(href, [side_name, f"{name}.aux.xml"])
-    with (
-        storage.local_copy(href, [storage.file_name(file) for file in side_files]) as path,
-        open_dataset(path, driver=driver) as dataset,
-    ):
-        if dataset.tags(ns="OVERVIEWS"):
-            _refuse(name.name, "names another file as its overviews")
-        yield dataset, (href, *side_files)
+    with storage.local_copy(href, [storage.file_name(file) for file in side_files]) as path:
+        try:
+            dataset = open_dataset(path, driver=driver)
+        except RasterioIOError as error:
+            reason = str(error).replace(str(path), name.name).rstrip(".")
+            _refuse(name.name, f"cannot be read as {driver}, the format that its name implies: {reason}")
+        with dataset:
+            if dataset.tags(ns="OVERVIEWS"):
+                _refuse(name.name, "names another file as its overviews")
+            yield dataset, (href, *side_files)
 
 
 @contextmanager
