@@ -158,7 +158,7 @@ def test_a_side_file_that_the_server_forbids_is_taken_as_missing(folder, server)
 def test_a_remote_vrt_cannot_read_a_local_raster(folder, server, name):
     rasterio.shutil.copy(write_labels(folder.parent / "secret.tif"), folder / name, driver="VRT")
     assert len(read_labels(folder / name, META).pixels) == TRUTH.size
-    with pytest.raises(HsiAeError, match="the format that its name implies.*save it as a local file"):
+    with pytest.raises(HsiAeError, match=r"the format that its name implies.*save it as a local file"):
         read_labels(signed(server, name), META)
 
 
