@@ -1,28 +1,41 @@
 """Talking to a STAC API: time-outs, bounded retries, and the Transactions extension."""
 
 import os
-from typing import Any
+import time
+from http import HTTPStatus
 from urllib.parse import quote
 
 import requests
 from requests.adapters import HTTPAdapter
-from urllib3.util import Retry
+from urllib3 import BaseHTTPResponse, Retry
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Json
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.storage import remote
+from stac_hsi_ae.storage.hrefs import WEB_SCHEMES
 
 TOKEN_VARIABLE = "STAC_API_TOKEN"
+# The seconds to connect and the seconds of silence, which are more than for a file since a search takes time.
 TIMEOUT = (10.0, 60.0)
+_MAX_MESSAGE_LENGTH = 600  # characters; a server may answer with a whole web page
+
+
+class _Retry(Retry):
+    """The retry policy of ``storage``, in the form that requests and pystac-client take."""
+
+    def sleep(self, response: BaseHTTPResponse | None = None) -> None:
+        retry_after = None if response is None else response.headers.get("Retry-After")
+        time.sleep(remote.pause_after(len(self.history), retry_after, self.backoff_factor))
+
+
 # Every request of ours can be repeated: a second POST of an Item is answered with 409.
-RETRIES = Retry(
-    total=4,
-    backoff_factor=0.5,
-    allowed_methods=None,
+RETRIES = _Retry(
+    total=remote.ATTEMPTS - 1,
+    backoff_factor=remote.FIRST_PAUSE,
     status_forcelist=remote.BUSY,
+    allowed_methods=None,
     raise_on_status=False,
-    retry_after_max=60,
 )
 
 
@@ -30,7 +43,7 @@ class Api:
     """One API, with the bearer token in ``STAC_API_TOKEN`` if there is one."""
 
     def __init__(self, url: str) -> None:
-        if not url.startswith(("http://", "https://")):
+        if storage.scheme_of(url) not in WEB_SCHEMES:
             raise HsiAeError(f"`api` takes an http or https URL, not {storage.redact(url)}")
         root, _, self._query = url.partition("?")
         self.url = root.rstrip("/")
@@ -43,11 +56,13 @@ class Api:
             self._session.headers["Authorization"] = f"Bearer {self._token}"
 
     def close(self) -> None:
+        """Close the connections."""
         self._session.close()
 
     def get(self, *path: str) -> Json | None:
-        response = self._send("GET", path, None, tolerated=404)
-        if response.status_code == 404:
+        """Fetch the document under these parts of a path, or give None if there is none."""
+        response = self._send("GET", path, None, tolerated=HTTPStatus.NOT_FOUND)
+        if response.status_code == HTTPStatus.NOT_FOUND:
             return None
         try:
             return dict(response.json())
@@ -55,14 +70,16 @@ class Api:
             raise self._failure("GET", path, "the answer is not STAC JSON") from None
 
     def create(self, document: Json, *path: str) -> bool:
-        """False if the API already has a document with that id."""
-        return self._send("POST", path, document, tolerated=409).status_code != 409
+        """Post a new document, and give False if the API already has one with that id."""
+        response = self._send("POST", path, document, tolerated=HTTPStatus.CONFLICT)
+        return response.status_code != HTTPStatus.CONFLICT
 
     def replace(self, document: Json, *path: str) -> None:
+        """Put a document in the place of the one under these parts of a path."""
         self._send("PUT", path, document)
 
     def _send(
-        self, method: str, path: tuple[str, ...], body: Any, tolerated: int | None = None
+        self, method: str, path: tuple[str, ...], body: Json | None, tolerated: int | None = None
     ) -> requests.Response:
         url = "/".join([self.url, *(quote(part, safe="") for part in path)])
         try:
@@ -73,7 +90,7 @@ class Api:
         except requests.RequestException as error:
             raise self._failure(method, path, f"no answer ({type(error).__name__})") from None
         status = response.status_code
-        if status < 300 or status == tolerated:
+        if status < HTTPStatus.MULTIPLE_CHOICES or status == tolerated:
             return response
         hints = {
             401: f"put a valid token in {TOKEN_VARIABLE}",
@@ -86,4 +103,5 @@ class Api:
     def _failure(self, method: str, path: tuple[str, ...], reason: str) -> HsiAeError:
         if self._token:
             reason = reason.replace(self._token, "***")
-        return HsiAeError(storage.redact(f"{method} {'/'.join([self.url, *path])} failed: {reason}")[:600])
+        url = "/".join([self.url, *path])
+        return HsiAeError(storage.redact(f"{method} {url} failed: {reason}")[:_MAX_MESSAGE_LENGTH])

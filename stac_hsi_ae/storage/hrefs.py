@@ -4,7 +4,11 @@ import os
 import posixpath
 import re
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Self
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
 
 Href = str | os.PathLike[str]
 
@@ -16,6 +20,38 @@ _PASSWORD = re.compile(r"(?<=://)[^/\s?#]*@")
 _QUERY = re.compile(r"(://[^\s?]*)\?\S*?(?=[:,;.'\")\]>]*(?:\s|$))")
 
 
+class FileHref(str):
+    """The href of a file that a user has opened. Its text is free of credentials, and it carries the rest.
+
+    Attributes
+    ----------
+    url : str
+        The URL with any password and signature.
+    origin : fsspec filesystem, bytes or None
+        The filesystem that reads ``url``, or the content itself. It is None for a neighbour of a file in
+        memory, which does not exist.
+    """
+
+    url: str
+    origin: "AbstractFileSystem | bytes | None"
+
+    def __new__(cls, url: str, origin: "AbstractFileSystem | bytes | None") -> Self:
+        href = super().__new__(cls, redact(url))
+        href.url = url
+        href.origin = origin
+        return href
+
+    def __str__(self) -> str:
+        return self  # The default would give a plain string, which could not be read.
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return FileHref, (self.url, self.origin)
+
+    def neighbour(self, url: str) -> "FileHref":
+        """Give the href of another URL on the same filesystem."""
+        return FileHref(url, None if isinstance(self.origin, bytes) else self.origin)
+
+
 def scheme_of(href: Href) -> str:
     """Give the scheme of a URL in lower case, or "" for a path."""
     scheme, separator, _ = str(href).partition("://")
@@ -24,7 +60,7 @@ def scheme_of(href: Href) -> str:
 
 def is_remote(href: Href) -> bool:
     """Tell whether an href is anything but a local path."""
-    return scheme_of(href) in WEB_SCHEMES + BUCKET_SCHEMES
+    return isinstance(href, FileHref) or scheme_of(href) in WEB_SCHEMES + BUCKET_SCHEMES
 
 
 def redact(text: object) -> str:
@@ -43,12 +79,11 @@ def file_name(href: Href) -> str:
 
 def sibling(href: Href, name: str) -> str:
     """Give the href of another file in the same folder. A web URL keeps its password and its query."""
-    if not is_remote(href):
-        return str(Path(href).with_name(name))
-    if scheme_of(href) in WEB_SCHEMES:
-        parts = urlsplit(str(href))
-        return parts._replace(path=f"{parts.path.rpartition('/')[0]}/{quote(name)}").geturl()
-    return f"{str(href).rpartition('/')[0]}/{name}"
+    if isinstance(href, FileHref):
+        return href.neighbour(_sibling_url(href.url, name))
+    if is_remote(href):
+        return _sibling_url(str(href), name)
+    return str(Path(href).with_name(name))
 
 
 def join(base_href: Href, relative: str) -> str:
@@ -59,14 +94,11 @@ def join(base_href: Href, relative: str) -> str:
     """
     if scheme_of(relative):
         return relative
-    if not is_remote(base_href):
-        return os.path.abspath(os.path.join(os.path.dirname(base_href), relative))
-    if scheme_of(base_href) in WEB_SCHEMES:
-        base, target = urlsplit(str(base_href)), urlsplit(relative)
-        return urlunsplit((base.scheme, base.netloc, _join_paths(base.path, target.path), target.query, ""))
-    scheme, _, rest = str(base_href).partition("://")
-    bucket, _, key = rest.partition("/")
-    return f"{scheme}://{bucket}{_join_paths(f'/{key}', relative)}"
+    if isinstance(base_href, FileHref):
+        return base_href.neighbour(_join_url(base_href.url, relative))
+    if is_remote(base_href):
+        return _join_url(str(base_href), relative)
+    return os.path.abspath(os.path.join(os.path.dirname(base_href), relative))
 
 
 def gdal_name(href: Href) -> str:
@@ -77,6 +109,22 @@ def gdal_name(href: Href) -> str:
     if scheme in BUCKET_SCHEMES:
         return f"/vsi{scheme}/{str(href).partition('://')[2]}"
     return os.fspath(href)
+
+
+def _sibling_url(url: str, name: str) -> str:
+    if scheme_of(url) in WEB_SCHEMES:
+        parts = urlsplit(url)
+        return parts._replace(path=f"{parts.path.rpartition('/')[0]}/{quote(name)}").geturl()
+    return f"{url.rpartition('/')[0]}/{name}"
+
+
+def _join_url(url: str, relative: str) -> str:
+    if scheme_of(url) in WEB_SCHEMES:
+        base, target = urlsplit(url), urlsplit(relative)
+        return urlunsplit((base.scheme, base.netloc, _join_paths(base.path, target.path), target.query, ""))
+    scheme, _, rest = url.partition("://")
+    bucket, _, key = rest.partition("/")
+    return f"{scheme}://{bucket}{_join_paths(f'/{key}', relative)}"
 
 
 def _join_paths(base: str, relative: str) -> str:

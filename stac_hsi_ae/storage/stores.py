@@ -1,23 +1,27 @@
-"""Where a Collection is written: a local folder or an S3 prefix, each safe beside other writers."""
+"""Where an archive is written: a local folder or a prefix in a bucket, each safe beside other writers."""
 
 import os
-import shutil
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.storage.atomic import move_into_place, scratch_folder
+from stac_hsi_ae.storage.backends import bucket_object
+from stac_hsi_ae.storage.backends.base import BucketObject
+from stac_hsi_ae.storage.hrefs import Href, redact, scheme_of
+from stac_hsi_ae.storage.lease import Lease
 
 
 class Stored(NamedTuple):
+    """A file's content, and in a bucket the version that it was read from."""
+
     data: bytes
-    version: Any
+    version: str | None
 
 
 class Store(ABC):
@@ -26,16 +30,20 @@ class Store(ABC):
     root: str
 
     def href(self, key: str) -> str:
+        """Give the path or URL of a key."""
         return f"{self.root}/{key}"
 
     @abstractmethod
-    def read(self, key: str) -> Stored | None: ...
+    def read(self, key: str) -> Stored | None:
+        """Read a file, or give None if there is none."""
 
     @abstractmethod
-    def size(self, key: str) -> int | None: ...
+    def size(self, key: str) -> int | None:
+        """Give a file's size in bytes, or None if there is none."""
 
     @abstractmethod
-    def folders(self) -> list[str]: ...
+    def folders(self) -> list[str]:
+        """List the names of the folders in the root, in order."""
 
     @abstractmethod
     def put(self, path: Path, key: str) -> None:
@@ -43,31 +51,31 @@ class Store(ABC):
 
     @abstractmethod
     def swap(self, key: str, data: bytes, earlier: Stored | None) -> bool:
-        """Write ``data`` unless the key has changed since ``earlier`` was read. Call it while ``locked``."""
+        """Write JSON unless the key has changed since ``earlier`` was read. Call it while ``locked``."""
 
     @abstractmethod
-    def remove(self, key: str) -> None: ...
+    def remove(self, key: str) -> None:
+        """Delete a file, if there is one. Call it while ``locked``."""
 
     @abstractmethod
-    def locked(self) -> AbstractContextManager[Any]: ...
+    def locked(self) -> AbstractContextManager[object]:
+        """Wait until no other run is changing the store, and keep others out during the block."""
 
     @abstractmethod
     def scratch(self) -> AbstractContextManager[Path]:
-        """A local folder for files that are not finished yet."""
+        """Yield a local folder for files that are not finished yet."""
 
 
-def open_store(output: str | os.PathLike[str]) -> Store:
-    href = os.fspath(output)
-    if href.startswith("s3://"):
-        from stac_hsi_ae.storage.s3_store import S3Store
-
-        return S3Store(href)
-    if "://" in href:
-        raise HsiAeError(f"cannot write to {storage.redact(href)}: the output is a folder or an s3:// prefix")
-    return FolderStore(Path(os.path.abspath(href)))
+def open_store(output: Href) -> Store:
+    """Give the store at a local folder, or at an s3, gs or az prefix."""
+    if scheme_of(output):
+        return BucketStore(str(output))
+    return FolderStore(Path(os.path.abspath(output)))
 
 
 class FolderStore(Store):
+    """A local folder. Runs take turns through a lock on the file ``.lock``."""
+
     def __init__(self, folder: Path) -> None:
         if folder.exists() and not folder.is_dir():
             raise HsiAeError(f"{folder} is a file, but the output is a folder")
@@ -89,14 +97,7 @@ class FolderStore(Store):
         return sorted(entry.name for entry in os.scandir(self._folder) if entry.is_dir())
 
     def put(self, path: Path, key: str) -> None:
-        target = self._folder / key
-        _sync(path)
-        for folder in reversed(Path(key).parents):
-            if not (self._folder / folder).is_dir():
-                (self._folder / folder).mkdir()
-                _sync(self._folder / folder.parent)
-        path.replace(target)
-        _sync(target.parent)
+        move_into_place({path: self._folder / key})
 
     def swap(self, key: str, data: bytes, earlier: Stored | None) -> bool:
         if self.read(key) != earlier:
@@ -109,24 +110,19 @@ class FolderStore(Store):
     def remove(self, key: str) -> None:
         path = self._folder / key
         path.unlink(missing_ok=True)
-        with suppress(OSError):  # unless it holds more
+        with suppress(OSError):  # The folder stays if it holds more.
             path.parent.rmdir()
 
-    def locked(self) -> AbstractContextManager[Any]:
+    def locked(self) -> AbstractContextManager[object]:
         return self._lock
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """Inside the output, so that finishing a file is a rename. Its lock says that its run is alive."""
+        """Yield a folder inside the output. A run that stores nothing leaves no new folders behind."""
         created = [folder for folder in (self._folder, *self._folder.parents) if not folder.exists()]
         self._folder.mkdir(parents=True, exist_ok=True)
-        for abandoned in self._folder.glob(".unfinished-*/"):
-            with suppress(Timeout, PermissionError), _claimed(abandoned):
-                pass
-        self._scratch = self._folder / f".unfinished-{uuid.uuid4().hex}"
         try:
-            with _claimed(self._scratch):
-                self._scratch.mkdir()
+            with scratch_folder(self._folder) as self._scratch:
                 yield self._scratch
         finally:
             with suppress(OSError):
@@ -134,23 +130,63 @@ class FolderStore(Store):
                     folder.rmdir()
 
 
-@contextmanager
-def _claimed(scratch: Path) -> Iterator[None]:
-    lock = Path(f"{scratch}.lock")
-    with FileLock(lock, blocking=False):
+class BucketStore(Store):
+    """A prefix in a bucket. Runs take turns through a lease on the object ``.lease``.
+
+    A run that has lost the lease neither swaps nor removes, since another may have changed what it stored.
+    """
+
+    def __init__(self, href: str) -> None:
+        bucket_object(href)  # This refuses other URLs, and names a package that is missing.
+        if redact(href) != href:
+            raise HsiAeError(f"{redact(href)}: give credentials through the environment, and not in the URL")
+        self.root = href.rstrip("/")
+        self._lease: Lease | None = None
+
+    def read(self, key: str) -> Stored | None:
         try:
+            found = self._object(key).get()
+        except FileNotFoundError:
+            return None
+        return Stored(found.data, found.stat.version)
+
+    def size(self, key: str) -> int | None:
+        try:
+            return self._object(key).probe().stat.size
+        except FileNotFoundError:
+            return None
+
+    def folders(self) -> list[str]:
+        return self._object("").folders()
+
+    def put(self, path: Path, key: str) -> None:
+        self._object(key).upload(path, overwrite=True)
+
+    def swap(self, key: str, data: bytes, earlier: Stored | None) -> bool:
+        self._confirm_lease()
+        return self._object(key).swap(data, earlier.version if earlier else None) is not None
+
+    def remove(self, key: str) -> None:
+        self._object(key).delete(check=self._confirm_lease)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        if self._lease:  # Like a folder's lock, it may be taken again by the run that holds it.
             yield
+            return
+        try:
+            with Lease(self._object(".lease")) as self._lease:
+                yield
         finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-            with suppress(OSError):
-                lock.unlink()
+            self._lease = None
 
+    def scratch(self) -> AbstractContextManager[Path]:
+        return scratch_folder()
 
-def _sync(path: Path) -> None:
-    if os.name != "posix" and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    def _object(self, key: str) -> BucketObject:
+        return bucket_object(self.href(key))
+
+    def _confirm_lease(self) -> None:
+        if not self._lease:
+            raise RuntimeError("the store must be locked")
+        self._lease.confirm()

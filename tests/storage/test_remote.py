@@ -1,149 +1,259 @@
-import pickle
-import traceback
-from concurrent.futures import ThreadPoolExecutor
+"""Requests to servers: credentials, retries and errors."""
 
-import boto3
-import numpy as np
+import base64
+import ssl
+import sys
+import time
+import traceback
+from datetime import datetime
+from email.utils import formatdate
+from ipaddress import ip_address
+
 import pytest
-from moto.server import ThreadedMotoServer
-from rasterio.windows import Window
-from scipy.io import savemat
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from stac_hsi_ae import HsiAeError, storage
-from stac_hsi_ae.scene.readers import open_file
+from stac_hsi_ae.catalog.api import Api
+from stac_hsi_ae.errors import RemoteError
 from stac_hsi_ae.storage import remote
-from tests.scene.formats.test_arrays import write_emit
-from tests.support.scenes import numbered_cube, write_envi, write_tif
-from tests.support.servers import serve
+from tests.support.commands import run_python
+from tests.support.servers import Handler, serve
 
-CUBE = numbered_cube(5, 192, 192, "float32")
-NAMES = ["x y.tif", "x.hdr", "x.img", "x.npy", "x.mat", "x.nc"]
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("served")
-    write_tif(folder / "x y.tif", CUBE, tiled=True, blockxsize=32, blockysize=32, mask=CUBE[0] > 9)
-    write_envi(folder / "x.img", CUBE, interleave="bil")
-    np.save(folder / "x.npy", CUBE)
-    savemat(folder / "x.mat", {"cube": CUBE.transpose(1, 2, 0)})
-    write_emit(folder / "x.nc", CUBE)
-    return folder
+DATA = bytes(range(256)) * 4
 
 
 @pytest.fixture
-def server(folder, monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_PAUSE", 0.001)
-    with serve(folder) as server:
-        yield server
+def url(server, tmp_path):
+    (tmp_path / "x").write_bytes(DATA)
+    return f"{server.url}/x"
 
 
-@pytest.fixture(scope="module")
-def bucket():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-            patch.setenv(name, "dummy")
-        boto3.Session().client("s3").create_bucket(Bucket="scenes")
-        yield "s3://scenes"
-    server.stop()
+@pytest.fixture
+def pauses(monkeypatch):
+    taken = []
+    monkeypatch.setattr(remote, "FIRST_PAUSE", 0.5)
+    monkeypatch.setattr(time, "sleep", lambda seconds: taken.append(seconds) if seconds else None)
+    return taken
 
 
-def assert_reads(href):
-    scene = pickle.loads(pickle.dumps(open_file(href)))
-    windows = scene.chunks(max_bytes=0)
-    with ThreadPoolExecutor(3) as pool:
-        for window, block in zip(windows, pool.map(scene.read, windows), strict=True):
-            np.testing.assert_array_equal(block, CUBE[:, *window.toslices()])
-
-
-@pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("ranges", [True, False])
-def test_every_format_is_read_over_http(server, name, ranges):
-    server.ranges = ranges
-    assert_reads(f"{server.url}/{name.replace(' ', '%20')}?token=secret")
-    assert all(path.endswith("?token=secret") for path in server.requests)
-
-
-def test_every_format_is_read_from_s3(folder, bucket):
-    for name in NAMES:
-        remote.upload(folder / name, f"{bucket}/a #1/{name}")
-    for name in NAMES:
-        assert_reads(f"{bucket}/a #1/{name}")
-    assert not storage.exists(f"{bucket}/other")
-    assert storage.read_bytes(f"{bucket}/a #1/x.hdr", 10_000, 5) == b""
-
-
-@pytest.mark.parametrize("name", ["x%20y.tif", "x.img", "x.nc"])
-def test_a_window_fetches_little_else(server, name):
-    scene, server.sent = open_file(f"{server.url}/{name}"), 0
-    np.testing.assert_array_equal(scene.read(Window(40, 40, 8, 8)), CUBE[:, 40:48, 40:48])
-    assert server.sent < CUBE.nbytes / 3
-
-
-def test_a_header_is_found_on_a_server_that_forbids_what_is_missing(server):
-    server.faults = [None, 403]
-    assert open_file(f"{server.url}/x.img").shape == CUBE.shape
-    assert server.requests[1] == "/x.img.hdr"
-
-
-def test_a_remote_mask_is_read(server):
-    np.testing.assert_array_equal(open_file(f"{server.url}/x%20y.tif").read_mask(), CUBE[0] > 9)
-
-
-def test_failures_that_pass_are_retried(server, folder, monkeypatch):
-    monkeypatch.setattr(remote, "TIMEOUT", 0.5)
-    server.faults = [503, "drop", "silence"]
-    assert storage.read_bytes(f"{server.url}/x.img", 5, 1000) == (folder / "x.img").read_bytes()[5:1005]
-    assert len(server.requests) == 4
-
-
-@pytest.mark.parametrize("name", ["x%20y.tif", "x.img", "x.nc"])
-@pytest.mark.parametrize(("fault", "attempts"), [("drop", 4), (500, 4), (403, 1)])
-def test_failures_that_last_end_in_an_error_without_secrets(server, name, fault, attempts, capfd):
-    scene = open_file(f"{server.url.replace('//', '//user:hunter2@')}/{name}?sig=hunter2")
-    server.faults = [fault] * 100
-    with pytest.raises(remote.RemoteError, match=name) as caught:
-        scene.read()
-    assert 100 - len(server.faults) == attempts
-    told = "".join(traceback.format_exception(caught.value)) + "".join(capfd.readouterr())
-    assert "hunter2" not in told
-    server.faults = []
-    np.testing.assert_array_equal(scene.read(), CUBE)
-
-
-@pytest.mark.parametrize("answered", range(4))
-def test_a_server_that_fails_while_a_geotiff_opens_is_not_taken_for_damage(server, answered):
-    server.faults = [None] * answered + ["drop"] * 100
-    with pytest.raises(remote.RemoteError, match="connection failed"):
-        open_file(f"{server.url}/x%20y.tif").read()
-
-
-def test_a_remote_file_cannot_point_to_local_ones(server, folder):
-    (folder / "trick.tif").write_text(
-        '<VRTDataset rasterXSize="2" rasterYSize="2"><VRTRasterBand '
-        'dataType="Byte" subClass="VRTRawRasterBand">'
-        f"<SourceFilename>{folder / 'x.img'}</SourceFilename></VRTRasterBand></VRTDataset>"
-    )
-    with pytest.raises(HsiAeError, match="cannot read"):
-        open_file(f"{server.url}/trick.tif")
-
-
-def test_a_missing_file_is_named(server):
-    with pytest.raises(FileNotFoundError, match=r"none\.tif'"):
-        open_file(f"{server.url}/none.tif?sig=1")
+def basic(credentials):
+    return f"Basic {base64.b64encode(credentials.encode()).decode()}"
 
 
 @pytest.mark.parametrize(
-    ("text", "clean"),
+    ("retry_after", "expected"),
     [
-        ("cannot read https://u:p@w@host/a.tif?sig=a:b,c&x=1: gone", "cannot read https://host/a.tif: gone"),
-        ("'s3://bucket/a@b' or http://h/?k=v.", "'s3://bucket/a@b' or http://h/."),
-        ("/data/what?.tif", "/data/what?.tif"),
+        ("7", [7, 7, 7, 7]),
+        ("1", [1, 1, 2, 4]),
+        ("86400", [60, 60, 60, 60]),
+        (formatdate(2**32, usegmt=True), [60, 60, 60, 60]),
+        (formatdate(0, usegmt=True), [0.5, 1, 2, 4]),
+        ("soon", [0.5, 1, 2, 4]),
     ],
 )
-def test_passwords_and_signatures_are_dropped_from_text(text, clean):
-    assert storage.redact(text) == clean
+@pytest.mark.parametrize("client", ["storage", "api"])
+def test_files_and_the_api_share_one_policy_that_honours_retry_after(
+    server, url, pauses, client, retry_after, expected
+):
+    server.faults = [(429, {"Retry-After": retry_after})] * 9
+    with pytest.raises(HsiAeError, match="429"):
+        storage.read_bytes(url) if client == "storage" else Api(server.url).get("x")
+    assert pauses == expected
+    assert len(server.requests) == 5
+
+
+@pytest.fixture(params=["s3", "gs", "az"])
+def faulty(request, monkeypatch):
+    """A server that takes faults, and the URL of an object on it that holds DATA."""
+    if request.param == "s3":
+        server = request.getfixturevalue("server")
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        (server.folder / "scenes").mkdir()
+        (server.folder / "scenes" / "x").write_bytes(DATA)
+    else:
+        server = request.getfixturevalue(request.param)
+        request.getfixturevalue("put")(f"{request.param}://scenes/x", DATA)
+        server.requests.clear()
+    return server, f"{request.param}://scenes/x"
+
+
+def test_a_bucket_follows_the_same_policy(faulty, pauses):
+    server, href = faulty
+    server.faults = [(503, {"Retry-After": "3"})] * 9
+    with pytest.raises(RemoteError, match=f"{href}: the server answered 503; gave up after 5"):
+        storage.read_bytes(href)
+    assert (pauses, len(server.requests)) == ([3, 3, 3, 4], 5)
+    server.faults = [(403, {})]
+    with pytest.raises(storage.ForbiddenError, match=href):
+        storage.read_bytes(href)
+
+
+def test_a_bucket_that_drops_or_is_silent_is_asked_again(faulty, monkeypatch):
+    server, href = faulty
+    monkeypatch.setattr(remote, "TIMEOUT", 0.5)
+    server.faults = ["silence", "drop"]
+    assert storage.read_bytes(href, 5, 500) == DATA[5:505]
+    assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize("text", ["yesterday", "0", "Thu, 99 Jan 2026 00:00:00 GMT", ""])
+def test_an_odd_last_modified_is_no_date(server, url, text):
+    server.validators = {"Last-Modified": text}
+    assert storage.stat(url) == (len(DATA), None, "")
+
+
+def test_last_modified_is_read_as_utc(server, url):
+    server.validators = {"Last-Modified": "Fri Jan  2 00:00:00 1970"}
+    assert storage.stat(url).modified == 86400
+
+
+def test_a_password_comes_from_the_url_or_from_netrc_also_after_a_redirect(
+    server, url, tmp_path, monkeypatch
+):
+    storage.read_bytes(url.replace("//", "//me:p%40ss@"))
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login you password word")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    storage.read_bytes(url)
+    with serve(tmp_path) as login:
+        server.faults = [(302, {"Location": f"{login.url}/x"})]
+        assert storage.read_bytes(url, 3, 4) == DATA[3:7]
+    assert server.authorizations[:2] == [basic("me:p@ss"), basic("you:word")]
+    assert login.authorizations == [basic("you:word")]
+
+
+def test_a_certificate_is_checked_against_the_named_bundle(server, url, tmp_path, monkeypatch):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=test")
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2200, 1, 1))
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    bundle = tmp_path / "bundle.pem"
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    bundle.write_bytes(certificate.public_bytes(Encoding.PEM) + private)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(bundle)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    secure = url.replace("http:", "https:")
+    with pytest.raises(RemoteError, match="check the server's certificate"):
+        storage.read_bytes(secure)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(bundle))
+    assert storage.read_bytes(secure) == DATA
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "none.pem"))
+    with pytest.raises(RemoteError, match="cannot read the certificates"):
+        storage.exists(secure)
+
+
+def test_a_signature_is_sent_as_it_was_spelled(server, url):
+    query = "?credential=a%2Fb%3A&sig=c%2Bd%3D"
+    server.faults = [(302, {"Location": url + query})]
+    assert storage.size(url + query) == len(DATA)
+    assert server.requests == [f"/x{query}"] * 2
+
+
+def test_a_url_may_hold_what_it_should_have_escaped(server, tmp_path):
+    (tmp_path / "é 5%.img").write_bytes(DATA)
+    assert storage.read_bytes(f"{server.url}/é 5%.img") == DATA
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_ranges_end_with_the_file(server, url, tmp_path, ranges):
+    server.ranges = ranges
+    assert [storage.read_bytes(url, *span) for span in [(1000, 99), (1024, 9), (7,)]] == [
+        DATA[1000:],
+        b"",
+        DATA[7:],
+    ]
+    (tmp_path / "x").write_bytes(b"")
+    assert (storage.size(url), storage.read_bytes(url)) == (0, b"")
+
+
+def test_ranges_end_with_the_object(prefix, put):
+    href = put(f"{prefix}/x", DATA)
+    assert [storage.read_bytes(href, *span) for span in [(1000, 99), (1024, 9), (7,)]] == [
+        DATA[1000:],
+        b"",
+        DATA[7:],
+    ]
+    put(href, b"")
+    assert (storage.size(href), storage.read_bytes(href)) == (0, b"")
+
+
+def test_a_range_that_is_cut_short_is_completed_and_a_wrong_one_refused(server, url):
+    server.validators = {}
+    server.faults = [(206, {"Content-Range": "bytes 5-6/1024"}, DATA[5:7])]
+    assert storage.read_bytes(url, 5, 100) == DATA[5:105]
+    server.faults = [(206, {"Content-Range": "bytes 0-99/1024"}, DATA[:100])]
+    with pytest.raises(RemoteError, match="another range"):
+        storage.read_bytes(url, 5, 100)
+
+
+@pytest.mark.parametrize("port", ["{port}", "port", "99999999"])
+def test_errors_hold_no_credentials(server, port):
+    server.faults = [(302, {"Location": "/x?sig=hunter2"})] * 99
+    secret = "hunter2"
+    href = f"http://me:{secret}@127.0.0.1:{port.format(port=server.server_port)}/x?sig={secret}"
+    with pytest.raises(RemoteError, match="/x: ") as caught:
+        storage.read_bytes(href)
+    assert secret not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_password_in_the_url_of_a_bucket_is_refused():
+    with pytest.raises(HsiAeError, match=r"^s3://scenes/x: give credentials through the environment"):
+        storage.read_bytes("s3://me:hunter2@scenes/x")
+
+
+def test_s3_takes_profiles_unsigned_requests_and_requester_pays(server, tmp_path, monkeypatch):
+    seen, get = [], Handler.do_GET
+    monkeypatch.setattr(Handler, "do_GET", lambda self: seen.append(self.headers) or get(self))
+    (tmp_path / "credentials").write_text(
+        "[lab]\naws_access_key_id = LABKEY\naws_secret_access_key = dummy\n"
+    )
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    with pytest.raises(RemoteError, match="set AWS_NO_SIGN_REQUEST=YES"):
+        storage.exists("s3://scenes/x")
+    for setting in ("AWS_PROFILE=lab", "AWS_REQUEST_PAYER=requester", "AWS_NO_SIGN_REQUEST=YES"):
+        monkeypatch.setenv(*setting.split("="))
+        assert not storage.exists("s3://scenes/x")
+    profile, paying, unsigned = seen
+    assert "Credential=LABKEY/" in profile["Authorization"]
+    assert (profile["x-amz-request-payer"], paying["x-amz-request-payer"]) == (None, "requester")
+    assert unsigned["Authorization"] is None
+
+
+def test_gs_bills_the_named_project(gs, monkeypatch):
+    monkeypatch.setenv("GS_USER_PROJECT", "lab")
+    assert not storage.exists("gs://scenes/x")
+    assert "userProject=lab" in gs.requests[0]
+
+
+def test_az_names_its_settings(monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", "hunter2")
+    with pytest.raises(RemoteError, match="AZURE_STORAGE_ACCOUNT_NAME") as caught:
+        storage.exists("az://scenes/x")
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(("scheme", "package"), [("s3", "s3fs"), ("gs", "gcsfs.core"), ("az", "adlfs")])
+def test_a_missing_package_is_named_with_its_extra(monkeypatch, scheme, package):
+    monkeypatch.delitem(sys.modules, f"stac_hsi_ae.storage.backends.{scheme}", raising=False)
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(HsiAeError, match=rf"{package}: pip install 'stac-hsi-ae\[{scheme}\]'"):
+        storage.size(f"{scheme}://scenes/x")
+
+
+def test_local_files_import_no_library_for_servers(tmp_path):
+    script = (
+        "import sys; from stac_hsi_ae import storage\n"
+        "storage.sha256(storage.href_of(open(sys.executable, 'rb'))); print(*sys.modules)"
+    )
+    modules = set(run_python("-c", script).stdout.split())
+    assert "stac_hsi_ae.storage" in modules
+    assert not modules & {"fsspec", "aiohttp", "requests", "urllib3", "botocore", "asyncio"}

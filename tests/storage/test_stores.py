@@ -1,55 +1,66 @@
-import boto3
+import threading
+
 import numpy as np
 import pytest
-from moto.server import ThreadedMotoServer
 
-from stac_hsi_ae import HsiAeError, decode, encode, publish
+from stac_hsi_ae import HsiAeError, decode, encode, publish, storage
 from stac_hsi_ae.catalog.documents import read_document
-from stac_hsi_ae.storage.s3_store import S3Store
+from stac_hsi_ae.errors import RemoteError
+from stac_hsi_ae.storage import lease
+from stac_hsi_ae.storage.backends import bucket_object
+from stac_hsi_ae.storage.lease import Lease
+from stac_hsi_ae.storage.stores import BucketStore, open_store
 from tests.support.fake_api import fake_api
 from tests.support.scenes import small_cube, write_source
 
 
-@pytest.fixture(scope="module")
-def s3():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("AWS_ACCESS_KEY_ID", "test")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-        client = boto3.Session().client("s3")
-        client.create_bucket(Bucket="archive")
-        yield client
-    server.stop()
+@pytest.fixture(autouse=True)
+def quick_polls(monkeypatch):
+    monkeypatch.setattr(lease, "POLL_SECONDS", 0.02)
 
 
-def test_a_collection_on_s3_is_written_extended_replaced_and_published(s3, tmp_path):
-    sources, out = [write_source(tmp_path / f"{n}.tif", small_cube(n)) for n in range(2)], "s3://archive/one/"
+@pytest.fixture
+def held_up(monkeypatch):
+    """Leases are short and not renewed, as those of a run that is killed or suspended."""
+    monkeypatch.setattr(lease, "SECONDS", 0.3)
+    monkeypatch.setattr(Lease, "_keep_renewing", lambda self: None)
+
+
+def test_a_collection_in_a_bucket_is_written_extended_replaced_and_published(prefix, tmp_path):
+    sources, out = [write_source(tmp_path / f"{n}.tif", small_cube(n)) for n in range(2)], f"{prefix}/"
     encode(sources[0], out, lossless=True)
     first, second = encode(sources, out, lossless=True).scenes
     assert (first.status, second.status) == ("skipped", "encoded")
     assert first.fields["model"] == second.fields["model"]
-    np.testing.assert_array_equal(decode("s3://archive/one/1/1.json"), small_cube(1))
+    np.testing.assert_array_equal(decode(f"{prefix}/1/1.json"), small_cube(1))
+    assert open_store(out).folders() == ["0", "1", "models"]
     encode(sources[0], out, max_error=5, overwrite=True)
-    assert s3.list_objects_v2(Bucket="archive", Prefix="one/0/")["KeyCount"] == 4
     with fake_api() as api:
         assert publish(out, api.url).created == ["0", "1"]
         assert 0 < np.abs(decode(api.items["0"]) - small_cube(0)).max() <= 5
 
 
+def test_the_files_of_a_replaced_item_are_removed(s3, tmp_path):
+    source = write_source(tmp_path / "x.tif")
+    encode(source, "s3://scenes/replaced", lossless=True)
+    encode(source, "s3://scenes/replaced", max_error=5, overwrite=True)
+    assert len(bucket_object("s3://scenes").filesystem.ls("scenes/replaced/x")) == 4
+
+
 @pytest.mark.parametrize("contested", ["scene/scene.json", "collection.json"])
 def test_a_run_that_another_overtakes_loses_nothing(s3, monkeypatch, contested):
-    out, swap, overtaking = f"s3://archive/{len(contested)}", S3Store.swap, []
+    """Conditional writes alone keep Items and the Collection whole, even if the lease should fail."""
+    out, swap, overtaking = f"s3://scenes/{len(contested)}", BucketStore.swap, []
+    for name in ("_acquire", "confirm"):
+        monkeypatch.setattr(Lease, name, lambda self: None)
 
     def overtaken(store, key, *rest):
         if key == contested:
-            monkeypatch.undo()
+            monkeypatch.setattr(BucketStore, "swap", swap)
             overtaking.extend(encode(small_cube(1), out, lossless=True).items)
         return swap(store, key, *rest)
 
-    monkeypatch.setattr(S3Store, "swap", overtaken)
+    monkeypatch.setattr(BucketStore, "swap", overtaken)
     result = encode(small_cube(0), out, lossless=True)
     assert sorted(read_document(result.collection).links("item")) == sorted(result.items + overtaking)
     for seed, item in enumerate(result.items + overtaking):
@@ -57,6 +68,82 @@ def test_a_run_that_another_overtakes_loses_nothing(s3, monkeypatch, contested):
     assert len(overtaking) == 1
 
 
-def test_a_missing_bucket_is_named(s3):
-    with pytest.raises((HsiAeError, OSError), match="s3://no-such-bucket"):
-        encode(small_cube(), "s3://no-such-bucket/out")
+def test_a_run_removes_no_file_that_a_simultaneous_run_has_stored(prefix, tmp_path, monkeypatch):
+    """One run is about to remove the lossless files when another comes to store the very same ones."""
+    source = write_source(tmp_path / "x.tif")
+    item = encode(source, prefix, lossless=True).items[0]
+    remove, look = BucketStore.remove, Lease._look
+    waiting_or_done = threading.Event()
+
+    def run_second():
+        encode(source, prefix, lossless=True, overwrite=True)
+        waiting_or_done.set()
+
+    def watched_look(self):
+        version, held = look(self)
+        if held and threading.current_thread() is second:
+            waiting_or_done.set()
+        return version, held
+
+    def interleaved_remove(store, key):
+        monkeypatch.setattr(BucketStore, "remove", remove)
+        second.start()
+        assert waiting_or_done.wait(60)
+        remove(store, key)
+
+    second = threading.Thread(target=run_second)
+    monkeypatch.setattr(Lease, "_look", watched_look)
+    monkeypatch.setattr(BucketStore, "remove", interleaved_remove)
+    encode(source, prefix, max_error=5, overwrite=True)
+    second.join()
+    np.testing.assert_array_equal(decode(item), small_cube())
+
+
+def test_a_lease_runs_out_and_its_loss_stops_removals_and_swaps(prefix, put, held_up):
+    kept = put(f"{prefix}/kept", b"data")
+    first, second = open_store(prefix), open_store(prefix)
+    with first.locked():
+        with second.locked():
+            assert second.swap("theirs.json", b"{}", None)
+        with pytest.raises(RemoteError, match="another run took over"):
+            first.remove("kept")
+        with pytest.raises(RemoteError, match="another run took over"):
+            first.swap("ours.json", b"{}", None)
+    assert storage.exists(kept)
+    assert not storage.exists(f"{prefix}/ours.json")
+
+
+def test_a_run_that_lost_its_lease_does_not_release_the_new_holder_s(gs, held_up):
+    first = Lease(bucket_object("gs://scenes/.lease")).__enter__()
+    with Lease(bucket_object("gs://scenes/.lease")) as second:
+        first.__exit__()
+        second.confirm()
+
+
+def test_a_lease_that_is_renewed_outlasts_its_term(gs, monkeypatch):
+    monkeypatch.setattr(lease, "SECONDS", 1.0)
+    entered = threading.Event()
+
+    def enter():
+        with open_store("gs://scenes").locked():
+            entered.set()
+
+    waiter = threading.Thread(target=enter)
+    with open_store("gs://scenes").locked():
+        waiter.start()
+        assert not entered.wait(2 * lease.SECONDS)
+    waiter.join()
+    assert entered.is_set()
+
+
+def test_a_missing_bucket_is_named(prefix):
+    out = f"{storage.scheme_of(prefix)}://no-such-bucket"
+    with pytest.raises(HsiAeError, match=f"{out}.* does not exist"):
+        encode(small_cube(), f"{out}/out")
+
+
+@pytest.mark.parametrize("out", ["http://127.0.0.1/out?sig=hunter2", "s3://me:hunter2@scenes/out"])
+def test_other_urls_are_no_stores(out):
+    with pytest.raises(HsiAeError, match="/out") as caught:
+        open_store(out)
+    assert "hunter2" not in str(caught.value)

@@ -1,0 +1,63 @@
+"""The atomic write of local files: they are finished in a hidden folder on the same disk, and then renamed."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_PREFIX = ".unfinished-"
+_LOCK = ".lock"
+_FILES = "files"
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield an empty folder under ``parent``, by default the temporary folder, and remove it afterwards.
+
+    Those that killed runs left under the same parent are removed first. A live run holds a lock in its own.
+    """
+    from filelock import FileLock  # Reading should not pay for this import.
+
+    parent = parent or Path(tempfile.gettempdir())
+    for other in parent.glob(f"{_PREFIX}*"):
+        with suppress(OSError):  # This includes the time-out on a lock that is held.
+            # A run makes its folder of files only once it holds the lock.
+            if (other / _FILES).is_dir():
+                with FileLock(other / _LOCK, blocking=False):
+                    shutil.rmtree(other)
+    with (
+        tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as folder,
+        FileLock(Path(folder, _LOCK)),
+    ):
+        files = Path(folder, _FILES)
+        files.mkdir()
+        yield files
+
+
+def move_into_place(moves: dict[Path, Path]) -> None:
+    """Rename finished files to their targets, in order, so that even a power cut leaves none half written."""
+    for path in moves:
+        _flush(path)
+    for path, target in moves.items():
+        for folder in reversed(target.parents):
+            if not folder.is_dir():
+                folder.mkdir(exist_ok=True)
+                _flush_folder(folder.parent)
+        path.replace(target)
+        _flush_folder(target.parent)
+
+
+def _flush(path: Path, flags: int = os.O_RDWR) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _flush_folder(folder: Path) -> None:
+    # Windows opens no folder, and elsewhere a folder may be writable without being readable.
+    with suppress(PermissionError):
+        _flush(folder, os.O_RDONLY)
