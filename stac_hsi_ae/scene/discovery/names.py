@@ -145,8 +145,6 @@ def _first_sibling(href: str, names: Sequence[str]) -> str | None:
 def _is_file(href: str) -> bool:
     if not storage.is_remote(href):
         return os.path.isfile(href)
-    from stac_hsi_ae.storage.remote import ForbiddenError
-
-    with suppress(ForbiddenError):  # This is what many buckets say of a file that does not exist.
+    with suppress(storage.ForbiddenError):  # This is what many buckets say of a file that does not exist.
         return storage.exists(href)
     return False

@@ -13,13 +13,11 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.formats.envi.metadata import DATA_TYPES, Header, layout_and_metadata
+from stac_hsi_ae.scene.formats.envi.metadata import Header, layout_and_metadata
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.formats.raw import RawScene
 from stac_hsi_ae.scene.formats.spool import spool_key, spooled
 from stac_hsi_ae.scene.windows import CHUNK_BYTES
-
-__all__ = ["DATA_TYPES", "EnviScene"]
 
 _GZIP_SIGNATURE = b"\x1f\x8b\x08"
 
