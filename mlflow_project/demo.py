@@ -12,7 +12,7 @@ from mlflow_project.indian_pines import indian_pines
 from mlflow_project.jobs import THREADS
 from stac_hsi_ae.engine import NO_JAVA, has_java
 from stac_hsi_ae.scene.writers import write_scene
-from stac_hsi_ae.sources.outputs import refuse_protected
+from stac_hsi_ae.sources.outputs import Output
 
 PROJECT = Path(__file__).resolve().parents[1]
 EXPERIMENT = "demo"
@@ -22,8 +22,8 @@ def demo(folder: Path) -> None:
     """Write the demo scene into ``folder``, run the main entry point on it, and say what to try next."""
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     source, archive = folder / "indian-pines.tif", folder / "archive"
-    refuse_protected(source, inputs=[])
-    write_scene(indian_pines(), source, overwrite=True)
+    with Output(source, overwrite=True, inputs=[]).staged() as path:
+        write_scene(indian_pines(), path)
 
     store = f"sqlite:///{folder / 'mlflow.db'}"
     mlflow.set_tracking_uri(store)

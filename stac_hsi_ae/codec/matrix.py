@@ -1,11 +1,11 @@
 """A matrix of floats stored as integers, with one exponent for each row. See "The model" in docs/format.md."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from stac_hsi_ae.codec import packing
+from stac_hsi_ae.codec.caching import cached_property
 
 # Within these limits every entry is an exact, finite and normal float64, whose exponents run from -1022 to 1023.
 _MAX_INTEGER = 2**40

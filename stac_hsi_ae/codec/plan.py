@@ -1,11 +1,11 @@
 """Everything about one scene's coding that its tiles share. See "The plan" in docs/format.md."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from stac_hsi_ae.codec import exact, packing
+from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.grid import CodeGrid

@@ -87,7 +87,7 @@ class Query:
         if not len(bands) or len(bands) < _BAND_COVERAGE * usable.sum():
             raise HsiAeError(f"the query covers only {len(bands)} of its {usable.sum()} usable bands")
         scales, offsets = _calibration(product)
-        decoder = product.decoder.before(np.diag(scales), offsets)
+        decoder = product.decoder.append_affine(np.diag(scales), offsets)
         if self._pixel is not None and _have_comparable_codes(self._pixel.product, product):
             return EncodedQuery(self._pixel.code, bands, values[bands], decoder)
 

@@ -78,7 +78,7 @@ def _prepend_step(model: Model, step: Any) -> Model:
         # The loadings count in standard deviations of the noise, which a scaler stretches too.
         loadings = backward.T @ model.loadings / np.median(np.diag(backward))
     encoder = model.encoder.prepend_affine(forward, centre).to_float32().prepend_affine(None, -fill[live])
-    decoder = model.decoder.before(backward, fill[live] - mean[model.live] @ backward).to_float32()
+    decoder = model.decoder.append_affine(backward, fill[live] - mean[model.live] @ backward).to_float32()
     nodata = getattr(step, "nodata", None)
     return Model(encoder, decoder, len(fill), live, fill, loadings.astype(np.float32), nodata=nodata)
 

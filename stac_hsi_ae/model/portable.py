@@ -97,7 +97,7 @@ class Perceptron:
             hidden_bias=self.hidden_bias + offset @ self.hidden_weights,
         )
 
-    def before(self, matrix: np.ndarray, offset: np.ndarray) -> "Perceptron":
+    def append_affine(self, matrix: np.ndarray, offset: np.ndarray) -> "Perceptron":
         """Make the perceptron ``x -> self(x) @ matrix + offset``. This one must not be rectified."""
         return replace(
             self,

@@ -91,7 +91,7 @@ class Architecture:
         decoder = _perceptron(layers[2], layers[3], network.residual)
         if network.residual:
             identity, zeros = np.eye(network.n_components), np.zeros(network.n_components)
-            encoder = encoder.before(identity * self.code_unit, zeros)
+            encoder = encoder.append_affine(identity * self.code_unit, zeros)
             decoder = decoder.prepend_affine(identity / self.code_unit, zeros)
         else:
             encoder = replace(encoder, rectified=True)
@@ -99,7 +99,7 @@ class Architecture:
         encoder = encoder.prepend_affine(self.into / centring.unit, self.offset).to_float32()
         encoder = encoder.prepend_affine(None, -centring.centre)
         back = self.back * centring.unit
-        decoder = decoder.before(back, centring.centre - self.offset @ back).to_float32()
+        decoder = decoder.append_affine(back, centring.centre - self.offset @ back).to_float32()
         return assemble_model(encoder, decoder, centring, statistics, nodata)
 
 

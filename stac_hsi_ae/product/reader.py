@@ -11,6 +11,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.codec import container
+from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.plan import Plan
@@ -81,12 +82,6 @@ class Product(Scene):
         self.tiling = self._header.tiling
         self.block_shape = self.tiling.rows, self.tiling.columns
 
-        # These are filled in when first needed. They take no lock, as ``cached_property`` does in Python 3.11,
-        # since a fork during another thread's read would leave it held. At worst two threads both do the work.
-        self._trailer: Trailer | None = None
-        self._size: int | None = None
-        self._codes_file: Scene | None = None
-        self._codes: Scene | None = None
         self._recent_tiles: tuple[tuple[int, np.ndarray], ...] = ()
         self._is_lost: dict[int, bool] = {}  # by number, for each tile that salvage has tried
         if salvage:
@@ -95,21 +90,17 @@ class Product(Scene):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_recent_tiles": ()}
 
-    @property
+    @cached_property
     def trailer(self) -> Trailer:
         """The residual's last section, with the digests and the measured errors."""
-        if self._trailer is None:
-            with self._naming("residual"):
-                self._trailer = Trailer.from_bytes(self._residual.read(TRAILER_SECTION), self.shape[0])
-        return self._trailer
+        with self._naming("residual"):
+            return Trailer.from_bytes(self._residual.read(TRAILER_SECTION), self.shape[0])
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The bytes in all the assets that decoding reads."""
-        if self._size is None:
-            with self._naming("codes"):
-                self._size = storage.size(self.hrefs["codes"]) + self._residual.size + len(self._decoder.data)
-        return self._size
+        with self._naming("codes"):
+            return storage.size(self.hrefs["codes"]) + self._residual.size + len(self._decoder.data)
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -137,13 +128,11 @@ class Product(Scene):
         live[list(self._header.dead_bands)] = False
         return live
 
-    @property
+    @cached_property
     def codes(self) -> Scene:
         """The codes as a float32 scene in the model's units, with NaN where a pixel is empty."""
-        if self._codes is None:
-            self.check_assets()
-            self._codes = _Codes(self._open_codes(), self._plan.grid, self._header.meta, self.name, self.href)
-        return self._codes
+        self.check_assets()
+        return _Codes(self._stored_codes, self._plan.grid, self._header.meta, self.name, self.href)
 
     @property
     def decoder(self) -> Perceptron:
@@ -230,18 +219,15 @@ class Product(Scene):
                 raise DamagedError("it is not the model that the residual was written with")
         return decoder
 
-    def _open_codes(self) -> Scene:
-        """Open the codes asset, whose values are the stored integers."""
-        if self._codes_file is None:
-            with self._naming("codes"):
-                file = RasterScene(self.hrefs["codes"], "GTiff")
-                expected_shape = (self._decoder.n_components, *self.shape[1:])
-                if file.shape != expected_shape or file.meta.dtype != self._plan.grid.dtype:
-                    raise DamagedError(
-                        "it does not have the shape and type that the residual was written with"
-                    )
-            self._codes_file = file
-        return self._codes_file
+    @cached_property
+    def _stored_codes(self) -> Scene:
+        """The codes asset, whose values are the stored integers."""
+        with self._naming("codes"):
+            file = RasterScene(self.hrefs["codes"], "GTiff")
+            expected_shape = (self._decoder.n_components, *self.shape[1:])
+            if file.shape != expected_shape or file.meta.dtype != self._plan.grid.dtype:
+                raise DamagedError("it does not have the shape and type that the residual was written with")
+        return file
 
     def _require_one_whole_tile(self) -> None:
         """Refuse to salvage an image that is all masked, which would only hide which asset is at fault."""
@@ -265,7 +251,7 @@ class Product(Scene):
     def _decode_tile(self, number: int, window: Window) -> np.ndarray:
         with self._naming("residual"):
             payload = self._residual.read(tile_section(number))
-        codes_file = self._open_codes()
+        codes_file = self._stored_codes
         with self._naming("codes"):
             codes = codes_file.read(window)
         try:

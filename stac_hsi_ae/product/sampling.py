@@ -9,7 +9,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae.codec.fit.request import Request
-from stac_hsi_ae.codec.fit.sample import SceneSample, study_sample
+from stac_hsi_ae.codec.fit.sample import SceneSample, analyse_sample
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.verbatim import copy_repeats
 from stac_hsi_ae.errors import HsiAeError
@@ -83,7 +83,7 @@ def sample_scene(scene: Scene, request: Request) -> SceneSample:
         raise HsiAeError(f"{scene.name} has no valid sample: every one is nodata, NaN, infinite or masked")
     block = _stack(patches, scene)
     del patches  # The block is a copy of them.
-    return study_sample(block, share, scene.meta.stored_nodata, request)
+    return analyse_sample(block, share, scene.meta.stored_nodata, request)
 
 
 def scene_noise(scene: Scene) -> np.ndarray:

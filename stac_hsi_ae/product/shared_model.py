@@ -2,12 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.codec.decoder import Decoder, round_decoder
+from stac_hsi_ae.codec.caching import cached_property
+from stac_hsi_ae.codec.decoder import Decoder
+from stac_hsi_ae.codec.fit.decoder import round_decoder
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.codec.fit.sample import SceneSample
 from stac_hsi_ae.codec.fit.sizing import decoder_resolution, estimate_bits, hidden_width

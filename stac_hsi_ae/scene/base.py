@@ -459,11 +459,6 @@ class Subset(Scene):
         return self._scene._extracted_companions()
 
 
-def moved(window: Window, origin: Window, sign: int) -> Window:
-    """Give ``absolute_window`` for the sign 1, and ``relative_window`` for -1."""
-    return (windows.absolute_window if sign > 0 else windows.relative_window)(window, origin)
-
-
 def stem(href: storage.Href) -> str:
     """Name a scene after its file.
 

@@ -82,12 +82,12 @@ def chunk_bytes(area: Window, block: Shape, scene_width: int, pixel_bytes: int, 
     demands it or workers would stand idle.
     """
     rows, columns = block
-    ceiling = _ALL_CHUNKS_BYTES // min(workers, thread_count())
+    ceiling = _ALL_CHUNKS_BYTES // min(workers, thread_count())  # for those of this machine
     even_share = area.height * area.width * pixel_bytes // (_CHUNKS_PER_WORKER * workers)
     one_block = rows * columns * pixel_bytes
     row_of_blocks = rows * scene_width * pixel_bytes
 
-    size = max(min(even_share, _USUAL_CHUNK_BYTES), min(one_block, ceiling))
+    size = min(max(min(even_share, _USUAL_CHUNK_BYTES), one_block), ceiling)
     each_worker_gets_a_row = area.height >= rows * workers
     if each_worker_gets_a_row and row_of_blocks <= ceiling:
         return max(size, row_of_blocks)

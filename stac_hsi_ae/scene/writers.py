@@ -11,12 +11,13 @@ from rasterio.windows import Window
 
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import Scene, moved
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery.names import ENVI_SUFFIXES, SIDECAR_SUFFIXES, TIFF_SUFFIXES
 from stac_hsi_ae.scene.formats.envi.writer import create_envi
 from stac_hsi_ae.scene.formats.gdal.geotiff import Masks, create_geotiff, write_mask
 from stac_hsi_ae.scene.formats.npy import create_npy
 from stac_hsi_ae.scene.formats.raw import Layout
+from stac_hsi_ae.scene.windows import relative_window
 
 # Called with the number of pixels in each finished chunk.
 ProgressCallback = Callable[[int], object]
@@ -66,7 +67,6 @@ def write_scene(
     window: Window | None = None,
     bands: Sequence[int] | None = None,
     on_progress: ProgressCallback | None = None,
-    overwrite: bool = False,
 ) -> Path:
     """Write a scene on all cores, in the format that the suffix names.
 
@@ -114,7 +114,7 @@ def _write_samples(
     """Have each thread write the samples that it read, and return the packed bits of the mask band."""
 
     def copy(chunk: Window) -> tuple[Window, np.ndarray | None]:
-        place = moved(chunk, area, -1)
+        place = relative_window(chunk, area)
         samples, mask = scene.read(chunk, bands), scene.read_mask(chunk)
         with open(path, "r+b") as file:
             layout.write(file, samples, place)
@@ -162,7 +162,7 @@ def read_scene(
     invalid = np.zeros(array.shape, bool) if masked else None
 
     def copy(chunk: Window) -> int:
-        place = (slice(None), *moved(chunk, area, -1).toslices())
+        place = (slice(None), *relative_window(chunk, area).toslices())
         if invalid is None:
             array[place] = scene.read(chunk, bands)
         else:

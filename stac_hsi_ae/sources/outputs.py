@@ -12,7 +12,6 @@ from stac_hsi_ae.catalog.documents import MAX_BYTES, Document, is_document, read
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.sources.opening import open_product
-from stac_hsi_ae.sources.originals import has_original_samples, open_original
 
 Input = Scene | Document | storage.Href
 
@@ -183,6 +182,9 @@ def _item_hrefs(collection: str) -> set[str]:
 
 def _is_source_of(item: Document, target: storage.Href) -> bool:
     """Whether the target is a file of the Item's source, where the Item says it is or moved elsewhere."""
+    # This loads the codec, which a command that replaces no file may never need.
+    from stac_hsi_ae.sources.originals import has_original_samples, open_original
+
     for link in item.links("derived_from"):
         if is_among(target, [link]):
             return True
@@ -190,8 +192,12 @@ def _is_source_of(item: Document, target: storage.Href) -> bool:
             if _may_reach(link, target) and is_among(target, _files_of(open_original(item, link))):
                 return True
         with suppress(HsiAeError, OSError):
-            if stem(link) == stem(target) and _holds_lost_samples(item, target):
-                return True
+            if stem(link) == stem(target):
+                # Only a lossy product cannot give back the samples that the target has.
+                product = open_product(item)
+                is_lossy = product.trailer.measured_max_error > 0
+                if is_lossy and has_original_samples(open_original(item, target), product):
+                    return True
     return False
 
 
@@ -202,10 +208,3 @@ def _may_reach(source: str, target: storage.Href) -> bool:
     if storage.is_remote(source):
         return _canonical(target).startswith(_canonical(source).rpartition("/")[0] + "/")
     return Path(_canonical(target)).is_relative_to(_canonical(Path(source).parent))
-
-
-def _holds_lost_samples(item: Document, target: storage.Href) -> bool:
-    """Whether the target has the samples of the source, which a lossy product cannot give back."""
-    product = open_product(item)
-    is_lossy = product.trailer.measured_max_error > 0
-    return is_lossy and has_original_samples(open_original(item, target), product)

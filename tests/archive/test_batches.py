@@ -227,14 +227,14 @@ def test_the_collection_is_not_rewritten_for_each_scene(tmp_path, monkeypatch):
 @pytest.fixture
 def drawn_samples(monkeypatch):
     """A weak reference to each sample that is drawn."""
-    references, analyse = [], sampling.study_sample
+    references, analyse = [], sampling.analyse_sample
 
     def noting(*arguments):
         sample = analyse(*arguments)
         references.append(weakref.ref(sample))
         return sample
 
-    monkeypatch.setattr(sampling, "study_sample", noting)
+    monkeypatch.setattr(sampling, "analyse_sample", noting)
     return references
 
 

@@ -15,7 +15,7 @@ from rasterio.crs import CRS
 from rasterio.windows import Window
 
 from stac_hsi_ae import HsiAeError, storage
-from stac_hsi_ae.scene import base
+from stac_hsi_ae.scene import windows
 from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
 from stac_hsi_ae.scene.formats.spool import spooled
@@ -69,8 +69,8 @@ def test_other_programs_read_any_part_of_any_scene(tmp_path_factory, suffix, dat
 
 @pytest.mark.parametrize("name", ["x.tif", "x.bil", "x.bip"])
 def test_a_scene_too_wide_for_whole_rows_is_written_in_parts(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(base, "_ALL_CHUNKS_BYTES", 0)
-    monkeypatch.setattr(base, "CHUNK_BYTES", 0)
+    monkeypatch.setattr(windows, "_ALL_CHUNKS_BYTES", 0)
+    monkeypatch.setattr(windows, "_USUAL_CHUNK_BYTES", 0)
     np.testing.assert_array_equal(read_back(write_scene(ArrayScene(CUBE), tmp_path / name)), CUBE)
     np.testing.assert_array_equal(read_scene(ArrayScene(CUBE)), CUBE)
 

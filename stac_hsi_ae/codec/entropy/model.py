@@ -4,11 +4,11 @@ See "The plan" in docs/format.md for how it is stored.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from stac_hsi_ae.codec import packing
+from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.entropy import bits, rans
 from stac_hsi_ae.codec.entropy.contexts import (
     BIAS,

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.entropy import trellis
 from stac_hsi_ae.codec.fit.aim import next_setting

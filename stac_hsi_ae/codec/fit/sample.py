@@ -1,10 +1,10 @@
 """What a sample of a scene says about how to meet a request, before there is a model."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.fit.lattice import fit_lattice, fit_uniform_lattice, holds_integers
 from stac_hsi_ae.codec.fit.noise import estimate_noise, noise_bounds
 from stac_hsi_ae.codec.fit.request import Request
@@ -79,7 +79,7 @@ class SceneSample:
         return np.full(len(self.noise), np.sqrt(STEP_SQUARED_PER_VARIANCE) * (self.request.rmse or 0))
 
 
-def study_sample(block: Block, share: float, nodata: np.generic | None, request: Request) -> SceneSample:
+def analyse_sample(block: Block, share: float, nodata: np.generic | None, request: Request) -> SceneSample:
     """Estimate the noise of a scene's sample, and settle each band's bound, unit and step.
 
     Parameters

@@ -5,12 +5,12 @@ and "Prediction", in docs/format.md.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from stac_hsi_ae.codec import packing
+from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
 
 # The most levels that one band's list may span, which limits the size of its tables.

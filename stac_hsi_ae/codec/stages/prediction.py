@@ -4,12 +4,12 @@ See part 5 of "The plan" in docs/format.md, and ``scan`` for the arithmetic.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from stac_hsi_ae.codec import packing
+from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
 from stac_hsi_ae.codec.stages.gaps import Gaps

@@ -7,11 +7,11 @@ Throughout, ``skip`` and ``repeats`` are (row, column), and scores and indices a
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from stac_hsi_ae.codec import packing
+from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.entropy import trellis
 from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.matrix import Matrix
