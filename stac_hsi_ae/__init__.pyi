@@ -13,6 +13,7 @@ from .errors import RemoteError as RemoteError
 from .maps.apply import apply as apply
 from .maps.classify import classify as classify
 from .maps.cluster import cluster as cluster
+from .maps.estimator import SceneEstimator as SceneEstimator
 from .maps.similar import similar as similar
 from .maps.unmix import unmix as unmix
 from .maps.writer import MapResult as MapResult
@@ -21,6 +22,8 @@ from .model.loading import load_model as load_model
 from .model.pca import SparkPCA as SparkPCA
 from .model.training import TrainResult as TrainResult
 from .quality.evaluate import evaluate as evaluate
+from .quality.results import Evaluation as Evaluation
+from .quality.results import TaskComparison as TaskComparison
 from .quality.verify import Verdict as Verdict
 from .quality.verify import VerifyError as VerifyError
 from .quality.verify import verify as verify

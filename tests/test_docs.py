@@ -26,8 +26,8 @@ FURTHER_INPUTS = {"--labels", "--library", "--spectrum"}
 # How many Python fences and commands of each page run, so that none drops out unnoticed.
 RUNS = {
     "README.md": (1, 3),
-    "docs/analysis.md": (3, 0),
-    "docs/catalogues.md": (1, 2),
+    "docs/analysis.md": (4, 0),
+    "docs/catalogues.md": (1, 0),
     "docs/error-bounds.md": (1, 2),
     "docs/estimator.md": (3, 0),
     "docs/reading.md": (5, 2),

@@ -69,7 +69,7 @@ def test_every_parameter_and_result_is_documented(public):
 def test_the_examples_in_the_docstring_run(public, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
-    for example in doctest.DocTestFinder().find(public, globs={}):
+    for example in doctest.DocTestFinder().find(public):
         runner.run(example)
     assert runner.failures == 0
     assert runner.tries > 0 or public.__name__ not in NEED_AN_EXAMPLE

@@ -32,8 +32,8 @@ from stac_hsi_ae.product.writer import ProductFiles, write_product
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene import metadata_json
 from stac_hsi_ae.scene.base import HASHED_WHOLE, Scene, stem
+from stac_hsi_ae.sources.batches import batch_opener
 from stac_hsi_ae.sources.finding import FoundSource, source_label
-from stac_hsi_ae.sources.opening import open_scene
 from stac_hsi_ae.sources.options import SourceOptions
 from stac_hsi_ae.sources.outputs import is_among
 
@@ -110,6 +110,7 @@ class _Batch:
         self._options = options
         self._progress_bar = progress_bar
         self._models = ModelChooser(options.request, options.model, options.components)
+        self._open = batch_opener(sources, options.source_options)
         self._queue: list[_PendingScene] = []
 
     def run(self) -> list[Outcome]:
@@ -128,7 +129,7 @@ class _Batch:
 
     def _take(self, source: FoundSource, outcome: Outcome) -> None:
         """Open a source, and then skip it, queue it or encode it at once."""
-        scene = open_scene(source, **self._options.source_options)
+        scene = self._open(source)
         item_id = safe_id(scene.name)
         if scene.href and is_among(self._archive.href(item_id), [scene.href]):
             raise HsiAeError(
@@ -156,7 +157,7 @@ class _Batch:
         step = math.ceil(len(self._sources) / _SCENES_TO_TRAIN_ON)
         for source in self._sources[::step]:
             with suppress(Exception):  # A source that cannot be opened fails in its own turn.
-                yield open_scene(source, **self._options.source_options)
+                yield self._open(source)
 
     def _encode_in_chunks(self, pending: _PendingScene, encoded_sample: EncodedSample | None) -> None:
         """Encode one scene, with its chunks shared among all workers."""

@@ -17,6 +17,7 @@ from stac_hsi_ae.cli.messages import echo_json
 @click.option("--labels", metavar="FILE", help="Also classify both with these labels.")
 @click.option("--library", metavar="FILE", help="Also unmix both with this spectral library.")
 @analysis_options.field
+@click.option("--library-field", metavar="NAME", help="The library's column of classes.")
 @analysis_options.unlabelled
 @analysis_options.library_scale
 @options.overwrite
@@ -24,18 +25,19 @@ from stac_hsi_ae.cli.messages import echo_json
 @options.source
 def command(item: str, as_json: bool, **arguments: Any) -> None:
     """Measure the product of an ITEM against its source, in the source's stored units."""
-    from stac_hsi_ae.quality.evaluate import evaluate, figure, summary
+    from stac_hsi_ae import evaluate
+    from stac_hsi_ae.quality.results import format_number, summary_rows
 
     result = evaluate(item, **arguments)
     if as_json:
         echo_json(result)
     else:
         click.echo(result["id"])
-        for label, text in summary(result):
+        for label, text in summary_rows(result):
             click.echo(f"  {label:<16}{text}")
         for row in result.get("tasks", ()):
-            values = f"{figure(row['source'])} on the source, {figure(row['product'])} on the product"
-            click.echo(f"  {row['task']}, {row['measure']}: {values}")
+            before, after = format_number(row["source"]), format_number(row["product"])
+            click.echo(f"  {row['task']}, {row['measure']}: {before} on the source, {after} on the product")
         if arguments["report"]:
             click.echo(f"  {'Report':<16}{arguments['report']}")
     if result["within_bound"] is False:

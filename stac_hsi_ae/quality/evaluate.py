@@ -7,7 +7,6 @@ import numpy as np
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.quality import results
 from stac_hsi_ae.quality.metrics import ErrorTotals, compare
 from stac_hsi_ae.quality.pictures import ComparisonPictures
 from stac_hsi_ae.quality.results import Evaluation, finite_or_none
@@ -24,10 +23,6 @@ if TYPE_CHECKING:
 
 # The share by which a sum of squared errors may exceed its target, since float sums depend on their order.
 _ROUNDING_MARGIN = 1e-9
-
-# The command line imports these under the shorter names.
-figure = results.format_number
-summary = results.summary_rows
 
 
 def evaluate(

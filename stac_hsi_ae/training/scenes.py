@@ -6,14 +6,14 @@ from typing import Unpack
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.sources.batches import batch_opener
 from stac_hsi_ae.sources.finding import FoundSource
-from stac_hsi_ae.sources.opening import open_scene
 from stac_hsi_ae.sources.options import SourceOptions
 
 
 def open_scenes(sources: Sequence[FoundSource], **options: Unpack[SourceOptions]) -> list[Scene]:
     """Open what ``find_sources`` found, and refuse scenes that differ in their bands."""
-    scenes = [open_scene(source, **options) for source in sources]
+    scenes = list(map(batch_opener(sources, options), sources))
     if not scenes:
         raise HsiAeError("the sources hold no scene")
     reference = reference_scene(scenes)

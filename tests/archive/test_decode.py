@@ -49,7 +49,7 @@ def test_a_geotiff_is_described_as_its_source_was(archive, tmp_path):
 )
 def test_a_part_is_that_part_of_the_whole(archive, tmp_path, name, options):
     assert command("decode", archive.item, "-o", tmp_path / name, *options.split()).exit_code == 0
-    part = open_scene(tmp_path / name, axes="bsq")
+    part = open_scene(tmp_path / name, axes="bsq" if name.endswith(".npy") else None)
     np.testing.assert_array_equal(part.read(), decode(archive.item)[[2, 7, 8], 50:80, 100:140])
     if name != "x.npy":
         assert (part.meta.transform.c, part.meta.transform.f) == (403_000, 5_798_500)
