@@ -7,25 +7,30 @@ dependencies:
   - openjdk=17
   - pip
   - pip:
-      - boto3
+      - aiohttp>=3.12
+      - certifi
       - click>=8.2
-      - cql2>=0.4
-      - filelock>=3.13
-      - h5py>=3.11
+      - cql2>=0.6
+      - filelock>=3.16
+      - fsspec>=2026.9
+      - h5py>=3.14
       - jinja2>=3.1
       - joblib>=1.5
       - lazy_loader>=0.4
+      - llvmlite>=0.45
       - matplotlib>=3.9
-      - mlflow>=3.1
-      - numba~=0.68.0
-      - numpy>=2.0
-      - pyarrow>=15
+      - mlflow>=3.9
+      - numba>=0.62
+      - numpy>=2.1.2
+      - pandas>=2.2.2
+      - pyarrow>=17
       - pyogrio>=0.10
       - pyspark>=4.0
       - pystac-client>=0.8
       - pystac>=1.13
       - rasterio>=1.4
-      - requests>=2.32
+      - requests>=2.32.3
+      - s3fs>=2026.9
       - scikit-learn>=1.6
       - scipy>=1.13
       - shapely>=2.1
@@ -33,4 +38,4 @@ dependencies:
       - threadpoolctl>=3.5
       - tqdm>=4.66
       - urllib3>=2.7
-      - xxhash>=3.4
+      - xxhash>=3.5

@@ -144,14 +144,19 @@ class _Batch:
                 return
 
         is_queued = len(self._sources) > 1 and scene.meta.nbytes <= SMALL_BYTES
-        model, encoded_sample = self._models.choose(scene, self._open_training_scenes() if is_queued else ())
-        source_item = source if isinstance(source, Document) else None
-        pending = _PendingScene(outcome, scene, source_item, model, identity)
-        if is_queued:
-            # A sample is too large to wait in the queue or to be sent to a worker, which draws its own.
-            self._queue.append(pending)
-        else:
-            self._encode_in_chunks(pending, encoded_sample)
+        # A choice of bands may need only a small part of each file.
+        reads_all = not is_queued and self._options.source_options.get("bands") is None
+        with storage.reading_whole(scene.files if reads_all else ()):
+            model, encoded_sample = self._models.choose(
+                scene, self._open_training_scenes() if is_queued else ()
+            )
+            source_item = source if isinstance(source, Document) else None
+            pending = _PendingScene(outcome, scene, source_item, model, identity)
+            if is_queued:
+                # A sample is too large to wait in the queue or to be sent to a worker, which draws its own.
+                self._queue.append(pending)
+            else:
+                self._encode_in_chunks(pending, encoded_sample)
 
     def _open_training_scenes(self) -> Iterator[Scene]:
         step = math.ceil(len(self._sources) / _SCENES_TO_TRAIN_ON)
@@ -248,7 +253,11 @@ def _encode_on_worker(
     """
     scene, model, request = task
     try:
-        with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder, ThreadEngine(1) as engine:
+        with (
+            storage.reading_whole(scene.files),
+            tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder,
+            ThreadEngine(1) as engine,
+        ):
             files = write_product(scene, model, request, Path(folder), engine, progress=False)
             return files, {key: path.read_bytes() for key, path in files.paths.items()}
     except Exception as error:

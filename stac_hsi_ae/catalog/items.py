@@ -82,7 +82,7 @@ def build_item(
         stac_extensions=[extension_url(prefix) for prefix in _EXTENSIONS if prefix in used],
         assets={key: pystac.Asset.from_dict(asset) for key, asset in assets.items()},
     )
-    if derived_from:
+    if derived_from and not storage.is_in_memory(derived_from):
         link = pystac.Link(pystac.RelType.DERIVED_FROM, "")
         # The constructor would turn the backslashes in a file's name into slashes.
         link.target = storage.redact(derived_from)

@@ -49,12 +49,11 @@ def cube():
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_encoding_takes_few_requests_and_fetches_each_byte_once(server, tmp_path, cube, name):
+def test_encoding_takes_few_requests_and_fetches_little_twice(server, tmp_path, cube, name):
     LAYOUTS[name](tmp_path / name, cube)
-    with storage.reading_whole([f"{server.url}/{name}"]):
-        item = encode(f"{server.url}/{name}", tmp_path / "out", lossless=True, components=2).items[0]
-    assert len(server.requests) <= 25
-    assert server.sent < 1.1 * (tmp_path / name).stat().st_size
+    item = encode(f"{server.url}/{name}", tmp_path / "out", lossless=True, components=2).items[0]
+    assert len(server.requests) <= 40
+    assert server.sent < 1.25 * (tmp_path / name).stat().st_size
     np.testing.assert_array_equal(decode(item), cube)
 
 

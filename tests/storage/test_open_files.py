@@ -74,6 +74,8 @@ def test_an_open_file_is_a_source_and_is_left_as_it_was(file, tmp_path):
     assert (file.tell(), file.closed) == (7, False)
     written = [path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()]
     assert not any(b"hunter2" in data for data in written)
+    if storage.is_in_memory(storage.href_of(file)):
+        assert not any(b"memory://" in data for data in written)
 
 
 def test_the_href_of_an_open_file_survives_conversions(file, tif):

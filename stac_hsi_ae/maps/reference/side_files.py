@@ -8,12 +8,10 @@ from stac_hsi_ae import storage
 
 def find_side_files(href: str, names: Iterable[str]) -> list[str]:
     """List the hrefs of those of the named files that exist beside ``href``."""
-    from stac_hsi_ae.storage.remote import ForbiddenError
-
     found = []
     for name in names:
         sibling = storage.sibling(href, name)
-        with suppress(ForbiddenError):  # This is what many buckets say of a file that does not exist.
+        with suppress(storage.ForbiddenError):  # This is what many buckets say of a file that does not exist.
             if storage.exists(sibling):
                 found.append(sibling)
     return found

@@ -60,9 +60,15 @@ class Hdf5Source:
 
 def nodes(file: h5py.File) -> dict[str, h5py.Group | h5py.Dataset]:
     """Find every group and array, by path."""
-    found: dict[str, h5py.Group | h5py.Dataset] = {}
-    file.visititems(found.__setitem__)
-    return found
+    paths = {file["/"]: "/"}  # A node with several paths counts under its first.
+
+    def note(path: str, link: object) -> None:
+        if isinstance(link, h5py.HardLink):
+            paths.setdefault(file[path], path)
+
+    # Unlike this, ``visititems`` reads each array's whole index of chunks, which is spread over the file.
+    file.visititems_links(note)
+    return {path: node for node, path in paths.items() if path != "/"}
 
 
 def datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
