@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.storage.hrefs import WEB_SCHEMES
+from stac_hsi_ae.storage.hrefs import WEB_SCHEMES, FileHref
 
 Json = dict[str, Any]
 
@@ -139,7 +139,7 @@ class Unreadable:
 def is_document(source: object, *, strict: bool = False) -> bool:
     """Tell whether a source is STAC JSON, as opposed to a raster or an array.
 
-    Where the name of a web URL does not say, one request for its first bytes decides.
+    Where the name of a web URL or an open file does not say, one request for its first bytes decides.
 
     Parameters
     ----------
@@ -206,7 +206,8 @@ def _is_document_by_name(href: str) -> bool | None:
     if storage.file_name(href).lower().endswith(JSON_SUFFIXES):
         return True
     if storage.scheme_of(href) not in WEB_SCHEMES:
-        return False
+        # An open file need not have a name at all.
+        return None if isinstance(href, FileHref) else False
     folder, name = posixpath.split(urlsplit(href).path)
     if name in ("", "search", *_API_FOLDERS):
         return True

@@ -116,12 +116,18 @@ def source_label(source: Any) -> str:
         return storage.redact(source.href)
     if isinstance(source, Scene):
         return storage.redact(source.href or source.name)
-    if is_file_or_url(source):
-        return storage.redact(storage.href_of(source))
+    if storage.is_open_file(source):
+        # Not its href, which a closed file lacks and for which another may be read into memory.
+        return storage.redact(getattr(source, "full_name", None) or getattr(source, "name", "the open file"))
+    if isinstance(source, str | os.PathLike):
+        return storage.redact(os.fspath(source))
     return "the array" if isinstance(source, np.ndarray) else "the STAC object"
 
 
 def _expand(source: Any, search: SearchOptions) -> list[FoundSource]:
+    if storage.is_open_file(source):
+        # Only once, since it may read the file into memory.
+        source = storage.href_of(source)
     source = document_in_folder(source) or source
     # With search terms the source is meant to be an API, so a failure to reach it is the thing to report.
     if is_item_search(source) or is_document(source, strict=has_terms(search)):
@@ -132,4 +138,4 @@ def _expand(source: Any, search: SearchOptions) -> list[FoundSource]:
         # A folder of one scene is opened as a whole, so that its other files are listed as not kept.
         if len(scenes) > 1:
             return list(scenes[: search.get("max_items")])
-    return [storage.href_of(source) if storage.is_open_file(source) else source]
+    return [source]

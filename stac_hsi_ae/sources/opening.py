@@ -26,6 +26,7 @@ from stac_hsi_ae.sources.finding import (
 from stac_hsi_ae.sources.item_assets import AssetLocator
 from stac_hsi_ae.sources.item_scene import open_item
 from stac_hsi_ae.sources.options import Signer, SourceOptions, StacSource, check_options
+from stac_hsi_ae.storage.hrefs import FileHref
 
 if TYPE_CHECKING:
     from stac_hsi_ae.product.reader import Product
@@ -89,16 +90,20 @@ def open_source(source: FoundSource, options: SourceOptions, *, ignore_unused: b
     if isinstance(source, np.ndarray):
         _refuse_unused("the source is an array", checked | {"axes": None})
         return _with_bands(_open_array(source, axes), bands)
+    if is_file_or_url(source):
+        # Only once, since it may read an open file into memory.
+        source = storage.href_of(source)  # type: ignore[arg-type]
     if is_document(source) or document_in_folder(source):
         item = one_item(source)
         if not item.is_product:
             return open_item(item, sign, options, ignore_unused=ignore_unused)
         _refuse_unused(f"Item {item.id} is a product of stac-hsi-ae", checked)
         return _with_bands(open_product(item, sign=sign), bands)
-    if not is_file_or_url(source):
+    if not isinstance(source, str):
         raise TypeError(f"a {type(source).__name__} is not a source that open_scene takes")
     _refuse_unused(f"{source_label(source)} is not a STAC Item", {"asset": checked.get("asset")})
-    href = sign(storage.href_of(source))  # type: ignore[arg-type]
+    # An open file has its own credentials.
+    href = source if isinstance(source, FileHref) else sign(source)
     return open_file(href, variable=variable, axes=axes, bands=bands, ignore_unused=ignore_unused)
 
 

@@ -1,12 +1,16 @@
 """Expanding what a user names into single sources."""
 
+import io
+import json
+
+import fsspec
 import numpy as np
 import pytest
 
-from stac_hsi_ae import HsiAeError, decode, encode
+from stac_hsi_ae import HsiAeError, decode, encode, open_scene
 from stac_hsi_ae.sources.finding import as_list, find_sources, source_label
 from tests.support.scenes import small_cube, write_source
-from tests.support.stac import listed
+from tests.support.stac import data_asset, listed, source_item
 
 
 def test_a_file_that_cannot_be_searched_is_named_without_its_signature(web):
@@ -48,3 +52,19 @@ def test_an_open_file_is_one_source_and_a_list_of_them_several(tmp_path):
         result = encode([a, b], tmp_path / "out", lossless=True)
     assert listed(tmp_path / "out") == ["a", "b"]
     np.testing.assert_array_equal(decode(result.items[1]), small_cube(1))
+
+
+def test_files_in_memory_and_from_fsspec_are_sources_and_a_closed_one_fails_alone(tmp_path, web):
+    paths = [write_source(tmp_path / f"{n}.tif", small_cube(n)) for n in range(2)]
+    item = json.dumps(source_item("x", {"image": data_asset(f"{web}/0.tif")})).encode()
+    with fsspec.open(f"{web}/1.tif") as remote, paths[0].open("rb") as closed:
+        closed.close()
+        assert source_label(remote) == f"{web}/1.tif"
+        *found, failed = find_sources([io.BytesIO(paths[0].read_bytes()), remote, io.BytesIO(item), closed])
+        for source, seed in zip(found, [0, 1, 0], strict=True):
+            np.testing.assert_array_equal(open_scene(source).read(), small_cube(seed))
+        unsigned = open_scene(remote, sign=lambda href: pytest.fail("an open file was signed"))
+        np.testing.assert_array_equal(unsigned.read(), small_cube(1))
+    assert source_label(failed) == str(paths[0])
+    with pytest.raises(HsiAeError, match="closed"):
+        open_scene(failed)
