@@ -16,7 +16,8 @@ from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.discovery.names import described_by
 from stac_hsi_ae.scene.selection import Bands, Wavelengths, band_indices, pixel_window
 from stac_hsi_ae.scene.writers import header_name, read_scene, samples_name, side_file_names, write_scene
-from stac_hsi_ae.sources.opening import one_item, open_product
+from stac_hsi_ae.sources.finding import one_item
+from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer, StacSource
 from stac_hsi_ae.sources.outputs import Input, Output, is_among
 

@@ -17,9 +17,7 @@ from stac_hsi_ae.scene.readers import open_file, refuse_array_options
 from stac_hsi_ae.scene.selection import Bands, band_indices
 from stac_hsi_ae.sources.finding import (
     FoundSource,
-    as_list,
     document_in_folder,
-    find_sources,
     one_item,
     source_label,
 )
@@ -30,17 +28,6 @@ from stac_hsi_ae.storage.hrefs import FileHref
 
 if TYPE_CHECKING:
     from stac_hsi_ae.product.reader import Product
-
-__all__ = [
-    "as_list",
-    "find_sources",
-    "one_item",
-    "open_product",
-    "open_scene",
-    "open_source",
-    "signer",
-    "source_label",
-]
 
 _log = logging.getLogger(__name__)
 

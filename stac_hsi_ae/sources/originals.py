@@ -13,7 +13,8 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.product.assets import source_digest
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.sources.opening import FoundSource, open_source
+from stac_hsi_ae.sources.finding import FoundSource
+from stac_hsi_ae.sources.opening import open_source
 from stac_hsi_ae.sources.options import Signer, SourceOptions, check_options
 
 # The options of ``open_scene`` that an Item records in ``hsi_ae:source``.

@@ -138,7 +138,8 @@ def _files_of(source: Input) -> list[storage.Href]:
         return [*source.files, *source.companion_files.values(), *filter(None, [source.href])]
     if isinstance(source, Document):
         parents = source.links("collection", "parent", "root")
-        return [*map(source.asset_href, source.assets), *parents, *filter(None, [source.href])]
+        alternates = [href for key in source.assets for href in source.alternate_hrefs(key).values()]
+        return [*map(source.asset_href, source.assets), *alternates, *parents, *filter(None, [source.href])]
     return [source]
 
 
@@ -203,7 +204,7 @@ def _is_source_of(item: Document, target: storage.Href) -> bool:
 
 def _may_reach(source: str, target: storage.Href) -> bool:
     """Whether a source is worth opening to list its files. Those of a raster lie in or below its folder."""
-    if is_document(source) and not storage.is_remote(source):
+    if not storage.is_remote(source) and is_document(source):
         return True
     if storage.is_remote(source):
         return _canonical(target).startswith(_canonical(source).rpartition("/")[0] + "/")

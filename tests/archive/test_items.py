@@ -13,7 +13,6 @@ import odc.stac
 import pystac
 import pytest
 import rasterio
-from pystac.validation import JsonSchemaSTACValidator
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -25,7 +24,7 @@ from stac_hsi_ae.scene.metadata import Band, Metadata
 from tests.support.commands import command
 from tests.support.scenes import numbered_cube, small_cube, write_source
 from tests.support.stac import contents, read_json
-from tests.support.validation import validate
+from tests.support.validation import OfflineValidator, validate
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +84,7 @@ def test_the_accessor_has_the_fields_of_the_schema_and_cannot_change_them(item):
 
 
 def test_the_documents_are_valid_core_stac(item):
-    validator = JsonSchemaSTACValidator(allow_list=[])
+    validator = OfflineValidator()
     validator.validate_core(read_json(item), pystac.STACObjectType.ITEM, "1.1.0")
     validator.validate_core(
         read_json(item.parents[1] / "collection.json"), pystac.STACObjectType.COLLECTION, "1.1.0"
