@@ -24,6 +24,7 @@ LAYERS = [
         "training",
         "tracking",
         "sources",
+        "delivery",
         "product",
     ),
     *("analysis", "model", "codec", "scene", "catalog", "engine", "storage", "pixels"),

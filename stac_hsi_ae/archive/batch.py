@@ -61,6 +61,8 @@ class BatchOptions:
         What Items record as ``hsi_ae:options``.
     recorded_selection : dict
         The options that select a part of the source, which Items record in ``hsi_ae:source``.
+    folders : list of str
+        The local folders among the sources, from which the names of restored files start.
     """
 
     request: Request
@@ -71,6 +73,7 @@ class BatchOptions:
     source_options: SourceOptions
     recorded_options: Json
     recorded_selection: Json
+    folders: list[str]
 
 
 def encode_batch(
@@ -210,8 +213,10 @@ class _Batch:
     def _store(self, pending: _PendingScene, files: ProductFiles) -> None:
         """Build a product's Item, and add it to the archive with its files and its model."""
         fields = {"options": self._options.recorded_options, "source": pending.identity}
+        place = Path(pending.scene.files[0] if pending.scene.files else "")
+        root = next(filter(place.is_relative_to, self._options.folders), None)
         item = assemble_item(
-            pending.scene, pending.source_item, files, pending.model, self._options.datetime, fields
+            pending.scene, pending.source_item, files, pending.model, self._options.datetime, fields, root
         )
         model_files = dict(pending.model.files().values())
         status, stored_item = self._archive.add(item, files.paths["codes"].parent, model_files)

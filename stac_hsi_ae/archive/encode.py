@@ -20,7 +20,7 @@ from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.loading import ModelSource, as_model
 from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.sources.finding import find_sources
+from stac_hsi_ae.sources.finding import as_list, find_sources
 from stac_hsi_ae.sources.opening import signer
 from stac_hsi_ae.sources.options import SourceAndSearchOptions, SourceOptions, Sources, split_options
 from stac_hsi_ae.storage.stores import open_store
@@ -128,6 +128,10 @@ def encode(
     source_options.update(cast(SourceOptions, selection))
     # A name that is no function's is refused here, once, and not for each source.
     source_options["sign"] = signer(source_options.get("sign"))
+    sources = as_list(sources)
+    folders = [
+        source for source in sources if isinstance(source, str | os.PathLike) and os.path.isdir(source)
+    ]
     batch_options = BatchOptions(
         request=request,
         components=components,
@@ -137,6 +141,7 @@ def encode(
         source_options=source_options,
         recorded_options=_recorded_options(request, components, given, fallback_time),
         recorded_selection=selection,
+        folders=sorted(map(os.path.abspath, folders)),
     )
     store = open_store(output)
     found = find_sources(sources, **search_options)

@@ -11,6 +11,8 @@ from stac_hsi_ae.catalog import inherit, items
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
 from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS, digest
 from stac_hsi_ae.catalog.writer import MODELS
+from stac_hsi_ae.delivery.keep import keep_files
+from stac_hsi_ae.delivery.record import ASSET_KEY
 from stac_hsi_ae.product.shared_model import SharedModel
 from stac_hsi_ae.product.writer import ProductFiles
 from stac_hsi_ae.scene.base import Scene
@@ -25,6 +27,7 @@ _ASSETS = {
     "codes": (items.COG, ["data"], "The autoencoder's codes"),
     "residual": (_BINARY, ["data", "residual"], "What the codes miss, with the scene's metadata and masks"),
     "thumbnail": ("image/png", ["thumbnail"], "Thumbnail"),
+    "original": (_BINARY, ["metadata", "original"], "The source's files without their samples"),
     "model": (_BINARY, ["metadata", "model"], "The decoder"),
     "encoder": (_BINARY, ["metadata", "model"], "The encoder, for adding scenes and for searching"),
 }
@@ -37,6 +40,7 @@ def assemble_item(
     model: SharedModel,
     fallback_time: datetime | None,
     provenance_fields: Json,
+    root: str | None,
 ) -> Json:
     """Rename a product's files after their content, copy its companions beside them, and build its Item.
 
@@ -54,6 +58,8 @@ def assemble_item(
         The Item's time, if the source states none.
     provenance_fields : dict
         The ``hsi_ae:`` fields ``options`` and ``source``, without the prefix.
+    root : str or None
+        The local folder in which the source was found, if it was.
 
     Returns
     -------
@@ -64,7 +70,11 @@ def assemble_item(
     assets["codes"]["bands"] = _band_objects(files.codes_meta)
     for key, (name, data) in model.files().items():
         assets[key] = _model_asset(key, name, data)
-    companions, missing = _copy_companions(scene.companions, files.paths["codes"].parent)
+    companions, copied, missing = _copy_companions(scene.companions, files.paths["codes"].parent)
+    if scene.files:
+        record = files.paths["codes"].with_name("original.hso")
+        keep_files(scene, root, copied, files.fields["source_digest"], record)
+        assets[ASSET_KEY] = _rename_and_describe(ASSET_KEY, record)
 
     time, time_from = item_time(scene, source_item, fallback_time)
     fields = files.fields | provenance_fields | {"datetime_from": time_from}
@@ -134,17 +144,20 @@ def _model_asset(key: str, name: str, data: bytes) -> Json:
     }
 
 
-def _copy_companions(companions: dict[str, str], folder: Path) -> tuple[dict[str, Json], list[str]]:
-    """Copy a source's companion files, and give their assets and a note on each one that is missing.
+def _copy_companions(
+    companions: dict[str, str], folder: Path
+) -> tuple[dict[str, Json], dict[str, str], list[str]]:
+    """Copy a source's companion files, and give by key their assets and origins, and a note on each missing one.
 
     The files keep their names, by which a header finds its raster. So it is their subfolder that is named
     after their content.
     """
     if not companions:
-        return {}, []
+        return {}, {}, []
     subfolder = folder / "companions"
     subfolder.mkdir()
     assets: dict[str, Json] = {}
+    copied = {}
     missing = []
     for number, (key, href) in enumerate(companions.items()):
         path = subfolder / items.safe_name(storage.file_name(href))
@@ -158,10 +171,11 @@ def _copy_companions(companions: dict[str, str], folder: Path) -> tuple[dict[str
             continue
         while key in PRODUCT_KEYS or key in assets:
             key = f"source_{key}"
+        copied[key] = href
         media_type, _ = mimetypes.guess_type(path.name)
         assets[key] = items.file_asset(path, media_type or _BINARY, ["metadata"])
     name = f"companions-{digest(assets)[:_DIGITS_IN_NAMES]}"
     subfolder.rename(folder / name)
     for asset in assets.values():
         asset["href"] = f"./{name}/{asset['href'].removeprefix('./')}"
-    return assets, missing
+    return assets, copied, missing

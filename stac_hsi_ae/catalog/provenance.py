@@ -11,7 +11,7 @@ from typing import Any
 from stac_hsi_ae.catalog.documents import PREFIX, Json
 
 # The assets that ``encode`` makes. Any other asset is a companion, copied from the source.
-PRODUCT_KEYS = ("codes", "residual", "model", "encoder", "thumbnail")
+PRODUCT_KEYS = ("codes", "residual", "model", "encoder", "thumbnail", "original")
 # Hexadecimal digits appended to an id that is taken: 32 bits tell apart the few sources of one name.
 SUFFIX_DIGITS = 8
 # Hexadecimal digits of a digest: 128 bits do not collide by chance.

@@ -12,11 +12,12 @@ from xxhash import xxh3_64_intdigest
 
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which is written; each earlier version is a special case of it
 
 # The kinds of container, which are the first bytes of the file.
 RESIDUAL = b"HSIAERES"
 MODEL = b"HSIAEMOD"
+ORIGINAL = b"HSIAEORG"
 
 # Limits on what a damaged directory can make a reader allocate.
 MAX_SECTIONS = 1 << 22
@@ -47,7 +48,7 @@ class ContainerWriter:
     file : binary file
         An empty file that can seek.
     kind : bytes
-        ``RESIDUAL`` or ``MODEL``.
+        ``RESIDUAL``, ``MODEL`` or ``ORIGINAL``.
     count : int
         The number of sections that will be added.
     """
@@ -93,7 +94,7 @@ class Container:
     size : int
         The size of the file in bytes.
     kind : bytes
-        ``RESIDUAL`` or ``MODEL``.
+        ``RESIDUAL``, ``MODEL`` or ``ORIGINAL``.
     salvage : bool, default=False
         Accept a damaged header or a wrong size. Each section is still held to its own checksum.
     """
@@ -114,11 +115,12 @@ class Container:
             # The directory ends where the first section starts.
             _, first_offset, _, _ = _ENTRY.unpack_from(start, _DIRECTORY_START)
             count = (first_offset - _DIRECTORY_START) // _ENTRY.size
-        elif version != FORMAT_VERSION:
+        elif not 1 <= version <= FORMAT_VERSION:
             raise HsiAeError(
-                f"it has format version {version}, and this release reads version {FORMAT_VERSION}; "
+                f"it has format version {version}, and this release reads up to version {FORMAT_VERSION}; "
                 "upgrade stac-hsi-ae"
             )
+        self.version = version
         if size != written_size and not salvage:
             raise DamagedError(f"it holds {size:,} bytes but {written_size:,} were written")
         if not 0 < count <= MAX_SECTIONS or _DIRECTORY_START + count * _ENTRY.size > size:

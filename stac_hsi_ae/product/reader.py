@@ -106,7 +106,7 @@ class Product(Scene):
     def fields(self) -> dict[str, Any]:
         """The Item's ``hsi_ae:`` fields that the assets themselves determine, without the prefix."""
         size, trailer, source = self.size, self.trailer, self._header.meta
-        fields = {"format_version": container.FORMAT_VERSION, **self._header.bound_fields}
+        fields = {"format_version": self._residual.version, **self._header.bound_fields}
         if trailer.combined_max_error is not None:
             fields["combined_max_error"] = trailer.combined_max_error
         return fields | {

@@ -19,7 +19,7 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.pixels.blocks import Block, Pixels
 from stac_hsi_ae.pixels.validity import valid_samples
 from stac_hsi_ae.scene import metadata_json, windows
-from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.metadata import BAND_FIRST, Metadata
 
 # The rows and columns of a product's usual tile. Chunks that follow it decode no tile twice.
 TILE = (64, 128)
@@ -27,10 +27,47 @@ TILE = (64, 128)
 HASHED_WHOLE = 64 << 20
 
 
+@dataclasses.dataclass(frozen=True)
+class CubeFile:
+    """A file that holds samples of a scene, and what its reader knows of where they lie.
+
+    Attributes
+    ----------
+    href : str
+        The file's path or URL.
+    format : str
+        One of ``delivery.formats.FORMATS`` if the file can be rebuilt, and otherwise any name for messages.
+    bands : tuple of int or None
+        For each band of the file, its index in the scene, or None if it was left out.
+    order : tuple of str
+        The axes as they are stored, from the slowest to the fastest.
+    variable : str or None
+        The name of the array, in a file that may hold several.
+    offset : int
+        For the formats ``raw`` and ``gzip``, the bytes before the first sample.
+    is_big_endian : bool
+        For those formats, the byte order.
+    """
+
+    href: str
+    format: str
+    bands: tuple[int | None, ...]
+    order: tuple[str, ...] = BAND_FIRST
+    variable: str | None = None
+    offset: int = 0
+    is_big_endian: bool = False
+
+    def renumbered(self, indices: Mapping[int, int]) -> "CubeFile":
+        """Describe the file for another scene, given the index there of each band that it has of this one."""
+        bands = tuple(None if band is None else indices.get(band) for band in self.bands)
+        return dataclasses.replace(self, bands=bands)
+
+
 class SourceFields(TypedDict, total=False):
     """The attributes of a `Scene` that describe its source."""
 
     files: Sequence[str]
+    cube_files: Sequence[CubeFile]
     companion_files: Mapping[str, str]
     not_kept: Sequence[str]
     block_shape: tuple[int, int]
@@ -59,7 +96,7 @@ class Scene(ABC):
     href : str, optional
         The path or URL that the scene was opened from.
     **source
-        Any of the attributes ``files``, ``companion_files``, ``not_kept`` and ``block_shape``.
+        Any of the attributes ``files``, ``cube_files``, ``companion_files``, ``not_kept`` and ``block_shape``.
 
     Attributes
     ----------
@@ -67,6 +104,8 @@ class Scene(ABC):
         As given. Use `replace` to change any attribute.
     files : sequence of str
         The files that hold the samples and the metadata.
+    cube_files : sequence of CubeFile
+        Those of them that hold samples. Without these, ``restore`` cannot rebuild the files.
     companion_files : mapping of str to str
         The hrefs of further files, such as quality masks, by the key of the asset that will carry each.
     not_kept : sequence of str
@@ -90,6 +129,7 @@ class Scene(ABC):
     name: str = "scene"
     href: str | None = None
     files: Sequence[str] = ()
+    cube_files: Sequence[CubeFile] = ()
     companion_files: Mapping[str, str] = MappingProxyType({})
     not_kept: Sequence[str] = ()
     block_shape: tuple[int, int] = (1, 1)
@@ -429,11 +469,14 @@ class Subset(Scene):
         not_kept = list(scene.not_kept)
         if dropped := scene.shape[0] - len(set(self._bands)):
             not_kept.append(f"{dropped} bands that were not chosen")
+        indices = {band: index for index, band in enumerate(self._bands)}
+        is_whole = self._window == scene.checked_window(None)
         super().__init__(
             scene.meta.window(self._window, self._bands),
             scene.name,
             scene.href,
             files=scene.files,
+            cube_files=[cube.renumbered(indices) for cube in scene.cube_files] if is_whole else (),
             companion_files=dict(scene.companion_files),
             not_kept=not_kept,
             block_shape=scene.block_shape,

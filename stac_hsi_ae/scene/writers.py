@@ -94,7 +94,7 @@ def write_scene(
     path = Path(path).with_name(samples_name(Path(path).name))
     create = _CREATORS[path.suffix.lower()]
     layout = create(path, scene.meta.window(area, bands))
-    masks = _write_samples(scene, area, bands, path, layout, on_progress)
+    masks = write_samples(scene, path, layout, window=area, bands=bands, on_progress=on_progress)
     if create is create_npy:
         if any(np.bitwise_count(bits).sum() < place.height * place.width for place, bits in masks):
             _log.warning("%s: a .npy file cannot hold the mask band; a .tif or an ENVI file does", path.name)
@@ -103,15 +103,17 @@ def write_scene(
     return path
 
 
-def _write_samples(
+def write_samples(
     scene: Scene,
-    area: Window,
-    bands: list[int],
     path: Path,
     layout: Layout,
-    on_progress: ProgressCallback | None,
+    *,
+    window: Window | None = None,
+    bands: Sequence[int] | None = None,
+    on_progress: ProgressCallback | None = None,
 ) -> Masks:
-    """Have each thread write the samples that it read, and return the packed bits of the mask band."""
+    """Put samples in their places in an existing file, on all cores, and return the mask band's packed bits."""
+    area, bands = scene.checked_window(window), scene.checked_bands(bands)
 
     def copy(chunk: Window) -> tuple[Window, np.ndarray | None]:
         place = relative_window(chunk, area)

@@ -18,7 +18,7 @@ Input = Scene | Document | storage.Href
 # An archive names its files after their content, so they are known even where their Item is damaged or
 # gone. A sidecar of such a file counts too, since GDAL would read it with the codes.
 _ARCHIVE_FILE = re.compile(
-    r"""/( (codes|residual|thumbnail)-[0-9a-f]{12}\.[^/]+
+    r"""/( (codes|residual|thumbnail|original|exact)-[0-9a-f]{12}\.[^/]+
          | companions-[0-9a-f]{12}/[^/]+
          | models/[0-9a-f]{16}\.[^/]+ )$""",
     re.VERBOSE,

@@ -72,7 +72,7 @@ def open_npy(href: str, axes: AxesOption | None = None) -> Scene:
     stored = fortran_order(order, len(header.shape)) if header.is_fortran else order
     layout = Layout(stored, reorder(shape, order, stored), header.dtype, header.offset)
     meta = Metadata.plain(reorder(shape, order, BAND_FIRST), header.dtype, axes=order)
-    return RawScene(href, layout, meta, stem(href))
+    return RawScene(href, layout, meta, stem(href), cube_files=[layout.cube_file(href)])
 
 
 def create_npy(path: Path, meta: Metadata) -> Layout:

@@ -10,7 +10,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import Scene, SourceFields
+from stac_hsi_ae.scene.base import CubeFile, Scene, SourceFields
 from stac_hsi_ae.scene.formats.axes import Axes, reorder
 from stac_hsi_ae.scene.metadata import BAND_FIRST, Metadata
 
@@ -53,6 +53,13 @@ class Layout:
     def end(self) -> int:
         """The position of the byte after the last sample."""
         return self.position(self.shape[0], 0, 0) - self.gap
+
+    def cube_file(self, href: str, format: str = "raw") -> CubeFile:
+        """Describe a file whose samples, once unpacked, lie like this."""
+        bands = tuple(range(self.shape[self.order.index("band")]))
+        return CubeFile(
+            href, format, bands, self.order, offset=self.offset, is_big_endian=self.dtype.str[0] == ">"
+        )
 
     def position(self, plane: int, line: int, sample: int) -> int:
         """Compute the position of a sample's first byte."""

@@ -47,7 +47,16 @@ class StackScene(Scene):
         if meta.has_mask and len(members) > 1:
             not_kept.append("the masks of single bands, beyond the pixels that all of them mask")
         files = list(dict.fromkeys(file for member in members for file in member.files))
-        super().__init__(meta, name, href, files=files, not_kept=not_kept, block_shape=members[0].block_shape)
+        cubes = [member.cube_files[0].renumbered({0: band}) for band, member in enumerate(members)]
+        super().__init__(
+            meta,
+            name,
+            href,
+            files=files,
+            cube_files=cubes,
+            not_kept=not_kept,
+            block_shape=members[0].block_shape,
+        )
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
         samples = np.empty((len(bands), window.height, window.width), self.meta.dtype)

@@ -53,6 +53,7 @@ class EnviScene(RawScene):
             replace(meta, has_mask=mask_href is not None),
             _scene_name(href, header_href),
             files=[file for file in (href, header_href, mask_href, aux_href) if file],
+            cube_files=[layout.cube_file(href, "raw" if self._spool_key is None else "gzip")],
             not_kept=not_kept,
         )
 

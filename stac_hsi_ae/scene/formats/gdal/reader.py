@@ -13,7 +13,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import Scene, stem
+from stac_hsi_ae.scene.base import CubeFile, Scene, stem
 from stac_hsi_ae.scene.formats.gdal import dataset as gdal
 from stac_hsi_ae.scene.formats.gdal.handles import Blocks, DatasetPool
 from stac_hsi_ae.scene.tags import interpret
@@ -21,6 +21,9 @@ from stac_hsi_ae.scene.windows import CHUNK_BYTES, relative_window, split_window
 
 # The index under which the blocks of the mask band are counted, which no band of samples has.
 _MASK_BAND = -1
+
+# The formats of `CubeFile` by GDAL's driver.
+_FORMATS = {"GTiff": "tiff", "JP2OpenJPEG": "jpeg2000"}
 
 
 class RasterScene(Scene):
@@ -63,6 +66,9 @@ class RasterScene(Scene):
             stem(href),
             href,
             files=[href, *sidecars],
+            cube_files=[
+                CubeFile(href, _FORMATS.get(dataset.driver, dataset.driver), tuple(range(dataset.count)))
+            ],
             not_kept=not_kept,
             block_shape=dataset.block_shapes[0],
         )
