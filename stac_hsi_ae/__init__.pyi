@@ -1,11 +1,16 @@
+from .archive.copy import copy as copy
 from .archive.decode import decode as decode
+from .archive.edit import edit as edit
 from .archive.encode import encode as encode
+from .archive.estimate import estimate as estimate
 from .archive.info import info as info
 from .archive.outcomes import EncodeError as EncodeError
 from .archive.outcomes import EncodeResult as EncodeResult
 from .archive.outcomes import Outcome as Outcome
 from .archive.publish import PublishResult as PublishResult
 from .archive.publish import publish as publish
+from .archive.remove import remove as remove
+from .archive.restore import restore as restore
 from .catalog.search import SearchOptions as SearchOptions
 from .errors import DamagedError as DamagedError
 from .errors import HsiAeError as HsiAeError

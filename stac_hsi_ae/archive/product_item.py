@@ -73,7 +73,8 @@ def assemble_item(
     companions, copied, missing = _copy_companions(scene.companions, files.paths["codes"].parent)
     if scene.files:
         record = files.paths["codes"].with_name("original.hso")
-        keep_files(scene, root, copied, files.fields["source_digest"], record)
+        kept = keep_files(scene, root, copied, files.fields["source_digest"], record)
+        provenance_fields = provenance_fields | {"source_bytes": sum(file.size for file in kept)}
         assets[ASSET_KEY] = _rename_and_describe(ASSET_KEY, record)
 
     time, time_from = item_time(scene, source_item, fallback_time)

@@ -12,11 +12,16 @@ from stac_hsi_ae.cli.messages import for_terminal
 from stac_hsi_ae.errors import HsiAeError
 
 COMMANDS = (
+    "estimate",
     "encode",
     "decode",
     "info",
     "verify",
     "evaluate",
+    "restore",
+    "copy",
+    "remove",
+    "edit",
     "train",
     "publish",
     "cluster",

@@ -1,17 +1,14 @@
 """Checks that products are whole and, given their sources, that they keep their error bounds."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.catalog.collection import FILE
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable, read_document
 from stac_hsi_ae.catalog.items import SHA256_MULTIHASH
 from stac_hsi_ae.codec.verbatim import bits_of
@@ -22,6 +19,7 @@ from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene import metadata_json
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.sources.archives import archive_items
 from stac_hsi_ae.sources.finding import FoundSource, document_in_folder, find_sources, source_label
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer, Sources, StacSource
@@ -115,7 +113,7 @@ def verify(
     [Verdict(item='scene', problems=[], source='scene', not_kept=[])]
     """
     sources = [] if source is None else find_sources(source)
-    documents = _find_documents(item)
+    documents = archive_items(item)
     verdicts = []
     matched: set[int] = set()
     with bar(len(documents), "Verifying", "Item", progress) as progress_bar:
@@ -131,44 +129,12 @@ def verify(
     return verdicts
 
 
-def _stac_files(item: StacSource) -> list[StacSource]:
-    """List every Collection and Item in a local folder. Anything else stands for itself.
-
-    Opening a folder follows its Collection, and would miss the Items that an interrupted run left unlisted.
-    """
-    if not (isinstance(item, str | os.PathLike) and os.path.isdir(item)):
-        return [item]
-    files: list[StacSource] = list(Path(item).rglob(FILE))
-    for path in sorted(Path(item).rglob("*.json")):
-        is_hidden = any(part.startswith(".") for part in path.relative_to(item).parts)
-        if path.stem == path.parent.name and not is_hidden:
-            files.append(path)
-    return files
-
-
 def _names_one_item(item: StacSource) -> bool:
     """Tell whether this is an Item or its own folder, which need not hold a product of every source."""
     try:
         return read_document(document_in_folder(item) or item).is_item
     except (HsiAeError, OSError):  # a folder of archives, or a document whose verdict already says so
         return False
-
-
-def _find_documents(item: StacSource) -> list[Document | Unreadable]:
-    """List the Items to verify, each once. What cannot be read is listed too, so that the rest goes on."""
-    documents: dict[str | int, Document | Unreadable] = {}
-    for file in _stac_files(item):
-        members: list[Document | Unreadable]
-        try:
-            members = [
-                each if isinstance(each, Unreadable) else read_document(each) for each in find_sources(file)
-            ]
-        except (HsiAeError, OSError) as error:
-            members = [Unreadable(str(file), error)]
-        documents |= {member.href or id(member): member for member in members}
-    if not documents:
-        raise HsiAeError(f"{storage.redact(item)} holds no product")
-    return list(documents.values())
 
 
 def _verify_item(

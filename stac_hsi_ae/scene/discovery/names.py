@@ -11,6 +11,9 @@ from typing import NamedTuple
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 
+# The file in which ``restore`` says how the files of its folder differ from the originals.
+RESTORE_RECORD = "stac-hsi-ae-restored.json"
+
 ENVI_SUFFIXES = ("", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".envi")
 TIFF_SUFFIXES = (".tif", ".tiff")
 RASTER_SUFFIXES = (*TIFF_SUFFIXES, ".jp2")
