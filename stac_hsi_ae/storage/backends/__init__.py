@@ -8,6 +8,9 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.storage.backends.base import BucketObject, RemoteFile
 from stac_hsi_ae.storage.hrefs import BUCKET_SCHEMES, WEB_SCHEMES, FileHref, redact, scheme_of
 
+# The optional package that serves each kind of bucket.
+_PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "az": "adlfs"}
+
 
 def remote_file(href: str) -> RemoteFile:
     """Give the file to read at a remote href."""
@@ -40,6 +43,6 @@ def bucket_object(href: str) -> BucketObject:
             from stac_hsi_ae.storage.backends.az import open_object
     except ModuleNotFoundError as error:
         raise HsiAeError(
-            f"{scheme}:// URLs need the package {error.name}: pip install 'stac-hsi-ae[{scheme}]'"
+            f"{scheme}:// URLs need the package {error.name}: pip install {_PACKAGES[scheme]}"
         ) from None
     return open_object(href)
