@@ -1,6 +1,5 @@
 """Encoding many sources into an archive: large scenes one by one in chunks, and small ones side by side."""
 
-import datetime as dt
 import errno
 import math
 import os
@@ -16,6 +15,7 @@ from tqdm import tqdm
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.model_choice import ModelChooser
+from stac_hsi_ae.archive.options import BatchOptions
 from stac_hsi_ae.archive.outcomes import Outcome
 from stac_hsi_ae.archive.product_item import assemble_item
 from stac_hsi_ae.catalog import provenance
@@ -25,7 +25,6 @@ from stac_hsi_ae.catalog.writer import ArchiveWriter
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.engine import Engine, ThreadEngine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.product.sampling import EncodedSample
 from stac_hsi_ae.product.shared_model import SharedModel
 from stac_hsi_ae.product.writer import ProductFiles, write_product
@@ -34,7 +33,6 @@ from stac_hsi_ae.scene import metadata_json
 from stac_hsi_ae.scene.base import HASHED_WHOLE, Scene, stem
 from stac_hsi_ae.sources.batches import batch_opener
 from stac_hsi_ae.sources.finding import FoundSource, source_label
-from stac_hsi_ae.sources.options import SourceOptions
 from stac_hsi_ae.sources.outputs import is_among
 
 SMALL_BYTES = 32 << 20  # In a batch, a scene up to this size is one task, whose files come back in memory.
@@ -43,37 +41,6 @@ _QUEUED_SCENES_PER_WORKER = 32
 _QUEUED_BYTES = 256 << 20
 _SCENES_TO_TRAIN_ON = 16  # at most; they are spread evenly over the batch
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
-
-
-@dataclass(frozen=True)
-class BatchOptions:
-    """The arguments of ``encode`` that hold for every source, once they are checked.
-
-    Attributes
-    ----------
-    request : Request
-        The error that is asked for.
-    components, model, datetime, progress
-        As for ``encode``.
-    source_options : SourceOptions
-        How to open each source.
-    recorded_options : dict
-        What Items record as ``hsi_ae:options``.
-    recorded_selection : dict
-        The options that select a part of the source, which Items record in ``hsi_ae:source``.
-    folders : list of str
-        The local folders among the sources, from which the names of restored files start.
-    """
-
-    request: Request
-    components: int | None
-    model: Model | None
-    datetime: dt.datetime | None
-    progress: bool | None
-    source_options: SourceOptions
-    recorded_options: Json
-    recorded_selection: Json
-    folders: list[str]
 
 
 def encode_batch(

@@ -1,33 +1,22 @@
 """Compressing scenes into a STAC Collection."""
 
 import datetime as dt
-import hashlib
-import json
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Unpack, cast
+from collections.abc import Sequence
+from typing import Unpack
 
 import numpy as np
 
-from stac_hsi_ae.archive.batch import BatchOptions, encode_batch
+from stac_hsi_ae.archive.batch import encode_batch
+from stac_hsi_ae.archive.options import batch_options
 from stac_hsi_ae.archive.outcomes import EncodeResult
 from stac_hsi_ae.catalog.collection import FILE
-from stac_hsi_ae.catalog.documents import Json
-from stac_hsi_ae.catalog.items import timestamp
 from stac_hsi_ae.catalog.writer import writing_archive
-from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.engine import open_engine
-from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.loading import ModelSource, as_model
-from stac_hsi_ae.model.portable import Model
+from stac_hsi_ae.model.loading import ModelSource
 from stac_hsi_ae.sources.finding import as_list, find_sources
-from stac_hsi_ae.sources.opening import signer
-from stac_hsi_ae.sources.options import SourceAndSearchOptions, SourceOptions, Sources, split_options
+from stac_hsi_ae.sources.options import SourceAndSearchOptions, Sources, split_options
 from stac_hsi_ae.storage.stores import open_store
-
-# The source options that decide which samples are encoded. Items record these and no others.
-_SELECTION_OPTIONS = ("asset", "variable", "axes", "bands")
-_MODEL_DIGITS = 16  # hex digits of the SHA-256 by which Items record a given model
 
 
 def encode(
@@ -112,69 +101,21 @@ def encode(
     'skipped'
     """
     source_options, search_options = split_options(options)
-    if isinstance(max_error, np.ndarray):
-        max_error = cast(list[float], max_error.tolist())
-    request = Request(max_error=max_error, lossless=lossless, rmse=rmse, codes_only=codes_only)
-    if components is not None:
-        if components != int(components) or components < 1:
-            raise HsiAeError(f"`components` is a count of at least 1, not {components}")
-        components = int(components)
-    given = None if model is None else as_model(model)
-    if given is not None and components not in (None, given.n_components):
-        raise HsiAeError(f"the model has {given.n_components} components, not the {components} asked for")
-    fallback_time = _parse_time(datetime)
-    selection = _as_recorded({name: source_options.get(name) for name in _SELECTION_OPTIONS})
-    # Sources are opened with the very values that are recorded, so any sequence of bands counts as a list.
-    source_options.update(cast(SourceOptions, selection))
-    # A name that is no function's is refused here, once, and not for each source.
-    source_options["sign"] = signer(source_options.get("sign"))
     sources = as_list(sources)
-    folders = [
-        source for source in sources if isinstance(source, str | os.PathLike) and os.path.isdir(source)
-    ]
-    batch_options = BatchOptions(
-        request=request,
+    checked = batch_options(
+        sources,
+        source_options,
+        max_error=max_error,
+        lossless=lossless,
+        rmse=rmse,
+        codes_only=codes_only,
         components=components,
-        model=given,
-        datetime=fallback_time,
+        model=model,
+        datetime=datetime,
         progress=progress,
-        source_options=source_options,
-        recorded_options=_recorded_options(request, components, given, fallback_time),
-        recorded_selection=selection,
-        folders=sorted(map(os.path.abspath, folders)),
     )
     store = open_store(output)
     found = find_sources(sources, **search_options)
     with writing_archive(store, overwrite) as archive, open_engine(master) as engine:
-        outcomes = encode_batch(found, archive, engine, batch_options)
+        outcomes = encode_batch(found, archive, engine, checked)
     return EncodeResult(store.href(FILE), outcomes).checked()
-
-
-def _recorded_options(
-    request: Request, components: int | None, given: Model | None, fallback_time: dt.datetime | None
-) -> Json:
-    """Build ``hsi_ae:options``, which a later run compares with its own to decide whether to skip a source."""
-    options = request.to_dict()
-    if given is None:
-        options["components"] = components
-    else:
-        options["model"] = hashlib.sha256(given.to_bytes()).hexdigest()[:_MODEL_DIGITS]
-    if fallback_time is not None:
-        options["datetime"] = timestamp(fallback_time)
-    return _as_recorded(options)
-
-
-def _as_recorded(options: Mapping[str, Any]) -> Json:
-    """Keep the options that are set, in the form in which they are read back from an Item's JSON."""
-    stated = {name: value for name, value in options.items() if value is not None and value is not False}
-    return json.loads(json.dumps(stated, default=lambda value: np.asarray(value).tolist()))
-
-
-def _parse_time(value: str | dt.datetime | None) -> dt.datetime | None:
-    if value is None or isinstance(value, dt.datetime):
-        return value
-    try:
-        # RFC 3339 allows a lower-case "t" and "z", but Python does not take the latter.
-        return dt.datetime.fromisoformat(str(value).strip().upper())
-    except ValueError:
-        raise HsiAeError(f"`datetime` takes a time such as 2024-06-30T08:20:45Z, not {value!r}") from None

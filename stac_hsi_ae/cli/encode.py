@@ -28,20 +28,33 @@ def _parse_bounds(
     return values[0] if len(values) == 1 else values
 
 
+# How scenes are coded. These are the keywords of ``archive.options.batch_options``.
+coding_options = options.combine(
+    click.option(
+        "--max-error", metavar="E[,E...]", callback=_parse_bounds, help="No sample is off by more than this."
+    ),
+    click.option("--lossless", is_flag=True, help="Keep every bit."),
+    click.option("--rmse", type=float, metavar="R", help="The root-mean-square error is at most this."),
+    click.option("--codes-only", is_flag=True, help="Keep the codes alone, with no bound on the error."),
+    click.option(
+        "--components", type=click.IntRange(min=1), metavar="K", help="The number of codes a pixel."
+    ),
+    click.option("--model", metavar="MODEL", help="A saved model or an MLflow model URI."),
+    click.option("--datetime", metavar="T", help="The time of scenes that state none."),
+)
+
+
+def refuse_several_modes(arguments: dict[str, Any]) -> None:
+    """End with a usage error if ``coding_options`` were given for more than one mode."""
+    options.refuse_together(arguments, "max_error", "lossless", "rmse", "codes_only")
+
+
 @click.command("encode")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option(
     "-o", "--output", required=True, metavar="FOLDER", help="A folder, or an s3://, gs:// or az:// prefix."
 )
-@click.option(
-    "--max-error", metavar="E[,E...]", callback=_parse_bounds, help="No sample is off by more than this."
-)
-@click.option("--lossless", is_flag=True, help="Keep every bit.")
-@click.option("--rmse", type=float, metavar="R", help="The root-mean-square error is at most this.")
-@click.option("--codes-only", is_flag=True, help="Keep the codes alone, with no bound on the error.")
-@click.option("--components", type=click.IntRange(min=1), metavar="K", help="The number of codes a pixel.")
-@click.option("--model", metavar="MODEL", help="A saved model or an MLflow model URI.")
-@click.option("--datetime", metavar="T", help="The time of scenes that state none.")
+@coding_options
 @options.master
 @options.overwrite
 @options.as_json
@@ -54,7 +67,7 @@ def command(sources: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
     Errors are in the source's stored units; --max-error takes one value, or one for each band. By default
     each band's bound is its noise.
     """
-    options.refuse_together(arguments, "max_error", "lossless", "rmse", "codes_only")
+    refuse_several_modes(arguments)
     from stac_hsi_ae import EncodeError, encode
 
     try:
