@@ -153,10 +153,26 @@ class Product(Scene):
         """The windows of the damaged tiles that salvage has met in the reads so far."""
         return [window for number, window in self.tiling if self._is_lost.get(number)]
 
+    def error_bounds(self, decoded: np.ndarray) -> np.ndarray:
+        """Give the largest error that the product allows for each of some decoded samples.
+
+        Parameters
+        ----------
+        decoded : ndarray of shape (n_bands, n_rows, n_columns)
+            Samples that were read from this product, with all of its bands.
+
+        Returns
+        -------
+        ndarray of float64
+            The bounds in stored units, in a shape that broadcasts to that of ``decoded``. A product that
+            promises no bound, as with an RMSE or codes alone, gives the largest error that was measured.
+        """
+        return np.broadcast_to(self._largest_error(), len(decoded)).astype(float)[:, None, None]
+
     def inherited_error(self) -> np.ndarray | None:
         """Give the bound on each band's error against the first source, in the shape (n_bands,)."""
-        own_bound = self._header.bound_fields.get("max_error", self.trailer.measured_max_error)
-        return np.broadcast_to(self.trailer.combined_max_error or own_bound, self.shape[0]).astype(float)
+        bound = self.trailer.combined_max_error or self._largest_error()
+        return np.broadcast_to(bound, self.shape[0]).astype(float)
 
     def check_assets(self) -> None:
         """Check what decoding every tile would not: the trailer, and each byte of the codes file."""
@@ -196,6 +212,12 @@ class Product(Scene):
                     payload = self._residual.read(tile_section(number))
                     mask[in_window] = decode_mask(payload, tile_window.height, tile_window.width)[in_tile]
         return mask
+
+    def _largest_error(self) -> float | list[float]:
+        """Give the promised bound, for all bands or for each, or else the largest error that was measured."""
+        if "max_error" in self._header.bound_fields:
+            return self._header.bound_fields["max_error"]
+        return self.trailer.measured_max_error
 
     def _naming(self, key: str) -> AbstractContextManager[None]:
         return naming(key, self.hrefs[key])

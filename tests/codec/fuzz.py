@@ -96,14 +96,14 @@ def changed_product(hrefs, folder, rng):
 
 def main(seed, count):
     rng = np.random.default_rng(seed)
-    expected = {name: Product(hrefs_of(name), name).read() for name in CASES}
+    expected = {name: Product(hrefs_of(name, 1), name).read() for name in CASES}
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
     refused = 0
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(count):
             name = rng.choice(list(CASES))
-            target, hrefs = changed_product(hrefs_of(name), Path(folder), rng)
+            target, hrefs = changed_product(hrefs_of(name, 1), Path(folder), rng)
             try:
                 product = Product(hrefs, name)
                 decoded = product.read()

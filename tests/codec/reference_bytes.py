@@ -60,8 +60,9 @@ class Bits:
 
 
 def container(data, magic):
-    *identity, count, size, checksum = struct.unpack_from("<8sHIQQ", data)
-    assert identity == [magic, 1] and size == len(data) and checksum == xxhash.xxh3_64_intdigest(data[:22])
+    kind, version, count, size, checksum = struct.unpack_from("<8sHIQQ", data)
+    assert kind == magic and version in (1, 2)
+    assert size == len(data) and checksum == xxhash.xxh3_64_intdigest(data[:22])
     sections = {}
     for name, offset, length, checksum in struct.iter_unpack("<8sQIQ", data[30 : 30 + 28 * count]):
         content = data[offset : offset + length]

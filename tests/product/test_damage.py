@@ -85,7 +85,7 @@ def test_a_newer_format_is_refused(item, key):
     data[8] += 1
     data[22:30] = struct.pack("<Q", xxh3_64_intdigest(data[:22]))
     asset(item, key).write_bytes(data)
-    with pytest.raises(HsiAeError, match=f"the {key} asset .* format version 2.*upgrade"):
+    with pytest.raises(HsiAeError, match=f"the {key} asset .* format version 3.*upgrade"):
         decode(item)
 
 

@@ -155,6 +155,18 @@ def test_encoding_a_product_again_records_the_combined_bound(tmp_path):
     assert np.abs(decode(item) - cube).max() <= 12
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"lossless": True}, {"max_error": 7}, {"rmse": 9}, {"codes_only": True}]
+)
+def test_a_product_bounds_the_error_of_each_decoded_sample(tmp_path, options):
+    cube = counts()
+    product = open_scene(product_of(cube, tmp_path, **options))
+    decoded = product.read()
+    errors, bounds = np.abs(decoded - cube), product.error_bounds(decoded)
+    assert np.all(errors <= bounds)
+    assert errors.max() == bounds.max()
+
+
 def test_a_window_reads_only_its_tiles(tmp_path, monkeypatch):
     item = product_of(counts(34, 130, 260), tmp_path, max_error=9)
     whole, read, sections = decode(item), container.Container.read, []

@@ -53,7 +53,7 @@ CASES = {
 }
 
 
-def hrefs_of(name, version=FORMAT_VERSION):
+def hrefs_of(name, version):
     return {key: str(FOLDER / f"v{version}" / name / key) for key in NEEDED}
 
 
@@ -68,6 +68,6 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             item = product_of(make(), folder, **options)
             digests[name] = digest(decode(item))
-            for key, href in hrefs_of(name).items():
+            for key, href in hrefs_of(name, FORMAT_VERSION).items():
                 shutil.copy(asset(item, key), href)
     (FOLDER / f"v{FORMAT_VERSION}" / "digests.json").write_text(json.dumps(digests, indent=2) + "\n")
