@@ -1,35 +1,55 @@
 """The Items of an archive that a user names, and the room that they take."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import FILE
-from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable, read_document
+from stac_hsi_ae.catalog.documents import (
+    JSON_SUFFIXES,
+    PREFIX,
+    Document,
+    Unreadable,
+    is_document,
+    read_document,
+)
+from stac_hsi_ae.catalog.items import to_bytes
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.sources.finding import find_sources
 from stac_hsi_ae.sources.options import StacSource
 
 # A message that lists ids names this many.
 _IDS_LISTED = 5
+# The assets that lie outside an Item's folder, since Items share them.
+_SHARED_KEYS = ("model", "encoder")
 
 
 def archive_items(archive: StacSource) -> list[Document | Unreadable]:
-    """List an archive's Items, each once. What cannot be read is listed too, so that the rest goes on."""
-    documents: dict[str | int, Document | Unreadable] = {}
+    """List an archive's Items, each once. What cannot be read is listed too, so that the rest goes on.
+
+    ``archive`` is a folder on disk, in a bucket or on a server, or a Collection, a catalogue or an Item.
+    """
+    return list(iter_items(archive))
+
+
+def iter_items(archive: StacSource) -> Iterator[Document | Unreadable]:
+    """Yield what ``archive_items`` lists, and read each Item of an archive only when its turn comes."""
+    seen: set[str] = set()
+    is_empty = True
     for file in _stac_files(archive):
-        members: list[Document | Unreadable]
-        try:
-            members = [
-                each if isinstance(each, Unreadable) else read_document(each) for each in find_sources(file)
-            ]
-        except (HsiAeError, OSError) as error:
-            members = [Unreadable(str(file), error)]
-        documents |= {member.href or id(member): member for member in members}
-    if not documents:
+        if isinstance(file, Path) and os.path.abspath(file) in seen:
+            continue
+        for item in _members(file):
+            if item.href in seen:
+                continue
+            if item.href:
+                seen.add(item.href)
+            is_empty = False
+            yield item
+    if is_empty:
         raise HsiAeError(f"{storage.redact(archive)} holds no product")
-    return list(documents.values())
 
 
 def choose_items(archive: StacSource, ids: str | Sequence[str] = ()) -> list[Document | Unreadable]:
@@ -55,16 +75,131 @@ def source_bytes(item: Document) -> int:
     return int(item.properties.get(f"{PREFIX}source_bytes", item.properties[f"{PREFIX}source_size"]))
 
 
-def _stac_files(item: StacSource) -> list[StacSource]:
-    """List every Collection and Item in a local folder. Anything else stands for itself.
+def item_bytes(item: Document) -> int:
+    """Give the size of an Item's JSON and of its own assets, which leaves out the models that Items share."""
+    own = [key for key in item.assets if key not in _SHARED_KEYS]
+    return _document_bytes(item) + sum(_asset_sizes(item, own).values())
+
+
+def archive_bytes(archive: StacSource) -> int:
+    """Give the room that an archive takes.
+
+    For a local folder, or the Collection in it, that is the sum of the sizes of all files in the folder. For
+    anything else, such as a remote archive or one Item, it is that of the documents and their assets, each
+    counted once.
+    """
+    folder = _local_folder(archive)
+    if folder:
+        return _folder_bytes(folder)
+    total = 0
+    assets: dict[str, int] = {}
+    root = _remote_document(archive)
+    if isinstance(root, str | os.PathLike) and storage.file_name(root) == FILE:
+        total += storage.size(root)
+    for item in iter_items(root):
+        if isinstance(item, Document):
+            total += _document_bytes(item)
+            assets |= _asset_sizes(item, list(item.assets))
+    return total + sum(assets.values())
+
+
+def _local_folder(archive: StacSource) -> Path | None:
+    """Give the folder of a local archive. That of one Item does not count, since its model lies outside."""
+    if not isinstance(archive, str | os.PathLike) or storage.is_remote(archive):
+        return None
+    path = Path(os.path.abspath(archive))
+    if path.name == FILE and path.is_file():
+        return path.parent
+    return path if path.is_dir() and not _is_item_folder(path) else None
+
+
+def _is_item_folder(folder: Path) -> bool:
+    return (folder / f"{folder.name}.json").is_file() and any(folder.glob("residual*"))
+
+
+def _folder_bytes(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            # A running encode may take a temporary file away.
+            with suppress(FileNotFoundError):
+                total += os.path.getsize(os.path.join(parent, name))
+    return total
+
+
+def _document_bytes(item: Document) -> int:
+    """Give the size of an Item's file. A remote one is measured as ``encode`` writes it, which saves a request."""
+    if item.href and os.path.isfile(item.href):
+        return os.path.getsize(item.href)
+    return len(to_bytes(item.data))
+
+
+def _asset_sizes(item: Document, keys: list[str]) -> dict[str, int]:
+    """Give the sizes that an Item states for these assets, by their hrefs."""
+    assets = item.assets
+    sizes = {item.asset_href(key): assets[key].get("file:size") for key in keys}
+    return {href: size for href, size in sizes.items() if isinstance(size, int)}
+
+
+def _members(file: StacSource) -> Iterator[Document | Unreadable]:
+    """Yield the Items that a document is or lists."""
+    try:
+        if isinstance(file, str | os.PathLike) and is_document(file):
+            document = read_document(file)
+            # Following only links to Items needs no list of all their contents.
+            if document.link("item") and not document.links("child", "next"):
+                yield from map(_read_item, dict.fromkeys(document.links("item")))
+                return
+            if document.data.get("type") == "Collection" and not document.links("items", "child", "next"):
+                return
+            file = document
+        yield from map(_read_item, find_sources(file))
+    except (HsiAeError, OSError) as error:
+        yield Unreadable(file.where if isinstance(file, Document) else str(file), error)
+
+
+def _read_item(source: object) -> Document | Unreadable:
+    if isinstance(source, Unreadable):
+        return source
+    try:
+        return read_document(source)
+    except (HsiAeError, OSError) as error:
+        return Unreadable(str(source), error)
+
+
+def _stac_files(archive: StacSource) -> list[StacSource]:
+    """List every Collection and Item in a local folder. Anything else stands for one document.
 
     Opening a folder follows its Collection, and would miss the Items that an interrupted run left unlisted.
     """
-    if not (isinstance(item, str | os.PathLike) and os.path.isdir(item)):
-        return [item]
-    files: list[StacSource] = list(Path(item).rglob(FILE))
-    for path in sorted(Path(item).rglob("*.json")):
-        is_hidden = any(part.startswith(".") for part in path.relative_to(item).parts)
-        if path.stem == path.parent.name and not is_hidden:
-            files.append(path)
-    return files
+    if not (isinstance(archive, str | os.PathLike) and os.path.isdir(archive)):
+        return [_remote_document(archive)]
+    collections, items = [], []
+    for parent, subfolders, names in os.walk(os.path.abspath(archive)):
+        folder = Path(parent)
+        if FILE in names:
+            collections.append(folder / FILE)
+        if f"{folder.name}.json" in names:
+            items.append(folder / f"{folder.name}.json")
+        # The subfolders of a product hold companions, whose names are the source's choice.
+        if _is_item_folder(folder):
+            subfolders.clear()
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+    return [*collections, *items]
+
+
+def _remote_document(archive: StacSource) -> StacSource:
+    """Give the Collection or the Item that the URL of a folder stands for, and anything else as it is."""
+    if not isinstance(archive, str) or not storage.is_remote(archive):
+        return archive
+    name = storage.file_name(archive)
+    if name.lower().endswith(JSON_SUFFIXES):
+        return archive
+    inside = "" if not name or storage.redact(archive).endswith("/") else f"{name}/"
+    for file in (FILE, f"{name}.json"):
+        href = storage.sibling(archive, inside + file)
+        # An API may refuse a path that it does not know, and is then asked by its own URL.
+        with suppress(HsiAeError, OSError):
+            if storage.exists(href):
+                return href
+    return archive
