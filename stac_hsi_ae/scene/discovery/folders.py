@@ -6,8 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.collection import FILE, MARK
+from stac_hsi_ae.catalog.documents import MAX_BYTES
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.discovery import names
 from stac_hsi_ae.scene.formats.envi.header import read_header
@@ -16,8 +19,12 @@ from stac_hsi_ae.scene.formats.matlab import holds_cube
 from stac_hsi_ae.scene.formats.npy import read_npy_header
 from stac_hsi_ae.scene.plugins import plugin_suffixes
 
-# A folder below the first that holds one of these is a STAC catalogue, such as an earlier run's output.
-_CATALOGUE_FILES = {"collection.json", "catalog.json"}
+# A folder that holds one of these is opened as a STAC catalogue.
+_CATALOGUE_FILES = {FILE, "catalog.json"}
+# What file managers and ``restore`` leave in folders, in lower case. None of it is part of a delivery.
+_LITTER = {".ds_store", "thumbs.db", "desktop.ini", names.RESTORE_RECORD}
+# How macOS starts the name of the file that holds another's attributes, on a disk that has no place for them.
+_APPLE_DOUBLE = "._"
 # The most names that an error lists.
 _MAX_NAMES_IN_ERROR = 5
 # The most names that the warning about files left out lists.
@@ -33,29 +40,48 @@ class _Content(Enum):
     CUBE = auto()
 
 
-def list_scenes(folder: storage.Href) -> list[str]:
-    """List what ``open_file`` takes for each scene in a folder and below it, in the order of their names.
+class FolderContents(NamedTuple):
+    """What ``encode`` makes of a folder, as absolute paths in the order of their names."""
 
-    Headers, sidecars, companions, labels and earlier products are not scenes. A file that looks like a scene
-    but cannot be read is listed, so that its failure is reported. Files that belong to no scene are logged.
+    scenes: list[str]  # what ``open_file`` takes for each scene
+    left_out: list[str]  # the files that belong to no scene
+
+
+def folder_contents(folder: storage.Href) -> FolderContents:
+    """Find the scenes in a folder and below it, and the files that belong to none.
+
+    Headers, sidecars, companions, labels and hidden files are not scenes. A file that looks like a scene but
+    cannot be read counts as one, so that its failure is reported. Litter, and our own archives below the
+    folder, are in neither list.
     """
+    top = os.path.abspath(folder)
     found: list[str] = []
     left_out: list[str] = []
     visited: set[str] = set()
-    for parent, children, files in os.walk(os.path.abspath(folder), onerror=_raise, followlinks=True):
-        is_catalogue = bool(visited) and not _CATALOGUE_FILES.isdisjoint(files)
-        if is_catalogue or os.path.realpath(parent) in visited:
+    for parent, children, files in os.walk(top, onerror=_raise, followlinks=True):
+        if os.path.realpath(parent) in visited or (visited and is_archive(Path(parent))):
             children.clear()
             continue
         visited.add(os.path.realpath(parent))
+        hidden = [name for name in files if name.startswith(".") and not is_litter(name)]
+        left_out += [
+            file for child in children if child.startswith(".") for file in _all_files(parent, child)
+        ]
         children[:] = sorted(child for child in children if not child.startswith("."))
         scenes, others = scenes_in(Path(parent))
-        if len(scenes) == 1 and "*" in scenes[0]:  # A folder that holds only band files stands for them.
+        # A folder that holds only band files stands for them, unless it would be taken for a catalogue.
+        if len(scenes) == 1 and "*" in scenes[0] and _CATALOGUE_FILES.isdisjoint(files):
             found.append(parent)
         else:
             found += [os.path.join(parent, scene) for scene in scenes]
-        left_out += [os.path.relpath(os.path.join(parent, name), folder) for name in others]
+        left_out += [os.path.join(parent, name) for name in sorted(hidden + others)]
+    return FolderContents(found, left_out)
 
+
+def list_scenes(folder: storage.Href) -> list[str]:
+    """List the scenes of ``folder_contents``, log the files left out, and refuse a folder without scenes."""
+    found, strays = folder_contents(folder)
+    left_out = [os.path.relpath(path, folder) for path in strays]
     if not found:
         message = f"{folder} holds no scene"
         if left_out:
@@ -93,9 +119,27 @@ def scenes_in(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def file_names(folder: Path) -> list[str]:
-    """List the files directly in a folder that are not hidden, sorted."""
-    entries = os.scandir(folder)
-    return sorted(entry.name for entry in entries if not entry.is_dir() and not entry.name.startswith("."))
+    """List the files directly in a folder that are neither hidden nor litter, sorted."""
+    files = (entry.name for entry in os.scandir(folder) if not entry.is_dir())
+    return sorted(name for name in files if not name.startswith(".") and not is_litter(name))
+
+
+def is_litter(name: str) -> bool:
+    """Tell whether a file's name is one that a file manager or ``restore`` leaves beside the data."""
+    return name.lower() in _LITTER or name.startswith(_APPLE_DOUBLE)
+
+
+def is_archive(folder: Path) -> bool:
+    """Tell whether ``encode`` wrote a folder, as a Collection or for one product.
+
+    Its document is not parsed, since it may be damaged.
+    """
+    documents = [folder / FILE]
+    # A folder of rasters may also hold a JSON file of its own name, so a product is known by its residual.
+    if any(folder.glob("residual*")):
+        documents.append(folder / f"{folder.name}.json")
+    mark = f'"{MARK}"'.encode()
+    return any(path.is_file() and mark in storage.read_bytes(path, 0, MAX_BYTES) for path in documents)
 
 
 def band_stacks(folder: Path, files: Sequence[str]) -> dict[str, list[names.BandFile]]:
@@ -120,6 +164,14 @@ def listing(files: Sequence[str]) -> str:
     """List the first few names for an error message."""
     listed = ", ".join(files[:_MAX_NAMES_IN_ERROR])
     return f"{listed}, ..." if len(files) > _MAX_NAMES_IN_ERROR else listed
+
+
+def _all_files(parent: str, child: str) -> list[str]:
+    """List the paths of the files at any depth of a subfolder, except litter."""
+    walk = os.walk(os.path.join(parent, child))
+    return sorted(
+        os.path.join(place, name) for place, _, files in walk for name in files if not is_litter(name)
+    )
 
 
 def _headers_and_sidecars(owners: set[str], files: Sequence[str]) -> list[str]:

@@ -8,10 +8,13 @@ import pytest
 from scipy.io import savemat
 
 from benchmarks import scenes
-from stac_hsi_ae import HsiAeError
+from stac_hsi_ae import HsiAeError, encode, open_scene
+from stac_hsi_ae.scene.discovery.folders import folder_contents
+from stac_hsi_ae.scene.discovery.names import RESTORE_RECORD
 from stac_hsi_ae.scene.readers import list_scenes, open_file
 from stac_hsi_ae.scene.writers import write_scene
 from tests.support.scenes import GRID, numbered_cube, write_envi, write_tif
+from tests.support.stac import catalogue, write_json
 
 CUBE = numbered_cube(11)
 ENMAP = "ENMAP01-____L2A-DT01_20170626T102020Z_001_V01_20200406T201930Z"
@@ -85,11 +88,44 @@ def test_a_folder_of_flight_lines_lists_the_cubes_alone(tmp_path, caplog):
     savemat(tmp_path / "gt.mat", {"gt": CUBE[0]})
     (tmp_path / "out").mkdir()
     write_tif(tmp_path / "out/codes.tif", CUBE)
-    for name in ("line.bil.aux.xml", "._line.bil", "out/collection.json", "broken.tif", "day 2/x.TIF.ovr"):
+    for name in ("line.bil.aux.xml", "._line.bil", "broken.tif", "day 2/x.TIF.ovr"):
         (tmp_path / name).write_text("<PAMDataset/>")
+    write_json(tmp_path / "out/collection.json", {"hsi_ae:format_version": 1})
     assert listed(tmp_path) == ["ang20160910t185702_rdn_v1_img", "broken.tif", "line.bil", "day 2/x.TIF"]
     assert caplog.messages[-1].endswith("no part of a scene: gt.mat, day 2/labels.tif")
     assert list(open_file(list_scenes(tmp_path)[0]).companions) == ["obs", "obs.hdr"]
+
+
+@pytest.mark.parametrize("document", ["catalog.json", "collection.json"])
+def test_scenes_beside_someone_elses_catalogue_are_found(tmp_path, document):
+    write_tif(tmp_path / "2021/c.tif", CUBE)
+    write_bands(tmp_path / "2022", "LC08_B{}.TIF", CUBE + 1)
+    for year in ("2021", "2022"):
+        write_json(tmp_path / year / document, catalogue())
+    cube, bands = map(open_scene, list_scenes(tmp_path))
+    np.testing.assert_array_equal(cube.read(), CUBE)
+    np.testing.assert_array_equal(bands.read(), CUBE + 1)
+
+
+@pytest.mark.parametrize("has_collection", [True, False])
+def test_our_own_products_are_not_scenes(tmp_path, has_collection):
+    encode(write_tif(tmp_path / "a.tif", CUBE), tmp_path / "out")
+    if not has_collection:
+        (tmp_path / "out/collection.json").unlink()
+    assert listed(tmp_path) == ["a.tif"]
+
+
+def test_hidden_files_are_left_out_but_litter_is_no_stray(tmp_path, caplog):
+    write_tif(tmp_path / "a.tif", CUBE)
+    write_tif(tmp_path / ".old/b.tif", CUBE)
+    litter = [".DS_Store", "._a.tif", "Thumbs.db", "Desktop.ini", RESTORE_RECORD, ".old/.DS_Store"]
+    for name in (*litter, ".notes", "notes.txt"):
+        (tmp_path / name).write_text("x")
+    scenes, left_out = folder_contents(tmp_path)
+    assert scenes == [str(tmp_path / "a.tif")]
+    assert left_out == [str(tmp_path / name) for name in (".old/b.tif", ".notes", "notes.txt")]
+    assert not caplog.messages
+    assert open_file(tmp_path).not_kept == ["the file notes.txt"]
 
 
 def test_a_folder_without_scenes_is_refused(tmp_path):
