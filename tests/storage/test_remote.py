@@ -242,10 +242,10 @@ def test_az_names_its_settings(monkeypatch):
 
 
 @pytest.mark.parametrize(("scheme", "package"), [("s3", "s3fs"), ("gs", "gcsfs.core"), ("az", "adlfs")])
-def test_a_missing_package_is_named_with_its_extra(monkeypatch, scheme, package):
+def test_a_missing_package_is_named(monkeypatch, scheme, package):
     monkeypatch.delitem(sys.modules, f"stac_hsi_ae.storage.backends.{scheme}", raising=False)
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(HsiAeError, match=rf"{package}: pip install {package}"):
+    with pytest.raises(HsiAeError, match=f"{package}: pip install {package.removesuffix('.core')}$"):
         storage.size(f"{scheme}://scenes/x")
 
 
