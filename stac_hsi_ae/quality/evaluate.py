@@ -1,4 +1,4 @@
-"""Measuring a product against its source."""
+"""Measuring a product, or all of an archive, against its source."""
 
 from typing import TYPE_CHECKING, Unpack
 
@@ -6,12 +6,13 @@ import numpy as np
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.quality.metrics import ErrorTotals, compare
+from stac_hsi_ae.quality.evaluate_archive import evaluate_archive
+from stac_hsi_ae.quality.measure import check_same_shape, measure
+from stac_hsi_ae.quality.pairing import source_for_one
 from stac_hsi_ae.quality.pictures import ComparisonPictures
-from stac_hsi_ae.quality.results import Evaluation, finite_or_none
+from stac_hsi_ae.quality.results import ArchiveEvaluation, Evaluation
 from stac_hsi_ae.scene.selection import picture_bands
-from stac_hsi_ae.sources.finding import one_item
+from stac_hsi_ae.sources.archives import one_or_many_items
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Source, SourceOptions, StacSource, check_options
 from stac_hsi_ae.sources.originals import open_original
@@ -20,9 +21,6 @@ from stac_hsi_ae.sources.outputs import Output
 if TYPE_CHECKING:
     from stac_hsi_ae.maps.reference.labels import LabelSource
     from stac_hsi_ae.maps.reference.library import LibrarySource
-
-# The share by which a sum of squared errors may exceed its target, since float sums depend on their order.
-_ROUNDING_MARGIN = 1e-9
 
 
 def evaluate(
@@ -39,19 +37,25 @@ def evaluate(
     overwrite: bool = False,
     progress: bool | None = None,
     **options: Unpack[SourceOptions],
-) -> Evaluation:
-    """Decode a product and measure it against its source, in stored units, over valid samples.
+) -> Evaluation | ArchiveEvaluation:
+    """Decode a product, or each of an archive, and measure it against its source.
+
+    Errors are in stored units, over valid samples.
 
     Parameters
     ----------
-    item : str, path-like, dict or pystac.Item
-        An Item that ``encode`` wrote, or a folder or Collection that holds just one.
+    item : str, path-like, dict or pystac object
+        An Item that ``encode`` wrote, or an archive, as its folder or its Collection.
     source : str, path-like, file, ndarray, Scene or STAC Item, optional
-        The scene to compare with. By default it is the one that the Item links to.
+        The scene to compare with, or a folder or catalogue in which to find each product's source. By default
+        it is the one that the Item links to. Among several products, one whose source is gone is listed with
+        the errors that ``encode`` recorded.
     report : str or path-like, optional
-        The path or URL of an HTML page to write, with pictures, an error map and spectra.
+        The path or URL of an HTML page to write. That of one product has pictures, an error map and spectra,
+        and that of several has the totals and the worst scenes.
     labels : str, path-like, file or ndarray of shape (n_rows, n_columns), optional
         Known classes, as for ``classify``. With them both scenes are classified by the default method.
+        Like ``library``, they are only for one product.
     library : str, path-like, file or Library, optional
         A spectral library, as for ``unmix``. With it both scenes are unmixed by the default method.
     field : str, optional
@@ -73,9 +77,10 @@ def evaluate(
 
     Returns
     -------
-    Evaluation
-        A dictionary that is plain JSON, with errors such as ``rmse``, ``max_error`` and ``snr``, the
-        product's ``size``, and ``within_bound``. That class describes every key.
+    Evaluation or ArchiveEvaluation
+        A dictionary that is plain JSON; those classes describe every key. For one product it has errors such
+        as ``rmse``, ``max_error`` and ``snr``, the product's ``size``, and ``within_bound``. For several it has
+        the archive's totals, each product's errors under ``items``, and ``within_bound`` for them all.
 
     Examples
     --------
@@ -88,14 +93,17 @@ def evaluate(
     (2.0, True)
     """
     check_options(options, SourceOptions)
-    document = one_item(item)
+    document, items = one_or_many_items(item)
+    if document is None:
+        if labels is not None or library is not None:
+            raise HsiAeError(
+                f"{storage.redact(item)} holds several Items, and `labels` and `library` are for one; name it"
+            )
+        return evaluate_archive(item, items, source, report, overwrite, progress, options)
+
     product = open_product(document, sign=options.get("sign"))
-    original = open_original(document, source, **options)
-    if original.shape != product.shape:
-        raise HsiAeError(
-            f"{original.name} is not the source of {product.name}: as (band, row, column) "
-            f"it is {original.shape}, and the product is {product.shape}"
-        )
+    original = open_original(document, source_for_one(document, source, options.get("sign")), **options)
+    check_same_shape(original, product)
 
     # The tasks need scikit-learn and the report needs matplotlib, and both are slow to import.
     references = None
@@ -113,59 +121,10 @@ def evaluate(
             picture_bands(original.meta, product.live_bands & good), original.shape[1:]
         )
 
-    product.check_assets()
-    result = _evaluation(product, compare(original, product, pictures, progress))
+    result = measure(original, product, pictures, progress)
     if references is not None:
         result["tasks"] = compare_tasks(original, product, references, library_scale)
     if page is not None and pictures is not None:
         with page.staged() as path:
             path.write_text(render_report(result, original, product, pictures), encoding="utf-8")
     return result
-
-
-def _evaluation(product: Product, totals: ErrorTotals) -> Evaluation:
-    """Turn the totals into figures, and add what the product says of itself."""
-    fields = product.fields
-    count = totals.count.sum()
-    squared_error = totals.squared_error.sum()
-    with np.errstate(divide="ignore", invalid="ignore"):
-        rmse = np.sqrt(squared_error / count)
-        snr = 10 * np.log10(totals.squared_signal.sum() / squared_error)
-        psnr = 20 * np.log10(totals.peak / rmse)
-    band_max_error = np.where(totals.count, totals.max_error, np.nan)
-    bound = fields.get("max_error", 0 if fields["mode"] == "lossless" else None)
-    return Evaluation(
-        id=product.name,
-        samples=int(count),
-        rmse=finite_or_none(rmse),
-        max_error=finite_or_none(totals.max_error.max()),
-        snr=finite_or_none(snr),
-        psnr=finite_or_none(psnr),
-        peak=totals.peak,
-        mean_angle=totals.angle_sum / totals.angle_count if totals.angle_count else None,
-        max_angle=totals.max_angle if totals.angle_count else None,
-        worst_pixel=None if totals.worst is None else [totals.worst.row, totals.worst.column],
-        validity_changes=totals.validity_changes,
-        band_rmse=[finite_or_none(value) for value in totals.band_rmse],
-        band_max_error=[finite_or_none(value) for value in band_max_error],
-        mode=fields["mode"],
-        components=fields["components"],
-        size=fields["size"],
-        ratio=fields["ratio"],
-        bits_per_sample=fields["bits_per_sample"],
-        bound=bound,
-        within_bound=_is_within_bound(totals, bound, fields.get("target_rmse")),
-    )
-
-
-def _is_within_bound(
-    totals: ErrorTotals, max_error: float | list[float] | None, target_rmse: float | None
-) -> bool | None:
-    """Tell whether the product keeps its promise against this source, or give None if it makes none."""
-    if max_error is not None:
-        holds = (totals.max_error <= max_error).all()
-    elif target_rmse is not None:
-        holds = totals.squared_error.sum() <= target_rmse**2 * totals.count.sum() * (1 + _ROUNDING_MARGIN)
-    else:
-        return None
-    return bool(holds) and totals.validity_changes == 0

@@ -1,5 +1,6 @@
 """How far a product is from its source, measured in one pass over both."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
@@ -15,6 +16,9 @@ from stac_hsi_ae.scene.base import Scene
 
 # Samples to compare in one step. As float64 this many stay in the processor's cache.
 _BATCH_SAMPLES = 1 << 17
+
+# Gives the largest error that is allowed for decoded (band, row, column) samples, as ``Product.error_bounds``.
+Bounds = Callable[[np.ndarray], np.ndarray]
 
 
 class PixelError(NamedTuple):
@@ -41,6 +45,8 @@ class ErrorTotals:
         The largest magnitude in the source.
     validity_changes : int
         The number of samples that are valid in just one of the scenes.
+    beyond_bounds : int
+        The number of samples whose error exceeds its bound, if bounds were given.
     angle_sum, max_angle : float
         The sum and the largest of the pixels' spectral angles, in degrees.
     angle_count : int
@@ -55,6 +61,7 @@ class ErrorTotals:
     max_error: np.ndarray
     peak: float = 0.0
     validity_changes: int = 0
+    beyond_bounds: int = 0
     angle_sum: float = 0.0
     angle_count: int = 0
     max_angle: float = 0.0
@@ -74,6 +81,7 @@ class ErrorTotals:
             max_error=np.maximum(self.max_error, other.max_error),
             peak=max(self.peak, other.peak),
             validity_changes=self.validity_changes + other.validity_changes,
+            beyond_bounds=self.beyond_bounds + other.beyond_bounds,
             angle_sum=self.angle_sum + other.angle_sum,
             angle_count=self.angle_count + other.angle_count,
             max_angle=max(self.max_angle, other.max_angle),
@@ -87,14 +95,18 @@ class ErrorTotals:
 
 
 def compare(
-    source: Scene, product: Scene, pictures: ComparisonPictures | None = None, progress: bool | None = None
+    source: Scene,
+    product: Scene,
+    pictures: ComparisonPictures | None = None,
+    progress: bool | None = None,
+    bounds: Bounds | None = None,
 ) -> ErrorTotals:
     """Total the errors between two scenes of one shape, and fill in ``pictures`` on the way."""
     n_bands, height, width = source.shape
     windows = source.chunks(tile=product.block_shape)
     totals = ErrorTotals.empty(n_bands)
     with bar(height * width, "comparing", "pixel", progress) as progress_bar:
-        parts = map_threads(partial(_compare_window, source, product, pictures), windows)
+        parts = map_threads(partial(_compare_window, source, product, pictures, bounds), windows)
         for part, window in zip(parts, windows, strict=True):
             totals += part
             progress_bar.update(window.height * window.width)
@@ -102,7 +114,7 @@ def compare(
 
 
 def _compare_window(
-    source: Scene, product: Scene, pictures: ComparisonPictures | None, window: Window
+    source: Scene, product: Scene, pictures: ComparisonPictures | None, bounds: Bounds | None, window: Window
 ) -> ErrorTotals:
     original = source.read_block(window)
     decoded = product.read_block(window)
@@ -117,7 +129,7 @@ def _compare_window(
     for start in range(0, len(rmse), batch_pixels):
         batch = slice(start, start + batch_pixels)
         batch_valid = None if valid is None else valid[:, batch]
-        part, rmse[batch] = _compare_pixels(before[:, batch], after[:, batch], batch_valid)
+        part, rmse[batch] = _compare_pixels(before[:, batch], after[:, batch], batch_valid, bounds)
         totals += part
 
     if pictures is not None:
@@ -144,7 +156,7 @@ def _worst_pixel(rmse: np.ndarray, window: Window) -> PixelError | None:
 
 
 def _compare_pixels(
-    before: np.ndarray, after: np.ndarray, valid: np.ndarray | None
+    before: np.ndarray, after: np.ndarray, valid: np.ndarray | None, bounds: Bounds | None
 ) -> tuple[ErrorTotals, np.ndarray]:
     """Give the totals of two (band, pixel) arrays, and each pixel's RMSE, or NaN if it has no valid sample."""
     n_bands, n_pixels = before.shape
@@ -163,6 +175,9 @@ def _compare_pixels(
         error = (after - before).view(np.int64).astype(np.float64)
     else:
         error = after - signal
+    beyond_bounds = 0
+    if bounds is not None:
+        beyond_bounds = int(np.count_nonzero(np.abs(error[:, None]) > bounds(after[:, None])))
     squared_error_by_pixel = np.einsum("bp,bp->p", error, error)
     angles = _spectral_angles(signal, error, squared_error_by_pixel)
     totals = ErrorTotals(
@@ -171,6 +186,7 @@ def _compare_pixels(
         squared_signal=np.einsum("bp,bp->b", signal, signal),
         max_error=np.maximum(error.max(axis=1), -error.min(axis=1)),
         peak=max(float(before.max()), -float(before.min())),
+        beyond_bounds=beyond_bounds,
         angle_sum=float(angles.sum()),
         angle_count=len(angles),
         max_angle=float(angles.max(initial=0)),

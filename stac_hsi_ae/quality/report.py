@@ -2,22 +2,21 @@
 
 import base64
 import io
-from importlib.resources import files
 
-import jinja2
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from rasterio.windows import Window
 
-from stac_hsi_ae import __version__, storage
+from stac_hsi_ae import storage
 from stac_hsi_ae.product.pictures import Picture, percentile_limits, stretch_to_rgba
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.product.sampling import scene_noise
 from stac_hsi_ae.quality.charts import error_chart, spectrum_chart
+from stac_hsi_ae.quality.pages import render_page
 from stac_hsi_ae.quality.pictures import ComparisonPictures
-from stac_hsi_ae.quality.results import Evaluation, format_number, summary_rows
+from stac_hsi_ae.quality.results import Evaluation, summary_rows
 from stac_hsi_ae.scene.base import Scene
 
 # The most codes that get a picture, since each adds to the size of the page.
@@ -38,15 +37,12 @@ def render_report(result: Evaluation, source: Scene, product: Product, pictures:
         chart = spectrum_chart(_spectrum(source, row, column), _spectrum(product, row, column), product.meta)
         spectra.append((title, row, column, _svg_url(chart)))
 
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["number"] = format_number
-    template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
-    return template.render(
+    return render_page(
+        "report.html",
         result=result,
         summary=summary_rows(result),
         meta=product.meta,
         source=storage.redact(source.href or source.name),
-        version=__version__,
         shown_bands=[band + 1 for band in pictures.bands],
         step=pictures.step,
         before=_stretched_url(pictures.source.planes, limits),

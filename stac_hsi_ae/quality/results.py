@@ -1,7 +1,9 @@
 """What ``evaluate`` returns, and its main figures as text."""
 
 import math
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
+
+from stac_hsi_ae.archive.summary import ArchiveSummary
 
 
 class TaskComparison(TypedDict):
@@ -91,6 +93,67 @@ class Evaluation(TypedDict):
     tasks: NotRequired[list[TaskComparison]]
 
 
+class ItemEvaluation(TypedDict):
+    """One product among those of an archive, with its errors in stored units.
+
+    Attributes
+    ----------
+    id : str
+        The id of the Item.
+    mode : str
+        How the product was encoded.
+    status : {"measured", "recorded", "failed"}
+        Whether the errors were measured against the source, or are those that ``encode`` recorded, since the
+        source was not found or since the comparison failed.
+    source : str or None
+        The source, if one was found.
+    max_error, rmse, snr, mean_angle : float or None
+        As in ``Evaluation``. The last two are None unless they were measured.
+    within_bound : bool or None
+        As in ``Evaluation``, and None unless it was measured.
+    source_bytes, item_bytes : int
+        The size of the source's files, and that of the Item with its own assets.
+    problem : str or None
+        Why the comparison failed.
+    """
+
+    id: str
+    mode: str
+    status: Literal["measured", "recorded", "failed"]
+    source: str | None
+    max_error: float | None
+    rmse: float | None
+    snr: float | None
+    mean_angle: float | None
+    within_bound: bool | None
+    source_bytes: int
+    item_bytes: int
+    problem: str | None
+
+
+class ArchiveEvaluation(ArchiveSummary):
+    """The products of an archive measured against their sources. It has the keys of ``ArchiveSummary`` too.
+
+    Attributes
+    ----------
+    measured, recorded, failed : int
+        The number of products of each status.
+    broken : list of str
+        The ids of the products that are further from their source than their bound allows.
+    within_bound : bool or None
+        Whether every bound that was checked holds. It is None if none was checked.
+    items : list of ItemEvaluation
+        Every product: first those with a broken bound, then those that failed, and then by ``max_error``.
+    """
+
+    measured: int
+    recorded: int
+    failed: int
+    broken: list[str]
+    within_bound: bool | None
+    items: list[ItemEvaluation]
+
+
 def finite_or_none(value: float) -> float | None:
     """Make a number fit for JSON, which has neither NaN nor infinity."""
     return float(value) if math.isfinite(value) else None
@@ -125,3 +188,31 @@ def summary_rows(result: Evaluation) -> list[tuple[str, str]]:
     if result["validity_changes"]:
         rows.append(("Validity", f"{result['validity_changes']:,} samples are valid in only one of the two"))
     return rows
+
+
+def check_rows(result: ArchiveEvaluation) -> list[tuple[str, str]]:
+    """Say how many of an archive's products were measured, and how they fared, as labels and texts."""
+    rows = [("Measured", f"{result['measured']:,} of {result['scenes']:,} against their sources")]
+    if result["recorded"]:
+        rows.append(("No source", f"{result['recorded']:,}, whose errors are those that encode recorded"))
+    if result["broken"]:
+        rows.append(("Error bounds", f"{len(result['broken']):,} NOT met"))
+    elif result["within_bound"]:
+        rows.append(("Error bounds", "met by all that were measured and have one"))
+    return rows
+
+
+def describe_check(item: ItemEvaluation) -> str:
+    """Say in a few words where a product's errors come from, and whether its bound holds."""
+    if item["status"] == "failed":
+        return "FAILED, errors as recorded"
+    if item["status"] == "recorded":
+        return "no source, errors as recorded"
+    if item["within_bound"] is None:
+        return "measured, no bound"
+    return "measured, bound met" if item["within_bound"] else "measured, bound NOT met"
+
+
+def failure_lines(result: ArchiveEvaluation) -> list[str]:
+    """Say for each product that could not be compared why that is."""
+    return [f"{item['id']}: {item['problem']}" for item in result["items"] if item["problem"]]

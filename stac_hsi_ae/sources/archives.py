@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 from stac_hsi_ae import storage
@@ -17,7 +18,7 @@ from stac_hsi_ae.catalog.documents import (
 )
 from stac_hsi_ae.catalog.items import to_bytes
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.sources.finding import find_sources
+from stac_hsi_ae.sources.finding import document_in_folder, find_sources, one_item
 from stac_hsi_ae.sources.options import StacSource
 
 # A message that lists ids names this many.
@@ -50,6 +51,17 @@ def iter_items(archive: StacSource) -> Iterator[Document | Unreadable]:
             yield item
     if is_empty:
         raise HsiAeError(f"{storage.redact(archive)} holds no product")
+
+
+def one_or_many_items(archive: StacSource) -> tuple[Document | None, Iterator[Document | Unreadable]]:
+    """Give an archive's only Item, or None if it has several, and then all that ``iter_items`` yields.
+
+    If the only Item cannot be read, its error is raised.
+    """
+    items = iter_items(archive)
+    first = list(islice(items, 2))
+    only = read_document(first[0]) if len(first) == 1 else None
+    return only, chain(first, items)
 
 
 def choose_items(archive: StacSource, ids: str | Sequence[str] = ()) -> list[Document | Unreadable]:
@@ -88,19 +100,38 @@ def archive_bytes(archive: StacSource) -> int:
     anything else, such as a remote archive or one Item, it is that of the documents and their assets, each
     counted once.
     """
-    folder = _local_folder(archive)
-    if folder:
-        return _folder_bytes(folder)
-    total = 0
-    assets: dict[str, int] = {}
-    root = _remote_document(archive)
-    if isinstance(root, str | os.PathLike) and storage.file_name(root) == FILE:
-        total += storage.size(root)
-    for item in iter_items(root):
-        if isinstance(item, Document):
-            total += _document_bytes(item)
-            assets |= _asset_sizes(item, list(item.assets))
-    return total + sum(assets.values())
+    size = ArchiveSize(archive)
+    if not _local_folder(archive):
+        for item in iter_items(archive):
+            if isinstance(item, Document):
+                size.add(item)
+    return size.total()
+
+
+class ArchiveSize:
+    """Computes ``archive_bytes`` for a caller that reads the archive's Items anyway, and adds each of them."""
+
+    def __init__(self, archive: StacSource) -> None:
+        self._archive = archive
+        self._folder = _local_folder(archive)
+        self._document_bytes = 0
+        self._asset_bytes: dict[str, int] = {}
+
+    def add(self, item: Document) -> None:
+        """Count an Item, and those of its assets that no earlier Item has."""
+        if not self._folder:
+            self._document_bytes += _document_bytes(item)
+            self._asset_bytes |= _asset_sizes(item, list(item.assets))
+
+    def total(self) -> int:
+        """Give the archive's size in bytes."""
+        if self._folder:
+            return _folder_bytes(self._folder)
+        total = self._document_bytes + sum(self._asset_bytes.values())
+        root = _remote_document(self._archive)
+        if isinstance(root, str | os.PathLike) and storage.file_name(root) == FILE:
+            total += storage.size(root)
+        return total
 
 
 def _local_folder(archive: StacSource) -> Path | None:
@@ -144,6 +175,9 @@ def _asset_sizes(item: Document, keys: list[str]) -> dict[str, int]:
 def _members(file: StacSource) -> Iterator[Document | Unreadable]:
     """Yield the Items that a document is or lists."""
     try:
+        if isinstance(file, str | os.PathLike) and os.path.isfile(file) and not is_document(file):
+            yield one_item(file)  # It explains that a raster is no Item.
+            return
         if isinstance(file, str | os.PathLike) and is_document(file):
             document = read_document(file)
             # Following only links to Items needs no list of all their contents.
@@ -185,7 +219,9 @@ def _stac_files(archive: StacSource) -> list[StacSource]:
         if _is_item_folder(folder):
             subfolders.clear()
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-    return [*collections, *items]
+    # A catalogue may link to an archive that lies elsewhere.
+    catalogue = document_in_folder(archive)
+    return [*collections, *items] or ([catalogue] if catalogue else [])
 
 
 def _remote_document(archive: StacSource) -> StacSource:

@@ -1,4 +1,5 @@
 import json
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
@@ -6,14 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stac_hsi_ae import HsiAeError, decode, encode, evaluate
+from stac_hsi_ae import HsiAeError, decode, encode, evaluate, info, storage
+from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.quality.metrics import compare
 from stac_hsi_ae.quality.pictures import ComparisonPictures
-from stac_hsi_ae.quality.results import Evaluation
+from stac_hsi_ae.quality.results import ArchiveEvaluation, Evaluation
 from stac_hsi_ae.scene.base import ArrayScene
 from tests.support.archives import BOUND, DEAD, NODATA
 from tests.support.commands import command
-from tests.support.scenes import GRID, counts, numbered_cube, write_tif
+from tests.support.scenes import GRID, counts, numbered_cube, small_cube, write_tif
+from tests.support.servers import serve
 
 
 class Page(HTMLParser):
@@ -145,3 +148,115 @@ def test_labels_add_the_same_classification_on_both(tmp_path):
     (first, *_) = evaluate(tmp_path / "out", labels=labels, report=tmp_path / "r.html")["tasks"]
     assert first["source"] == first["product"] > 0.8
     assert first["measure"] in Page(tmp_path / "r.html").text
+
+
+def test_each_sample_is_held_to_its_own_bound(archive, monkeypatch):
+    def tighter_in_the_dark(self, decoded):
+        return np.where(decoded < 3000, BOUND - 1, BOUND)
+
+    monkeypatch.setattr(Product, "error_bounds", tighter_in_the_dark)
+    assert evaluate(archive.item)["within_bound"] is False
+
+
+BOUNDS = {"a/s.tif": 2, "b/s.tif": 7, "t.tif": 4}
+
+
+@pytest.fixture
+def several(tmp_path):
+    """A folder with ``in``, whose three sources have the ``BOUNDS``, and their archive ``out``."""
+    for seed, (name, bound) in enumerate(BOUNDS.items()):
+        encode(write_tif(tmp_path / "in" / name, small_cube(seed)), tmp_path / "out", max_error=bound)
+    return tmp_path
+
+
+def statuses(result):
+    return [(item["max_error"], item["status"]) for item in result["items"]]
+
+
+def test_an_archive_has_its_totals_and_the_worst_scene_first(several):
+    result = evaluate(several / "out")
+    assert set(result) == ArchiveEvaluation.__required_keys__
+    assert info(several / "out").items() <= result.items()
+    assert statuses(result) == [(7, "measured"), (4, "measured"), (2, "measured")]
+    assert (result["measured"], result["within_bound"]) == (3, True)
+    assert result["items"][1]["snr"] == evaluate(several / "out/t")["snr"]
+    assert json.loads(command("evaluate", several / "out", "--json", status=0).stdout) == result
+    with pytest.raises(HsiAeError, match="are for one"):
+        evaluate(several / "out", labels="labels.tif")
+
+
+def test_moved_and_renamed_sources_are_found_and_no_file_is_hashed_twice(several, monkeypatch):
+    moved = (several / "in").rename(several / "moved")
+    (moved / "t.tif").rename(moved / "u.tif")
+    (moved / "b").rename(moved / "c")
+    hashed, sha256 = [], storage.sha256
+    monkeypatch.setattr(storage, "sha256", lambda path: hashed.append(str(path)) or sha256(path))
+    result = evaluate(several / "out", moved)
+    names = ("c/s.tif", "u.tif", "a/s.tif")
+    assert [item["source"] for item in result["items"]] == [str(moved / name) for name in names]
+    assert (result["measured"], result["within_bound"]) == (3, True)
+    assert len(hashed) == len(set(hashed))
+    assert evaluate(several / "out/t", moved)["max_error"] == 4
+
+
+@pytest.mark.parametrize("names_folder", [False, True])
+def test_a_source_that_is_gone_is_no_failure(several, names_folder):
+    arguments = ["evaluate", several / "out", *(["--source", several / "in"] if names_folder else [])]
+    (several / "in/b/s.tif").unlink()
+    result = json.loads(command(*arguments, "--json", status=0).stdout)
+    assert statuses(result) == [(7, "recorded"), (4, "measured"), (2, "measured")]
+    (several / "in/a/s.tif").unlink()
+    (several / "in/t.tif").unlink()
+    assert command(*arguments, status=0).stdout.count("no source, errors as recorded") == 3
+
+
+def test_remote_sources_and_band_files_that_are_gone_are_no_failure(tmp_path):
+    cube = small_cube()
+    files = [write_tif(tmp_path / f"bands/x_B{number}.tif", cube[number]) for number in range(1, 6)]
+    files.append(write_tif(tmp_path / "far.tif", cube))
+    with serve(tmp_path) as server:
+        encode([tmp_path / "bands", f"{server.url}/far.tif"], tmp_path / "out", max_error=1)
+        assert evaluate(tmp_path / "out")["measured"] == 2
+        for file in files:
+            file.unlink()
+        assert evaluate(tmp_path / "out")["recorded"] == 2
+
+
+def test_a_broken_bound_comes_first_and_fails_until_the_changed_source_is_encoded(several):
+    changed = small_cube(0)
+    changed[0, 0, 0] += 5
+    write_tif(several / "in/a/s.tif", changed)
+    result = json.loads(command("evaluate", several / "out", "--json", status=1).stdout)
+    assert (result["broken"], result["within_bound"], result["items"][0]["id"]) == (["s"], False, "s")
+    encode(several / "in/a/s.tif", several / "out", max_error=1)
+    result = json.loads(command("evaluate", several / "out", "--json", status=0).stdout)
+    assert statuses(result)[2:] == [(2, "recorded"), (1, "measured")]
+
+
+def test_a_damaged_product_fails_and_the_others_are_measured(several):
+    next((several / "out/t").glob("residual*")).write_bytes(b"")
+    outcome = command("evaluate", several / "out", status=1)
+    assert "1 could not be compared" in outcome.stderr
+    assert statuses(evaluate(several / "out")) == [(4, "failed"), (7, "measured"), (2, "measured")]
+
+
+def test_the_report_of_thousands_is_small_and_keeps_text_as_text(several):
+    note = '<script>alert("x")</script>'
+    item = json.loads((several / "out/t/t.json").read_text())
+    item["links"] = []
+    item["properties"] |= {"bands": [], "hsi_ae:not_kept": [note]}
+    for number in range(2000):
+        (several / f"out/n{number}").mkdir()
+        (several / f"out/n{number}/n{number}.json").write_text(json.dumps(item | {"id": f"<b>{number}"}))
+    assert evaluate(several / "out", report=several / "r.html")["scenes"] == 2003
+    page = Page(several / "r.html")
+    assert (several / "r.html").stat().st_size < 150_000
+    assert f"<b>0: {note}" in page.text and "the first 200 of 2,003" in page.text
+    assert not {tag for tag, _ in page.tags} & {"script", "b", "link", "a", "iframe", "img"}
+
+
+def test_the_report_of_an_archive_replaces_no_source(several):
+    moved = shutil.copytree(several / "in", several / "moved")
+    for target in (moved / "t.tif", several / "in/t.tif", several / "out/collection.json"):
+        with pytest.raises(HsiAeError, match="never replaced"):
+            evaluate(several / "out", moved, report=target, overwrite=True)

@@ -1,0 +1,78 @@
+"""Measuring one product against its source."""
+
+import numpy as np
+
+from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.quality.metrics import ErrorTotals, compare
+from stac_hsi_ae.quality.pictures import ComparisonPictures
+from stac_hsi_ae.quality.results import Evaluation, finite_or_none
+from stac_hsi_ae.scene.base import Scene
+
+# The share by which a sum of squared errors may exceed its target, since float sums depend on their order.
+_ROUNDING_MARGIN = 1e-9
+
+
+def check_same_shape(original: Scene, product: Product) -> None:
+    """Refuse a source that has another shape than the product."""
+    if original.shape != product.shape:
+        raise HsiAeError(
+            f"{original.name} is not the source of {product.name}: as (band, row, column) "
+            f"it is {original.shape}, and the product is {product.shape}"
+        )
+
+
+def measure(
+    original: Scene, product: Product, pictures: ComparisonPictures | None, progress: bool | None
+) -> Evaluation:
+    """Decode a product, compare it with a source of its shape, and fill in ``pictures`` on the way."""
+    product.check_assets()
+    return _evaluation(product, compare(original, product, pictures, progress, product.error_bounds))
+
+
+def _evaluation(product: Product, totals: ErrorTotals) -> Evaluation:
+    """Turn the totals into figures, and add what the product says of itself."""
+    fields = product.fields
+    count = totals.count.sum()
+    squared_error = totals.squared_error.sum()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rmse = np.sqrt(squared_error / count)
+        snr = 10 * np.log10(totals.squared_signal.sum() / squared_error)
+        psnr = 20 * np.log10(totals.peak / rmse)
+    band_max_error = np.where(totals.count, totals.max_error, np.nan)
+    bound = fields.get("max_error", 0 if fields["mode"] == "lossless" else None)
+    return Evaluation(
+        id=product.name,
+        samples=int(count),
+        rmse=finite_or_none(rmse),
+        max_error=finite_or_none(totals.max_error.max()),
+        snr=finite_or_none(snr),
+        psnr=finite_or_none(psnr),
+        peak=totals.peak,
+        mean_angle=totals.angle_sum / totals.angle_count if totals.angle_count else None,
+        max_angle=totals.max_angle if totals.angle_count else None,
+        worst_pixel=None if totals.worst is None else [totals.worst.row, totals.worst.column],
+        validity_changes=totals.validity_changes,
+        band_rmse=[finite_or_none(value) for value in totals.band_rmse],
+        band_max_error=[finite_or_none(value) for value in band_max_error],
+        mode=fields["mode"],
+        components=fields["components"],
+        size=fields["size"],
+        ratio=fields["ratio"],
+        bits_per_sample=fields["bits_per_sample"],
+        bound=bound,
+        within_bound=_is_within_bound(totals, bound, fields.get("target_rmse")),
+    )
+
+
+def _is_within_bound(
+    totals: ErrorTotals, max_error: float | list[float] | None, target_rmse: float | None
+) -> bool | None:
+    """Tell whether the product keeps its promise against this source, or give None if it makes none."""
+    if max_error is not None:
+        holds = totals.beyond_bounds == 0
+    elif target_rmse is not None:
+        holds = totals.squared_error.sum() <= target_rmse**2 * totals.count.sum() * (1 + _ROUNDING_MARGIN)
+    else:
+        return None
+    return bool(holds) and totals.validity_changes == 0
