@@ -12,7 +12,7 @@ import numpy as np
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import Scene, stem
+from stac_hsi_ae.scene.base import CubeFile, Scene, stem
 from stac_hsi_ae.scene.formats.axes import (
     BAND_LAST,
     Axes,
@@ -219,7 +219,10 @@ class _MatScene(RawScene):
         with self._open_samples() as spool:
             dtype = _read_type(spool)
             layout = replace(Layout.of(meta, order, spool.tell()), dtype=dtype)
-        super().__init__(file.href, layout, replace(meta, dtype=dtype), stem(file.href), not_kept=not_kept)
+        format = "hdf5" if file.is_hdf5 else "matlab"
+        cube_file = CubeFile(file.href, format, tuple(range(meta.shape[0])), order, variable)
+        meta = replace(meta, dtype=dtype)
+        super().__init__(file.href, layout, meta, stem(file.href), cube_files=[cube_file], not_kept=not_kept)
 
     def _open_samples(self) -> BinaryIO:
         return _open_unpacked(self._spool_key, self._file, self._variable)

@@ -1,5 +1,6 @@
 """The companion that carries all of an HDF5 or netCDF file but its cube."""
 
+import math
 import os
 import shutil
 import tempfile
@@ -9,7 +10,19 @@ from pathlib import Path
 import h5py
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.scene.formats.hdf5.file import DIMENSION_LINKS, Hdf5Source, as_text, datasets, nodes
+from stac_hsi_ae.scene.formats.hdf5.file import (
+    DIMENSION_LINKS,
+    Hdf5Source,
+    as_text,
+    datasets,
+    nodes,
+    skipping_odd_content,
+    stored_chunks,
+)
+
+ANCILLARY_KEY = "ancillary"
+# The most bytes in a chunk of an array that had no chunks. It is the size of HDF5's usual cache of chunks.
+_RUN_BYTES = 1 << 20
 
 
 class Ancillary:
@@ -46,40 +59,89 @@ def _remove_own_folder(folder: str, process: int) -> None:
 
 
 def _copy_without(file: h5py.File, cube: str, path: str) -> None:
-    """Write every group, attribute and array but the cube, compressed, with the dimensions still attached."""
+    """Write every group, attribute and array but the cube, compressed, with the dimensions still attached.
+
+    References mean nothing in another file, so they are left out, like links and what h5py cannot copy.
+    """
     arrays = {name: node for name, node in datasets(file).items() if name != cube}
     groups = {name: node for name, node in nodes(file).items() if isinstance(node, h5py.Group)}
     with h5py.File(path, "w") as copy:
         for name in groups:
             copy.require_group(name)
         for name, array in arrays.items():
-            _copy_array(array, copy, name)
+            with skipping_odd_content():
+                _copy_array(array, copy, name)
+        arrays = {name: array for name, array in arrays.items() if name in copy}
         for name, node in {"/": file, **groups, **arrays}.items():
-            if name in arrays and node.is_scale:
-                copy[name].make_scale(as_text(node.attrs.get("NAME", "")))
+            with skipping_odd_content():
+                if name in arrays and node.is_scale:
+                    copy[name].make_scale(as_text(node.attrs.get("NAME", "")))
             _copy_attributes(node, copy[name])
         for name, array in arrays.items():
-            for axis, dimension in enumerate(array.dims):
-                for scale in dimension.values():
-                    if scale.name in copy:
-                        copy[name].dims[axis].attach_scale(copy[scale.name])
+            with skipping_odd_content():
+                _attach_scales(array, copy[name])
 
 
 def _copy_array(array: h5py.Dataset, copy: h5py.File, name: str) -> None:
-    if array.ndim and array.size and array.dtype.kind in "iuf" and array.compression is None:
-        target = copy.create_dataset(name, array.shape, array.dtype, compression="gzip", shuffle=True)
-        if array.id.get_storage_size():  # A bare netCDF dimension is an array that was never written.
-            for chunk in target.iter_chunks():
-                target[chunk] = array[chunk]
-    elif h5py.check_string_dtype(array.dtype):  # HDF5's own copy breaks the fill value of text.
-        copy.create_dataset(name, data=array[()], dtype=array.dtype)
-    else:
+    """Copy an array so that its stored bytes can be made from the copy's, which spares keeping them twice."""
+    is_filtered = array.id.get_create_plist().get_nfilters() > 0
+    if array.ndim and array.size and array.dtype.kind in "iuf" and not is_filtered:
+        _compress_array(array, copy, name)
+    elif not array.dtype.hasobject:
         copy.copy(array, name, without_attrs=True)
+    elif not _holds_references(array.id):  # HDF5's own copy breaks the fill value of text.
+        copy.create_dataset(name, data=array[()], dtype=array.dtype)
+
+
+def _compress_array(array: h5py.Dataset, copy: h5py.File, name: str) -> None:
+    """Compress the chunks that an array has, or else runs of it."""
+    target = copy.create_dataset(
+        None,
+        array.shape,
+        array.dtype,
+        maxshape=array.maxshape if array.chunks else None,
+        chunks=array.chunks or _run_shape(array.shape, array.dtype.itemsize),
+        fillvalue=array.fillvalue,
+        compression="gzip",
+        shuffle=True,
+    )
+    if array.chunks:
+        for chunk in stored_chunks(array):
+            sides = zip(chunk.chunk_offset, array.chunks, strict=True)
+            cut = tuple(slice(first, first + side) for first, side in sides)
+            target[cut] = array[cut]
+    elif array.id.get_storage_size():  # A bare netCDF dimension is an array that was never written.
+        for cut in target.iter_chunks():
+            target[cut] = array[cut]
+    copy[name] = target  # Only a whole copy gets a name.
+
+
+def _run_shape(shape: tuple[int, ...], item_bytes: int) -> tuple[int, ...]:
+    """Choose chunks whose items follow each other in the array."""
+    room = _RUN_BYTES // item_bytes
+    sides = []
+    for side in reversed(shape):
+        # The runs along an axis are equally long, so that the last one has little padding.
+        sides.append(math.ceil(side / math.ceil(side / room)))
+        room = max(room // side, 1)
+    return tuple(reversed(sides))
 
 
 def _copy_attributes(node: h5py.Group | h5py.Dataset, target: h5py.Group | h5py.Dataset) -> None:
-    """Copy the attributes that the target lacks, except references, which mean nothing in another file."""
-    for key in sorted(node.attrs.keys() - target.attrs.keys()):
-        dtype = node.attrs.get_id(key).dtype
-        if key not in DIMENSION_LINKS and not h5py.check_ref_dtype(dtype):
-            target.attrs.create(key, node.attrs[key], dtype=dtype)
+    """Copy the attributes that the target lacks."""
+    for key in sorted(node.attrs.keys() - target.attrs.keys(), key=str):
+        with skipping_odd_content():
+            attribute = node.attrs.get_id(key)
+            if key not in DIMENSION_LINKS and not _holds_references(attribute):
+                target.attrs.create(key, node.attrs[key], dtype=attribute.dtype)
+
+
+def _holds_references(values: h5py.h5d.DatasetID | h5py.h5a.AttrID) -> bool:
+    return values.get_type().detect_class(h5py.h5t.REFERENCE)
+
+
+def _attach_scales(array: h5py.Dataset, target: h5py.Dataset) -> None:
+    for axis, dimension in enumerate(array.dims):
+        for scale in dimension.values():
+            if scale.name in target.file:
+                target.dims[axis].attach_scale(target.file[scale.name])

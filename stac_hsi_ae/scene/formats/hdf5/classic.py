@@ -18,7 +18,8 @@ def convert_classic(href: str, target: BinaryIO) -> None:
             classic = netcdf_file(source, mmap=True)
         except (ValueError, TypeError, LookupError) as error:
             raise OSError(f"it is damaged or incomplete ({error})") from None
-        with classic, h5py.File(target, "w") as copy:
+        # The oldest version of HDF5's format has no room for an attribute of more than 64 kB.
+        with classic, h5py.File(target, "w", libver="latest") as copy:
             _copy(classic, copy)
 
 

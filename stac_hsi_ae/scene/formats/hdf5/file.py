@@ -1,7 +1,7 @@
 """HDF5 and netCDF files as h5py sees them."""
 
 from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -58,37 +58,65 @@ class Hdf5Source:
             raise HsiAeError(storage.redact(f"cannot read {self.href}: {error}")) from None
 
 
+@contextmanager
+def skipping_odd_content() -> Iterator[None]:
+    """Give up on an array or an attribute that h5py cannot handle, but not on a failing disk or server."""
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        if isinstance(error, HsiAeError) or getattr(error, "errno", None):
+            raise
+
+
 def nodes(file: h5py.File) -> dict[str, h5py.Group | h5py.Dataset]:
-    """Find every group and array, by path."""
+    """Find every group and array whose path is UTF-8, by that path."""
     paths = {file["/"]: "/"}  # A node with several paths counts under its first.
 
-    def note(path: str, link: object) -> None:
-        if isinstance(link, h5py.HardLink):
-            paths.setdefault(file[path], path)
+    def note(path: bytes, link: h5py.h5l.LinkInfo) -> None:
+        if link.type == h5py.h5l.TYPE_HARD:
+            with suppress(UnicodeDecodeError):
+                paths.setdefault(file[path], path.decode())
 
     # Unlike this, ``visititems`` reads each array's whole index of chunks, which is spread over the file.
-    file.visititems_links(note)
+    file.id.links.visit(note, info=True)
     return {path: node for node, path in paths.items() if path != "/"}
 
 
 def datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
-    """Find the arrays by path, without those whose samples lie in other files, which could be anyone's."""
-    return {name: node for name, node in _all_datasets(file).items() if _is_inside(node)}
+    """Find the arrays of a type that NumPy has, by path.
+
+    Those whose samples lie in other files, which could be anyone's, are left out.
+    """
+    found = {}
+    for name, node in _all_datasets(file).items():
+        with skipping_odd_content():
+            if _is_inside(node) and node.shape is not None and node.dtype is not None:
+                found[name] = node
+    return found
 
 
 def external_datasets(file: h5py.File) -> list[str]:
-    """List the paths of the arrays that ``datasets`` leaves out."""
+    """List the paths of the arrays whose samples lie in other files."""
     return [name for name, node in _all_datasets(file).items() if not _is_inside(node)]
+
+
+def stored_chunks(array: h5py.Dataset) -> list[h5py.h5d.StoreInfo]:
+    """List the chunks that were written of an array that has chunks."""
+    chunks: list[h5py.h5d.StoreInfo] = []
+    array.id.chunk_iter(chunks.append)
+    return chunks
 
 
 def attributes(node: h5py.Group | h5py.Dataset) -> dict[str, np.ndarray]:
     """Read the attributes that are numbers or text, as flat arrays."""
     found = {}
     for key in node.attrs:
-        if key not in _HDF5_ATTRIBUTES and not key.startswith(_NETCDF_PREFIXES):
-            values = np.ravel(node.attrs[key])
-            if values.dtype.kind in "biufSU" or all(isinstance(value, str | bytes) for value in values):
-                found[key] = values
+        # A key that is not UTF-8 comes as bytes.
+        if isinstance(key, str) and key not in _HDF5_ATTRIBUTES and not key.startswith(_NETCDF_PREFIXES):
+            with skipping_odd_content():
+                values = np.ravel(node.attrs[key])
+                if values.dtype.kind in "biufSU" or all(isinstance(value, str | bytes) for value in values):
+                    found[key] = values
     return found
 
 
@@ -106,4 +134,4 @@ def _all_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 
 def _is_inside(dataset: h5py.Dataset) -> bool:
-    return not dataset.external and not dataset.is_virtual and dataset.shape is not None
+    return not dataset.external and not dataset.is_virtual

@@ -10,9 +10,9 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import Scene, stem
+from stac_hsi_ae.scene.base import CubeFile, Scene, stem
 from stac_hsi_ae.scene.formats.axes import Axes, AxesOption, band_first, parse_axes, reorder
-from stac_hsi_ae.scene.formats.hdf5.ancillary import Ancillary
+from stac_hsi_ae.scene.formats.hdf5.ancillary import ANCILLARY_KEY, Ancillary
 from stac_hsi_ae.scene.formats.hdf5.file import Hdf5Source, datasets, external_datasets
 from stac_hsi_ae.scene.formats.hdf5.metadata import infer_axes, read_metadata
 from stac_hsi_ae.scene.formats.spool import streamable
@@ -89,7 +89,17 @@ class _Hdf5Scene(Scene):
         block_shape: tuple[int, int],
     ) -> None:
         href = source.href
-        super().__init__(meta, stem(href), href, files=[href], not_kept=not_kept, block_shape=block_shape)
+        format = "hdf5" if source.classic_key is None else "netcdf"
+        cube_file = CubeFile(href, format, tuple(range(meta.shape[0])), order, variable)
+        super().__init__(
+            meta,
+            stem(href),
+            href,
+            files=[href],
+            cube_files=[cube_file],
+            not_kept=not_kept,
+            block_shape=block_shape,
+        )
         self._source = source
         self._variable = variable
         self._order = order
@@ -112,4 +122,4 @@ class _Hdf5Scene(Scene):
         return samples
 
     def _extracted_companions(self) -> dict[str, str]:
-        return {"ancillary": self._ancillary.path()} if self._ancillary else {}
+        return {ANCILLARY_KEY: self._ancillary.path()} if self._ancillary else {}

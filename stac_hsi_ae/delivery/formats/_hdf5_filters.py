@@ -1,0 +1,154 @@
+"""HDF5's filters, applied to one chunk outside the file that will hold it."""
+
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5d, h5p, h5s, h5t, h5z
+
+from stac_hsi_ae.delivery.formats._deflate import shuffle
+from stac_hsi_ae.delivery.placement import UnknownLayoutError
+from stac_hsi_ae.errors import DamagedError
+
+_NAMES = {
+    h5z.FILTER_DEFLATE: "gzip",
+    h5z.FILTER_SHUFFLE: "shuffle",
+    h5z.FILTER_FLETCHER32: "fletcher32",
+    h5z.FILTER_SZIP: "szip",
+    h5z.FILTER_SCALEOFFSET: "scaleoffset",
+    h5z.FILTER_LZF: "lzf",
+}
+_SZIP_CODINGS = (h5z.SZIP_EC_OPTION_MASK, h5z.SZIP_NN_OPTION_MASK)
+# Each filter with its settings, as the details may state it. Szip takes blocks of up to 32 samples.
+_KNOWN = [
+    ["shuffle"],
+    ["fletcher32"],
+    ["scaleoffset"],
+    ["lzf"],
+    *(["gzip", level] for level in range(zlib.Z_BEST_COMPRESSION + 1)),
+    *(["szip", coding, block] for coding in _SZIP_CODINGS for block in range(2, 33, 2)),
+]
+# The parameters of a filter that its output depends on. The last two of scale-offset hold the fill value.
+_PARAMETERS = 10
+# The order in which the two commonest filters are applied. Threads can apply them at once, without HDF5.
+_PLAIN_FILTERS = ([], ["shuffle"], ["gzip"], ["shuffle", "gzip"])
+
+
+def describe_filters(array: h5py.Dataset) -> list[list[Any]]:
+    """List an array's filters in their order, each as its name and its settings."""
+    filters = []
+    for code, values in _pipeline(array.id):
+        if code not in _NAMES:
+            raise UnknownLayoutError(f"its cube has the HDF5 filter {code}, which cannot be applied again")
+        if code == h5z.FILTER_SCALEOFFSET and values[:2] != (h5z.SO_INT, h5z.SO_INT_MINBITS_DEFAULT):
+            raise UnknownLayoutError("its cube has a scale-offset filter that does not keep every value")
+        settings = []
+        if code == h5z.FILTER_DEFLATE:
+            settings = [values[0]]
+        elif code == h5z.FILTER_SZIP:
+            settings = [values[0] & sum(_SZIP_CODINGS), values[1]]
+        filters.append([_NAMES[code], *settings])
+    return filters
+
+
+@dataclass(frozen=True)
+class Filters:
+    """The filters of an array, which may be a stranger's.
+
+    Attributes
+    ----------
+    steps : list
+        What ``describe_filters`` gave.
+    chunk_shape : tuple of int
+        The shape of a chunk.
+    padding : ndarray of shape ()
+        The value beyond the array's edge, in the type and the byte order of the file.
+    """
+
+    steps: list[list[Any]]
+    chunk_shape: tuple[int, ...]
+    padding: np.ndarray
+
+    def __post_init__(self) -> None:
+        if any(step not in _KNOWN for step in self.steps) or len(set(self._names)) < len(self.steps):
+            raise DamagedError("the filters of the cube are unknown")
+
+    @property
+    def _names(self) -> list[str]:
+        return [step[0] for step in self.steps]
+
+    def apply(self, chunk: np.ndarray, room: int | None = None) -> tuple[int, bytes]:
+        """Filter a chunk, and give the mask of the filters that were skipped and the bytes to store.
+
+        If gzip leaves more bytes than ``room``, its other strategies are tried.
+        """
+        if self._names not in _PLAIN_FILTERS:
+            return self._apply_with_hdf5(chunk)
+        data = shuffle(chunk.data, chunk.itemsize if "shuffle" in self._names else 1)
+        if "gzip" not in self._names:
+            return 0, data
+        stored = zlib.compress(data, int(self.steps[-1][1]))
+        for strategy in (zlib.Z_RLE, zlib.Z_FILTERED):
+            if room is not None and len(stored) > room:
+                stream = zlib.compressobj(strategy=strategy)
+                stored = min(stored, stream.compress(data) + stream.flush(), key=len)
+        return 0, stored
+
+    def match(self, array: h5py.Dataset) -> bool:
+        """Tell whether HDF5 derives the same parameters for these filters as an array has."""
+        with self._scratch_array() as scratch:
+            pairs = zip(_pipeline(scratch.id), _pipeline(array.id), strict=True)
+            # The parameters of LZF are only versions and a hint.
+            return all(ours == theirs or ours[0] == h5z.FILTER_LZF for ours, theirs in pairs)
+
+    def _apply_with_hdf5(self, chunk: np.ndarray) -> tuple[int, bytes]:
+        with self._scratch_array() as scratch:
+            scratch[...] = chunk
+            if np.array_equal(scratch[...].view(np.uint8), chunk.view(np.uint8)):
+                return scratch.id.read_direct_chunk((0,) * chunk.ndim)
+        # A filter that would change these values is no use. The mask tells readers that all were skipped.
+        return 2 ** len(self.steps) - 1, chunk.tobytes()
+
+    @contextmanager
+    def _scratch_array(self) -> Iterator[h5py.Dataset]:
+        """Make an array of one chunk in memory. It has no cache, so each read passes through the filters."""
+        try:
+            with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as file:
+                settings = h5p.create(h5p.DATASET_CREATE)
+                settings.set_chunk(self.chunk_shape)
+                settings.set_fill_value(self.padding)
+                for name, *values in self.steps:
+                    _add_filter(settings, name, [int(value) for value in values])
+                space = h5s.create_simple(self.chunk_shape)
+                yield h5py.Dataset(
+                    h5d.create(file.id, b"chunk", h5t.py_create(self.padding.dtype), space, settings)
+                )
+        except (OSError, ValueError, RuntimeError) as error:
+            raise DamagedError(f"the filters of the cube cannot be applied: {error}") from None
+
+
+def _pipeline(array: h5d.DatasetID) -> list[tuple[int, tuple[int, ...]]]:
+    settings = array.get_create_plist()
+    filters = map(settings.get_filter, range(settings.get_nfilters()))
+    return [(code, values[:_PARAMETERS]) for code, _, values, _ in filters]
+
+
+def _add_filter(settings: h5p.PropDCID, name: str, values: list[int]) -> None:
+    match name:
+        case "gzip":
+            settings.set_deflate(*values)
+        case "shuffle":
+            settings.set_shuffle()
+        case "fletcher32":
+            settings.set_fletcher32()
+        case "szip":
+            settings.set_szip(*values)
+        case "scaleoffset":
+            settings.set_scaleoffset(h5z.SO_INT, h5z.SO_INT_MINBITS_DEFAULT)
+        case "lzf":
+            settings.set_filter(h5z.FILTER_LZF, h5z.FLAG_OPTIONAL)

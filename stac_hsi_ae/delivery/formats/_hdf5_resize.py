@@ -1,0 +1,83 @@
+"""Having HDF5 store the chunks whose size has changed, which means changing the file's index of chunks.
+
+HDF5 can crash or hang on a file that was made to break it, and loads the plug-ins that a file names. So this
+module runs as a program of its own, and imports nothing of the package.
+"""
+
+import errno
+import json
+import os
+import sys
+
+import h5py
+from h5py import h5d
+
+# The memory that this program may take. It holds one chunk at a time.
+_MAX_MEMORY_BYTES = 768 << 20
+
+
+def store_chunks(path: str, spool: str, variable: str, layout: list, chunks: list) -> None:
+    """Replace chunks of an array.
+
+    Parameters
+    ----------
+    path : str
+        The HDF5 file.
+    spool : str
+        A file of the filtered chunks, one after the other.
+    variable : str
+        The array's path.
+    layout : list
+        The array's shape and its chunks' shape, which the file must agree with.
+    chunks : list
+        For each chunk the index of its first sample, its mask of skipped filters and its length.
+    """
+    # Given an open file instead of a name, HDF5 has no way to open another.
+    with open(path, "r+b") as target, h5py.File(target, "r+") as file, open(spool, "rb") as source:
+        array = _open_chunked(file, variable)
+        if [list(array.shape), list(array.get_create_plist().get_chunk())] != layout:
+            raise ValueError("the array has another shape")
+        # Shrinking all chunks first frees their slots, which HDF5 joins and fills again. It also makes HDF5
+        # store each mask, which it does only when a chunk's size changes.
+        for corner, _, length in chunks:
+            array.write_direct_chunk(corner, bytes(2 if length == 1 else 1))
+        for corner, mask, length in chunks:
+            array.write_direct_chunk(corner, source.read(length), mask)
+
+
+def _open_chunked(file: h5py.File, variable: str) -> h5d.DatasetID:
+    """Open an array by hard links alone, and refuse one whose samples are not chunks of this file."""
+    *groups, name = variable.strip("/").split("/")
+    group = file["/"]
+    for member in groups:
+        _require_hard_link(group, member)
+        group = h5py.Group(h5py.h5g.open(group.id, member.encode()))
+    _require_hard_link(group, name)
+    array = h5d.open(group.id, name.encode())
+    settings = array.get_create_plist()
+    if settings.get_layout() != h5d.CHUNKED or settings.get_external_count():
+        raise ValueError("the array is not stored in chunks")
+    return array
+
+
+def _require_hard_link(group: h5py.Group, name: str) -> None:
+    if group.id.links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
+        raise ValueError(f"{name} is a link")
+
+
+def main() -> None:
+    """Run ``store_chunks`` with the JSON arguments on standard input. A full disk gives its error number."""
+    if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
+    try:
+        store_chunks(**json.load(sys.stdin))
+    except Exception as error:
+        print(error, flush=True)
+        # An ordinary exit would have HDF5 try once more to close the file.
+        os._exit(errno.ENOSPC if getattr(error, "errno", None) == errno.ENOSPC else 1)
+
+
+if __name__ == "__main__":
+    main()
