@@ -1,10 +1,11 @@
 """The asset ``original``: the list of a source's files, and their bytes that are not samples.
 
-See "The original" in docs/format.md.
+docs/format-original.md is the specification.
 """
 
 import json
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from stac_hsi_ae.codec import container, packing
 from stac_hsi_ae.delivery.formats import FORMATS
 from stac_hsi_ae.delivery.placement import Placement, Run, runs_between
 from stac_hsi_ae.errors import DamagedError, HsiAeError
+from stac_hsi_ae.scene.discovery.names import RESTORE_RECORD
 from stac_hsi_ae.scene.metadata import MAX_BANDS
 
 ASSET_KEY = "original"
@@ -31,6 +33,10 @@ MAX_LIST_BYTES = 16 << 20
 _SMALL_BYTES = 256 << 10
 _SMALL_LEVEL = 19
 _LARGE_LEVEL = 3
+# Bytes in a path, as on Linux.
+_MAX_PATH_BYTES = 4096
+# Seconds before or after 1970, which is some 30,000 years and well within what ``os.utime`` takes.
+_MAX_SECONDS = 1e12
 
 
 @dataclass(frozen=True)
@@ -109,7 +115,8 @@ def write_record(path: Path, files: list[KeptFile], source_digest: str, kept: It
     kept : iterable of bytes
         The ``kept_runs`` of all files in their order, in pieces of any size.
     """
-    listing = json.dumps({"source_digest": source_digest, "files": [_to_json(file) for file in files]})
+    entries = [_to_json(file) for file in files]
+    listing = json.dumps({"source_digest": source_digest, "files": entries}, separators=(",", ":"))
     if len(listing) > MAX_LIST_BYTES:
         raise HsiAeError(
             f"the list of the source's files takes more than the limit of {MAX_LIST_BYTES:,} bytes"
@@ -119,18 +126,22 @@ def write_record(path: Path, files: list[KeptFile], source_digest: str, kept: It
     with path.open("wb") as file:
         writer = container.ContainerWriter(file, container.ORIGINAL, 1 + math.ceil(total / BLOCK_BYTES))
         writer.add("files", packing.deflate(listing.encode()))
-        for number, block in enumerate(_in_blocks(kept)):
+        for number, block in enumerate(_in_blocks(kept, total)):
             writer.add(f"b{number}", compressor.compress(block))
         writer.finish()
 
 
-def _in_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
+def _in_blocks(pieces: Iterable[bytes], total: int) -> Iterator[bytes]:
     pending = bytearray()
+    received = 0
     for piece in pieces:
         pending += piece
+        received += len(piece)
         while len(pending) >= BLOCK_BYTES:
             yield bytes(pending[:BLOCK_BYTES])
             del pending[:BLOCK_BYTES]
+    if received != total:
+        raise HsiAeError(f"the source changed while it was read: it gave {received:,} bytes of {total:,}")
     if pending:
         yield bytes(pending)
 
@@ -157,11 +168,9 @@ class Record:
         listing = packing.json_object(packing.inflate(self._container.read("files"), MAX_LIST_BYTES))
         try:
             self.source_digest = _typed(listing["source_digest"], str)
-            self.files = [_from_json(entry) for entry in _typed(listing["files"], list)]
+            self.files = _files_from_json(listing["files"])
         except (KeyError, TypeError, ValueError) as error:
             raise DamagedError(f"its list of files is invalid: {error}") from None
-        if len({file.path for file in self.files}) < len(self.files):
-            raise DamagedError("it lists a file twice")
         self._starts = {}
         self._total = 0
         for file in self.files:
@@ -169,23 +178,29 @@ class Record:
             self._total += file.kept_size
         if len(self._container) != 1 + math.ceil(self._total / BLOCK_BYTES):
             raise DamagedError("it does not hold the bytes that it lists")
+        # Many small files share one block, so the last one is kept with its number.
+        self._recent_block = (-1, b"")
 
     def kept_pieces(self, file: KeptFile) -> Iterator[tuple[int, bytes]]:
         """Give the kept bytes of one of the files in pieces, each after its position in that file."""
         place = self._starts[file.path]
-        block_number, block = -1, b""
         for position, length in file.kept_runs:
             end = position + length
             while position < end:
                 number, offset = divmod(place, BLOCK_BYTES)
-                if number != block_number:
-                    block_number, block = number, self._block(number)
-                piece = block[offset : offset + end - position]
+                piece = self._block(number)[offset : offset + end - position]
                 yield position, piece
                 position += len(piece)
                 place += len(piece)
 
     def _block(self, number: int) -> bytes:
+        recent_number, block = self._recent_block
+        if recent_number != number:
+            block = self._unpack_block(number)
+            self._recent_block = (number, block)
+        return block
+
+    def _unpack_block(self, number: int) -> bytes:
         size = min(BLOCK_BYTES, self._total - number * BLOCK_BYTES)
         frame = self._container.read(f"b{number}")
         try:
@@ -217,6 +232,24 @@ def _to_json(file: KeptFile) -> dict[str, Any]:
     return entry
 
 
+def _files_from_json(entries: Any) -> list[KeptFile]:
+    files: dict[str, KeptFile] = {}
+    bands: list[int] = []
+    for entry in _typed(entries, list):
+        file = _from_json(entry)
+        if files.setdefault(file.path, file) is not file:
+            raise ValueError(f"{file.path!r} is listed twice")
+        if file.cube:
+            bands += file.cube.bands
+        if len(bands) > MAX_BANDS:
+            raise ValueError(f"there are more than {MAX_BANDS:,} bands")
+    if len(set(bands)) < len(bands):
+        raise ValueError("a band is listed twice")
+    if not files:
+        raise ValueError("it is empty")
+    return list(files.values())
+
+
 def _from_json(entry: Any) -> KeptFile:
     entry = _typed(entry, dict)
     size = _count(entry["size"])
@@ -224,14 +257,17 @@ def _from_json(entry: Any) -> KeptFile:
         raise ValueError("a hash is no SHA-256")
     if len(entry.keys() & {"cube", "asset", "lost"}) > 1:
         raise ValueError("a file is kept in two ways")
+    modified = _typed(entry.get("modified"), int, float, type(None))
+    if modified is not None and not abs(modified) <= _MAX_SECONDS:
+        raise ValueError("a time is out of range")
     return KeptFile(
         checked_path(entry["path"]),
         size,
         entry["sha256"],
-        _typed(entry.get("modified"), int, float, type(None)),
+        modified,
         _cube_from_json(entry["cube"], size) if "cube" in entry else None,
-        _typed(entry.get("asset"), str, type(None)),
-        _typed(entry.get("lost"), str, type(None)),
+        _typed(entry["asset"], str) if "asset" in entry else None,
+        _typed(entry["lost"], str) if "lost" in entry else None,
     )
 
 
@@ -241,7 +277,11 @@ def _cube_from_json(entry: Any, size: int) -> KeptCube:
     bands = entry["bands"]
     if isinstance(bands, dict):
         bands = range(_count(bands["first"]), bands["first"] + _count(bands["count"]))[: MAX_BANDS + 1]
+    if not _typed(bands, list, range):
+        raise ValueError("a cube has no bands")
     lengths = [_count(length) for length in _typed(entry["lengths"], list)]
+    if 0 in lengths[1:]:
+        raise ValueError("a hole is empty, or touches another")
     holes, end = [], 0
     for kept, left_out in zip(lengths[::2], lengths[1::2], strict=True):
         holes.append((end + kept, left_out))
@@ -253,9 +293,17 @@ def _cube_from_json(entry: Any, size: int) -> KeptCube:
 
 
 def checked_path(path: Any) -> str:
-    """Raise ``ValueError`` unless a path stays inside the folder that it is joined to."""
-    if "\0" in _typed(path, str) or {"", ".", ".."} & set(path.split("/")):
+    """Raise ``ValueError`` unless a path stays inside its folder, and off the record that ``restore`` leaves.
+
+    A backslash is part of a name, but some stores take it for a slash, so it must be harmless as one too.
+    """
+    if len(os.fsencode(_typed(path, str))) > _MAX_PATH_BYTES:
+        raise ValueError("a path is too long")
+    names = set(re.split(r"[/\\]", path.casefold()))
+    if "\0" in path or names & {"", ".", ".."}:
         raise ValueError(f"{path!r} is no relative path")
+    if RESTORE_RECORD in names:
+        raise ValueError(f"the name {RESTORE_RECORD} is reserved")
     return path
 
 

@@ -24,6 +24,7 @@ from stac_hsi_ae.sources.finding import (
 from stac_hsi_ae.sources.item_assets import AssetLocator
 from stac_hsi_ae.sources.item_scene import open_item
 from stac_hsi_ae.sources.options import Signer, SourceOptions, StacSource, check_options
+from stac_hsi_ae.sources.restored import with_inherited_error
 from stac_hsi_ae.storage.hrefs import FileHref
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ def open_source(source: FoundSource, options: SourceOptions, *, ignore_unused: b
     if is_document(source) or document_in_folder(source):
         item = one_item(source)
         if not item.is_product:
-            return open_item(item, sign, options, ignore_unused=ignore_unused)
+            return with_inherited_error(open_item(item, sign, options, ignore_unused=ignore_unused))
         _refuse_unused(f"Item {item.id} is a product of stac-hsi-ae", checked)
         return _with_bands(open_product(item, sign=sign), bands)
     if not isinstance(source, str):
@@ -91,7 +92,8 @@ def open_source(source: FoundSource, options: SourceOptions, *, ignore_unused: b
     _refuse_unused(f"{source_label(source)} is not a STAC Item", {"asset": checked.get("asset")})
     # An open file has its own credentials.
     href = source if isinstance(source, FileHref) else sign(source)
-    return open_file(href, variable=variable, axes=axes, bands=bands, ignore_unused=ignore_unused)
+    scene = open_file(href, variable=variable, axes=axes, bands=bands, ignore_unused=ignore_unused)
+    return with_inherited_error(scene)
 
 
 def open_product(

@@ -1,10 +1,9 @@
 """Uncompressed samples in one run, as in ENVI and .npy files."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from stac_hsi_ae.delivery.placement import Placement
 from stac_hsi_ae.errors import DamagedError
@@ -32,6 +31,5 @@ def raw_layout(samples: Scene, details: dict[str, Any], offset: int) -> Layout:
     order = details.get("order")
     if not isinstance(order, list) or sorted(map(str, order)) != sorted(BAND_FIRST):
         raise DamagedError("the order of the axes is unknown")
-    layout = Layout.of(samples.meta, tuple(order), offset)
-    dtype = np.dtype(samples.meta.dtype).newbyteorder(">" if details.get("big_endian") else "<")
-    return Layout(layout.order, layout.shape, dtype, offset)
+    dtype = samples.meta.dtype.newbyteorder(">" if details.get("big_endian") else "<")
+    return replace(Layout.of(samples.meta, tuple(order), offset), dtype=dtype)

@@ -1,0 +1,227 @@
+"""The files that one Item can give back, and how each compares with its original."""
+
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.archive.restoring.results import RestoredFile
+from stac_hsi_ae.catalog import provenance
+from stac_hsi_ae.catalog.documents import PREFIX, Document
+from stac_hsi_ae.catalog.items import SHA256_MULTIHASH, safe_id
+from stac_hsi_ae.codec.fit.request import one_or_list
+from stac_hsi_ae.delivery.rebuild import must_be_identical, open_record
+from stac_hsi_ae.delivery.record import KeptFile, Record, checked_path
+from stac_hsi_ae.errors import DamagedError
+from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.scene.discovery.names import ENVI_SUFFIXES, TIFF_SUFFIXES
+from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.writers import side_file_names
+from stac_hsi_ae.sources.opening import open_product
+from stac_hsi_ae.sources.options import Signer
+
+_WRITABLE_SUFFIXES = (*TIFF_SUFFIXES, *ENVI_SUFFIXES, ".npy")
+
+
+@dataclass(frozen=True)
+class DecodedCube:
+    """A new file at ``path`` for those ``bands`` of a product whose own files cannot be rebuilt."""
+
+    path: PurePosixPath
+    bands: list[int]
+
+    @property
+    def paths(self) -> list[str]:
+        """Its own path, and those of the header and the sidecars that it may have."""
+        names = [self.path.name, *side_file_names(self.path.name)]
+        return [str(self.path.with_name(name)) for name in dict.fromkeys(names)]
+
+
+class Contents:
+    """What one Item can give back.
+
+    Parameters
+    ----------
+    item : Document
+        The Item, which may be a stranger's.
+    sign : callable or str or None
+        As in ``SourceOptions``.
+
+    Attributes
+    ----------
+    product : Product
+        The product, with only those companions that have the checksums that the Item states.
+    record : Record or None
+        Its record, if it has a whole one.
+    files : list of KeptFile
+        The files that the record and the companions give.
+    decoded : DecodedCube or None
+        The file for the samples that none of those holds.
+    digest : str
+        What tells this product from others of the same id.
+    missing, errors : list of str
+        As in ``RestoredItem``, as far as they are known before any file is written.
+    """
+
+    def __init__(self, item: Document, sign: Signer) -> None:
+        self.missing: list[str] = []
+        self.errors: list[str] = []
+        product = open_product(item, sign=sign)
+        _refuse_understated(item, "source_size", product.meta.nbytes)
+        companions = self._whole_companions(item, product)
+        self.product = product.replace(companion_files={key: product.companion_files[key] for key in companions})
+        self._fields = product.fields
+        self.digest = provenance.digest(self._fields)
+        self.record = self._open_record(item)
+
+        listed = self.record.files if self.record else []
+        lost = [file for file in listed if file.lost is not None]
+        self.errors += [f"{file.path} cannot be rebuilt: {file.lost}" for file in lost]
+        self.files = [file for file in listed if file.lost is None]
+        self.decoded = None
+        rebuilt_bands = {band for file in self.files if file.cube for band in file.cube.bands}
+        other_bands = sorted(set(range(product.shape[0])) - rebuilt_bands)
+        not_kept = item.properties.get(f"{PREFIX}not_kept")
+        self.missing += map(str, not_kept if isinstance(not_kept, list) else [])
+        if other_bands and (lost or not listed):
+            path = _nearest_path(item, product.meta, lost)
+            self._add_companions(companions, path.parent)
+            self.decoded = self._decoded_cube(path, other_bands)
+
+    def claims(self) -> dict[str, str | None]:
+        """Give each path that may be written, with its SHA-256 where that is certain beforehand."""
+        claims: dict[str, str | None] = dict.fromkeys(self.decoded.paths if self.decoded else [])
+        for file in self.files:
+            claims[file.path] = file.sha256 if must_be_identical(self.product, file) else None
+        return claims
+
+    def describe_rebuilt(self, file: KeptFile, path: str, sha256: str) -> RestoredFile:
+        """Say how one of ``files``, which lies at ``path`` with this hash, compares with its original."""
+        if file.cube is None:
+            return RestoredFile(path, "identical")
+        bands = file.cube.bands
+        if sha256 == file.sha256:
+            if "combined_max_error" not in self._fields:
+                return RestoredFile(path, "identical")
+            return self._described(path, "identical", "the file that was encoded was itself lossy", bands)
+        if self._fields["mode"] == "lossless":
+            difference = "the same values and metadata, compressed again"
+            return self._described(path, "recompressed", difference, bands)
+        status = "approximate" if self._fields["mode"] == "codes-only" else "lossy"
+        return self._described(path, status, self._error_in_words(bands), bands)
+
+    def describe_decoded(self, cube: DecodedCube, path: str) -> RestoredFile:
+        """Say how the decoded cube, which lies at ``path``, compares with its original."""
+        return self._described(path, "decoded", f"a new file; {self._error_in_words(cube.bands)}", cube.bands)
+
+    def _described(self, path: str, status: str, difference: str, bands: list[int]) -> RestoredFile:
+        bounds = np.asarray(self.product.inherited_error())[bands]
+        if self._fields.get("combined_max_error"):
+            difference += f"; within {_span(bounds)} of the first source"
+        return RestoredFile(path, status, difference, one_or_list(bounds))
+
+    def _error_in_words(self, bands: list[int]) -> str:
+        if self._fields["mode"] == "lossless":
+            return "the cube's values are exact"
+        if "max_error" in self._fields:
+            bounds = np.broadcast_to(self._fields["max_error"], self.product.shape[0])[bands]
+            return f"the cube's values are within {_span(bounds)}"
+        largest = f"{self._fields['measured_max_error']:g}"
+        if self._fields["mode"] == "codes-only":
+            return f"the cube's values come from the codes alone, and are off by up to {largest}"
+        return f"the cube's values have an RMSE of {self._fields['measured_rmse']:.3g}, and are within {largest}"
+
+    def _whole_companions(self, item: Document, product: Product) -> dict[str, KeptFile]:
+        """Describe by key the companions that are what the Item says.
+
+        Only someone who has a file knows its checksum, so an href cannot lead to a private one.
+        """
+        companions = {}
+        for key, href in product.companion_files.items():
+            size, checksum = (item.assets[key].get(name) for name in ("file:size", "file:checksum"))
+            sha256 = str(checksum).removeprefix(SHA256_MULTIHASH)
+            with storage.reading_whole([href]):
+                if storage.exists(href) and storage.size(href) == size and storage.sha256(href) == sha256:
+                    companions[key] = KeptFile(storage.file_name(href), storage.size(href), sha256, asset=key)
+        is_companion = {key: key not in provenance.PRODUCT_KEYS for key in item.assets}
+        self._other_companions = [key for key in item.assets if is_companion[key] and key not in companions]
+        return companions
+
+    def _open_record(self, item: Document) -> Record | None:
+        try:
+            record = open_record(self.product)
+            if record:
+                _refuse_understated(item, "source_bytes", sum(file.size for file in record.files))
+        except DamagedError as error:
+            self.errors.append(str(error))
+            return None
+        if record is None and self._fields["format_version"] == 1:
+            self.missing.append("the layout, the times and the other bytes of its files (format version 1)")
+        elif record is None:
+            self.missing.append("the source's files, of which the product has no record")
+        return record
+
+    def _add_companions(self, companions: dict[str, KeptFile], folder: PurePosixPath) -> None:
+        """Add the companions that the record does not list, such as the other arrays of an HDF5 file."""
+        listed = {file.asset for file in self.files}
+        for key in self._other_companions:
+            if key not in listed:
+                self.errors.append(f"the Item has no whole companion {key} beside its codes")
+        taken = {file.path for file in self.files}
+        for key, file in companions.items():
+            if key not in listed:
+                path = folder / file.path
+                while str(path) in taken:
+                    path = path.with_stem(f"{path.stem}_")
+                taken.add(str(path))
+                self.files.append(KeptFile(_checked(path), file.size, file.sha256, asset=key))
+
+    def _decoded_cube(self, path: PurePosixPath, bands: list[int]) -> DecodedCube:
+        """Name the decoded cube so that no kept header or sidecar, which describes the original, is its own."""
+        cube = DecodedCube(path, bands)
+        taken = {file.path.casefold() for file in self.files}
+        while taken & {each.casefold() for each in [*cube.paths, str(cube.path.with_suffix(".hdr"))]}:
+            cube = DecodedCube(cube.path.with_stem(f"{cube.path.stem}_decoded"), bands)
+        _checked(cube.path)
+        return cube
+
+
+def _nearest_path(item: Document, meta: Metadata, lost: list[KeptFile]) -> PurePosixPath:
+    """Name a decoded cube as its source was, or else a GeoTIFF after that source or the Item."""
+    link = item.link("derived_from")
+    name = storage.file_name(link) if link else ""
+    paths = [PurePosixPath(file.path) for file in lost]
+    named = [path for path in paths if path.name == name or len(paths) == 1]
+    if named:
+        path = named[0]
+    elif paths:
+        return paths[0].with_name(f"{safe_id(item.id)}.tif")
+    elif name and item.id.startswith(safe_id(PurePosixPath(name.removesuffix(".gz")).stem)):
+        path = PurePosixPath(name)
+    else:
+        # The source was an array, a folder of band files, or an Item.
+        is_array = link is None and meta == Metadata.plain(meta.shape, meta.dtype, axes=meta.axes)
+        return PurePosixPath(safe_id(item.id) + (".npy" if is_array else ".tif"))
+    if path.suffix.lower() == ".gz":
+        path = path.with_suffix("")
+    return path if path.suffix.lower() in _WRITABLE_SUFFIXES else path.with_suffix(".tif")
+
+
+def _checked(path: PurePosixPath) -> str:
+    try:
+        return checked_path(str(path))
+    except ValueError as error:
+        raise DamagedError(f"the Item names a file that cannot be written: {error}") from None
+
+
+def _refuse_understated(item: Document, field: str, size: int) -> None:
+    """Refuse assets that unpack to more than the Item states."""
+    stated = item.properties.get(PREFIX + field)
+    if not isinstance(stated, int) or size > stated:
+        raise DamagedError(f"the assets unpack to {size:,} bytes, but the Item's {PREFIX}{field} is {stated}")
+
+
+def _span(bounds: np.ndarray) -> str:
+    low, high = bounds.min(), bounds.max()
+    return f"{high:g}" if low == high else f"{low:g} to {high:g} by band"
