@@ -45,7 +45,9 @@ def command(archive: str, as_json: bool, **arguments: Any) -> None:
         if counts := [f"{summary[status]} {status}" for status in STATUSES if summary[status]]:
             echo(_printable(f"Files in {result.output}: {', '.join(counts)}"))
     if result.failures:
-        raise click.ClickException(f"{len(result.failures)} of {len(result.items)} Items not restored in full")
+        raise click.ClickException(
+            f"{len(result.failures)} of {len(result.items)} Items not restored in full"
+        )
 
 
 def _printable(text: str) -> str:

@@ -132,7 +132,9 @@ def decoded_once(samples: Scene, files: Sequence[KeptFile], folder: Path | None 
 class WatchedScene(Subset):
     """Some bands of another scene, which calls ``on_read`` with the number of samples before each read."""
 
-    def __init__(self, scene: Scene, on_read: Callable[[int], object], bands: list[int] | None = None) -> None:
+    def __init__(
+        self, scene: Scene, on_read: Callable[[int], object], bands: list[int] | None = None
+    ) -> None:
         super().__init__(scene, bands=bands)
         self._on_read = on_read
 

@@ -83,7 +83,9 @@ def with_inherited_error(scene: Scene) -> Scene:
 
     A server is asked for a record only once the error is.
     """
-    records = {storage.sibling(file, RESTORE_RECORD) for file in scene.files if not storage.is_in_memory(file)}
+    records = {
+        storage.sibling(file, RESTORE_RECORD) for file in scene.files if not storage.is_in_memory(file)
+    }
     if any(storage.is_remote(record) or storage.exists(record) for record in records):
         return RestoredScene(scene)
     return scene

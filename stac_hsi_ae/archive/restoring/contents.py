@@ -1,5 +1,6 @@
 """The files that one Item can give back, and how each compares with its original."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -69,8 +70,10 @@ class Contents:
         self.errors: list[str] = []
         product = open_product(item, sign=sign)
         _refuse_understated(item, "source_size", product.meta.nbytes)
-        companions = self._whole_companions(item, product)
-        self.product = product.replace(companion_files={key: product.companion_files[key] for key in companions})
+        companions = _whole_companions(item, product)
+        self.product = product.replace(
+            companion_files={key: product.companion_files[key] for key in companions}
+        )
         self._fields = product.fields
         self.digest = provenance.digest(self._fields)
         self.record = self._open_record(item)
@@ -86,7 +89,7 @@ class Contents:
         self.missing += map(str, not_kept if isinstance(not_kept, list) else [])
         if other_bands and (lost or not listed):
             path = _nearest_path(item, product.meta, lost)
-            self._add_companions(companions, path.parent)
+            self._add_companions(item, companions, path.parent)
             self.decoded = self._decoded_cube(path, other_bands)
 
     def claims(self) -> dict[str, str | None]:
@@ -130,23 +133,9 @@ class Contents:
         largest = f"{self._fields['measured_max_error']:g}"
         if self._fields["mode"] == "codes-only":
             return f"the cube's values come from the codes alone, and are off by up to {largest}"
-        return f"the cube's values have an RMSE of {self._fields['measured_rmse']:.3g}, and are within {largest}"
-
-    def _whole_companions(self, item: Document, product: Product) -> dict[str, KeptFile]:
-        """Describe by key the companions that are what the Item says.
-
-        Only someone who has a file knows its checksum, so an href cannot lead to a private one.
-        """
-        companions = {}
-        for key, href in product.companion_files.items():
-            size, checksum = (item.assets[key].get(name) for name in ("file:size", "file:checksum"))
-            sha256 = str(checksum).removeprefix(SHA256_MULTIHASH)
-            with storage.reading_whole([href]):
-                if storage.exists(href) and storage.size(href) == size and storage.sha256(href) == sha256:
-                    companions[key] = KeptFile(storage.file_name(href), storage.size(href), sha256, asset=key)
-        is_companion = {key: key not in provenance.PRODUCT_KEYS for key in item.assets}
-        self._other_companions = [key for key in item.assets if is_companion[key] and key not in companions]
-        return companions
+        return (
+            f"the cube's values have an RMSE of {self._fields['measured_rmse']:.3g}, and are within {largest}"
+        )
 
     def _open_record(self, item: Document) -> Record | None:
         try:
@@ -162,11 +151,11 @@ class Contents:
             self.missing.append("the source's files, of which the product has no record")
         return record
 
-    def _add_companions(self, companions: dict[str, KeptFile], folder: PurePosixPath) -> None:
+    def _add_companions(self, item: Document, companions: dict[str, KeptFile], folder: PurePosixPath) -> None:
         """Add the companions that the record does not list, such as the other arrays of an HDF5 file."""
         listed = {file.asset for file in self.files}
-        for key in self._other_companions:
-            if key not in listed:
+        for key in item.assets:
+            if key not in {*listed, *companions, *provenance.PRODUCT_KEYS}:
                 self.errors.append(f"the Item has no whole companion {key} beside its codes")
         taken = {file.path for file in self.files}
         for key, file in companions.items():
@@ -185,6 +174,21 @@ class Contents:
             cube = DecodedCube(cube.path.with_stem(f"{cube.path.stem}_decoded"), bands)
         _checked(cube.path)
         return cube
+
+
+def _whole_companions(item: Document, product: Product) -> dict[str, KeptFile]:
+    """Describe by key the companions that are what the Item says.
+
+    Only someone who has a file knows its checksum, so an href cannot lead to a private one.
+    """
+    companions = {}
+    for key, href in product.companion_files.items():
+        size = item.assets[key].get("file:size")
+        sha256 = str(item.assets[key].get("file:checksum")).removeprefix(SHA256_MULTIHASH)
+        with suppress(FileNotFoundError, IsADirectoryError), storage.reading_whole([href]):
+            if storage.size(href) == size and storage.sha256(href) == sha256:
+                companions[key] = KeptFile(storage.file_name(href), storage.size(href), sha256, asset=key)
+    return companions
 
 
 def _nearest_path(item: Document, meta: Metadata, lost: list[KeptFile]) -> PurePosixPath:

@@ -46,7 +46,9 @@ class OutputFolder:
         for name in PurePosixPath(path).parts:
             target /= name
             if target.is_symlink():
-                raise HsiAeError(f"{target} is a symbolic link, which is never followed; choose another output")
+                raise HsiAeError(
+                    f"{target} is a symbolic link, which is never followed; choose another output"
+                )
         if target.exists() and not (target.is_file() or target.is_dir()):
             raise HsiAeError(f"{target} is not a regular file; choose another output")
         return str(target)
@@ -88,7 +90,7 @@ class OutputFolder:
         is_own_copy = entry is not None and entry.sha256 == sha256
         if entry and is_own_copy and (entry.product, entry.original_sha256) == (product, original):
             return sha256
-        refuse_protected(href, self._sources().inputs_for(href, sha256, is_own_copy))
+        refuse_protected(href, [href] if self._sources().is_source(href, sha256, is_own_copy) else [])
         return None
 
     def store(self, files: Mapping[str, tuple[Path, str]], stale: Iterable[str], inputs: list[Input]) -> None:

@@ -12,14 +12,13 @@ from stac_hsi_ae.scene.base import stem
 from stac_hsi_ae.sources.archives import archive_items
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer
-from stac_hsi_ae.sources.originals import open_original
-from stac_hsi_ae.sources.outputs import Input
+from stac_hsi_ae.sources.originals import has_original_samples, open_original
 
 
 class SourceIndex:
-    """Tells which of an archive's sources and Items the guard on outputs must hold one file against.
+    """Tells whether a file is a source of an archive, where the Items say it is or moved elsewhere.
 
-    Given an Item, that guard reads all the others of its archive, and it would do so for every file.
+    Given an Item, the guard on outputs would find that out by reading the whole archive for every file.
 
     Parameters
     ----------
@@ -36,25 +35,30 @@ class SourceIndex:
         self._sign = sign
         self._places: set[str] = set()
         self._irreplaceable: set[str] = set()  # the hashes of originals that no product gives back
-        self._unrecorded: dict[str, list[Input]] = defaultdict(list)  # by the stem of the source
+        self._unrecorded: dict[str, list[Document]] = defaultdict(list)  # by the stem of the source
         for item in _with_their_archives(items):
             with suppress(HsiAeError, OSError):
                 self._add_places(item)
             with suppress(HsiAeError, OSError):
                 self._add_originals(item)
 
-    def inputs_for(self, href: str, sha256: str, is_own_copy: bool) -> list[Input]:
-        """List what protects the existing file at ``href``, which has this hash.
+    def is_source(self, href: str, sha256: str, is_own_copy: bool) -> bool:
+        """Tell whether the existing file at ``href``, which has this hash, must be left as it is.
 
         A copy that ``restore`` wrote is no source merely because it lies where the source did.
         """
         if sha256 in self._irreplaceable:
-            return [href]
+            return True
         if is_own_copy:
-            return []
+            return False
         if _place(href) in self._places:
-            return [href]
-        return self._unrecorded.get(stem(href), [])
+            return True
+        # Without a record, a source that has moved is known by its name and its samples.
+        for item in self._unrecorded.get(stem(href), []):
+            with suppress(HsiAeError, OSError):
+                if has_original_samples(open_original(item, href), open_product(item, sign=self._sign)):
+                    return True
+        return False
 
     def _add_places(self, item: Document) -> None:
         for link in item.links("derived_from"):
@@ -66,16 +70,13 @@ class SourceIndex:
                 self._places.update(map(_place, [*source.files, *source.companion_files.values()]))
 
     def _add_originals(self, item: Document) -> None:
-        # Without a record, the guard knows a source that has moved by its name and its samples.
-        links = [link for link in item.data.get("links", []) if link.get("rel") == "derived_from"]
-        alone = Document(item.data | {"links": links}, item.href)
         product = open_product(item, sign=self._sign)
         record = None
         with suppress(HsiAeError):
             record = open_record(product)
         if record is None:
             for link in item.links("derived_from"):
-                self._unrecorded[stem(link)].append(alone)
+                self._unrecorded[stem(link)].append(item)
             return
         is_lossy = product.trailer.measured_max_error > 0
         for file in record.files:
