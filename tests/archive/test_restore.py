@@ -63,14 +63,20 @@ def without_record(item):
 
 
 def test_names_folders_companions_and_times_come_back():
-    flight_line("source/2020/é #1"), envi("source/b.bip", 1, interleave="bip", big=True), envi("source/x/b.img", 2)
+    (
+        flight_line("source/2020/é #1"),
+        envi("source/b.bip", 1, interleave="bip", big=True),
+        envi("source/x/b.img", 2),
+    )
     for number, path in enumerate(held("source")):
         os.utime(f"source/{path}", (0, 1e9 + number / 4))
     encode("source", "archive", lossless=True)
     result = restore("archive", "out")
     assert held("out") == held("source")
     assert statuses(result) == dict.fromkeys(held("source"), "identical")
-    assert all(Path("out", path).stat().st_mtime == Path("source", path).stat().st_mtime for path in held("out"))
+    assert all(
+        Path("out", path).stat().st_mtime == Path("source", path).stat().st_mtime for path in held("out")
+    )
     assert sorted(os.listdir("out")) == sorted(os.listdir("source"))
 
 
@@ -179,7 +185,11 @@ def test_the_source_folder_is_filled_again_once_the_cubes_are_deleted():
     cube = flight_line()
     encode("source", "archive", max_error=3), encode("source", "finer", max_error=1)
     cube.unlink()
-    for archive, options in [("archive", {}), ("archive", {"overwrite": True}), ("finer", {"overwrite": True})]:
+    for archive, options in [
+        ("archive", {}),
+        ("archive", {"overwrite": True}),
+        ("finer", {"overwrite": True}),
+    ]:
         restore(archive, "source", **options)
         assert np.array_equal(open_scene(cube).read(), decode(archive))
 
@@ -192,7 +202,9 @@ def test_a_source_that_still_exists_is_never_replaced_by_a_lossy_copy(folder):
     assert held(folder) == before
 
 
-@pytest.mark.parametrize("case", ["edited", "header edited", "of another Item", "no record", "bands left out"])
+@pytest.mark.parametrize(
+    "case", ["edited", "header edited", "of another Item", "no record", "bands left out"]
+)
 def test_other_forms_of_a_source_are_refused_even_with_overwrite(case):
     item = product_of(envi("source/s.img"), "archive", max_error=3, bands="1-5" if "bands" in case else None)
     folder = "source"
@@ -228,7 +240,9 @@ def test_the_guard_reads_the_archive_once_however_many_files_are_replaced(monkey
     calls = []
     for module, name in [(sources, "open_original"), (sources, "open_product"), (outputs, "read_document")]:
         function = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *given, f=function, **more: calls.append(given[0]) or f(*given, **more))
+        monkeypatch.setattr(
+            module, name, lambda *given, f=function, **more: calls.append(given[0]) or f(*given, **more)
+        )
     restore("archive", "out", overwrite=True)
     assert len([each for each in calls if not str(each).endswith("collection.json")]) == 2 * 6
 
@@ -258,7 +272,10 @@ def test_a_decoded_cube_takes_the_nearest_name_and_format():
 
 def test_a_lost_cube_is_decoded_beside_the_header_that_describes_the_original():
     encode(envi("source/s.img"), "archive", lossless=True, bands="2-4")
-    assert "s.img cannot be rebuilt: 9 of its bands" in command("restore", "archive", "-o", "out", status=1).stderr
+    assert (
+        "s.img cannot be rebuilt: 9 of its bands"
+        in command("restore", "archive", "-o", "out", status=1).stderr
+    )
     assert held("out")["s.hdr"] == held("source")["s.hdr"] and "s.img" not in held("out")
     assert np.array_equal(open_scene("out/s_decoded.img").read(), small_cube()[1:4])
 
@@ -286,7 +303,9 @@ def test_a_drive_or_a_backslash_is_refused_on_windows(path, monkeypatch):
     item = product_of(envi("source/s.img"), "archive", lossless=True)
     with edited_listing(item) as listing:
         listing["files"][1]["path"] = path
-    monkeypatch.setattr("stac_hsi_ae.archive.restoring.folder.sys", type("Windows", (), {"platform": "win32"}))
+    monkeypatch.setattr(
+        "stac_hsi_ae.archive.restoring.folder.sys", type("Windows", (), {"platform": "win32"})
+    )
     assert "no name for a file on Windows" in str(failed(item, "out"))
     assert not held("out")
 

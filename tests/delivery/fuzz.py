@@ -24,15 +24,50 @@ from tests.delivery.forgery import edited_item, edited_listing, edited_sections,
 from tests.support.products import asset, product_of
 from tests.support.scenes import GRID, small_cube, write_envi, write_tif
 
-EXTREMES = (0, 1, -1, 7, 2**31, 2**40, 2**63, 1e999, 0.5, None, True, [], [0], [[]], {}, "", "x", "raw", "tiff")
-PATHS = ("../out.txt", "a/../../b", "..\\c", "C:\\d", "C:e", ".", "f/", "s.HDR", "s.img/g", "\0", "\ud800", "h" * 300)
+EXTREMES = (
+    0,
+    1,
+    -1,
+    7,
+    2**31,
+    2**40,
+    2**63,
+    1e999,
+    0.5,
+    None,
+    True,
+    [],
+    [0],
+    [[]],
+    {},
+    "",
+    "x",
+    "raw",
+    "tiff",
+)
+PATHS = (
+    "../out.txt",
+    "a/../../b",
+    "..\\c",
+    "C:\\d",
+    "C:e",
+    ".",
+    "f/",
+    "s.HDR",
+    "s.img/g",
+    "\0",
+    "\ud800",
+    "h" * 300,
+)
 MEMORY_BYTES = 2 << 30
 FILE_BYTES = 1 << 30
 
 
 def envi(folder):
     write_envi(folder / "ang20200101t120000_rdn_loc", small_cube(1, 3))
-    return write_envi(folder / "ang20200101t120000_rdn_img", small_cube(), interleave="bil", big=True, offset=9)
+    return write_envi(
+        folder / "ang20200101t120000_rdn_img", small_cube(), interleave="bil", big=True, offset=9
+    )
 
 
 def npy(folder):
@@ -151,7 +186,9 @@ def try_one(item, source, folder, rng):
     except HsiAeError:
         return True
     after = files_in(folder)
-    assert {path: content for path, content in after.items() if not path.startswith("deep/out/")} == before, label
+    assert {path: content for path, content in after.items() if not path.startswith("deep/out/")} == before, (
+        label
+    )
     assert not any("unexpected" in error for each in result.items for error in each.errors), (label, result)
     originals = files_in(source).values()
     for file in result.files:
@@ -169,7 +206,9 @@ def main(seed, count, names):
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + MEMORY_BYTES,) * 2)
         resource.setrlimit(resource.RLIMIT_FSIZE, (FILE_BYTES,) * 2)
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # Python would turn it into an error, which is a refusal.
+        signal.signal(
+            signal.SIGXFSZ, signal.SIG_DFL
+        )  # Python would turn it into an error, which is a refusal.
         for number in range(count):
             rng = np.random.default_rng([seed, number])
             item = pick(list(sources), rng)

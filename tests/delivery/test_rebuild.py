@@ -29,7 +29,9 @@ def source(tmp_path):
 
 @pytest.fixture
 def item(source, tmp_path):
-    return product_of(write_envi(source / "s.img", small_cube(), offset=5), tmp_path / "archive", lossless=True)
+    return product_of(
+        write_envi(source / "s.img", small_cube(), offset=5), tmp_path / "archive", lossless=True
+    )
 
 
 @pytest.mark.parametrize("interleave", ENVI_ORDERS)
@@ -120,4 +122,6 @@ def test_several_files_are_served_from_one_decoding(tmp_path, monkeypatch):
     with decoded_once(product, files) as samples:
         monkeypatch.delattr(Product, "_decode_tile")
         monkeypatch.delattr(Product, "_tile_samples")
-        assert np.array_equal(samples.read(bands=[3]), cube[[3]]) and np.array_equal(samples.read_mask(), mask)
+        assert np.array_equal(samples.read(bands=[3]), cube[[3]]) and np.array_equal(
+            samples.read_mask(), mask
+        )

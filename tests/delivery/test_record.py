@@ -35,7 +35,9 @@ def test_holes_and_the_runs_between_them_cover_a_file_once(runs):
 def test_files_and_their_kept_bytes_come_back_across_blocks(tmp_path_factory, all_runs):
     contents = np.random.default_rng(0).integers(1, 256, (len(all_runs), 80), np.uint8)
     files = [
-        KeptFile(f"é/{n}", 80, HASH, 1.5, KeptCube("raw", [n + 9, n], Placement(merge_runs(runs), True, {"a": n})))
+        KeptFile(
+            f"é/{n}", 80, HASH, 1.5, KeptCube("raw", [n + 9, n], Placement(merge_runs(runs), True, {"a": n}))
+        )
         for n, runs in enumerate(all_runs)
     ]
     pieces = [row[bytes_of(file.kept_runs)].tobytes() for row, file in zip(contents, files, strict=True)]
@@ -60,7 +62,9 @@ def test_a_source_that_gives_other_bytes_than_it_had_is_refused(tmp_path):
 
 def stored(folder, files, **blocks):
     listing = packing.deflate(json.dumps({"source_digest": "digest", "files": files}).encode())
-    (folder / "original.hso").write_bytes(container.to_bytes(container.ORIGINAL, {"files": listing, **blocks}))
+    (folder / "original.hso").write_bytes(
+        container.to_bytes(container.ORIGINAL, {"files": listing, **blocks})
+    )
     return str(folder / "original.hso")
 
 
@@ -75,7 +79,20 @@ def cube(**changes):
 @pytest.mark.parametrize(
     "path",
     [
-        *("../a", "a/../../b", "/etc/a", "a//b", "a/", "", ".", "a\0", "..\\a", "\\a", "a\\..\\..\\b", "s3://b/a"),
+        *(
+            "../a",
+            "a/../../b",
+            "/etc/a",
+            "a//b",
+            "a/",
+            "",
+            ".",
+            "a\0",
+            "..\\a",
+            "\\a",
+            "a\\..\\..\\b",
+            "s3://b/a",
+        ),
         *("stac-hsi-ae-restored.json", "a/STAC-HSI-AE-restored.json/b", "\ud800", 7),
         pytest.param("a/" * 3000 + "a", id="long"),
     ],

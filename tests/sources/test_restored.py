@@ -83,9 +83,10 @@ def test_the_original_and_other_files_inherit_nothing(caplog):
 
 def test_opening_hashes_nothing_and_changes_no_fingerprint(monkeypatch):
     cycle(1, max_error=3)
+    expected = decode("archive1")
     monkeypatch.delattr(storage, "sha256")
     scene = pickle.loads(pickle.dumps(open_scene("1/s.img")))
-    assert np.array_equal(scene.read(), decode("archive1"))
+    assert np.array_equal(scene.read(), expected)
     Path("1", RESTORE_RECORD).unlink()
     assert scene.fingerprint() == open_scene("1/s.img").fingerprint()
     assert scene.inherited_error() is None

@@ -1,5 +1,6 @@
 """The files that one Item can give back, and how each compares with its original."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -23,6 +24,8 @@ from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer
 
 _WRITABLE_SUFFIXES = (*TIFF_SUFFIXES, *ENVI_SUFFIXES, ".npy")
+# How ``hsi_ae:not_kept`` names a file or an asset, and not a part of one.
+_OTHER_FILE = re.compile(r"^the (file|asset) |there is no file")
 
 
 @dataclass(frozen=True)
@@ -85,8 +88,7 @@ class Contents:
         self.decoded = None
         rebuilt_bands = {band for file in self.files if file.cube for band in file.cube.bands}
         other_bands = sorted(set(range(product.shape[0])) - rebuilt_bands)
-        not_kept = item.properties.get(f"{PREFIX}not_kept")
-        self.missing += map(str, not_kept if isinstance(not_kept, list) else [])
+        self.missing += _not_kept(item, is_whole=bool(listed) and not lost)
         if other_bands and (lost or not listed):
             path = _nearest_path(item, product.meta, lost)
             self._add_companions(item, companions, path.parent)
@@ -189,6 +191,13 @@ def _whole_companions(item: Document, product: Product) -> dict[str, KeptFile]:
             if storage.size(href) == size and storage.sha256(href) == sha256:
                 companions[key] = KeptFile(storage.file_name(href), storage.size(href), sha256, asset=key)
     return companions
+
+
+def _not_kept(item: Document, is_whole: bool) -> list[str]:
+    """List what the Item says it lacks. If its files come back whole, that can only be other files."""
+    stated = item.properties.get(f"{PREFIX}not_kept")
+    phrases = [str(phrase) for phrase in stated] if isinstance(stated, list) else []
+    return [phrase for phrase in phrases if not is_whole or _OTHER_FILE.search(phrase)]
 
 
 def _nearest_path(item: Document, meta: Metadata, lost: list[KeptFile]) -> PurePosixPath:
