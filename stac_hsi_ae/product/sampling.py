@@ -15,6 +15,7 @@ from stac_hsi_ae.codec.verbatim import copy_repeats
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.pixels.blocks import Block
+from stac_hsi_ae.product.units import band_scales, refuse_wide_bound
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import ArrayScene, Scene
 
@@ -83,7 +84,8 @@ def sample_scene(scene: Scene, request: Request) -> SceneSample:
         raise HsiAeError(f"{scene.name} has no valid sample: every one is nodata, NaN, infinite or masked")
     block = _stack(patches, scene)
     del patches  # The block is a copy of them.
-    return analyse_sample(block, share, scene.meta.stored_nodata, request)
+    refuse_wide_bound(scene, block, request)
+    return analyse_sample(block, share, scene.meta.stored_nodata, request.in_stored_units(band_scales(scene)))
 
 
 def scene_noise(scene: Scene) -> np.ndarray:

@@ -107,8 +107,8 @@ def write_product(
         encoded_sample = EncodedSample.of(sample_scene(scene, request), model.model)
     writer = _ProductWriter(scene, model, encoded_sample, folder, engine, progress)
     sample = encoded_sample.sample
-    if request.rmse:
-        _write_with_rmse(writer, encoded_sample, request.rmse)
+    if sample.request.rmse:  # which is in stored units
+        _write_with_rmse(writer, encoded_sample, sample.request.rmse)
     elif request.mode == "codes-only":
         writer.write(writer.planner(encoded_sample).codes_only, sample)
     else:

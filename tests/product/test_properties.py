@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from stac_hsi_ae import decode, info, open_scene
+from stac_hsi_ae import HsiAeError, decode, info, open_scene
 from stac_hsi_ae.scene.metadata import DTYPES
 from tests.support.products import product_of, same_bits
 from tests.support.scenes import mixtures, scene_of
@@ -64,7 +64,11 @@ def scenes(draw):
 def _errors(scene, cube, valid, **options):
     """Measure the errors of the valid samples, and check that all others came back as they were."""
     with tempfile.TemporaryDirectory() as folder:
-        item = product_of(scene, folder, **options)
+        try:
+            item = product_of(scene, folder, **options)
+        except HsiAeError as error:
+            assume("wider than the spread" not in str(error))
+            raise
         decoded, mask, fields = decode(item), open_scene(item).read_mask(), info(item)
     assert same_bits(decoded[~valid], cube[~valid])
     assert np.array_equal(mask, scene.read_mask())

@@ -114,7 +114,7 @@ def analyse_sample(block: Block, share: float, nodata: np.generic | None, reques
     else:
         if request.mode == "noise":
             integral = [holds_integers(plane[known]) for plane, known in zip(samples, valid, strict=True)]
-            bounds = noise_bounds(noise, np.array(integral))
+            bounds = noise_bounds(noise * (request.noise or 1), np.array(integral))
         else:
             bounds = request.bounds(n_bands)
         lattice, steps = fit_lattice(samples, signal, nodata, bounds)
