@@ -13,11 +13,12 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 from scipy.io import loadmat, netcdf_file, savemat, whosmat
 from scipy.sparse import csc_array, issparse
 
-from stac_hsi_ae import open_scene
+from stac_hsi_ae import DamagedError, open_scene
 from stac_hsi_ae.delivery.formats import cube_format
 from stac_hsi_ae.delivery.placement import Placement
 from stac_hsi_ae.scene.base import Scene
@@ -351,12 +352,25 @@ class Emptied:
     def kept_size(self):
         return self.path.stat().st_size - sum(length for _, length in self.placement.holes)
 
-    def fill(self, change=0, **details):
-        """Fill in the samples, each moved by up to ``change`` as by a lossy product. ``details`` replace some."""
+    def changed(self, change):
+        """The samples, each moved by up to ``change`` as by a lossy product."""
         values = self.samples.read()
-        if change:
-            values += np.random.default_rng(0).integers(0, change + 1, values.shape).astype(values.dtype)
+        return values + np.random.default_rng(0).integers(0, change + 1, values.shape).astype(values.dtype)
+
+    def fill(self, change=0, **details):
+        """Fill in the ``changed`` samples, and leave nothing else behind. ``details`` replace the stored ones."""
         placement = replace(self.placement, details=self.placement.details | details)
-        cube_format(self.format).fill(self.path, placement, scene_of(values), self.companions)
+        cube_format(self.format).fill(self.path, placement, scene_of(self.changed(change)), self.companions)
         assert list(self.path.parent.iterdir()) == [self.path]
         return self.path
+
+    def assert_survives_wrong_details(self):
+        """Check that values of the wrong kind are refused as damage, in each detail that ``fill`` then uses."""
+        content = self.path.read_bytes()
+        for key in self.placement.details.keys() - {"big_endian", "variable", "end"}:
+            for value in (None, -1, 2**60, 1.5, "?", "AAAA", [[]], [0, 0, 0], {}):
+                if value == "AAAA" and key in ("before", "after"):
+                    continue  # Any bytes may lie beside the samples.
+                self.path.write_bytes(content)
+                with pytest.raises(DamagedError):
+                    self.fill(**{key: value})

@@ -17,7 +17,7 @@ Details = Mapping[str, Any]
 # No file is this many bytes long, so no position or length is either.
 _COUNT_LIMIT = 1 << 48
 # What a table may unpack to. It has room for a million chunks.
-_MAX_TABLE_BYTES = 64 << 20
+_MAX_TABLE_BYTES = 40 << 20
 _TABLE_TYPE = np.dtype("<i8")
 _TABLE_LEVEL = 6
 

@@ -8,12 +8,15 @@ import errno
 import json
 import os
 import sys
+from contextlib import suppress
 
 import h5py
 from h5py import h5d
 
 # The memory that this program may take. It holds one chunk at a time.
 _MAX_MEMORY_BYTES = 768 << 20
+# The file may grow to twice its own and the chunks' size, and by this much more for files that grow in pages.
+_SPARE_FILE_BYTES = 64 << 20
 
 
 def store_chunks(path: str, spool: str, variable: str, layout: list, chunks: list) -> None:
@@ -65,14 +68,26 @@ def _require_hard_link(group: h5py.Group, name: str) -> None:
         raise ValueError(f"{name} is a link")
 
 
-def main() -> None:
-    """Run ``store_chunks`` with the JSON arguments on standard input. A full disk gives its error number."""
+def _limit_resources(input_bytes: int) -> None:
     if sys.platform == "linux":
         import resource
 
-        resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
+        limits = {
+            resource.RLIMIT_DATA: _MAX_MEMORY_BYTES,
+            resource.RLIMIT_FSIZE: 2 * input_bytes + _SPARE_FILE_BYTES,
+            resource.RLIMIT_CORE: 0,
+        }
+        for kind, limit in limits.items():
+            with suppress(ValueError):  # The user's own limit is lower still.
+                resource.setrlimit(kind, (limit, limit))
+
+
+def main() -> None:
+    """Run ``store_chunks`` with the JSON arguments on standard input. A full disk gives its error number."""
+    arguments = json.load(sys.stdin)
+    _limit_resources(os.path.getsize(arguments["path"]) + os.path.getsize(arguments["spool"]))
     try:
-        store_chunks(**json.load(sys.stdin))
+        store_chunks(**arguments)
     except Exception as error:
         print(error, flush=True)
         # An ordinary exit would have HDF5 try once more to close the file.

@@ -19,6 +19,7 @@ from stac_hsi_ae.delivery.formats import _hdf5_resize
 from stac_hsi_ae.delivery.formats._details import Details, binary_text, new_placement, read_count, read_value
 from stac_hsi_ae.delivery.formats._hdf5_chunks import BATCH_BYTES, ChunkGrid, Slot, slots_text
 from stac_hsi_ae.delivery.formats._hdf5_filters import describe_filters
+from stac_hsi_ae.delivery.formats._hdf5_index import ChunkIndex, write_index
 from stac_hsi_ae.delivery.formats._loans import Records, array_place, find_loans, write_loans
 from stac_hsi_ae.delivery.formats._writing import (
     order_details,
@@ -26,11 +27,10 @@ from stac_hsi_ae.delivery.formats._writing import (
     tail_set_aside,
     write_in_place,
 )
-from stac_hsi_ae.delivery.placement import Placement, Run, UnknownLayoutError
+from stac_hsi_ae.delivery.placement import Placement, Run, UnknownLayoutError, merge_runs, runs_between
 from stac_hsi_ae.engine.cores import ThreadPool, thread_count
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.scene.base import CubeFile, Scene
-from stac_hsi_ae.scene.formats.hdf5.ancillary import ANCILLARY_KEY
 from stac_hsi_ae.scene.formats.hdf5.file import Hdf5Source, datasets, stored_chunks
 
 # The bytes of the chunks that all threads work on at once, which bounds memory.
@@ -52,7 +52,10 @@ def locate(cube: CubeFile, samples: Scene, companions: Mapping[str, str]) -> Pla
     """Leave out the cube, and the other arrays that the companion ``ancillary`` holds."""
     # An index of chunks is spread over the whole file.
     with storage.reading_whole([cube.href]), Hdf5Source(cube.href).open() as file:
-        array = file[cube.variable]
+        others = datasets(file)
+        array = others.pop(str(cube.variable).removeprefix("/"), None)
+        if array is None:
+            raise UnknownLayoutError("its cube is a link, or lies in another file")
         _require_plain_type(array)
         details = order_details(cube, samples, array.dtype, array.size)
         holes: list[Run] = []
@@ -64,8 +67,7 @@ def locate(cube: CubeFile, samples: Scene, companions: Mapping[str, str]) -> Pla
             details["offset"] = place.start
         else:
             details = {}  # The cube was never written, or is so small that it lies in its header and is kept.
-        others = datasets(file) if ANCILLARY_KEY in companions else {}
-        places = {name: array_place(other) for name, other in others.items() if other != array}
+        places = {name: array_place(other) for name, other in others.items()}
         loans, lent_runs = find_loans(cube.href, places, companions)
     return new_placement([*holes, *lent_runs], not details.get("filters"), details | loans)
 
@@ -102,25 +104,28 @@ def _locate_chunks(
         "filters": filters,
         "padding": binary_text(np.array(padding, array.dtype).tobytes()),
     }
+    size, user_block = source.seek(0, os.SEEK_END), array.file.userblock_size
     try:
         grid = ChunkGrid.of(details, samples)
         if not grid.filters.match(array):
             raise UnknownLayoutError("the filters of its cube have settings that cannot be made again")
         slots = _find_slots(array, source, grid)
         details["slots"] = slots_text(slots)
-        grid.read_slots(details, source.seek(0, os.SEEK_END))
+        grid.read_slots(details, size)
     except DamagedError as error:  # What ``fill`` would refuse must not be promised.
         raise UnknownLayoutError(str(error)) from None
     if filters:
-        details |= {"variable": array.name, "end": _hdf5_end(source, array.file.userblock_size)}
-    return [(slot.start, slot.length) for slot in slots if not slot.is_kept], details
+        details |= {"variable": array.name, "end": _hdf5_end(source, user_block)}
+    holes = merge_runs((slot.start, slot.length) for slot in slots if not slot.is_kept)
+    leaves, leaf_holes = ChunkIndex(grid, slots, user_block).locate(source, runs_between(holes, size))
+    return holes + leaf_holes, details | leaves
 
 
 def _find_slots(array: h5py.Dataset, source: BinaryIO, grid: ChunkGrid) -> list[Slot]:
     """List the slots of the chunks that were written, in the file's order."""
     chunks = sorted(stored_chunks(array), key=lambda chunk: chunk.byte_offset)
     corners = [chunk.chunk_offset for chunk in chunks]
-    if any(np.greater_equal(corner, grid.shape).any() for corner in corners):
+    if corners and np.any(np.max(corners, axis=0) >= grid.shape):
         raise UnknownLayoutError("its cube has chunks beyond its edge")
     slots = [
         Slot(chunk.byte_offset, chunk.size, number, chunk.filter_mask)
@@ -167,7 +172,9 @@ def _hdf5_end(source: BinaryIO, user_block: int) -> int:
 
 def _fill_chunks(path: Path, details: Details, samples: Scene) -> None:
     grid = ChunkGrid.of(details, samples)
-    batches = grid.batches(grid.read_slots(details, path.stat().st_size))
+    slots = grid.read_slots(details, path.stat().st_size)
+    write_index(path, details, grid, slots)
+    batches = grid.batches(slots)
     threads = min(thread_count(), max(_WORKING_BYTES // max(grid.chunk_bytes, BATCH_BYTES), 1))
     with spooled_samples(path, details, samples) as spool:
         resized: list[Slot] = []

@@ -15,6 +15,7 @@ from stac_hsi_ae.scene.formats.hdf5.file import (
     Hdf5Source,
     as_text,
     datasets,
+    dimension_scales,
     nodes,
     skipping_odd_content,
     stored_chunks,
@@ -141,7 +142,7 @@ def _holds_references(values: h5py.h5d.DatasetID | h5py.h5a.AttrID) -> bool:
 
 
 def _attach_scales(array: h5py.Dataset, target: h5py.Dataset) -> None:
-    for axis, dimension in enumerate(array.dims):
-        for scale in dimension.values():
+    for axis, scales in enumerate(dimension_scales(array)):
+        for scale in scales:
             if scale.name in target.file:
                 target.dims[axis].attach_scale(target.file[scale.name])

@@ -107,6 +107,18 @@ def stored_chunks(array: h5py.Dataset) -> list[h5py.h5d.StoreInfo]:
     return chunks
 
 
+def dimension_scales(array: h5py.Dataset) -> list[list[h5py.Dataset]]:
+    """List the scales that are attached to each axis.
+
+    HDF5's own functions for this crash on an attribute that only has the name of such a list.
+    """
+    scales: list[list[h5py.Dataset]] = [[] for _ in array.shape]
+    with skipping_odd_content():
+        for attached, references in zip(scales, array.attrs["DIMENSION_LIST"], strict=True):
+            attached += [array.file[reference] for reference in references]
+    return scales
+
+
 def attributes(node: h5py.Group | h5py.Dataset) -> dict[str, np.ndarray]:
     """Read the attributes that are numbers or text, as flat arrays."""
     found = {}

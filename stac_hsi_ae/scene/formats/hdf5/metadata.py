@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from stac_hsi_ae.scene.formats.axes import BAND_LAST, INTERLEAVES, Axes, axis_named, guess_axes, reorder
-from stac_hsi_ae.scene.formats.hdf5.file import as_text, attributes
+from stac_hsi_ae.scene.formats.hdf5.file import as_text, attributes, dimension_scales
 from stac_hsi_ae.scene.formats.hdf5.grid import Arrays, find_array, locate, swath_shape
 from stac_hsi_ae.scene.formats.variables import WAVELENGTH_NAMES, bands_from_lists, is_band_list, leaf
 from stac_hsi_ae.scene.metadata import BAND_FIRST, MAX_BANDS, Band, Metadata
@@ -70,7 +70,8 @@ def read_metadata(arrays: Arrays, cube: h5py.Dataset, order: Axes) -> Metadata:
 
 def _dimension_names(cube: h5py.Dataset) -> list[str]:
     """Name the last three axes, each after its dimension scale or else by its label."""
-    return [leaf(axis[0].name) if len(axis) else axis.label for axis in cube.dims][-3:]
+    axes = zip(dimension_scales(cube), cube.dims, strict=True)
+    return [leaf(scales[0].name) if scales else axis.label for scales, axis in axes][-3:]
 
 
 def _tags(cube: h5py.Dataset) -> dict[str, str]:
