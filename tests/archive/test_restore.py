@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import shutil
@@ -99,6 +100,19 @@ def test_a_lossy_file_differs_only_in_its_samples_and_is_recorded():
     assert np.abs(open_scene("out/s.img").read() - small_cube()).max() == 3
     ((name, entry),) = recorded("out").items()
     assert (name, entry["sha256"], entry["max_error"]) == ("s.img", storage.sha256("out/s.img"), 3)
+
+
+@pytest.mark.parametrize("mode", [{"lossless": True}, {"max_error": 0}])
+def test_a_file_that_was_compressed_again_is_listed_and_inherits_no_error(mode):
+    cube = envi("source/s.img", more="file compression = 1")
+    samples = cube.read_bytes()
+    cube.write_bytes(gzip.compress(samples, compresslevel=0))
+    encode(cube, "archive", **mode)
+    assert (
+        statuses(restore("archive", "out"))["s.img"] == recorded("out")["s.img"]["status"] == "recompressed"
+    )
+    assert gzip.decompress(held("out")["s.img"]) == samples
+    assert open_scene("out/s.img").inherited_error() is None
 
 
 def test_the_record_is_merged_and_loses_a_file_that_becomes_identical():
@@ -265,6 +279,7 @@ def test_a_decoded_cube_takes_the_nearest_name_and_format():
     without_record(product_of(write_source("tile.TIFF", small_cube(2)), "archive", lossless=True))
     encode(small_cube(3), "archive", lossless=True)
     assert "scene: missing: the source's files" in command("restore", "archive", "-o", "out", status=0).output
+    assert recorded("out")["ancillary.h5"]["status"] == "decoded"
     assert {"granule.tif", "tile.TIFF", "scene.npy"} <= set(held("out"))
     assert np.array_equal(open_scene("out/granule.tif").read(), small_cube(1))
     assert np.array_equal(np.load("out/scene.npy"), small_cube(3))

@@ -4,6 +4,7 @@ Only a clean refusal or files of about the stated size may come out, all inside 
 called identical must be so. Memory and the size of files are capped, and the caller caps the time.
 """
 
+import gzip
 import logging
 import resource
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import scipy.io
 import zstandard
 
 from stac_hsi_ae import HsiAeError
@@ -22,7 +24,7 @@ from stac_hsi_ae.archive.restoring.results import RestoreError
 from tests.codec.fuzz import scramble
 from tests.delivery.forgery import edited_item, edited_listing, edited_sections, files_in
 from tests.support.products import asset, product_of
-from tests.support.scenes import GRID, small_cube, write_envi, write_tif
+from tests.support.scenes import GRID, open_raster, small_cube, write_envi, write_tif
 
 EXTREMES = (
     0,
@@ -79,6 +81,42 @@ def tiff(**options):
     return lambda folder: write_tif(folder / "s.tif", small_cube(), **GRID, **options)
 
 
+def with_overviews(folder):
+    path = tiff(compress="lzw", predictor=2, mask=small_cube()[0] % 5 > 0)(folder)
+    with open_raster(path, "r+") as dataset:
+        dataset.build_overviews([2, 4])
+    return path
+
+
+def jpeg2000(folder):
+    return write_tif(
+        folder / "s.jp2", small_cube(), driver="JP2OpenJPEG", reversible=True, quality=100, **GRID
+    )
+
+
+def gzipped(folder):
+    header = write_envi(folder / "s.img", small_cube(), "file compression = 1", offset=9)
+    (folder / "s.img").write_bytes(gzip.compress((folder / "s.img").read_bytes(), mtime=0))
+    return header
+
+
+def matlab(**options):
+    def write(folder):
+        scipy.io.savemat(folder / "s.mat", {"cube": small_cube(), "note": "text"}, **options)
+        return folder / "s.mat"
+
+    return write
+
+
+def netcdf(folder):
+    with scipy.io.netcdf_file(folder / "s.nc", "w") as file:
+        for name, length in {"band": None, "y": 20, "x": 24}.items():
+            file.createDimension(name, length)
+        file.createVariable("cube", "i2", ("band", "y", "x"))[:] = small_cube()
+        file.createVariable("height", "f8", ("y", "x"))[:] = np.sqrt(small_cube(1)[0])
+    return folder / "s.nc"
+
+
 def band_files(folder):
     for number, band in enumerate(small_cube(bands=4), 1):
         write_tif(folder / f"s_B{number}.tif", band, **GRID)
@@ -86,11 +124,13 @@ def band_files(folder):
 
 
 def hdf5(**options):
+    noise = {"compression": "gzip"} if options else {}
+
     def write(folder):
         with h5py.File(folder / "s.h5", "w") as file:
             file.create_dataset("reflectance", data=small_cube(), **options).attrs["units"] = "1"
             file["wavelength"] = np.linspace(400, 900, 12)
-            file["quality"] = small_cube(2)[0]
+            file.create_dataset("noise", data=np.random.default_rng(0).random((80, 80)), **noise)
         return folder / "s.h5"
 
     return write
@@ -101,6 +141,12 @@ CASES = {
     "npy": npy,
     "tiff": tiff(),
     "tiff-deflate": tiff(compress="deflate", tiled=True, blockxsize=16, blockysize=16),
+    "tiff-overviews": with_overviews,
+    "jpeg2000": jpeg2000,
+    "gzip": gzipped,
+    "matlab": matlab(),
+    "matlab-deflate": matlab(do_compression=True),
+    "netcdf": netcdf,
     "band-files": band_files,
     "hdf5": hdf5(),
     "hdf5-gzip": hdf5(chunks=(4, 8, 8), compression="gzip"),
@@ -167,7 +213,7 @@ def make_archives(folder, names):
         source = folder / name / "source"
         source.mkdir(parents=True)
         main = CASES[name](source)
-        axes = {"axes": "band,row,column"} if name.startswith(("npy", "hdf5")) else {}
+        axes = {"axes": "band,row,column"} if name.startswith(("npy", "hdf5", "matlab", "netcdf")) else {}
         for label, mode in {"lossless": {"lossless": True}, "lossy": {"max_error": 3}}.items():
             sources[product_of(main, folder / name / label, **mode, **axes)] = source
     return sources
@@ -193,7 +239,7 @@ def try_one(item, source, folder, rng):
     originals = files_in(source).values()
     for file in result.files:
         content = after[f"deep/out/{file.path}"]
-        assert file.status != "identical" or content in originals or file.path.startswith("ancillary"), label
+        assert file.status != "identical" or content in originals, label
         assert len(content) <= 10 * max(map(len, originals)) + 100_000, (label, len(content))
     return bool(result.failures)
 

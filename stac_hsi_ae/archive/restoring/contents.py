@@ -24,6 +24,8 @@ from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer
 
 _WRITABLE_SUFFIXES = (*TIFF_SUFFIXES, *ENVI_SUFFIXES, ".npy")
+# The companion that ``encode`` makes of the rest of an HDF5 or netCDF file. It never was a file of the source.
+_EXTRACTED_KEY = "ancillary"
 # How ``hsi_ae:not_kept`` names a file or an asset, and not a part of one.
 _OTHER_FILE = re.compile(r"^the (file|asset) |there is no file")
 
@@ -81,7 +83,7 @@ class Contents:
         self.digest = provenance.digest(self._fields)
         self.record = self._open_record(item)
 
-        listed = self.record.files if self.record else []
+        self._listed = listed = self.record.files if self.record else []
         lost = [file for file in listed if file.lost is not None]
         self.errors += [f"{file.path} cannot be rebuilt: {file.lost}" for file in lost]
         self.files = [file for file in listed if file.lost is None]
@@ -103,6 +105,8 @@ class Contents:
 
     def describe_rebuilt(self, file: KeptFile, path: str, sha256: str) -> RestoredFile:
         """Say how one of ``files``, which lies at ``path`` with this hash, compares with its original."""
+        if file.asset == _EXTRACTED_KEY and file not in self._listed:
+            return RestoredFile(path, "decoded", "a new file with the source's other arrays")
         if file.cube is None:
             return RestoredFile(path, "identical")
         bands = file.cube.bands
@@ -110,7 +114,7 @@ class Contents:
             if "combined_max_error" not in self._fields:
                 return RestoredFile(path, "identical")
             return self._described(path, "identical", "the file that was encoded was itself lossy", bands)
-        if self._fields["mode"] == "lossless":
+        if self._fields["measured_max_error"] == 0 and not file.cube.placement.is_exact:
             difference = "the same values and metadata, compressed again"
             return self._described(path, "recompressed", difference, bands)
         status = "approximate" if self._fields["mode"] == "codes-only" else "lossy"
@@ -127,7 +131,7 @@ class Contents:
         return RestoredFile(path, status, difference, one_or_list(bounds))
 
     def _error_in_words(self, bands: list[int]) -> str:
-        if self._fields["mode"] == "lossless":
+        if self._fields["measured_max_error"] == 0:
             return "the cube's values are exact"
         if "max_error" in self._fields:
             bounds = np.broadcast_to(self._fields["max_error"], self.product.shape[0])[bands]
