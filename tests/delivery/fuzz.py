@@ -21,7 +21,8 @@ import zstandard
 from stac_hsi_ae import HsiAeError
 from stac_hsi_ae.archive.restore import restore
 from stac_hsi_ae.archive.restoring.results import RestoreError
-from tests.codec.fuzz import scramble
+from stac_hsi_ae.codec.container import ORIGINAL
+from tests.codec.fuzz import scramble, sections_of
 from tests.delivery.forgery import edited_item, edited_listing, edited_sections, files_in
 from tests.support.products import asset, product_of
 from tests.support.scenes import GRID, open_raster, small_cube, write_envi, write_tif
@@ -183,7 +184,7 @@ def change(item, rng):
     if target == "list":
         with edited_listing(item) as listing:
             mutate_json(listing if rng.random() < 0.05 else listing["files"], rng)
-    elif target == "kept":
+    elif target == "kept" and "b0" in sections_of(asset(item, "original"), ORIGINAL):
         with edited_sections(item) as sections:
             kept = np.frombuffer(zstandard.decompress(sections["b0"]), np.uint8).copy()
             # Headers lie at the start, and most of their zeros are padding.
