@@ -1,0 +1,186 @@
+"""Encoding stand-ins with the real encoder, and scaling their bytes and time up to their sources."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from rasterio.windows import Window
+
+from stac_hsi_ae.archive.batch import encode_batch
+from stac_hsi_ae.archive.estimating.stand_in import StandIn
+from stac_hsi_ae.archive.options import BatchOptions
+from stac_hsi_ae.archive.outcomes import Outcome
+from stac_hsi_ae.catalog.collection import FILE
+from stac_hsi_ae.catalog.documents import read_document
+from stac_hsi_ae.catalog.writer import MODELS, writing_archive
+from stac_hsi_ae.codec import container
+from stac_hsi_ae.engine import ThreadEngine
+from stac_hsi_ae.engine.base import Item, Result
+from stac_hsi_ae.product.format import Tiling, tile_section
+from stac_hsi_ae.product.thumbnail import Thumbnail
+from stac_hsi_ae.scene.base import Scene, Subset
+from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.sources.archives import item_bytes
+from stac_hsi_ae.storage.stores import open_store
+
+# Bytes: what a tile without a busy pixel takes, with its entry in the residual's directory.
+_EMPTY_TILE_BYTES = 50
+# Pixels a side: enough for every stage of the encoder to run, and so to be loaded.
+_WARM_UP_SIDE = 16
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one source is expected to take, apart from its model and from what ``measure_kept`` measures.
+
+    Attributes
+    ----------
+    document_bytes, asset_bytes : float
+        The size of the Item's JSON, and that of its codes, residual and thumbnail.
+    serial_seconds, parallel_seconds : float
+        The time that more workers do not shorten, and the processor time that they share.
+    max_error, rmse : float
+        The errors of the stand-in.
+    """
+
+    document_bytes: float
+    asset_bytes: float
+    serial_seconds: float
+    parallel_seconds: float
+    max_error: float
+    rmse: float
+
+
+class Trial:
+    """A temporary archive, to which stand-ins are added in one mode.
+
+    Attributes
+    ----------
+    setup_seconds : float
+        The time that a run takes once: loading the encoder, and training the models so far.
+    """
+
+    def __init__(self, folder: Path, options: BatchOptions) -> None:
+        self._folder = folder
+        # A stand-in holds only the chosen array and bands, and is quick enough to need no bar.
+        self._options = replace(options, source_options={}, progress=False)
+        self._is_warm = False
+        self.setup_seconds = 0.0
+        self._models: set[str] = set()
+
+    def shared_bytes(self) -> int:
+        """Give the size of the models and of the Collection so far."""
+        archive = self._folder / "archive"
+        return sum(map(os.path.getsize, [*archive.glob(FILE), *archive.glob(f"{MODELS}/*")]))
+
+    def encode(self, stand_ins: Sequence[StandIn]) -> list[Cost | Exception]:
+        """Encode stand-ins of like scenes, and give the cost or the error of each.
+
+        Small scenes go in together, as they would in a batch, so that a new model is trained on all of them.
+        """
+        if not self._is_warm:
+            self._warm_up(stand_ins[0].scene)
+        whole = [stand_in for stand_in in stand_ins if stand_in.is_whole]
+        batches = [whole, *([stand_in] for stand_in in stand_ins if not stand_in.is_whole)]
+        costs = {}
+        for batch in filter(None, batches):
+            costs.update(zip(map(id, batch), self._encode_batch(batch), strict=True))
+        return [costs[id(stand_in)] for stand_in in stand_ins]
+
+    def _warm_up(self, scene: Scene) -> None:
+        """Encode a few pixels, so that loading the encoder is not taken for a cost of every scene."""
+        _, height, width = scene.shape
+        rows, columns = min(height, _WARM_UP_SIDE), min(width, _WARM_UP_SIDE)
+        middle = Window((width - columns) // 2, (height - rows) // 2, columns, rows)
+        started = time.perf_counter()
+        with ThreadEngine() as engine:
+            self._run([Subset(scene, middle)], "warm-up", engine)
+        self.setup_seconds += time.perf_counter() - started
+        self._is_warm = True
+
+    def _run(self, scenes: list[Scene], name: str, engine: ThreadEngine) -> list[Outcome]:
+        with writing_archive(open_store(self._folder / name), overwrite=False) as archive:
+            return encode_batch(list(scenes), archive, engine, self._options)
+
+    def _encode_batch(self, stand_ins: list[StandIn]) -> list[Cost | Exception]:
+        started = time.perf_counter()
+        with _TimedEngine() as engine:
+            outcomes = self._run([stand_in.scene for stand_in in stand_ins], "archive", engine)
+        serial_seconds = time.perf_counter() - started - engine.wall_seconds
+        parallel_seconds = engine.processor_seconds
+        done = [(stand_in, each) for stand_in, each in zip(stand_ins, outcomes, strict=True) if each.item]
+        if models := {outcome.fields["model"] for _, outcome in done} - self._models:
+            # Outside the engine's tasks, training takes most of the time.
+            self._models |= models
+            self.setup_seconds += serial_seconds
+            serial_seconds = 0
+        if len(stand_ins) == 1 and stand_ins[0].is_whole:
+            # Alone, a small scene is planned before its tasks start. In a batch, one task does it all.
+            serial_seconds, parallel_seconds = 0, serial_seconds + parallel_seconds
+        total_bytes = sum(stand_in.scene.meta.nbytes for stand_in, _ in done)
+
+        def cost_of(stand_in: StandIn, outcome: Outcome) -> Cost:
+            share = stand_in.scene.meta.nbytes / total_bytes
+            document_bytes, asset_bytes = _scaled_bytes(stand_in, str(outcome.item))
+            return Cost(
+                document_bytes,
+                asset_bytes,
+                serial_seconds=share * serial_seconds,
+                parallel_seconds=share * parallel_seconds * stand_in.scale + stand_in.reading_seconds,
+                max_error=outcome.fields["measured_max_error"],
+                rmse=outcome.fields["measured_rmse"],
+            )
+
+        return [
+            each.cause or cost_of(stand_in, each) for stand_in, each in zip(stand_ins, outcomes, strict=True)
+        ]
+
+
+class _TimedEngine(ThreadEngine):
+    """Threads that add up the time from the first of some tasks to the last result."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.wall_seconds = 0.0
+        self.processor_seconds = 0.0
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        wall, processor = time.perf_counter(), time.process_time()
+        try:
+            yield from super().map(function, items)
+        finally:
+            self.wall_seconds += time.perf_counter() - wall
+            self.processor_seconds += time.process_time() - processor
+
+    def map_python(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        # The time of other processes would not be counted.
+        return self.map(function, items)
+
+
+def _scaled_bytes(stand_in: StandIn, item_path: str) -> tuple[float, float]:
+    """Give the size of the source's Item and that of its assets, from the product of its stand-in."""
+    item = read_document(item_path)
+    document_bytes = os.path.getsize(item_path)
+    asset_bytes: float = item_bytes(item) - document_bytes
+    if stand_in.is_whole:
+        return document_bytes, asset_bytes
+
+    source, patches = stand_in.source_meta, stand_in.scene.meta
+    sizes = {key: asset["file:size"] for key, asset in item.assets.items()}
+    residual = container.Container.from_bytes(
+        Path(item.asset_href("residual")).read_bytes(), container.RESIDUAL
+    )
+    tiles = Tiling.for_shape(*patches.shape)
+    growing = sizes["codes"] + sum(len(residual.read(tile_section(number))) for number, _ in tiles)
+    asset_bytes += growing * (stand_in.scale - 1)
+    asset_bytes += _EMPTY_TILE_BYTES * len(Tiling.for_shape(*source.shape))
+    shown = stand_in.scale * math.pow(_thumbnail_step(patches) / _thumbnail_step(source), 2)
+    return document_bytes, asset_bytes + sizes["thumbnail"] * (shown - 1)
+
+
+def _thumbnail_step(meta: Metadata) -> int:
+    return Thumbnail.of(meta, np.ones(len(meta.bands), bool)).step
