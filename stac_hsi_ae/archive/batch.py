@@ -1,12 +1,11 @@
 """Encoding many sources into an archive: large scenes one by one in chunks, and small ones side by side."""
 
-import errno
 import math
-import os
 import tempfile
+import time
 import traceback
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -14,33 +13,38 @@ from typing import Any, cast
 from tqdm import tqdm
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.archive.identity import (
+    find_unchanged,
+    metadata_digest,
+    refuse_changed_version_1,
+    source_identity,
+)
 from stac_hsi_ae.archive.model_choice import ModelChooser
 from stac_hsi_ae.archive.options import BatchOptions
 from stac_hsi_ae.archive.outcomes import Outcome
+from stac_hsi_ae.archive.product_assets import ProductAssets, Task, write_assets
 from stac_hsi_ae.archive.product_item import assemble_item
-from stac_hsi_ae.catalog import provenance
-from stac_hsi_ae.catalog.documents import PREFIX, Document, Json, is_file_or_url
+from stac_hsi_ae.archive.source_files import find_files, take_states
+from stac_hsi_ae.catalog.documents import PREFIX, Document, Json, is_file_or_url, read_document
 from stac_hsi_ae.catalog.items import safe_id
 from stac_hsi_ae.catalog.writer import ArchiveWriter
-from stac_hsi_ae.codec.fit.request import Request
+from stac_hsi_ae.delivery.file_state import FileState, SourceChangedError
+from stac_hsi_ae.delivery.keep import DISK_FULL
 from stac_hsi_ae.engine import Engine, ThreadEngine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.product.sampling import EncodedSample
-from stac_hsi_ae.product.shared_model import SharedModel
-from stac_hsi_ae.product.writer import ProductFiles, write_product
 from stac_hsi_ae.progress import bar
-from stac_hsi_ae.scene import metadata_json
-from stac_hsi_ae.scene.base import HASHED_WHOLE, Scene, stem
+from stac_hsi_ae.scene.base import Scene, stem
+from stac_hsi_ae.sources.archives import item_bytes, source_bytes
 from stac_hsi_ae.sources.batches import batch_opener
 from stac_hsi_ae.sources.finding import FoundSource, source_label
 from stac_hsi_ae.sources.outputs import is_among
 
 SMALL_BYTES = 32 << 20  # In a batch, a scene up to this size is one task, whose files come back in memory.
+_SMALL_FILES_BYTES = 64 << 20  # The source's files must be small too, as all but their samples is sent back.
 # Small scenes wait in a queue, whose limits bound the open files and the memory.
 _QUEUED_SCENES_PER_WORKER = 32
 _QUEUED_BYTES = 256 << 20
 _SCENES_TO_TRAIN_ON = 16  # at most; they are spread evenly over the batch
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def encode_batch(
@@ -57,9 +61,8 @@ class _PendingScene:
     """A source that is open and has its model, but is not encoded yet."""
 
     outcome: Outcome
-    scene: Scene
+    task: Task
     source_item: Document | None
-    model: SharedModel
     identity: Json
 
 
@@ -98,35 +101,46 @@ class _Batch:
         return outcomes
 
     def _take(self, source: FoundSource, outcome: Outcome) -> None:
-        """Open a source, and then skip it, queue it or encode it at once."""
+        """Open a source, and then skip it, queue it, or encode it at once on all workers."""
+        options = self._options
+        opened_at = time.time()
         scene = self._open(source)
-        item_id = safe_id(scene.name)
-        if scene.href and is_among(self._archive.href(item_id), [scene.href]):
+        if scene.href and is_among(self._archive.href(safe_id(scene.name)), [scene.href]):
             raise HsiAeError(
                 "it is an Item of the output, and sources are never changed; choose another output"
             )
-        identity = _source_identity(scene, self._options.recorded_selection)
-        earlier = self._archive.earlier(item_id, identity["state"])
-        if earlier:
-            differences = provenance.other_options(earlier, self._options.recorded_options)
-            if self._archive.stands(earlier, differences):
-                self._record_item(outcome, "skipped", earlier)
+        files = find_files(source, scene, options.source_options)
+        is_small = len(self._sources) > 1 and scene.meta.nbytes <= SMALL_BYTES
+        with ExitStack() as held:
+            held.enter_context(storage.reading_whole(() if is_small else files.read_whole))
+            states = take_states(files, scene, options.folders)
+            is_given = isinstance(source, Scene)
+            identity = source_identity(scene, states.values(), options.recorded_selection, is_given)
+            if earlier := find_unchanged(self._archive, scene, identity["state"], options):
+                self._record_item(outcome, "skipped", earlier["id"], states.values())
                 return
-
-        is_queued = len(self._sources) > 1 and scene.meta.nbytes <= SMALL_BYTES
-        # A choice of bands may need only a small part of each file.
-        reads_all = not is_queued and self._options.source_options.get("bands") is None
-        with storage.reading_whole(scene.files if reads_all else ()):
-            model, encoded_sample = self._models.choose(
-                scene, self._open_training_scenes() if is_queued else ()
-            )
-            source_item = source if isinstance(source, Document) else None
-            pending = _PendingScene(outcome, scene, source_item, model, identity)
-            if is_queued:
+            if any(state.may_have_changed_since(opened_at) for state in states.values()):
+                scene = self._reopen(source, scene)
+            others = self._open_training_scenes() if is_small else ()
+            model, encoded_sample = self._models.choose(scene, others)
+            task = Task(scene, files, states, model, options.request)
+            pending = _PendingScene(outcome, task, source if isinstance(source, Document) else None, identity)
+            if is_small and task.file_bytes <= _SMALL_FILES_BYTES:
                 # A sample is too large to wait in the queue or to be sent to a worker, which draws its own.
                 self._queue.append(pending)
-            else:
-                self._encode_in_chunks(pending, encoded_sample)
+                return
+            with tempfile.TemporaryDirectory(dir=self._archive.scratch) as folder, _blaming_changes(task):
+                written = write_assets(task, Path(folder), self._engine, encoded_sample, options.progress)
+                held.close()  # Storing asks whether the files have changed, which a held file never has.
+                self._store(pending, written, Path(folder))
+
+    def _reopen(self, source: FoundSource, scene: Scene) -> Scene:
+        """Open a source again, whose files may have changed between its opening and the taking of their states."""
+        again = self._open(source)
+        if _layout(again) != _layout(scene):
+            raise SourceChangedError.of(scene.href or scene.name)
+        # An open local file may have been replaced. A remote one is held to its version, under its signature.
+        return scene if any(map(storage.is_remote, scene.files)) else again
 
     def _open_training_scenes(self) -> Iterator[Scene]:
         step = math.ceil(len(self._sources) / _SCENES_TO_TRAIN_ON)
@@ -134,70 +148,64 @@ class _Batch:
             with suppress(Exception):  # A source that cannot be opened fails in its own turn.
                 yield self._open(source)
 
-    def _encode_in_chunks(self, pending: _PendingScene, encoded_sample: EncodedSample | None) -> None:
-        """Encode one scene, with its chunks shared among all workers."""
-        with tempfile.TemporaryDirectory(dir=self._archive.scratch) as folder:
-            files = write_product(
-                pending.scene,
-                pending.model,
-                self._options.request,
-                Path(folder),
-                self._engine,
-                encoded_sample=encoded_sample,
-                progress=self._options.progress,
-            )
-            self._store(pending, files)
-
     def _is_queue_full(self) -> bool:
         workers = self._engine.parallelism
         if len(self._queue) >= _QUEUED_SCENES_PER_WORKER * workers:
             return True
-        queued_bytes = sum(pending.scene.meta.nbytes for pending in self._queue)
+        queued_bytes = sum(max(each.task.scene.meta.nbytes, each.task.file_bytes) for each in self._queue)
         return queued_bytes > _QUEUED_BYTES and len(self._queue) >= workers
 
     def _encode_queue(self) -> None:
         """Encode the queued scenes side by side, each on one worker."""
         queue, self._queue = self._queue, []
-        tasks = [(pending.scene, pending.model, self._options.request) for pending in queue]
-        results: Any = self._engine.map_python(_encode_on_worker, tasks)
+        results: Any = self._engine.map_python(_encode_on_worker, [pending.task for pending in queue])
         with closing(results):
             for pending, result in zip(queue, results, strict=True):
-                with self._recording_failure(pending.outcome):
+                with self._recording_failure(pending.outcome), _blaming_changes(pending.task):
                     if isinstance(result, Exception):
                         raise result
                     self._store_contents(pending, *result)
 
     def _store_contents(
-        self, pending: _PendingScene, files: ProductFiles, contents: dict[str, bytes]
+        self, pending: _PendingScene, written: ProductAssets, contents: dict[str, bytes]
     ) -> None:
         """Store a product whose files a worker has sent back."""
         with tempfile.TemporaryDirectory(dir=self._archive.scratch) as folder:
-            paths = {key: Path(folder, path.name) for key, path in files.paths.items()}
-            for key, path in paths.items():
-                path.write_bytes(contents[key])
-            self._store(pending, replace(files, paths=paths))
+            for name, content in contents.items():
+                Path(folder, name).parent.mkdir(exist_ok=True)
+                Path(folder, name).write_bytes(content)
+            self._store(pending, written, Path(folder))
 
-    def _store(self, pending: _PendingScene, files: ProductFiles) -> None:
-        """Build a product's Item, and add it to the archive with its files and its model."""
-        fields = {"options": self._options.recorded_options, "source": pending.identity}
-        place = Path(pending.scene.files[0] if pending.scene.files else "")
-        root = next(filter(place.is_relative_to, self._options.folders), None)
+    def _store(self, pending: _PendingScene, written: ProductAssets, folder: Path) -> None:
+        """Build a product's Item and, unless its source has changed, add it to the archive with its files."""
+        task, options = pending.task, self._options
         item = assemble_item(
-            pending.scene, pending.source_item, files, pending.model, self._options.datetime, fields, root
+            task, written, pending.source_item, options.datetime, options.recorded_options, pending.identity
         )
-        model_files = dict(pending.model.files().values())
-        status, stored_item = self._archive.add(item, files.paths["codes"].parent, model_files)
-        self._record_item(pending.outcome, status, stored_item)
+        for state in task.states.values():
+            state.check_stat()
+        status, stored_item = self._archive.add(item, folder, dict(task.model.files().values()))
+        if status == "skipped":
+            refuse_changed_version_1(self._archive, stored_item, task.scene, options)
+        self._record_item(pending.outcome, status, stored_item["id"], task.states.values())
 
-    def _record_item(self, outcome: Outcome, status: str, item: Json) -> None:
+    def _record_item(
+        self, outcome: Outcome, status: str, item_id: str, states: Collection[FileState]
+    ) -> None:
+        item = read_document(self._archive.href(item_id))
         outcome.status = status
-        outcome.id = item["id"]
-        outcome.item = self._archive.href(item["id"])
+        outcome.id = item_id
+        outcome.item = self._archive.href(item_id)
         outcome.fields = {
             key.removeprefix(PREFIX): value
-            for key, value in item["properties"].items()
+            for key, value in item.properties.items()
             if key.startswith(PREFIX)
         }
+        outcome.source_bytes = source_bytes(item)
+        outcome.archive_bytes = item_bytes(item)
+        if outcome.fields["format_version"] == 1 and states:
+            outcome.needs_upgrade = True
+            outcome.source_bytes = sum(state.stat.size for state in states)  # The Item does not state it.
         self._progress_bar.update()
 
     @contextmanager
@@ -206,7 +214,7 @@ class _Batch:
         try:
             yield
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in _DISK_FULL:
+            if isinstance(error, OSError) and error.errno in DISK_FULL:
                 advice = "make room and run the command again; finished products are kept"
                 message = f"{error.strerror} while encoding {outcome.source}; {advice}"
                 raise OSError(error.errno, message) from error
@@ -216,24 +224,35 @@ class _Batch:
             self._progress_bar.update()
 
 
-def _encode_on_worker(
-    task: tuple[Scene, SharedModel, Request],
-) -> tuple[ProductFiles, dict[str, bytes]] | Exception:
+def _encode_on_worker(task: Task) -> tuple[ProductAssets, dict[str, bytes]] | Exception:
     """Encode a whole scene on one thread, and return the files' contents, as a worker may not see the output.
 
     An error is returned too, since raising it would end the other scenes' tasks.
     """
-    scene, model, request = task
     try:
-        with (
-            storage.reading_whole(scene.files),
-            tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder,
-            ThreadEngine(1) as engine,
-        ):
-            files = write_product(scene, model, request, Path(folder), engine, progress=False)
-            return files, {key: path.read_bytes() for key, path in files.paths.items()}
+        with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder, ThreadEngine(1) as engine:
+            written = write_assets(task, Path(folder), engine)
+            return written, {name: Path(folder, name).read_bytes() for name in written.own_files}
     except Exception as error:
         return error
+
+
+@contextmanager
+def _blaming_changes(task: Task) -> Iterator[None]:
+    """Report an error as a change of the source if there was one, since a half-written file looks damaged."""
+    try:
+        yield
+    except Exception:
+        for state in task.states.values():
+            if not storage.is_remote(state.href):
+                state.check_stat()
+        raise
+
+
+def _layout(scene: Scene) -> tuple[object, ...]:
+    """Give what a reader took from a source's headers, without the hrefs, whose signatures may vary."""
+    cubes = [replace(cube, href="") for cube in scene.cube_files]
+    return metadata_digest(scene), cubes, len(scene.files), list(scene.companion_files)
 
 
 def _likely_id(source: FoundSource) -> str:
@@ -245,32 +264,3 @@ def _likely_id(source: FoundSource) -> str:
     if is_file_or_url(source):
         return safe_id(stem(storage.href_of(cast(storage.Readable, source))))
     return safe_id("")
-
-
-def _source_identity(scene: Scene, selection: Json) -> Json:
-    """Compute ``hsi_ae:source``, the digests by which a later run recognises a source.
-
-    ``state`` changes whenever the source does, ``metadata`` with its metadata and ``place`` with its href.
-    Archives store them, so if what goes into them changed, a rerun would encode every source again.
-    """
-    place = storage.redact(scene.href) if scene.href else None
-    # Only small local files are fingerprinted by their content. Two others can agree in size and time by
-    # chance, so their place counts too.
-    is_hashed = all(
-        not storage.is_remote(file) and storage.size(file) <= HASHED_WHOLE for file in scene.files
-    )
-    companions = {key: _companion_state(href) for key, href in scene.companion_files.items()}
-    identity = selection | {
-        "state": provenance.digest(scene.fingerprint(), selection, companions, None if is_hashed else place),
-        "metadata": provenance.digest(metadata_json.to_unchecked_dict(scene.meta)),
-    }
-    if place:
-        identity["place"] = provenance.digest(place, selection)
-    return identity
-
-
-def _companion_state(href: str) -> str | int:
-    """Identify a companion without a request: by its URL, or by its size on disk, or as False if missing."""
-    if storage.is_remote(href):
-        return storage.redact(href)
-    return storage.size(href) if os.path.isfile(href) else False

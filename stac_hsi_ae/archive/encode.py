@@ -9,14 +9,15 @@ import numpy as np
 
 from stac_hsi_ae.archive.batch import encode_batch
 from stac_hsi_ae.archive.options import batch_options
-from stac_hsi_ae.archive.outcomes import EncodeResult
+from stac_hsi_ae.archive.outcomes import EncodeResult, Outcome
 from stac_hsi_ae.catalog.collection import FILE
 from stac_hsi_ae.catalog.writer import writing_archive
 from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.model.loading import ModelSource
+from stac_hsi_ae.sources.archives import archive_bytes
 from stac_hsi_ae.sources.finding import as_list, find_sources
 from stac_hsi_ae.sources.options import SourceAndSearchOptions, Sources, split_options
-from stac_hsi_ae.storage.stores import open_store
+from stac_hsi_ae.storage.stores import Store, open_store
 
 
 def encode(
@@ -69,7 +70,8 @@ def encode(
         The time of scenes that state none, such as ``"2024-06-30T08:20:45Z"``.
     overwrite : bool, default=False
         Whether to replace a product that was made from the same source. Without it, such a source is
-        skipped if the options are the same, and fails if they differ.
+        skipped if its files and the options are the same, and fails if they differ. A source whose samples
+        have changed is a new one, and its earlier product is kept.
     progress : bool, optional
         Whether to show progress bars. By default they show on a terminal.
     **options
@@ -80,12 +82,14 @@ def encode(
     Returns
     -------
     EncodeResult
-        The href of the Collection, and for each source its Item, size and measured error.
+        The href of the Collection, the bytes of the sources and of the archive, and for each source its Item,
+        size and measured error.
 
     Raises
     ------
     EncodeError
-        If any source failed. The others are encoded first, and the error's ``result`` lists them all.
+        If any source failed, as one does that changes while it is read. The others are encoded first, and
+        the error's ``result`` lists them all.
 
     Examples
     --------
@@ -118,4 +122,14 @@ def encode(
     found = find_sources(sources, **search_options)
     with writing_archive(store, overwrite) as archive, open_engine(master) as engine:
         outcomes = encode_batch(found, archive, engine, checked)
-    return EncodeResult(store.href(FILE), outcomes).checked()
+    return EncodeResult(store.href(FILE), outcomes, _shared_bytes(outcomes, store)).checked()
+
+
+def _shared_bytes(outcomes: list[Outcome], store: Store) -> int:
+    """Measure the Collection and the models that these products use."""
+    by_model = {outcome.fields["model"]: outcome for outcome in outcomes if outcome.item}
+    if not by_model:
+        return 0
+    # One Item on its own counts with its model.
+    models = [archive_bytes(str(outcome.item)) - outcome.archive_bytes for outcome in by_model.values()]
+    return sum(models) + (store.size(FILE) or 0)

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from stac_hsi_ae.catalog.documents import Json
+from stac_hsi_ae.catalog.documents import JSON_SUFFIXES, Json
 from stac_hsi_ae.catalog.items import timestamp
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.errors import HsiAeError
@@ -42,7 +42,8 @@ class BatchOptions:
     recorded_selection : dict
         The options that select a part of the source, which Items record in ``hsi_ae:source``.
     folders : list of str
-        The local folders among the sources, from which the names of restored files start.
+        The local folders among the sources, and those of local STAC documents. The paths of restored files
+        start from them.
     """
 
     request: Request
@@ -89,11 +90,6 @@ def batch_options(
     source_options = source_options | cast(SourceOptions, selection)
     # A name that is no function's is refused here, once, and not for each source.
     source_options["sign"] = signer(source_options.get("sign"))
-    folders = [
-        source
-        for source in as_list(sources)
-        if isinstance(source, str | os.PathLike) and os.path.isdir(source)
-    ]
     return BatchOptions(
         request=request,
         components=components,
@@ -103,8 +99,15 @@ def batch_options(
         source_options=source_options,
         recorded_options=_recorded_options(request, components, given, fallback_time),
         recorded_selection=selection,
-        folders=sorted(map(os.path.abspath, folders)),
+        folders=_named_folders(sources),
     )
+
+
+def _named_folders(sources: Sources) -> list[str]:
+    """List the folders that the user named, each before those inside it. A STAC document stands for its folder."""
+    paths = [os.path.abspath(source) for source in as_list(sources) if isinstance(source, str | os.PathLike)]
+    documents = [path for path in paths if path.lower().endswith(JSON_SUFFIXES) and os.path.isfile(path)]
+    return sorted({*filter(os.path.isdir, paths), *map(os.path.dirname, documents)})
 
 
 def _recorded_options(

@@ -29,6 +29,13 @@ class Outcome:
         The Item's ``hsi_ae:`` fields without the prefix, such as ``"ratio"`` and ``"measured_max_error"``.
     cause : Exception or None
         Why the source failed.
+    source_bytes : int
+        The size of the source's files or, for an array, of its samples.
+    archive_bytes : int
+        The size on disk of its Item and of all that Item's assets but the model, which scenes share.
+    needs_upgrade : bool
+        Whether it was skipped for a product of format version 1, which lacks what ``restore`` needs to
+        rebuild its files. ``overwrite=True`` replaces that product.
     """
 
     source: str
@@ -37,6 +44,9 @@ class Outcome:
     item: str | None = None
     fields: dict[str, Any] = field(default_factory=dict, repr=False)
     cause: Exception | None = None
+    source_bytes: int = 0
+    archive_bytes: int = 0
+    needs_upgrade: bool = False
 
     @property
     def error(self) -> str | None:
@@ -54,12 +64,21 @@ class Outcome:
         Returns
         -------
         dict
-            ``source`` and ``status``, and then either ``error``, or ``id``, ``item`` and the Item's fields.
+            ``source`` and ``status``, and then either ``error``, or the other attributes and the Item's fields.
         """
         if self.cause is not None:
             return {"source": self.source, "status": self.status, "error": self.error}
         fields = {name: value for name, value in self.fields.items() if name not in _PROVENANCE_FIELDS}
-        return {"source": self.source, "status": self.status, "id": self.id, "item": self.item, **fields}
+        return {
+            "source": self.source,
+            "status": self.status,
+            "id": self.id,
+            "item": self.item,
+            **fields,
+            "source_bytes": self.source_bytes,
+            "archive_bytes": self.archive_bytes,
+            "needs_upgrade": self.needs_upgrade,
+        }
 
 
 @dataclass
@@ -72,10 +91,23 @@ class EncodeResult:
         The path or URL of the output's Collection.
     scenes : list of Outcome
         One for each source, in their order.
+    shared_bytes : int
+        The size on disk of the Collection and of the models that these scenes use.
     """
 
     collection: str
     scenes: list[Outcome]
+    shared_bytes: int = 0
+
+    @property
+    def source_bytes(self) -> int:
+        """The size of the files of all sources that did not fail. Identical copies count once."""
+        return sum({scene.item: scene.source_bytes for scene in self.scenes}.values())
+
+    @property
+    def archive_bytes(self) -> int:
+        """The size on disk of their Items, assets and models, and of the Collection."""
+        return self.shared_bytes + sum({scene.item: scene.archive_bytes for scene in self.scenes}.values())
 
     @property
     def items(self) -> list[str]:
@@ -111,12 +143,14 @@ class EncodeResult:
         -------
         dict
             ``collection``, which is None if every source failed; the number of sources under each status;
-            and ``scenes``, the summary of each outcome.
+            ``source_bytes`` and ``archive_bytes``; and ``scenes``, the summary of each outcome.
         """
         statuses = [scene.status for scene in self.scenes]
         return {
             "collection": self.collection if self.items else None,
             **{status: statuses.count(status) for status in _STATUSES},
+            "source_bytes": self.source_bytes,
+            "archive_bytes": self.archive_bytes,
             "scenes": [scene.to_dict() for scene in self.scenes],
         }
 

@@ -1,87 +1,71 @@
-"""The Item of a product, and the files that it points to."""
+"""The Item of a product."""
 
-import hashlib
-import mimetypes
-import shutil
+import re
 from datetime import datetime
-from pathlib import Path
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.catalog import inherit, items
+from stac_hsi_ae.archive.product_assets import ProductAssets, Task
+from stac_hsi_ae.catalog import inherit, items, provenance
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
-from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS, digest
-from stac_hsi_ae.catalog.writer import MODELS
-from stac_hsi_ae.delivery.keep import keep_files
-from stac_hsi_ae.delivery.record import ASSET_KEY
-from stac_hsi_ae.product.shared_model import SharedModel
-from stac_hsi_ae.product.writer import ProductFiles
-from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.delivery.record import KeptFile
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.sources.item_extent import item_footprint, item_time
 
-_BINARY = "application/octet-stream"
-_DIGITS_IN_NAMES = 12  # hex digits of a hash, which keep a new file from replacing one with other content
-_COPY_BYTES = 16 << 20  # at a time, so that a remote companion takes few requests
-# The media type, the roles and the title of each asset.
-_ASSETS = {
-    "codes": (items.COG, ["data"], "The autoencoder's codes"),
-    "residual": (_BINARY, ["data", "residual"], "What the codes miss, with the scene's metadata and masks"),
-    "thumbnail": ("image/png", ["thumbnail"], "Thumbnail"),
-    "original": (_BINARY, ["metadata", "original"], "The source's files without their samples"),
-    "model": (_BINARY, ["metadata", "model"], "The decoder"),
-    "encoder": (_BINARY, ["metadata", "model"], "The encoder, for adding scenes and for searching"),
-}
+# The readers' notes on what lies inside a file of samples, which comes back with that file. Any other note
+# stands, such as that on a variable ", which is stored in another file".
+_INSIDE_A_FILE = re.compile(
+    r"""
+    [\d,]+\ bytes\ (before|after)\ the\ samples
+    | the\ colour\ table
+    | the\ masks\ of\ single\ bands.*
+    | the\ metadata\ document\ .*
+    | the\ variable\ [^,]*
+    """,
+    re.VERBOSE,
+)
 
 
 def assemble_item(
-    scene: Scene,
+    task: Task,
+    written: ProductAssets,
     source_item: Document | None,
-    files: ProductFiles,
-    model: SharedModel,
     fallback_time: datetime | None,
-    provenance_fields: Json,
-    root: str | None,
+    options: Json,
+    identity: Json,
 ) -> Json:
-    """Rename a product's files after their content, copy its companions beside them, and build its Item.
+    """Build the Item of a product whose assets have been written.
 
     Parameters
     ----------
-    scene : Scene
-        The source.
+    task : Task
+        The source and its files.
+    written : ProductAssets
+        What ``write_assets`` made of them.
     source_item : Document or None
         The source's own Item, if it has one.
-    files : ProductFiles
-        What ``write_product`` wrote.
-    model : SharedModel
-        The model that it used.
     fallback_time : datetime or None
         The Item's time, if the source states none.
-    provenance_fields : dict
-        The ``hsi_ae:`` fields ``options`` and ``source``, without the prefix.
-    root : str or None
-        The local folder in which the source was found, if it was.
+    options : dict
+        ``hsi_ae:options``.
+    identity : dict
+        What ``source_identity`` gives of ``hsi_ae:source``.
 
     Returns
     -------
     dict
         The Item. Its hrefs are relative to the folder that holds the files.
     """
-    assets = {key: _rename_and_describe(key, path) for key, path in files.paths.items()}
-    assets["codes"]["bands"] = _band_objects(files.codes_meta)
-    for key, (name, data) in model.files().items():
-        assets[key] = _model_asset(key, name, data)
-    companions, copied, missing = _copy_companions(scene.companions, files.paths["codes"].parent)
-    if scene.files:
-        record = files.paths["codes"].with_name("original.hso")
-        kept = keep_files(scene, root, copied, files.fields["source_digest"], record)
-        provenance_fields = provenance_fields | {"source_bytes": sum(file.size for file in kept)}
-        assets[ASSET_KEY] = _rename_and_describe(ASSET_KEY, record)
-
-    time, time_from = item_time(scene, source_item, fallback_time)
-    fields = files.fields | provenance_fields | {"datetime_from": time_from}
-    not_kept = [*scene.not_kept, *missing]
-    if not_kept:
-        fields["not_kept"] = [storage.redact(text) for text in not_kept]
+    scene, kept = task.scene, written.kept
+    fields = written.fields | {"options": options, "source": identity}
+    if kept:
+        hashes = provenance.file_hashes(file.sha256 for file in kept if file.asset is None)
+        fields["source"] = identity | {"files": hashes}
+        fields["source_bytes"] = sum(file.size for file in kept)
+    time, fields["datetime_from"] = item_time(scene, source_item, fallback_time)
+    if not_kept := not_restored([*task.files.not_kept, *written.missing], kept):
+        fields["not_kept"] = not_kept
+    codes = written.assets["codes"] | {"bands": _band_objects(written.codes_meta)}
+    assets = written.assets | {"codes": codes}
     meta = scene.meta
     properties = {
         **(inherit.properties(source_item) if source_item else {}),
@@ -95,7 +79,7 @@ def assemble_item(
         geometry=geometry,
         bbox=bbox,
         time=time,
-        assets=assets | companions,
+        assets=assets,
         properties=properties,
         derived_from=scene.href,
     )
@@ -103,6 +87,14 @@ def assemble_item(
         if source_item and link["rel"] == "derived_from":
             link["type"] = items.GEOJSON
     return item
+
+
+def not_restored(notes: list[str], kept: list[KeptFile]) -> list[str]:
+    """List what ``restore`` cannot give back, from the notes of a source's reader and from its record."""
+    lost = [f"the file {file.path} ({file.lost})" for file in kept if file.lost is not None]
+    if kept and not lost:
+        notes = [note for note in notes if not _INSIDE_A_FILE.fullmatch(note)]
+    return list(dict.fromkeys(map(storage.redact, [*notes, *lost])))
 
 
 def _band_objects(meta: Metadata) -> list[Json]:
@@ -123,60 +115,3 @@ def _band_objects(meta: Metadata) -> list[Json]:
         objects.append(fields)
     common = {"data_type": meta.dtype.name, **items.nodata_field(meta.nodata)}
     return [fields | common for fields in objects]
-
-
-def _rename_and_describe(key: str, path: Path) -> Json:
-    """Put the end of a file's checksum into its name, and give its asset."""
-    media_type, roles, title = _ASSETS[key]
-    asset = items.file_asset(path, media_type, roles, title=title)
-    name = f"{key}-{asset['file:checksum'][-_DIGITS_IN_NAMES:]}{path.suffix}"
-    path.rename(path.with_name(name))
-    return asset | {"href": f"./{name}"}
-
-
-def _model_asset(key: str, name: str, data: bytes) -> Json:
-    media_type, roles, title = _ASSETS[key]
-    return {
-        "href": f"../{MODELS}/{name}",
-        "type": media_type,
-        "roles": roles,
-        **items.file_fields(len(data), hashlib.sha256(data).hexdigest()),
-        "title": title,
-    }
-
-
-def _copy_companions(
-    companions: dict[str, str], folder: Path
-) -> tuple[dict[str, Json], dict[str, str], list[str]]:
-    """Copy a source's companion files, and give by key their assets and origins, and a note on each missing one.
-
-    The files keep their names, by which a header finds its raster. So it is their subfolder that is named
-    after their content.
-    """
-    if not companions:
-        return {}, {}, []
-    subfolder = folder / "companions"
-    subfolder.mkdir()
-    assets: dict[str, Json] = {}
-    copied = {}
-    missing = []
-    for number, (key, href) in enumerate(companions.items()):
-        path = subfolder / items.safe_name(storage.file_name(href))
-        if path.exists():
-            path = path.with_name(f"{number}_{path.name}")
-        try:
-            with storage.open_binary(href) as source, path.open("wb") as copy:
-                shutil.copyfileobj(source, copy, _COPY_BYTES)
-        except (FileNotFoundError, IsADirectoryError):
-            missing.append(f"{key} (there is no file {storage.redact(href)})")
-            continue
-        while key in PRODUCT_KEYS or key in assets:
-            key = f"source_{key}"
-        copied[key] = href
-        media_type, _ = mimetypes.guess_type(path.name)
-        assets[key] = items.file_asset(path, media_type or _BINARY, ["metadata"])
-    name = f"companions-{digest(assets)[:_DIGITS_IN_NAMES]}"
-    subfolder.rename(folder / name)
-    for asset in assets.values():
-        asset["href"] = f"./{name}/{asset['href'].removeprefix('./')}"
-    return assets, copied, missing

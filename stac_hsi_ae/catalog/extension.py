@@ -74,6 +74,8 @@ class HsiAeExtension(PropertiesExtension, ExtensionManagementMixin[pystac.Item])
         The bytes of the codes, the residual and the model.
     source_size : int
         The bytes of the raw samples.
+    source_bytes : int or None
+        The bytes of the source's files. It is None for an array, and in format version 1.
     ratio : float
         ``source_size`` over ``size``.
     bits_per_sample : float
@@ -83,7 +85,7 @@ class HsiAeExtension(PropertiesExtension, ExtensionManagementMixin[pystac.Item])
     datetime_from : {"source", "option", "file", "clock"}
         Where the Item's time came from. The last two are not times of acquisition.
     not_kept : list of str or None
-        What the source holds and the product does not.
+        What the source holds and ``restore`` cannot give back.
 
     Examples
     --------
@@ -111,6 +113,7 @@ class HsiAeExtension(PropertiesExtension, ExtensionManagementMixin[pystac.Item])
     measured_rmse = _Field[float]()
     size = _Field[int]()
     source_size = _Field[int]()
+    source_bytes = _Field[int | None]()
     ratio = _Field[float]()
     bits_per_sample = _Field[float]()
     source_digest = _Field[str]()

@@ -1,11 +1,13 @@
 """Whether two of our Items were made from the same source, and in the same way.
 
-``hsi_ae:source_digest`` is a hash of the source's samples. ``hsi_ae:source`` holds three more: of its
-``metadata``, of its ``place``, and of its ``state``, which changes whenever the source does.
+``hsi_ae:source_digest`` is a hash of the source's samples. ``hsi_ae:source`` holds more: of its ``metadata``,
+of its ``place``, of its ``state``, which changes whenever the source does, and since format version 2 of each of
+its ``files`` that is not a companion asset.
 """
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from stac_hsi_ae.catalog.documents import PREFIX, Json
@@ -16,14 +18,23 @@ PRODUCT_KEYS = ("codes", "residual", "model", "encoder", "thumbnail", "original"
 SUFFIX_DIGITS = 8
 # Hexadecimal digits of a digest: 128 bits do not collide by chance.
 _DIGEST_DIGITS = 32
+# Hexadecimal digits of a file's SHA-256: 64 bits tell its versions apart, and an Item may list hundreds.
+_FILE_DIGITS = 16
 # Characters of an option's value in a message, since a bound for each band would fill the screen.
 _SHOWN_CHARACTERS = 40
+
+OTHER_BYTES = "other bytes in its files"
 
 
 def digest(*values: object) -> str:
     """Hash values by their JSON, whatever the order of their keys."""
     text = json.dumps(values, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_DIGITS]
+
+
+def file_hashes(sha256s: Iterable[str]) -> list[str]:
+    """Shorten the hashes of a source's files to what ``hsi_ae:source`` holds as ``files``."""
+    return [sha256[:_FILE_DIGITS] for sha256 in sha256s]
 
 
 def state_of(item: Json) -> str | None:
@@ -33,19 +44,26 @@ def state_of(item: Json) -> str | None:
 
 def id_suffix(item: Json) -> str:
     """Give the digits that tell the Item's id from that of another source with the same name."""
-    return digest(_field(item, "source_digest"), _source_hash(item, "metadata"))[:SUFFIX_DIGITS]
+    parts = [_field(item, "source_digest"), _source_hash(item, "metadata")]
+    if files := _source_hash(item, "files"):
+        parts += [files, sorted(_companion_checksums(item))]
+    return digest(*parts)[:SUFFIX_DIGITS]
 
 
 def same_source(old: Json, new: Json) -> bool:
     """Tell whether two Items were made from one source.
 
-    The samples must agree, and also the metadata (the file may have moved) or the place (its header may have
-    been mended). A file whose samples have changed is another source: its earlier Item may be the only copy.
+    The samples must agree, and also the place (a header may have been mended) or else all the rest (the files
+    may have moved). A file whose samples have changed is another source: its earlier Item may be the only copy.
     """
     if _field(old, "source_digest") != _field(new, "source_digest"):
         return False
-    stated = [name for name in ("metadata", "place") if _source_hash(new, name)]
-    return any(_source_hash(old, name) == _source_hash(new, name) for name in stated)
+    agreeing = {
+        name
+        for name in ("metadata", "place")
+        if _source_hash(new, name) and _source_hash(old, name) == _source_hash(new, name)
+    }
+    return "place" in agreeing or ("metadata" in agreeing and not _other_content(old, new))
 
 
 def other_options(old: Json, options: Json) -> list[str]:
@@ -61,9 +79,17 @@ def other_options(old: Json, options: Json) -> list[str]:
 
 def differences(old: Json, new: Json) -> list[str]:
     """Describe how an Item differs from a new one of the same source, in one phrase for each way."""
-    found = other_options(old, _field(new, "options"))
+    return other_options(old, _field(new, "options")) + _other_content(old, new)
+
+
+def _other_content(old: Json, new: Json) -> list[str]:
+    """Describe what a new Item holds beside its samples and the old one does not. Files may have been deleted."""
+    found = []
+    old_files, new_files = _source_hash(old, "files"), _source_hash(new, "files")
     if _source_hash(old, "metadata") != _source_hash(new, "metadata"):
         found.append("other metadata")
+    elif old_files and new_files and not set(new_files) <= set(old_files):
+        found.append(OTHER_BYTES)
     if not _companion_checksums(new) <= _companion_checksums(old):
         found.append("other companion files")
     return found
@@ -73,7 +99,7 @@ def _field(item: Json, name: str) -> Any:
     return item["properties"].get(PREFIX + name)
 
 
-def _source_hash(item: Json, name: str) -> str | None:
+def _source_hash(item: Json, name: str) -> Any:
     return (_field(item, "source") or {}).get(name)
 
 

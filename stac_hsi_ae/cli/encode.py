@@ -14,6 +14,7 @@ _TIME_NOTES = {
     "file": "the source states no time, so the Item has the file's; set it with --datetime",
     "clock": "the source states no time, so the Item has the present one; set it with --datetime",
 }
+_VERSION_1_NOTE = "format version 1, which lacks what restore needs (--overwrite upgrades it)"
 
 
 def _parse_bounds(
@@ -58,9 +59,10 @@ def refuse_several_modes(arguments: dict[str, Any]) -> None:
 @options.master
 @options.overwrite
 @options.as_json
+@click.option("--quiet", is_flag=True, help="Print only the totals and the failures.")
 @options.source
 @options.search
-def command(sources: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
+def command(sources: tuple[str, ...], as_json: bool, quiet: bool, **arguments: Any) -> None:
     """Compress scenes into a STAC Collection.
 
     A SOURCE is a raster file, a folder, a STAC Item, Collection or catalogue, or a STAC API to search.
@@ -71,14 +73,15 @@ def command(sources: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
     from stac_hsi_ae import EncodeError, encode
 
     try:
-        result = encode(list(sources), **arguments)
+        result = encode(list(sources), progress=False if quiet else None, **arguments)
     except EncodeError as error:
-        print_result(error.result, as_json, arguments["datetime"])
+        print_result(error.result, as_json, arguments["datetime"], quiet)
         raise
-    print_result(result, as_json, arguments["datetime"])
+    print_result(result, as_json, arguments["datetime"], quiet)
 
 
-def print_result(result: "EncodeResult", as_json: bool, datetime: str | None) -> None:
+def print_result(result: "EncodeResult", as_json: bool, datetime: str | None, quiet: bool = False) -> None:
+    """Print what became of each scene, unless ``quiet``, and then one line of totals."""
     summary = result.to_dict()
     if as_json:
         for entry in summary["scenes"]:
@@ -86,22 +89,35 @@ def print_result(result: "EncodeResult", as_json: bool, datetime: str | None) ->
                 entry["error"] = for_terminal(entry["error"])
         echo_json(summary)
         return
-    for scene in result.scenes:
-        if scene.status == "skipped":
-            click.echo(f"{scene.id}: skipped, since it is there already with these options")
-        elif scene.item:
-            click.echo("\n  ".join(_describe_scene(scene, datetime)))
-    if len(result.scenes) > 1 and result.items:
-        counts = (f"{summary[status]} {status}" for status in ("encoded", "replaced", "skipped", "failed"))
-        click.echo(f"{result.collection}: {', '.join(counts)}")
+    if not quiet:
+        for scene in result.scenes:
+            if scene.item:
+                click.echo("\n  ".join(_describe_scene(scene, datetime)))
+    if result.items:
+        click.echo(_describe_totals(result, summary))
+
+
+def _describe_totals(result: "EncodeResult", summary: dict[str, Any]) -> str:
+    counts = (f"{summary[status]} {status}" for status in ("encoded", "replaced", "skipped", "failed"))
+    line = f"{result.collection}: {', '.join(counts)}; {_describe_savings(result)} with models and Collection"
+    if n_old := sum(scene.needs_upgrade for scene in result.scenes):
+        line += f"; {n_old} in {_VERSION_1_NOTE}"
+    return line
+
+
+def _describe_savings(sizes: "EncodeResult | Outcome") -> str:
+    ratio = sizes.source_bytes / sizes.archive_bytes
+    return f"{sizes.source_bytes:,} -> {sizes.archive_bytes:,} bytes on disk ({ratio:.2f}:1)"
 
 
 def _describe_scene(scene: "Outcome", datetime: str | None) -> list[str]:
+    if scene.status == "skipped":
+        line = f"{scene.id}: skipped, since it is there already with these options"
+        return [line, f"it is in {_VERSION_1_NOTE}"] if scene.needs_upgrade else [line]
     fields = scene.fields
     lines = [
-        f"{scene.id}: {fields['source_size']:,} -> {fields['size']:,} bytes "
-        f"({fields['ratio']:.2f}:1, {fields['bits_per_sample']:.3g} bits a sample, "
-        f"{fields['components']} codes)",
+        f"{scene.id}: {_describe_savings(scene)}, {fields['bits_per_sample']:.3g} bits a sample, "
+        f"{fields['components']} codes",
         f"bound: {_describe_bound(fields)}",
         f"error: at most {fields['measured_max_error']:.6g}, RMSE {fields['measured_rmse']:.4g}",
     ]

@@ -60,15 +60,14 @@ def test_a_second_run_skips_and_other_options_need_overwrite(tmp_path):
     assert contents(out) == before
     result = encode(source, out, max_error=5, overwrite=True)
     assert (statuses(result), listed(out)) == (["replaced"], ["scene"])
-    assert len(contents(out / "scene")) == 4
+    assert len(contents(out / "scene")) == 5
     assert 0 < np.abs(decode(out) - small_cube()).max() <= 5
 
 
-def test_a_moved_or_resaved_source_is_still_the_same(tmp_path):
+def test_a_moved_source_is_still_the_same(tmp_path):
     encode(write_source(tmp_path / "a/scene.tif"), tmp_path / "out")
     shutil.move(tmp_path / "a", tmp_path / "b")
-    with (tmp_path / "b/scene.tif").open("ab") as file:
-        file.write(b"padding")
+    os.utime(tmp_path / "b/scene.tif", (0, 0))
     assert statuses(encode(tmp_path / "b/scene.tif", tmp_path / "out")) == ["skipped"]
 
 

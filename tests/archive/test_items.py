@@ -58,7 +58,7 @@ def test_the_item_says_where_when_and_what(item):
 
 def test_sizes_checksums_and_errors_are_those_of_the_files(item):
     found = read_json(item)
-    assert set(found["assets"]) == {"codes", "residual", "model", "thumbnail", "encoder"}
+    assert set(found["assets"]) == {"codes", "residual", "model", "thumbnail", "encoder", "original"}
     for asset in found["assets"].values():
         data = (item.parent / asset["href"]).read_bytes()
         assert (asset["file:size"], asset["file:checksum"]) == (
@@ -66,6 +66,7 @@ def test_sizes_checksums_and_errors_are_those_of_the_files(item):
             f"1220{hashlib.sha256(data).hexdigest()}",
         )
     fields = HsiAeExtension.ext(pystac.Item.from_file(item))
+    assert fields.source_bytes == (item.parents[2] / "scene.tif").stat().st_size > fields.source_size
     assert fields.size == sum(found["assets"][key]["file:size"] for key in ("codes", "residual", "model"))
     errors = decode(item).astype(float) - small_cube()
     assert fields.measured_max_error == np.abs(errors).max() <= fields.max_error == 3
@@ -162,7 +163,8 @@ def test_the_command_prints_the_bound_the_size_and_the_error(tmp_path):
     source = write_source(tmp_path / "scene.tif")
     result = command("encode", source, "-o", tmp_path / "out", "--max-error", "0, " + ",".join(["4"] * 11))
     fields = read_json(tmp_path / "out/scene/scene.json")["properties"]
-    assert f"11,520 -> {fields['hsi_ae:size']:,} bytes" in result.stdout
+    on_disk = sum(map(len, contents(tmp_path / "out/scene").values()))
+    assert f"scene: {source.stat().st_size:,} -> {on_disk:,} bytes on disk" in result.stdout
     assert "bound: 0 to 4 by band" in result.stdout
     assert f"error: at most {fields['hsi_ae:measured_max_error']:g}" in result.stdout
     np.testing.assert_array_equal(decode(tmp_path / "out")[0], small_cube()[0])

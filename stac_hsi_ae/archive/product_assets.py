@@ -1,0 +1,200 @@
+"""Writing all assets of one product from one state of its source. For a small scene this is a worker's task."""
+
+import copy
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.archive.companions import BINARY, DIGITS_IN_NAMES, check_carried_companions, copy_companions
+from stac_hsi_ae.archive.read_back import read_back
+from stac_hsi_ae.archive.source_files import SourceFiles
+from stac_hsi_ae.catalog import items
+from stac_hsi_ae.catalog.documents import Json
+from stac_hsi_ae.catalog.writer import MODELS
+from stac_hsi_ae.codec.fit.request import Request
+from stac_hsi_ae.delivery.file_state import FileState, SourceChangedError, hashing
+from stac_hsi_ae.delivery.keep import carry_record, keep_files
+from stac_hsi_ae.delivery.record import ASSET_KEY, KeptFile
+from stac_hsi_ae.engine import Engine
+from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.product.sampling import EncodedSample
+from stac_hsi_ae.product.shared_model import SharedModel
+from stac_hsi_ae.product.writer import write_product
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.sources.originals import has_original_samples
+
+# The media type, the roles and the title of each asset.
+_ASSETS = {
+    "codes": (items.COG, ["data"], "The autoencoder's codes"),
+    "residual": (BINARY, ["data", "residual"], "What the codes miss, with the scene's metadata and masks"),
+    "thumbnail": ("image/png", ["thumbnail"], "Thumbnail"),
+    "original": (BINARY, ["metadata", "original"], "The source's files without their samples"),
+    "model": (BINARY, ["metadata", "model"], "The decoder"),
+    "encoder": (BINARY, ["metadata", "model"], "The encoder, for adding scenes and for searching"),
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that it takes to write one product's assets. It can be pickled.
+
+    Attributes
+    ----------
+    scene : Scene
+        The source.
+    files : SourceFiles
+        Its files.
+    states : dict of str to FileState
+        Their states before any sample was read, by the path to restore each to.
+    model : SharedModel
+        The model that gives the codes.
+    request : Request
+        The error that is asked for.
+    """
+
+    scene: Scene
+    files: SourceFiles
+    states: dict[str, FileState]
+    model: SharedModel
+    request: Request
+
+    @property
+    def file_bytes(self) -> int:
+        """The size of the source's files."""
+        return sum(state.stat.size for state in self.states.values())
+
+    @property
+    def absent(self) -> set[str]:
+        """The hrefs of the companions that do not exist."""
+        return set(self.files.hrefs) - {state.href for state in self.states.values()}
+
+
+@dataclass(frozen=True)
+class ProductAssets:
+    """A product's assets, which have been written and read back but are not stored yet.
+
+    Attributes
+    ----------
+    assets : dict
+        The Item's assets by key. Their hrefs are relative to the folder that was written.
+    codes_meta : Metadata
+        The metadata of the codes file.
+    fields : dict
+        The Item's ``hsi_ae:`` fields that the codes, the residual and the model determine, without the prefix.
+    kept : list of KeptFile
+        What the record says of each file. It is empty if there is no record.
+    missing : list of str
+        A note on each companion that does not exist.
+    """
+
+    assets: dict[str, Json]
+    codes_meta: Metadata
+    fields: Json
+    kept: list[KeptFile]
+    missing: list[str]
+
+    @property
+    def own_files(self) -> list[str]:
+        """The relative paths of the files that are not shared with other products."""
+        return [asset["href"] for asset in self.assets.values() if asset["href"].startswith("./")]
+
+
+def write_assets(
+    task: Task,
+    folder: Path,
+    engine: Engine,
+    encoded_sample: EncodedSample | None = None,
+    progress: bool | None = False,
+) -> ProductAssets:
+    """Code a scene into an empty folder, add its companions and its record, and read all that back.
+
+    The parameters after ``task`` are those of ``write_product``. ``SourceChangedError`` is raised if the
+    source's content is found to differ from its states.
+    """
+    scene, source_product = task.scene, task.files.product
+    is_recorded = bool(scene.files) and not source_product and not task.files.is_fetched_in_part
+    record = folder / "original.hso"
+    with storage.reading_whole(task.files.read_whole):
+        with hashing(task.states.values() if is_recorded else ()) as hashes:
+            files = write_product(
+                scene,
+                task.model,
+                task.request,
+                folder,
+                engine,
+                encoded_sample=encoded_sample,
+                progress=progress,
+            )
+            companion_assets, companions, missing = copy_companions(scene, task.absent, folder)
+            source_digest = files.fields["source_digest"]
+            kept = []
+            if is_recorded:
+                kept = keep_files(scene, task.states, hashes.result(), companions, source_digest, record)
+        if not is_recorded:
+            for state in task.states.values():
+                state.check_content()
+        if source_product:
+            check_carried_companions(source_product, companion_assets)
+            product, bands = source_product.product, source_product.bands
+            kept = carry_record(product, bands, companions, source_digest, record)
+
+        paths = files.paths | ({ASSET_KEY: record} if kept else {})
+        assets = {key: _rename_and_describe(key, path) for key, path in paths.items()}
+        written = _read_back(assets, kept, task, folder)
+        if is_recorded:
+            _check_samples(task, kept, written)
+    for key, (name, data) in task.model.files().items():
+        assets[key] = _model_asset(key, name, data)
+    return ProductAssets(assets | companion_assets, files.codes_meta, files.fields, kept, missing)
+
+
+def _check_samples(task: Task, kept: list[KeptFile], written: Product) -> None:
+    """Read the samples again where they could have changed and changed back between two hashes of their file.
+
+    A write through a memory map may leave the time alone, but only uncompressed samples are written that way,
+    and those are quick to read. A server that tells no version may have sent each worker other bytes.
+    """
+    is_uncompressed = any(file.cube and file.cube.placement.is_exact for file in kept)
+    if not is_uncompressed and all(state.stat.version for state in task.states.values()):
+        return
+    # The copy shares no cached blocks with the scene that was coded.
+    if not has_original_samples(copy.deepcopy(task.scene), written):
+        raise SourceChangedError.of(task.scene.href or task.scene.name)
+
+
+def _read_back(assets: dict[str, Json], kept: list[KeptFile], task: Task, folder: Path) -> Product:
+    """Open the product that was written, and refuse it if it is damaged."""
+    name, data = task.model.files()["model"]
+    (folder / name).write_bytes(data)
+    hrefs = {key: str(folder / asset["href"]) for key, asset in assets.items()}
+    try:
+        product = Product(hrefs | {"model": str(folder / name)}, task.scene.name)
+        read_back(product, kept)
+    except HsiAeError as error:
+        raise HsiAeError(
+            f"{task.scene.name} is not stored, since it could not be read back: {error}"
+        ) from None
+    return product
+
+
+def _rename_and_describe(key: str, path: Path) -> Json:
+    """Put the end of a file's checksum into its name, and give its asset."""
+    media_type, roles, title = _ASSETS[key]
+    asset = items.file_asset(path, media_type, roles, title=title)
+    name = f"{key}-{asset['file:checksum'][-DIGITS_IN_NAMES:]}{path.suffix}"
+    path.rename(path.with_name(name))
+    return asset | {"href": f"./{name}"}
+
+
+def _model_asset(key: str, name: str, data: bytes) -> Json:
+    media_type, roles, title = _ASSETS[key]
+    return {
+        "href": f"../{MODELS}/{name}",
+        "type": media_type,
+        "roles": roles,
+        **items.file_fields(len(data), hashlib.sha256(data).hexdigest()),
+        "title": title,
+    }

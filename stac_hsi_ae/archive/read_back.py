@@ -1,0 +1,81 @@
+"""Reading a product's files as a user would, before they are stored."""
+
+import hashlib
+import math
+from functools import partial
+
+import numpy as np
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.codec import container
+from stac_hsi_ae.codec.tile import _HASHES, _hash_codes
+from stac_hsi_ae.delivery.rebuild import open_record
+from stac_hsi_ae.delivery.record import ASSET_KEY, KeptFile
+from stac_hsi_ae.errors import DamagedError
+from stac_hsi_ae.product.assets import naming
+from stac_hsi_ae.product.format import OTHER_SECTIONS, tile_section
+from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
+from stac_hsi_ae.scene.windows import relative_window
+
+# The tiles that are decoded whatever the scene's size, which are all those of a small one.
+MIN_DECODED_TILES = 4
+# Of a large scene, one tile in this many is decoded. Decoding all would add about half to the time of encoding.
+TILES_PER_DECODED_TILE = 50
+
+
+def read_back(product: Product, files: list[KeptFile]) -> None:
+    """Raise ``DamagedError`` unless a product's local files hold what was meant to be written.
+
+    Every section of the residual is held to its checksum, every pixel of the codes to its tile's hash, and
+    the record to ``files``. The tiles that ``tiles_to_decode`` names are decoded and held to their hashes.
+    """
+    product.check_assets()
+    _check_sections_and_codes(product)
+    with naming("thumbnail", product.hrefs["thumbnail"]):
+        RasterScene(product.hrefs["thumbnail"], "PNG").read()
+    if files:
+        _check_record(product, files)
+    windows = dict(product.tiling)
+    for number in tiles_to_decode(len(windows)):
+        product.read(windows[number])
+
+
+def tiles_to_decode(n_tiles: int) -> list[int]:
+    """Choose tiles that are spread evenly from the first to the last, which is the one that both edges cut."""
+    count = min(n_tiles, max(MIN_DECODED_TILES, math.ceil(n_tiles / TILES_PER_DECODED_TILE)))
+    return np.linspace(0, n_tiles - 1, count).round().astype(int).tolist()
+
+
+def _check_sections_and_codes(product: Product) -> None:
+    href, tiling = product.hrefs["residual"], product.tiling
+    with naming("residual", href):
+        residual = container.Container(
+            partial(storage.read_bytes, href), storage.size(href), container.RESIDUAL
+        )
+        for name in OTHER_SECTIONS:
+            residual.read(name)
+        hashes = [
+            _HASHES.unpack_from(residual.read(tile_section(number)))[0] for number in range(len(tiling))
+        ]
+    with naming("codes", product.hrefs["codes"]):
+        codes = RasterScene(product.hrefs["codes"], "GTiff")
+        for chunk in codes.chunks(tile=(tiling.rows, tiling.columns)):
+            values = codes.read(chunk)
+            for number, window in tiling.within(chunk):
+                if _hash_codes(values[:, *relative_window(window, chunk).toslices()]) != hashes[number]:
+                    raise DamagedError(f"the codes of tile {number} are not those that were computed")
+
+
+def _check_record(product: Product, files: list[KeptFile]) -> None:
+    record = open_record(product)
+    with naming(ASSET_KEY, product.hrefs[ASSET_KEY]):
+        if record is None or record.files != files:
+            raise DamagedError("it does not list the source's files")
+        for file in files:
+            # Unpacking the pieces checks their sections. Of a file that is kept whole, the hash is known too.
+            digest = hashlib.sha256()
+            for _, piece in record.kept_pieces(file):
+                digest.update(piece)
+            if file.kept_size == file.size and digest.hexdigest() != file.sha256:
+                raise DamagedError(f"it does not hold the bytes of {file.path}")
