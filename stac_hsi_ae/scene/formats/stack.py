@@ -47,7 +47,9 @@ class StackScene(Scene):
         if meta.has_mask and len(members) > 1:
             not_kept.append("the masks of single bands, beyond the pixels that all of them mask")
         files = list(dict.fromkeys(file for member in members for file in member.files))
-        cubes = [member.cube_files[0].renumbered({0: band}) for band, member in enumerate(members)]
+        cubes = [
+            cube.renumbered({0: band}) for band, member in enumerate(members) for cube in member.cube_files
+        ]
         super().__init__(
             meta,
             name,

@@ -21,6 +21,8 @@ MAX_SPARE_SIDE = 4096
 MAX_BLOCK_BYTES = 1 << 30
 # The pages that are written or moved: the cube, overviews that halve it down to a pixel, and a mask for each.
 MAX_PAGES = 64
+# The bytes of a COG's compressed masks, which are copied when its blocks move.
+MAX_MASK_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -279,7 +281,7 @@ def _check_page(page: Page, file_size: int) -> None:
 
 
 def _check_shapes(pages: list[Page], shape: tuple[int, int, int]) -> None:
-    """Require the cube's shape of the cube, and of each overview at most half the pixels of the one before."""
+    """Require the cube's shape of the cube, and each overview to be smaller than the image before it."""
     before = shape
     for index, page in enumerate(pages):
         if page.grid is None:

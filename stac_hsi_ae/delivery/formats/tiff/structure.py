@@ -1,8 +1,11 @@
 """Reading where everything lies in a source's TIFF."""
 
+import logging
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
@@ -74,13 +77,29 @@ def read_directories(file: BinaryIO) -> list[Directory]:
     """Read all pages of an open TIFF, including those that hang below another."""
     file.seek(0)
     # For these makers' formats, tifffile would report other offsets than the tags hold.
-    with tifffile.TiffFile(file, name="source.tif", is_lsm=False, is_ndpi=False, is_scanimage=False) as tiff:
+    flags: dict[str, Any] = {"is_lsm": False, "is_ndpi": False, "is_scanimage": False}
+    with _quiet_tifffile(), tifffile.TiffFile(file, name="source.tif", **flags) as tiff:
         directories = []
         for page in _with_subpages(tiff.pages):
             length = min(len(page.dataoffsets), len(page.databytecounts))
             offsets = np.array(page.dataoffsets[:length], np.int64)
             directories.append(Directory(page, offsets, np.array(page.databytecounts[:length], np.int64)))
         return directories
+
+
+@contextmanager
+def _quiet_tifffile() -> Iterator[None]:
+    """Drop what tifffile logs in this thread. It complains of tags that are kept as they are, such as nodata."""
+    thread = threading.get_ident()
+
+    def is_from_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    tifffile.logger().addFilter(is_from_elsewhere)
+    try:
+        yield
+    finally:
+        tifffile.logger().removeFilter(is_from_elsewhere)
 
 
 def _with_subpages(pages: tifffile.TiffPages) -> Iterator[tifffile.TiffPage]:

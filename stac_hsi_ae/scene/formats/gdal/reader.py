@@ -13,17 +13,15 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import CubeFile, Scene, stem
+from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.scene.formats.gdal import dataset as gdal
 from stac_hsi_ae.scene.formats.gdal.handles import Blocks, DatasetPool
+from stac_hsi_ae.scene.formats.gdal.sidecars import cube_files, local_files
 from stac_hsi_ae.scene.tags import interpret
 from stac_hsi_ae.scene.windows import CHUNK_BYTES, relative_window, split_window, whole_blocks
 
 # The index under which the blocks of the mask band are counted, which no band of samples has.
 _MASK_BAND = -1
-
-# The formats of `CubeFile` by GDAL's driver.
-_FORMATS = {"GTiff": "tiff", "JP2OpenJPEG": "jpeg2000"}
 
 
 class RasterScene(Scene):
@@ -60,15 +58,13 @@ class RasterScene(Scene):
         not_kept = gdal.not_kept(dataset)
         # The files are listed last, as that makes GDAL add tags from a mission's metadata file beside the raster.
         is_local = not storage.is_remote(href)
-        sidecars = filter(os.path.isfile, dataset.files[1:]) if is_local else []
+        files = local_files(href, dataset) if is_local else [href]
         super().__init__(
             meta,
             stem(href),
             href,
-            files=[href, *sidecars],
-            cube_files=[
-                CubeFile(href, _FORMATS.get(dataset.driver, dataset.driver), tuple(range(dataset.count)))
-            ],
+            files=files,
+            cube_files=cube_files(dataset, files),
             not_kept=not_kept,
             block_shape=dataset.block_shapes[0],
         )
