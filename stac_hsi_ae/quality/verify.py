@@ -1,93 +1,46 @@
-"""Checks that products are whole and, given their sources, that they keep their error bounds."""
+"""Checks that products are whole and, given their sources, which of those may be deleted."""
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-
-import numpy as np
-from rasterio.windows import Window
+import errno
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable, read_document
-from stac_hsi_ae.catalog.items import SHA256_MULTIHASH
-from stac_hsi_ae.codec.verbatim import bits_of
-from stac_hsi_ae.engine.cores import map_threads
-from stac_hsi_ae.errors import DamagedError, HsiAeError
-from stac_hsi_ae.product.assets import naming
-from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.catalog.documents import Document, Unreadable, read_document
+from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.progress import bar
-from stac_hsi_ae.scene import metadata_json
-from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.quality.verifying import arrays
+from stac_hsi_ae.quality.verifying.accounting import Account
+from stac_hsi_ae.quality.verifying.archive_files import ArchiveFiles
+from stac_hsi_ae.quality.verifying.index import RecordIndex
+from stac_hsi_ae.quality.verifying.listing import NamedSources
+from stac_hsi_ae.quality.verifying.reading import SourcePass
+from stac_hsi_ae.quality.verifying.soundness import check_item, decode_tiles
+from stac_hsi_ae.quality.verifying.verdicts import Verdict, VerifyError
 from stac_hsi_ae.sources.archives import archive_items
-from stac_hsi_ae.sources.finding import FoundSource, document_in_folder, find_sources, source_label
-from stac_hsi_ae.sources.opening import open_product
+from stac_hsi_ae.sources.finding import document_in_folder, source_label
 from stac_hsi_ae.sources.options import Signer, Sources, StacSource
-from stac_hsi_ae.sources.originals import has_original_samples, open_original
 
-# The share by which a measured error in the Item may differ from the residual's, since JSON may be rounded.
-_STATED_ERROR_TOLERANCE = 1e-3
-# The metadata that a source must share with a product, besides its samples.
-_COMPARED_METADATA = ("nodata", "crs", "transform", "gcps")
+__all__ = ["Verdict", "VerifyError", "verify"]
 
-
-@dataclass
-class Verdict:
-    """What ``verify`` found for one Item, or for a source that has no product.
-
-    Attributes
-    ----------
-    item : str
-        The id of the Item. For an Item that cannot be read, or for such a source, it is the path or URL.
-    problems : list of str
-        What is wrong. It is empty if the product is sound.
-    source : str or None
-        The source that the product was compared with and is true to, if any.
-    not_kept : list of str
-        What the source held and the product does not, as the Item lists it.
-    """
-
-    item: str
-    problems: list[str] = field(default_factory=list)
-    source: str | None = None
-    not_kept: list[str] = field(default_factory=list)
-
-
-class VerifyError(DamagedError):
-    """At least one product failed ``verify``. The message has a line for each problem.
-
-    Parameters
-    ----------
-    verdicts : list of Verdict
-        The verdicts to report.
-
-    Attributes
-    ----------
-    verdicts : list of Verdict
-        The verdicts on all products, also the sound ones.
-    """
-
-    def __init__(self, verdicts: list[Verdict]) -> None:
-        self.verdicts = verdicts
-        lines = [f"{verdict.item}: {problem}" for verdict in verdicts for problem in verdict.problems]
-        super().__init__("\n".join(lines))
-
-    def __reduce__(self) -> tuple[type["VerifyError"], tuple[list[Verdict]]]:
-        return VerifyError, (self.verdicts,)
+_NO_SOURCE = "no source given has the samples that it was made from"
 
 
 def verify(
     item: StacSource, *, source: "Sources | None" = None, sign: Signer = None, progress: bool | None = None
 ) -> list[Verdict]:
-    """Check every asset's checksum and decode every tile, of one product or of a whole archive.
+    """Check every checksum and tile of a product or an archive, and find which sources may be deleted.
 
     Parameters
     ----------
     item : str, path-like, dict or pystac object
         An Item that ``encode`` wrote, a Collection, or a folder that holds any number of either.
     source : str, path-like, file, ndarray, Scene, STAC object, or a list of these, optional
-        Scenes or folders of scenes. Each product must then have been made from one of them, and is compared
-        with it sample by sample. A folder or Collection must also hold a product of each.
+        Folders, of which every file counts, or scenes, which count with their headers, sidecars and
+        companions. A file is cleared if a sound product records its content and, on trial, gives it back
+        within the bound. Any other file is a failure, except that one Item need only hold its own.
     sign : callable or str, optional
         A function that turns an href into the one to request, or its name as ``"module:function"``.
     progress : bool, optional
@@ -96,34 +49,35 @@ def verify(
     Returns
     -------
     list of Verdict
-        One for each Item. None of them has a problem.
+        One for each Item, whose ``removable`` lists the files that it clears. None has a problem.
 
     Raises
     ------
     VerifyError
-        If anything is wrong. All Items are checked first, and the error holds their verdicts.
+        If anything is wrong. All Items and files are checked first. The error holds the verdicts on the
+        Items, whose ``removable`` is as reliable as ever, and one on each file that is not cleared.
 
     Examples
     --------
+    >>> from pathlib import Path
     >>> import numpy as np
     >>> from stac_hsi_ae import encode, verify
-    >>> cube = np.random.default_rng(0).integers(1000, size=(6, 20, 20), dtype="int16")
-    >>> _ = encode(cube, "verified", max_error=2)
-    >>> verify("verified", source=cube)
-    [Verdict(item='scene', problems=[], source='scene', not_kept=[])]
+    >>> np.save("plot.npy", np.random.default_rng(0).integers(1000, size=(6, 20, 20), dtype="int16"))
+    >>> _ = encode("plot.npy", "verified", max_error=2, axes="band,row,column")
+    >>> (verdict,) = verify("verified", source="plot.npy")
+    >>> verdict.item, verdict.measured_max_error, [Path(file).name for file in verdict.removable]
+    ('plot', 2.0, ['plot.npy'])
     """
-    sources = [] if source is None else find_sources(source)
-    documents = archive_items(item)
-    verdicts = []
-    matched: set[int] = set()
-    with bar(len(documents), "Verifying", "Item", progress) as progress_bar:
-        for document in documents:
-            verdicts.append(_verify_item(document, sources, matched, sign))
-            progress_bar.update()
-    unmatched = [scene for index, scene in enumerate(sources) if index not in matched]
-    if unmatched and not _names_one_item(item):
-        problem = "no sound product here was made from this source"
-        verdicts += [Verdict(source_label(scene), [problem]) for scene in unmatched]
+    items = archive_items(item)
+    with bar(len(items), "Verifying", "Item", progress) as progress_bar:
+        if source is None:
+            verdicts = []
+            for document in items:
+                verdicts.append(check_item(document, sign, decode_tiles))
+                progress_bar.update()
+        else:
+            is_one_item = len(items) == 1 and _names_one_item(item)
+            verdicts = _verify_sources(items, source, sign, is_one_item, progress_bar.update)
     if any(verdict.problems for verdict in verdicts):
         raise VerifyError(verdicts)
     return verdicts
@@ -137,105 +91,91 @@ def _names_one_item(item: StacSource) -> bool:
         return False
 
 
-def _verify_item(
-    document: Document | Unreadable, sources: Sequence[FoundSource], matched: set[int], sign: Signer
-) -> Verdict:
-    """Check one Item. If it is sound and true to one of the sources, add that one's index to ``matched``."""
-    if isinstance(document, Unreadable):
-        return Verdict(storage.redact(document.href), [storage.redact(document.error)])
-    verdict = Verdict(document.id, not_kept=list(document.properties.get(f"{PREFIX}not_kept") or []))
+def _verify_sources(
+    items: Sequence[Document | Unreadable],
+    source: Sources,
+    sign: Signer,
+    is_one_item: bool,
+    on_checked: Callable[[], object],
+) -> list[Verdict]:
+    """Give the verdicts on the Items, and then those on whatever of the sources is not kept."""
+    index = RecordIndex(items, sign)
+    sources = NamedSources(source, sign, index.beside)
+    archive = ArchiveFiles(items)
+    matches = arrays.ArrayMatches(sources.arrays, items, sign)
+    with _scratch() as scratch:
+        source_pass = SourcePass(items, index, sign, scratch, on_checked)
+        source_pass.run(sources.files(archive), matches.scenes)
+    # The files are listed again, so that the verdicts are on what is there at the end.
+    files = sources.files(archive)
+    account = Account(files, index, source_pass, archive)
+
+    verdicts = [source_pass.verdicts[number] for number in range(len(items))]
+    for number, scene in matches.scenes.items():
+        if not verdicts[number].problems:
+            verdicts[number].source = source_label(scene)
+    if files:
+        for number, reason in index.clears_nothing.items():
+            verdicts[number].clears_nothing = reason
+    _credit(verdicts, account)
+
+    failures = list(sources.failures.items())
+    refused = [file for file in files if file in account.refused]
+    if is_one_item:
+        own = account.own_files()
+        refused = [file for file in refused if file in own]
+        if not (verdicts[0].source or verdicts[0].problems):
+            verdicts[0].problems += _why_unmatched(verdicts[0], sources, matches)
+    else:
+        for place, array in enumerate(sources.arrays):
+            if all(verdicts[number].problems for number in matches.products[place]):
+                failures.append((source_label(array), arrays.NO_PRODUCT))
+    if not files and not sources.arrays:
+        failures += [
+            (folder, "no source given: this is the archive itself")
+            for folder in sources.folders
+            if archive.contains(folder)
+        ]
+    failures += [(file.label, account.refused[file]) for file in refused]
+    return verdicts + [Verdict(label, [reason], kind="file") for label, reason in failures]
+
+
+def _credit(verdicts: list[Verdict], account: Account) -> None:
+    """List each cleared file in the verdict on the product that gives it back."""
+    # Two signed URLs of one file have one label, which is listed once, and only if both are cleared.
+    listed = {file.label for file in account.refused}
+    for file, entry in account.cleared.items():
+        verdict = verdicts[entry.product]
+        if entry.is_cube and verdict.source is None:
+            verdict.source = file.batch if account.is_one_of_several(entry) else file.label
+        if file.label not in listed and not storage.is_in_memory(file.href):
+            listed.add(file.label)
+            verdict.removable.append(file.label)
+            if not os.path.islink(file.href):
+                verdict.removable_bytes += file.size
+    for verdict in verdicts:
+        verdict.removable.sort()
+
+
+def _why_unmatched(verdict: Verdict, sources: NamedSources, matches: arrays.ArrayMatches) -> list[str]:
+    """Give the problem, if it is one, of a single Item that is true to none of the sources."""
+    if verdict.clears_nothing:
+        return [f"it clears nothing: {verdict.clears_nothing}"]
+    if sources.folders:  # Its source may have been deleted from the folder.
+        return []
+    return [next(iter(matches.near_misses.values()), _NO_SOURCE)]
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """Yield a temporary folder, and say which disk is full if it runs out of room."""
     try:
-        product = open_product(document, sign=sign)
-        verdict.problems += _checksum_problems(document, product)
-        if verdict.problems:
-            return verdict
-        product.check_assets()
-        _check_stated_errors(document, product)
-        if sources:
-            index, original = _find_original(document, product, sources, matched, sign)
-            _check_tiles(product, original)
-            verdict.source = storage.redact(original.href or original.name)
-            matched.add(index)
-        else:
-            _check_tiles(product, None)
-    except (HsiAeError, OSError) as error:
-        verdict.problems.append(storage.redact(error))
-    return verdict
-
-
-def _checksum_problems(document: Document, product: Product) -> Iterator[str]:
-    """Name each asset that is missing or does not have the SHA-256 checksum that the Item states."""
-    for key, asset in document.assets.items():
-        stated = str(asset.get("file:checksum"))
-        if not stated.startswith(SHA256_MULTIHASH):
-            continue
-        try:
-            with naming(key, product.hrefs[key]):
-                if SHA256_MULTIHASH + storage.sha256(product.hrefs[key]) != stated:
-                    raise DamagedError("its checksum is not the one in the Item")
-        except DamagedError as error:
-            yield str(error)
-
-
-def _check_stated_errors(document: Document, product: Product) -> None:
-    """Refuse an Item whose measured errors are not those that the encoder stored in the residual."""
-    for name in ("measured_rmse", "measured_max_error"):
-        stated = document.properties.get(PREFIX + name)
-        stored = product.fields[name]
-        if not (
-            isinstance(stated, int | float) and math.isclose(stated, stored, rel_tol=_STATED_ERROR_TOLERANCE)
-        ):
-            raise DamagedError(f"the Item's {PREFIX}{name} is not that of its residual asset")
-
-
-def _find_original(
-    document: Document, product: Product, sources: Sequence[FoundSource], matched: set[int], sign: Signer
-) -> tuple[int, Scene]:
-    """Find the source with the samples and the grid that the product recorded, and give its index too."""
-
-    def unlikeliness(index: int) -> tuple[bool, bool]:
-        # Trying a source means reading all of it, so those without a product and with its name go first.
-        return index in matched, product.name not in source_label(sources[index])
-
-    reason = "no source given has the samples that it was made from"
-    for index in sorted(range(len(sources)), key=unlikeliness):
-        try:
-            scene = open_original(document, sources[index], sign)
-        except (HsiAeError, OSError) as error:
-            reason = f"its source may be one that cannot be opened: {error}"
-            continue
-        is_the_product = scene.files == product.files
-        if is_the_product or not has_original_samples(scene, product):
-            continue
-        stated = metadata_json.to_dict(scene.meta)
-        kept = metadata_json.to_dict(product.meta)
-        changed = [key for key in _COMPARED_METADATA if key in stated and stated[key] != kept.get(key)]
-        if not changed:
-            return index, scene
-        reason = f"{source_label(scene)} has its samples, but another {' and '.join(changed)}"
-    raise HsiAeError(reason)
-
-
-def _check_tiles(product: Product, original: Scene | None) -> None:
-    """Decode every tile, and hold it against the original if there is one."""
-    tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
-    for _ in map_threads(partial(_check_tile, product, original), tiles):
-        pass
-
-
-def _check_tile(product: Product, original: Scene | None, window: Window) -> None:
-    decoded = product.read(window)
-    if original is None:
-        return
-    samples = original.read(window)
-    valid = product.block_of(samples, original.read_mask(window)).valid
-    bounds = np.reshape(product.fields.get("max_error", product.trailer.measured_max_error), (-1, 1, 1))
-    # Only a valid sample of a lossy band may differ at all. Any other must come back bit for bit.
-    with np.errstate(invalid="ignore", over="ignore"):
-        within_bound = (np.abs(decoded.astype(np.float64) - samples) <= bounds) & (bounds > 0)
-    if valid is not None:
-        within_bound &= valid
-    if not np.all(within_bound | (bits_of(decoded) == bits_of(samples))):
-        raise DamagedError(
-            f"a sample near row {window.row_off}, column {window.col_off} breaks the promised bound"
-        )
+        with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        advice = "it needs room for twice the largest scene"
+        raise OSError(
+            errno.ENOSPC, f"No space left in {tempfile.gettempdir()} (set by TMPDIR); {advice}"
+        ) from None

@@ -11,6 +11,7 @@ from stac_hsi_ae.codec.tile import hash_values
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.product.assets import source_digest
+from stac_hsi_ae.product.format import Tiling
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.sources.finding import FoundSource
@@ -41,25 +42,34 @@ def open_original(
     if source is None:
         source = _linked_source(item)
     given = {name: value for name, value in options.items() if value is not None}
-    record = item.properties.get(f"{PREFIX}source")
-    record = record if isinstance(record, dict) else {}
-    recorded = {name: record[name] for name in _RECORDED_OPTIONS if name in record and name not in given}
+    recorded = {name: value for name, value in recorded_options(item).items() if name not in given}
     # An Item may record an option that had no effect, and its source may since have been converted.
     ignore_unused = any(name != "bands" for name in recorded)
     merged: Any = recorded | given | {"sign": sign}
     return open_source(source, merged, ignore_unused=ignore_unused)
 
 
+def recorded_options(item: Document) -> dict[str, Any]:
+    """Give those of ``asset``, ``variable``, ``axes`` and ``bands`` with which a product's source was opened."""
+    record = item.properties.get(f"{PREFIX}source")
+    record = record if isinstance(record, dict) else {}
+    return {name: record[name] for name in _RECORDED_OPTIONS if name in record}
+
+
 def has_original_samples(scene: Scene, product: Product) -> bool:
     """Tell whether the scene's samples have the digest that the product recorded of its source."""
+    if (scene.shape, scene.meta.dtype) != (product.shape, product.meta.dtype):
+        return False
+    return samples_digest(scene, product.tiling) == product.trailer.source_digest
+
+
+def samples_digest(scene: Scene, tiling: Tiling) -> str:
+    """Compute the digest that a product with this tiling records of a scene's samples and mask."""
 
     def hash_tile(window: Window) -> int:
         return hash_values(scene.read(window), scene.read_mask(window))
 
-    if (scene.shape, scene.meta.dtype) != (product.shape, product.meta.dtype):
-        return False
-    tiles = [window for _, window in product.tiling.within(product.checked_window(None))]
-    return source_digest(map_threads(hash_tile, tiles)) == product.trailer.source_digest
+    return source_digest(map_threads(hash_tile, [window for _, window in tiling]))
 
 
 def _linked_source(item: Document) -> str:
