@@ -175,16 +175,17 @@ def _compare_pixels(
         error = (after - before).view(np.int64).astype(np.float64)
     else:
         error = after - signal
+    distance = np.abs(error)
     beyond_bounds = 0
     if bounds is not None:
-        beyond_bounds = int(np.count_nonzero(np.abs(error[:, None]) > bounds(after[:, None])))
+        beyond_bounds = int(np.count_nonzero(distance[:, None] > bounds(after[:, None])))
     squared_error_by_pixel = np.einsum("bp,bp->p", error, error)
     angles = _spectral_angles(signal, error, squared_error_by_pixel)
     totals = ErrorTotals(
         count=count_by_band,
         squared_error=np.einsum("bp,bp->b", error, error),
         squared_signal=np.einsum("bp,bp->b", signal, signal),
-        max_error=np.maximum(error.max(axis=1), -error.min(axis=1)),
+        max_error=distance.max(axis=1),
         peak=max(float(before.max()), -float(before.min())),
         beyond_bounds=beyond_bounds,
         angle_sum=float(angles.sum()),

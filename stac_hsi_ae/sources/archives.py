@@ -84,7 +84,8 @@ def item_id(item: Document | Unreadable) -> str:
 
 def source_bytes(item: Document) -> int:
     """Give the size of the files that a product was made from or, where that is unknown, of its samples."""
-    return int(item.properties.get(f"{PREFIX}source_bytes", item.properties[f"{PREFIX}source_size"]))
+    name = "source_bytes" if f"{PREFIX}source_bytes" in item.properties else "source_size"
+    return int(item.properties[PREFIX + name])
 
 
 def item_bytes(item: Document) -> int:

@@ -87,6 +87,7 @@ def test_the_source_is_opened_as_it_was_for_encoding(tmp_path):
     encode(tmp_path / "x.npy", tmp_path / "out", axes="bsq", bands="2-4", lossless=True)
     result = evaluate(tmp_path / "out")
     assert (result["samples"], result["rmse"], result["snr"], result["max_angle"]) == (3 * 7 * 9, 0, None, 0)
+    assert "Maximum error   0\n" in command("evaluate", tmp_path / "out").stdout
 
 
 def test_large_integers_are_compared_exactly():

@@ -86,7 +86,7 @@ class Trial:
             self._warm_up(stand_ins[0].scene)
         whole = [stand_in for stand_in in stand_ins if stand_in.is_whole]
         batches = [whole, *([stand_in] for stand_in in stand_ins if not stand_in.is_whole)]
-        costs = {}
+        costs: dict[int, Cost | Exception] = {}
         for batch in filter(None, batches):
             costs.update(zip(map(id, batch), self._encode_batch(batch), strict=True))
         return [costs[id(stand_in)] for stand_in in stand_ins]
