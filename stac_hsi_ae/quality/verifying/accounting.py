@@ -76,7 +76,7 @@ class Account:
         """Find the files that are, or once were, the source of the only product, among those of others."""
         given_back = {entry.sha256 for entry in self.cleared.values()}
         missing = {entry.sha256 for entry in self._index.entries[0]} - given_back
-        own = set()
+        own: set[SourceFile] = set()
         for files, siblings in self._folders:
             for name, file in files.items():
                 alike = self._index.by_hash.get(self._hash(file) or "", [])
@@ -125,7 +125,8 @@ class Account:
             return None
         holders = [self._proven[self._hash(each) or ""] for each in (file, *describers)]
         by_name = (entry.product for entry in self._index.recorded_at(file.href, self._hash(file)))
-        for product in chain(by_name, min(holders, key=len)):
+        fewest = min(holders, key=len)
+        for product in chain(by_name, fewest):
             if all(product in held for held in holders):
                 return product
         listed = " and ".join(storage.file_name(other.href) for other in describers)

@@ -198,7 +198,7 @@ class NamedSources:
             except OSError as error:
                 yield SourceFile(folder, folder, error=cause(error))
                 continue
-            subfolders = []
+            subfolders: list[str] = []
             for entry in entries:
                 if os.path.isdir(entry.path):
                     (linked if entry.is_symlink() else subfolders).append(entry.path)

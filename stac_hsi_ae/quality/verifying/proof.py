@@ -119,7 +119,7 @@ class Proof:
         part.check_shape(product)
         # The mask of a scene of several files is not that of any one of them.
         is_whole = len(part.bands) == product.shape[0]
-        if not holds_samples(part, decoded, compare_masks=is_whole and product.meta.has_mask):
+        if not holds_samples(part, decoded, compare_masks=is_whole):
             raise DamagedError(f"{file.path} does not come back with the product's samples")
 
     def _open(self, product: Product, file: KeptFile) -> Part:

@@ -116,7 +116,7 @@ class SourcePass:
         copy = self._new_path() if self._n_to_copy_by_size[file.size] else None
         sha256 = self.hashes[file.state] = self._hash(file, copy)
         entries = self._sought.pop(sha256, []) if sha256 else []
-        copies = []
+        copies: list[Path] = []
         for entry in entries:
             self._n_sought[entry.product] -= 1
             self._evidence[entry.product].cubes[entry.path] = None

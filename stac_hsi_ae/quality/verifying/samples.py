@@ -86,7 +86,11 @@ def holds_samples(part: Part, decoded: Scene, compare_masks: bool) -> bool:
     def is_equal(window: Window) -> bool:
         if not np.array_equal(bits_of(part.scene.read(window)), bits_of(decoded.read(window, part.bands))):
             return False
-        return not compare_masks or np.array_equal(part.scene.read_mask(window), decoded.read_mask(window))
+        expected = decoded.read_mask(window) if compare_masks else None
+        if expected is None:
+            return True
+        mask = part.scene.read_mask(window)
+        return mask is not None and np.array_equal(mask, expected)
 
     return all(list(map_threads(is_equal, part.scene.chunks())))
 
