@@ -25,8 +25,8 @@ from stac_hsi_ae.scene.base import Scene
 
 Index = tuple[int, ...]
 
-# A chunk is held in memory about three times over while it is filtered.
-MAX_CHUNK_BYTES = 256 << 20
+# A chunk is held in memory about five times over while it is filtered, which has to stay well under 1 GB.
+MAX_CHUNK_BYTES = 128 << 20
 # Beyond that size, the chunks with their padding may be this many times the cube. It bounds a stranger's work.
 _MAX_PADDING_FACTOR = 64
 # The most axes that HDF5 allows.
