@@ -1,15 +1,13 @@
 """Writing a placement's details as JSON, and reading them as a stranger's."""
 
 import base64
-import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from stac_hsi_ae.delivery.formats._deflate import deflate_chunk, inflate_chunk
-from stac_hsi_ae.delivery.placement import Placement, Run, UnknownLayoutError, merge_runs
-from stac_hsi_ae.delivery.record import MAX_LIST_BYTES
+from stac_hsi_ae.delivery.placement import UnknownLayoutError
 from stac_hsi_ae.errors import DamagedError
 
 Details = Mapping[str, Any]
@@ -20,14 +18,6 @@ _COUNT_LIMIT = 1 << 48
 _MAX_TABLE_BYTES = 40 << 20
 _TABLE_TYPE = np.dtype("<i8")
 _TABLE_LEVEL = 6
-
-
-def new_placement(holes: Iterable[Run], is_exact: bool, details: dict[str, Any]) -> Placement:
-    """Make a placement, unless it would leave the record's list no room for the other files."""
-    merged = merge_runs(holes)
-    if len(json.dumps([merged, details])) > MAX_LIST_BYTES * 3 // 4:
-        raise UnknownLayoutError("its samples lie in too many pieces")
-    return Placement(merged, is_exact, details)
 
 
 def read_count(details: Details, key: str) -> int:

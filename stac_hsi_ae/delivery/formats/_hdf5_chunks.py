@@ -183,5 +183,5 @@ class ChunkGrid:
         with spool.open("rb") as file:
             for offsets, run in zip(itertools.product(*steps), runs, strict=True):
                 file.seek(start + sum(offsets))
-                file.readinto(run)
+                file.readinto(run.data)
         return box

@@ -4,7 +4,7 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
@@ -35,8 +35,6 @@ _KNOWN = [
 ]
 # The parameters of a filter that its output depends on. The last two of scale-offset hold the fill value.
 _PARAMETERS = 10
-# The order in which the two commonest filters are applied. Threads can apply them at once, without HDF5.
-_PLAIN_FILTERS = ([], ["shuffle"], ["gzip"], ["shuffle", "gzip"])
 
 
 def describe_filters(array: h5py.Dataset) -> list[list[Any]]:
@@ -87,17 +85,20 @@ class Filters:
 
         If gzip leaves more bytes than ``room``, its other strategies are tried.
         """
-        if self._names not in _PLAIN_FILTERS:
+        names = self._names
+        if names in ([], ["shuffle"]):
+            return 0, shuffle(chunk.data, chunk.itemsize if names else 1)
+        if names[-1] != "gzip" and names[-2:] != ["gzip", "fletcher32"]:
             return self._apply_with_hdf5(chunk)
-        data = shuffle(chunk.data, chunk.itemsize if "shuffle" in self._names else 1)
-        if "gzip" not in self._names:
-            return 0, data
-        stored = zlib.compress(data, int(self.steps[-1][1]))
-        for strategy in (zlib.Z_RLE, zlib.Z_FILTERED):
-            if room is not None and len(stored) > room:
-                stream = zlib.compressobj(strategy=strategy)
-                stored = min(stored, stream.compress(data) + stream.flush(), key=len)
-        return 0, stored
+        # Gzip takes most of the time. Threads can run it at once, but only outside HDF5.
+        position = names.index("gzip")
+        mask, data = replace(self, steps=self.steps[:position]).apply(chunk)
+        stored = _gzip(data, int(self.steps[position][1]), room)
+        del data  # A chunk may be large.
+        if names[-1] == "fletcher32":
+            checksum = Filters([["fletcher32"]], (len(stored),), np.zeros((), np.uint8))
+            _, stored = checksum.apply(np.frombuffer(stored, np.uint8))
+        return mask, stored
 
     def match(self, array: h5py.Dataset) -> bool:
         """Tell whether HDF5 derives the same parameters for these filters as an array has."""
@@ -130,6 +131,15 @@ class Filters:
                 )
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedError(f"the filters of the cube cannot be applied: {error}") from None
+
+
+def _gzip(data: bytes, level: int, room: int | None) -> bytes:
+    stored = zlib.compress(data, level)
+    for strategy in (zlib.Z_RLE, zlib.Z_FILTERED):
+        if room is not None and len(stored) > room:
+            stream = zlib.compressobj(strategy=strategy)
+            stored = min(stored, stream.compress(data) + stream.flush(), key=len)
+    return stored
 
 
 def _pipeline(array: h5d.DatasetID) -> list[tuple[int, tuple[int, ...]]]:

@@ -28,16 +28,16 @@ _COPY_BYTES = 8 << 20
 
 
 class Records(NamedTuple):
-    """``count`` runs of ``length`` bytes that start ``stride`` bytes apart."""
+    """``n_runs`` runs of ``length`` bytes that start ``stride`` bytes apart."""
 
     start: int
     length: int
-    count: int = 1  # type: ignore[assignment]
+    n_runs: int = 1
     stride: int = 0
 
     def runs(self) -> Iterator[Run]:
         """Give each run."""
-        return ((self.start + number * self.stride, self.length) for number in range(self.count))
+        return ((self.start + number * self.stride, self.length) for number in range(self.n_runs))
 
     def part(self, offset: int, length: int) -> "Records":
         """Find some of the runs' bytes, which are either whole runs or lie within one."""
@@ -77,13 +77,13 @@ class _Loan(NamedTuple):
 
     def fits(self, file_size: int) -> bool:
         """Tell whether the loan is of a bounded size and stays within the file."""
-        start, length, count, stride = self.target
+        start, length, n_runs, stride = self.target
         return (
             min(self.start, self.stored, self.item_bytes, start, stride) >= 0
             and length >= _MIN_RUN_BYTES
-            and 0 < count * length <= self.unpacked
+            and 0 < n_runs * length <= self.unpacked
             and max(self.stored, self.unpacked) <= _MAX_LOAN_BYTES
-            and start + (count - 1) * stride + length <= file_size
+            and start + (n_runs - 1) * stride + length <= file_size
         )
 
 
@@ -162,7 +162,7 @@ def _offer(copy: h5py.Dataset, place: Place) -> Iterator[_Loan]:
     """Pair the pieces of an array's copy with the bytes that they should equal."""
     copy_place = array_place(copy)
     if isinstance(copy_place, Records):
-        if isinstance(place, Records) and place.count == 1:
+        if isinstance(place, Records) and place.n_runs == 1:
             yield from _copies(copy_place.start, place.start, place.length)
         return
     for corner, (start, stored) in copy_place.items():

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.delivery.formats._deflate import deflate_stream, inflate_stream, surrounding_bytes
-from stac_hsi_ae.delivery.formats._details import binary_text, new_placement, read_count
+from stac_hsi_ae.delivery.formats._details import binary_text, read_count
 from stac_hsi_ae.delivery.formats._writing import only_hole, spooled_samples, tail_set_aside, unpacked_pieces
 from stac_hsi_ae.delivery.placement import Placement, UnknownLayoutError
 from stac_hsi_ae.errors import DamagedError
@@ -45,7 +45,7 @@ def locate(cube: CubeFile, samples: Scene, companions: Mapping[str, str]) -> Pla
         "before": binary_text(before),
         "after": binary_text(after),
     }
-    return new_placement([(start, end - start)], False, details)
+    return Placement([(start, end - start)], is_exact=False, details=details)
 
 
 def fill(path: Path, placement: Placement, samples: Scene, companions: Mapping[str, str]) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.delivery.formats import _hdf5_resize
-from stac_hsi_ae.delivery.formats._details import Details, binary_text, new_placement, read_count, read_value
+from stac_hsi_ae.delivery.formats._details import Details, binary_text, read_count, read_value
 from stac_hsi_ae.delivery.formats._hdf5_chunks import BATCH_BYTES, ChunkGrid, Slot, slots_text
 from stac_hsi_ae.delivery.formats._hdf5_filters import describe_filters
 from stac_hsi_ae.delivery.formats._hdf5_index import ChunkIndex, write_index
@@ -69,7 +69,9 @@ def locate(cube: CubeFile, samples: Scene, companions: Mapping[str, str]) -> Pla
             details = {}  # The cube was never written, or is so small that it lies in its header and is kept.
         places = {name: array_place(other) for name, other in others.items()}
         loans, lent_runs = find_loans(cube.href, places, companions)
-    return new_placement([*holes, *lent_runs], not details.get("filters"), details | loans)
+    return Placement(
+        merge_runs(holes + lent_runs), is_exact=not details.get("filters"), details=details | loans
+    )
 
 
 def fill(path: Path, placement: Placement, samples: Scene, companions: Mapping[str, str]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.delivery.formats._deflate import deflate_stream, inflate_stream, surrounding_bytes
-from stac_hsi_ae.delivery.formats._details import binary_text, new_placement
+from stac_hsi_ae.delivery.formats._details import binary_text
 from stac_hsi_ae.delivery.formats._writing import (
     only_hole,
     order_details,
@@ -48,7 +48,7 @@ class _Array(NamedTuple):
 
     name: str
     dtype: np.dtype
-    count: int
+    size: int
     offset: int
 
 
@@ -68,16 +68,17 @@ def locate(cube: CubeFile, samples: Scene, companions: Mapping[str, str]) -> Pla
         if len(found) != 1:
             raise UnknownLayoutError(f"it does not hold exactly one full, real array {cube.variable}")
         element, array = found[0]
-        details = order_details(cube, samples, array.dtype, array.count)
+        details = order_details(cube, samples, array.dtype, array.size)
         details["big_endian"] = byte_order == ">"  # The tags have a byte order even if the samples have none.
         if element.type == _MATRIX:
             offset = element.start - _TAG_BYTES + array.offset
-            return new_placement([(offset, samples.meta.nbytes)], True, details | {"offset": offset})
+            details["offset"] = offset
+            return Placement([(offset, samples.meta.nbytes)], is_exact=True, details=details)
         file.seek(element.start)
         pieces = inflate_stream(file, zlib.MAX_WBITS)
         before, after = surrounding_bytes(pieces, array.offset, samples.meta.nbytes)
     details |= {"before": binary_text(before), "after": binary_text(after)}
-    return new_placement([(element.start, element.length)], False, details)
+    return Placement([(element.start, element.length)], is_exact=False, details=details)
 
 
 def fill(path: Path, placement: Placement, samples: Scene, companions: Mapping[str, str]) -> None:

@@ -8,10 +8,10 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.delivery.formats._details import new_placement, read_count
+from stac_hsi_ae.delivery.formats._details import read_count
 from stac_hsi_ae.delivery.formats._loans import Records, find_loans, write_loans
 from stac_hsi_ae.delivery.formats._writing import order_details, write_in_place
-from stac_hsi_ae.delivery.placement import Placement, UnknownLayoutError
+from stac_hsi_ae.delivery.placement import Placement, UnknownLayoutError, merge_runs
 from stac_hsi_ae.scene.base import CubeFile, Scene
 
 # The bytes of a number in the header. Names, attributes and variables are padded to a multiple of it.
@@ -48,12 +48,12 @@ def locate(cube: CubeFile, samples: Scene, companions: Mapping[str, str]) -> Pla
         places = _places(variables, n_records)
         name = str(cube.variable).removeprefix("/")
         dtype, place = variables[name].dtype, places.pop(name)
-        details = order_details(cube, samples, dtype, place.count * place.length // dtype.itemsize)
+        details = order_details(cube, samples, dtype, place.n_runs * place.length // dtype.itemsize)
         loans, lent_runs = find_loans(cube.href, places, companions)
     # With several records, each is a plane of the cube, since any further axis has the length one.
-    gap = place.stride - place.length if place.count > 1 else 0
+    gap = place.stride - place.length if place.n_runs > 1 else 0
     details |= {"offset": place.start, "gap": gap, **loans}
-    return new_placement([*place.runs(), *lent_runs], True, details)
+    return Placement(merge_runs([*place.runs(), *lent_runs]), is_exact=True, details=details)
 
 
 def fill(path: Path, placement: Placement, samples: Scene, companions: Mapping[str, str]) -> None:

@@ -121,6 +121,16 @@ def test_chunks_of_another_size_reuse_the_room(tmp_path, file, leading):
     assert restored.read_bytes().endswith(b"a signature")
 
 
+@pytest.mark.parametrize("fletcher32", [False, True])
+def test_one_large_chunk_is_squeezed_into_its_slot(tmp_path, fletcher32):
+    samples = counts(30, 64, 64)
+    filters = {"compression": "gzip", "compression_opts": 1, "shuffle": True, "fletcher32": fletcher32}
+    source = write_hdf5(tmp_path, samples, chunks=samples.shape, **filters)
+    with h5py.File(source, "r+") as file:
+        file["later"] = random_values(1000)  # A chunk at the file's end could simply grow.
+    assert assert_takes_other_values(source).stat().st_size < 1.02 * source.stat().st_size
+
+
 def test_a_user_block_may_have_been_put_in_front(tmp_path):
     source = write_hdf5(tmp_path, SAMPLES, tail=b"a signature", **GZIP)
     source.write_bytes(b"x" * 512 + source.read_bytes())
