@@ -6,7 +6,8 @@ pystac is imported by the functions that use it, since decoding needs this modul
 """
 
 import posixpath
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from stac_hsi_ae.catalog.documents import PREFIX, Json
@@ -15,13 +16,26 @@ from stac_hsi_ae.catalog.items import STAC_VERSION, extension_url, in_utc
 FILE = "collection.json"
 # The field that marks an Item or a Collection as written by stac-hsi-ae.
 MARK = f"{PREFIX}format_version"
+# The keys of an Item's assets that are shared with other Items.
+MODEL_KEYS = ("model", "encoder")
+# The field that holds a model's id, in an Item's properties and in the Collection's assets.
+MODEL_ID = f"{PREFIX}model"
+TIME_FIELDS = ("datetime", "start_datetime", "end_datetime")
+# What STAC's schema takes as a licence: one SPDX identifier, or "other".
+LICENSE = re.compile(r"[\w.+-]+", re.ASCII)
 
 # STAC demands a box even where no Item has a place. This field says that the box is a placeholder.
 _UNPLACED = f"{PREFIX}unplaced"
 _WORLD = (-180.0, -90.0, 180.0, 90.0)
-# The field that holds a model's id, in an Item's properties and in the Collection's assets.
-_MODEL_ID = f"{PREFIX}model"
-_MODEL_KEYS = ("model", "encoder")
+# The licence that all Items state. It tells a licence that follows the Items from one that a user has set.
+_ITEMS_LICENSE = f"{PREFIX}items_license"
+_NO_ONE_LICENSE = "other"
+# The format version of a Collection without Items.
+_FIRST_VERSION = 1
+# What a Collection says of its scenes, which also holds for copies of them.
+_DESCRIPTIVE_FIELDS = ("title", "description", "keywords", "providers", "license", _ITEMS_LICENSE)
+# The relations of the links that place an Item in one archive.
+_MEMBER_RELATIONS = ("root", "parent", "collection")
 
 
 def item_key(item_id: str) -> str:
@@ -43,20 +57,29 @@ def new_collection(collection_id: str) -> Json:
         "Hyperspectral scenes compressed by stac-hsi-ae.",
         pystac.Extent(pystac.SpatialExtent([list(_WORLD)]), pystac.TemporalExtent([None, None])),
         stac_extensions=[extension_url("file")],
-        extra_fields={MARK: 1, _UNPLACED: True},
-        license="other",
+        extra_fields={MARK: _FIRST_VERSION, _UNPLACED: True},
+        license=_NO_ONE_LICENSE,
     )
     collection.links = [pystac.Link(pystac.RelType.ROOT, f"./{FILE}", pystac.MediaType.JSON)]
     return collection.to_dict(transform_hrefs=False) | {"stac_version": STAC_VERSION}
+
+
+def description_of(collection: Json) -> Json:
+    """Give the fields of a Collection that a new archive of copies starts with."""
+    return {key: collection[key] for key in _DESCRIPTIVE_FIELDS if key in collection}
 
 
 def as_member(item: Json, item_id: str, collection_id: str) -> Json:
     """Copy an Item under its final id, with links to the Collection in the folder above it."""
     import pystac
 
-    relations = (pystac.RelType.ROOT, pystac.RelType.PARENT, pystac.RelType.COLLECTION)
-    links = [pystac.Link(relation, f"../{FILE}", pystac.MediaType.JSON).to_dict() for relation in relations]
-    return item | {"id": item_id, "collection": collection_id, "links": links + item["links"]}
+    links = [pystac.Link(rel, f"../{FILE}", pystac.MediaType.JSON).to_dict() for rel in _MEMBER_RELATIONS]
+    return item | {"id": item_id, "collection": collection_id, "links": links + own_links(item)}
+
+
+def own_links(item: Json) -> list[Json]:
+    """List the Item's links that hold in whichever archive it lies."""
+    return [link for link in item.get("links", []) if link.get("rel") not in ("self", *_MEMBER_RELATIONS)]
 
 
 def link_item(collection: Json, item_id: str) -> None:
@@ -67,30 +90,52 @@ def link_item(collection: Json, item_id: str) -> None:
     collection["links"].append(link.to_dict())
 
 
+def unlink_items(collection: Json, keys: set[str]) -> None:
+    """Drop the links to these Items, which are spelled as by ``linked_keys``."""
+    collection["links"] = [link for link in collection["links"] if _linked_key(link) not in keys]
+
+
 def linked_keys(collection: Json) -> set[str]:
     """Give the Items that the Collection links to, spelled as by ``item_key``."""
-    return {posixpath.normpath(link["href"]) for link in collection["links"] if link["rel"] == "item"}
+    return set(filter(None, map(_linked_key, collection["links"])))
 
 
-def add_extent_and_model(collection: Json, item: Json) -> None:
-    """Widen the Collection's extent to hold an Item, and list the Item's model among its assets."""
+def describe_item(collection: Json, item: Json) -> None:
+    """Widen the Collection's extent and format version to hold an Item, and list its model as an asset."""
     properties = item["properties"]
-    times = [properties.get(key) for key in ("datetime", "start_datetime", "end_datetime")]
-    widen(collection, item.get("bbox"), times)
-    model_id = properties[_MODEL_ID]
+    widen(collection, item.get("bbox"), [properties.get(key) for key in TIME_FIELDS])
+    collection[MARK] = max(collection[MARK], properties[MARK])
+    model_id = properties[MODEL_ID]
     assets = collection.setdefault("assets", {})
-    for key in _MODEL_KEYS:
+    for key in MODEL_KEYS:
         if asset := item["assets"].get(key):
             href = f"./{asset_key(item['id'], asset['href'])}"
-            assets[f"{key}-{model_id}"] = asset | {"href": href, _MODEL_ID: model_id}
+            assets.setdefault(f"{key}-{model_id}", asset | {"href": href, MODEL_ID: model_id})
 
 
-def clear_extent_and_models(collection: Json) -> None:
-    """Undo every ``add_extent_and_model``. The links and the user's own assets stay."""
+def forget_items(collection: Json) -> None:
+    """Undo every ``describe_item``. The links and the user's own assets stay."""
     assets = collection.get("assets", {})
-    collection["assets"] = {key: asset for key, asset in assets.items() if _MODEL_ID not in asset}
+    collection["assets"] = {key: asset for key, asset in assets.items() if MODEL_ID not in asset}
     collection["extent"] = new_collection(collection["id"])["extent"]
     collection[_UNPLACED] = True
+    collection[MARK] = _FIRST_VERSION
+
+
+def follow_license(collection: Json, items: Iterable[Json], has_others: bool) -> None:
+    """Give the Collection the licence that all its Items state, and take it back once they disagree.
+
+    ``has_others`` says that there are more Items than these, which stay as the Collection knew them.
+    """
+    followed = collection.pop(_ITEMS_LICENSE, None)
+    if followed and followed == collection.get("license"):
+        collection["license"] = _NO_ONE_LICENSE
+    licenses = [item["properties"].get("license") for item in items]
+    if has_others:
+        licenses.append(followed)
+    first = licenses[0] if licenses else None
+    if isinstance(first, str) and LICENSE.fullmatch(first) and all(each == first for each in licenses):
+        collection["license"] = collection[_ITEMS_LICENSE] = first
 
 
 def widen(collection: Json, bbox: Sequence[float] | None, times: Sequence[str | None]) -> None:
@@ -111,9 +156,13 @@ def widen(collection: Json, bbox: Sequence[float] | None, times: Sequence[str | 
 def shared_models(collection: Json) -> list[dict[str, Json]]:
     """List the ``model`` and ``encoder`` assets of each model that can encode more scenes, oldest first."""
     assets = collection.get("assets", {})
-    model_ids = dict.fromkeys(asset[_MODEL_ID] for asset in assets.values() if _MODEL_ID in asset)
-    models = [{key: assets.get(f"{key}-{model_id}") for key in _MODEL_KEYS} for model_id in model_ids]
+    model_ids = dict.fromkeys(asset[MODEL_ID] for asset in assets.values() if MODEL_ID in asset)
+    models = [{key: assets.get(f"{key}-{model_id}") for key in MODEL_KEYS} for model_id in model_ids]
     return [model for model in models if all(model.values())]
+
+
+def _linked_key(link: Json) -> str | None:
+    return posixpath.normpath(str(link.get("href"))) if link.get("rel") == "item" else None
 
 
 def _union(first: Sequence[float], second: Sequence[float]) -> list[float]:

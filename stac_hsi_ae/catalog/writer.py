@@ -1,53 +1,44 @@
 """Adding products to an archive so that neither an interruption nor a second writer harms it.
 
-Assets are named after their content, so they never take the place of other bytes. They are stored first.
-Writing the Item is the one step that finishes a product, and only then are the files of the Item that it
-replaced removed. The Collection is written after its Items, and gains any that an interrupted run left out.
+Assets are named after their content, so they never take the place of other bytes. They are stored first, and
+read back. Writing the Item is the one step that finishes a product, and only then are the files of the Item
+that it replaced removed. The Collection is written after its Items, and gains any that an interrupted run
+left out.
 """
 
-import json
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
-from stac_hsi_ae import storage
-from stac_hsi_ae.catalog import provenance
-from stac_hsi_ae.catalog.collection import (
-    FILE,
-    MARK,
-    add_extent_and_model,
-    as_member,
-    asset_key,
-    clear_extent_and_models,
-    item_key,
-    link_item,
-    linked_keys,
-    new_collection,
-)
-from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
-from stac_hsi_ae.catalog.items import safe_id, to_bytes
+from stac_hsi_ae.catalog import listing, provenance, replacing
+from stac_hsi_ae.catalog.collection import FILE, as_member, asset_key, item_key, linked_keys
+from stac_hsi_ae.catalog.documents import Json
+from stac_hsi_ae.catalog.layout import MODELS, is_product_file, own_files
+from stac_hsi_ae.catalog.listing import StoredItem
+from stac_hsi_ae.catalog.removal import PLAN, changing
+from stac_hsi_ae.catalog.uploads import Uploader
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.storage.stores import Store, Stored
+from stac_hsi_ae.storage.stores import Store
 
-# The archive's folder of shared models.
-MODELS = "models"
 # Rewriting the Collection after every scene would take time quadratic in their number.
 SECONDS_BETWEEN_LISTINGS = 10
-# Tries of a conditional write. Each one that fails means that another writer's has succeeded.
-_ATTEMPTS = 50
 _ID_SUFFIX = re.compile(rf"-[0-9a-f]{{{provenance.SUFFIX_DIGITS}}}$")
-# The href of a file in the Item's folder, or in one folder inside it.
-_OWN_HREF = re.compile(r"\./([\w-]+/)?\w[\w.-]*")
 
 
 @contextmanager
-def writing_archive(store: Store, overwrite: bool) -> Iterator["ArchiveWriter"]:
-    """Yield a writer for the archive in ``store``, and update the Collection however the block ends."""
+def writing_archive(
+    store: Store, overwrite: bool, description: Json | None = None
+) -> Iterator["ArchiveWriter"]:
+    """Yield a writer for the archive in ``store``, and update the Collection however the block ends.
+
+    ``description`` holds fields for the Collection, if it has to be created.
+    """
     with store.scratch() as scratch:
-        archive = ArchiveWriter(store, scratch, overwrite)
+        archive = ArchiveWriter(store, scratch, overwrite, description or {})
         try:
             yield archive
         except BaseException:
@@ -60,7 +51,7 @@ def writing_archive(store: Store, overwrite: bool) -> Iterator["ArchiveWriter"]:
 class ArchiveWriter:
     """The writer of one run's products. Get one from ``writing_archive``.
 
-    The Items that it gives back are summaries: their id, box, assets, times and ``hsi_ae:`` fields.
+    The Items that it gives back are summaries, without bands, grid or geometry.
 
     Attributes
     ----------
@@ -72,20 +63,25 @@ class ArchiveWriter:
         The Collection as the run found it, including any Items that were not listed yet.
     """
 
-    def __init__(self, store: Store, scratch: Path, overwrite: bool) -> None:
+    def __init__(self, store: Store, scratch: Path, overwrite: bool, description: Json) -> None:
         self.store = store
         self.scratch = scratch
         self._overwrite = overwrite
+        self._description = description
+        self._uploader = Uploader(store, scratch)
         self._summaries: dict[str, Json] = {}
         # The ids that the stored Collection may lack, or describe as they were before.
         self._unlisted_ids: set[str] = set()
+        self._added_ids: set[str] = set()
         # An id is the source's name, with a suffix if that name was taken.
         self._ids_by_name: dict[str, set[str]] = defaultdict(set)
-        self._stored_models: set[str] = set()
         self._has_replaced = False
         self._next_listing = 0.0
-        self.collection = self._parse_collection(store.read(FILE))
-        self._add_unlisted(self.collection, rebuild=False)
+        if store.size(PLAN) is not None:
+            with changing(store):
+                pass  # A half-removed product must not make this run skip its source.
+        self.collection = listing.read_collection(store)
+        self._add_unlisted(self.collection)
         for item_id in store.folders():
             self._index(item_id)
 
@@ -110,11 +106,7 @@ class ArchiveWriter:
                 f"{self.href(item['id'])} was made from this source with {' and '.join(differences)}; "
                 "pass `overwrite=True` to replace it"
             )
-        return all(
-            self.store.size(asset_key(item["id"], asset["href"])) == asset.get("file:size")
-            for asset in item["assets"].values()
-            if not storage.scheme_of(asset["href"])
-        )
+        return all(replacing.is_present(self.store, item["id"], asset) for asset in item["assets"].values())
 
     def would_replace_all(self, names: list[str]) -> bool:
         """Tell whether the run overwrites, and each Item of the archive has one of these sources' names."""
@@ -122,7 +114,7 @@ class ArchiveWriter:
         return self._overwrite and linked_keys(self.collection) <= named
 
     def add(self, item: Json, folder: Path, model_files: dict[str, bytes]) -> tuple[str, Json]:
-        """Store a product.
+        """Store a product that was just encoded. It takes over what a user added to the one that it replaces.
 
         Parameters
         ----------
@@ -138,33 +130,34 @@ class ArchiveWriter:
         status : {"encoded", "replaced", "skipped"}
         item : dict
             The summary of the Item that the archive holds for this source.
+
+        Raises
+        ------
+        DamagedError
+            If a file does not read back with its checksum. The earlier product is then left as it was.
         """
-        with self.store.locked():
-            for _ in range(_ATTEMPTS):
-                item_id, stored = self._choose_id(item)
-                old = self._summaries[item_id] if stored else None
-                if old and self.stands(old, provenance.differences(old, item)):
-                    return "skipped", old
-                member = as_member(item, item_id, self.collection["id"])
-                document = to_bytes(member)
-                self._store_models(model_files)
-                for name in _own_files(item):
-                    self.store.put(folder / name, asset_key(item_id, name))
-                if self.store.swap(item_key(item_id), document, stored):
-                    break
-            else:
-                raise HsiAeError(f"{self.href(item_id)} keeps being changed by another writer")
-            self._summaries[item_id] = _summarise(member)
-            self._index(item_id)
-            self._unlisted_ids.add(item_id)
-            if old:
-                self._has_replaced = True
-                # This needs the lock: another run could store a file of the same content, and so name.
-                for name in _own_files(old) - _own_files(item):
-                    self.store.remove(asset_key(item_id, name))
-        if time.monotonic() > self._next_listing:
-            self.list_items()
-        return "replaced" if old else "encoded", self._summaries[item_id]
+
+        def stands(old: Json) -> bool:
+            return self.stands(old, provenance.differences(old, item))
+
+        return self._add(item, folder, model_files, stands, keeps_additions=True)
+
+    def find_copy(self, item: Json, checksums: dict[str, str]) -> Json | None:
+        """Find the Item that makes a copy of this one needless, whose files all have their checksums.
+
+        ``checksums`` holds the SHA-256 of each file in the folder of ``item``, by its path.
+        """
+        _, old = self._choose_id(item)
+        if old and old.data and self._stands_for_copy(item, checksums, old.data):
+            return self._summaries[old.data["id"]]
+        return None
+
+    def add_copy(
+        self, item: Json, checksums: dict[str, str], folder: Path, model_files: dict[str, bytes]
+    ) -> tuple[str, Json]:
+        """Store a product of another archive, as ``add`` does. If the run overwrites, its own fields win."""
+        stands = partial(self._stands_for_copy, item, checksums)
+        return self._add(item, folder, model_files, stands, keeps_additions=not self._overwrite)
 
     def list_items(self, final: bool = False) -> None:
         """Bring the stored Collection up to date.
@@ -175,119 +168,125 @@ class ArchiveWriter:
         rebuild = final and self._has_replaced
         if not self._unlisted_ids and not rebuild:
             return
-        with self.store.locked():
-            for _ in range(_ATTEMPTS):
-                stored = self.store.read(FILE)
-                collection = self._parse_collection(stored)
-                self._add_unlisted(collection, rebuild)
-                if self.store.swap(FILE, to_bytes(collection), stored):
-                    self._unlisted_ids.clear()
-                    self._next_listing = time.monotonic() + SECONDS_BETWEEN_LISTINGS
-                    return
-        raise HsiAeError(f"{self.store.href(FILE)} keeps being changed by another writer")
+        with changing(self.store):
+            if rebuild:
+                listing.rebuild_collection(self.store)
+            else:
+                listing.change_collection(self.store, self._add_unlisted, self._description)
+        self._unlisted_ids.clear()
+        self._next_listing = time.monotonic() + SECONDS_BETWEEN_LISTINGS
 
-    def _add_unlisted(self, collection: Json, rebuild: bool) -> None:
-        """Add the Items that the Collection lacks. With ``rebuild``, take extent and models from all anew."""
-        linked = linked_keys(collection)
-        if rebuild:
-            self._summaries.clear()
-            clear_extent_and_models(collection)
-        for item_id in self.store.folders():
-            is_linked = item_key(item_id) in linked
-            if is_linked and not rebuild and item_id not in self._unlisted_ids:
-                continue
-            item = self._summary(item_id)
-            if item is None:
-                continue
+    def _add(
+        self,
+        item: Json,
+        folder: Path,
+        model_files: dict[str, bytes],
+        stands: Callable[[Json], bool],
+        keeps_additions: bool,
+    ) -> tuple[str, Json]:
+        with changing(self.store):
+            for _ in range(listing.ATTEMPTS):
+                item_id, found = self._choose_id(item)
+                old = found.data if found else None
+                if old and stands(old):
+                    return "skipped", self._summaries[item_id]
+                member = as_member(item, item_id, self.collection["id"])
+                if old:
+                    member = self._succeeding(old, member, keeps_additions)
+                listing.serialise(member)  # An Item that cannot be written is refused before its files are.
+                self._uploader.store_product(item | {"id": item_id}, folder, model_files, old)
+                if listing.write_item(self.store, member, found.stored if found else None):
+                    break
+            else:
+                raise HsiAeError(f"{self.href(item_id)} keeps being changed by another writer")
+            summary = self._summaries[item_id] = listing.summarise(member)
+            self._index(item_id)
             self._unlisted_ids.add(item_id)
-            add_extent_and_model(collection, item)
-            if not is_linked:
-                link_item(collection, item_id)
+            self._added_ids.add(item_id)
+            if old:
+                self._has_replaced = True
+                # This needs the lock: another run could store a file of the same content, and so name.
+                for path in filter(is_product_file, own_files(old).keys() - own_files(member).keys()):
+                    self.store.remove(asset_key(item_id, path))
+        if time.monotonic() > self._next_listing:
+            self.list_items()
+        return "replaced" if old else "encoded", summary
 
-    def _parse_collection(self, stored: Stored | None) -> Json:
-        """Parse the stored Collection, or start one that is named after the archive's folder."""
-        if stored is None:
-            folder_name = re.split(r"[/\\]", self.store.root)[-1]
-            return new_collection(safe_id(folder_name, "scenes"))
-        document = _parse(stored)
-        if document is None or not {MARK, "id", "links", "extent"} <= document.data.keys():
+    def _succeeding(self, old: Json, new: Json, keeps_additions: bool) -> Json:
+        """Give the Item that is to replace an earlier one, unless that would lose what only it holds."""
+        href = self.href(old["id"])
+        differences = provenance.differences(old, new)
+        if differences and old["id"] in self._added_ids:
             raise HsiAeError(
-                f"{self.store.href(FILE)} is damaged or was not written by stac-hsi-ae; "
-                "move it away, or choose another output"
+                f"this run has just stored {href} from the same samples, with {' and '.join(differences)}; "
+                "choose another output for this one"
             )
-        return document.data
+        replacing.refuse_loss(href, old, new, self._overwrite)
+        new = replacing.with_assets_of(self.store, old, new)
+        return replacing.with_additions_of(old, new) if keeps_additions else new
 
-    def _choose_id(self, item: Json) -> tuple[str, Stored | None]:
-        """Give the id and the stored bytes of the Item from the same source, or else a free id and None."""
+    def _stands_for_copy(self, item: Json, checksums: dict[str, str], old: Json) -> bool:
+        """Do what ``stands`` does, by checksum, since the archive that is copied may be deleted next."""
+        if self._overwrite:
+            return False
+        further = {path: checksums[path] for path in replacing.further_files(item)}
+        differences = provenance.differences(old, item)
+        if not differences and not replacing.has_files(self.store, old, further):
+            differences = ["other files"]
+        return self.stands(old, differences) and self._uploader.is_whole(old, further)
+
+    def _add_unlisted(self, collection: Json) -> None:
+        """Add the Items that the Collection lacks. They are read again, since one may have been removed."""
+        linked = linked_keys(collection)
+        items = []
+        for item_id in self.store.folders():
+            if item_key(item_id) in linked and item_id not in self._unlisted_ids:
+                continue
+            self._load(item_id)
+            if item_id in self._summaries:
+                self._unlisted_ids.add(item_id)
+                items.append(self._summaries[item_id])
+        if items:
+            has_others = bool(linked - {item_key(item["id"]) for item in items})
+            listing.list_in(collection, items, has_others)
+
+    def _choose_id(self, item: Json) -> tuple[str, StoredItem | None]:
+        """Give the id and the stored Item from the same source, or else a free id and None."""
         name = item["id"]
-        suffixed = f"{name}-{provenance.id_suffix(item)}"
-        known = [old["id"] for old in self._items_named(name) if provenance.same_source(old, item)]
+        suffix = f"-{provenance.id_suffix(item)}"
+        # A copy may have the suffix from its own archive, and be here without it.
+        namesakes = [*self._items_named(name), *self._items_named(name.removesuffix(suffix))]
+        known = [old["id"] for old in namesakes if provenance.same_source(old, item)]
         free = []
-        for item_id in dict.fromkeys([*known, name, suffixed]):
+        for item_id in dict.fromkeys([*known, name, name + suffix]):
             # Another run may have written it since it was last read.
-            stored = self._load(item_id)
-            if item_id in self._summaries and provenance.same_source(self._summaries[item_id], item):
-                return item_id, stored
+            found = self._load(item_id)
+            if found and found.data and provenance.same_source(found.data, item):
+                return item_id, found
             is_reserved = item_id.lower() in (MODELS, FILE)
-            if not stored and not is_reserved and self.store.size(item_id) is None:
+            if not found and not is_reserved and self.store.size(item_id) is None:
                 free.append(item_id)
         if not free:
             raise HsiAeError(
-                f"{self.href(suffixed)} is damaged or was made from another source; move it away"
+                f"{self.href(name + suffix)} is damaged or was made from another source; move it away"
             )
         return free[0], None
 
     def _items_named(self, name: str) -> Iterator[Json]:
-        return filter(None, map(self._summary, sorted(self._ids_by_name[name])))
+        for item_id in sorted(self._ids_by_name[name]):
+            if item_id not in self._summaries:
+                self._load(item_id)
+            if item_id in self._summaries:
+                yield self._summaries[item_id]
 
-    def _summary(self, item_id: str) -> Json | None:
-        if item_id not in self._summaries:
-            self._load(item_id)
-        return self._summaries.get(item_id)
-
-    def _load(self, item_id: str) -> Stored | None:
+    def _load(self, item_id: str) -> StoredItem | None:
         """Read what is stored for an id, and keep its summary if it is a sound Item of ours."""
-        stored = self.store.read(item_key(item_id))
-        item = _parse(stored) if stored else None
+        found = listing.read_item(self.store, item_id)
         self._summaries.pop(item_id, None)
-        if item and item.is_product and item.data.get("id") == item_id:
-            self._summaries[item_id] = _summarise(item.data)
-        return stored
+        if found and found.data:
+            self._summaries[item_id] = listing.summarise(found.data)
+        return found
 
     def _index(self, item_id: str) -> None:
         for name in (item_id, _ID_SUFFIX.sub("", item_id)):
             self._ids_by_name[name].add(item_id)
-
-    def _store_models(self, files: dict[str, bytes]) -> None:
-        """Store the model's files that are missing or damaged. Each is checked once in a run."""
-        for name in files.keys() - self._stored_models:
-            stored = self.store.read(f"{MODELS}/{name}")
-            if not stored or stored.data != files[name]:
-                (self.scratch / name).write_bytes(files[name])
-                self.store.put(self.scratch / name, f"{MODELS}/{name}")
-            self._stored_models.add(name)
-
-
-def _parse(stored: Stored) -> Document | None:
-    """Parse a stored document, or give None if it is damaged."""
-    try:
-        return Document(json.loads(stored.data))
-    except (ValueError, RecursionError):
-        return None
-
-
-def _own_files(item: Json) -> set[str]:
-    """List the Item's files inside its own folder. An href that leads elsewhere is never written or removed."""
-    hrefs = (asset["href"] for asset in item["assets"].values())
-    return {href.removeprefix("./") for href in hrefs if _OWN_HREF.fullmatch(href)}
-
-
-def _summarise(item: Json) -> Json:
-    """Drop the Item's bands and geometry, since a run holds a summary for each scene of the archive."""
-    kept = (PREFIX, "datetime", "start_datetime", "end_datetime")
-    return {
-        "id": item["id"],
-        "bbox": item.get("bbox"),
-        "properties": {key: value for key, value in item["properties"].items() if key.startswith(kept)},
-        "assets": Document(item).assets,
-    }

@@ -1,5 +1,6 @@
 """Where an archive is written: a local folder or a prefix in a bucket, each safe beside other writers."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,9 +11,11 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.storage import remote
 from stac_hsi_ae.storage.atomic import move_into_place, scratch_folder
 from stac_hsi_ae.storage.backends import bucket_object
 from stac_hsi_ae.storage.backends.base import BucketObject
+from stac_hsi_ae.storage.cache import REQUEST_BYTES
 from stac_hsi_ae.storage.hrefs import Href, redact, scheme_of
 from stac_hsi_ae.storage.lease import Lease
 
@@ -42,8 +45,20 @@ class Store(ABC):
         """Give a file's size in bytes, or None if there is none."""
 
     @abstractmethod
+    def sha256(self, key: str) -> str | None:
+        """Compute the SHA-256 of a file as it is stored, in hexadecimal, or give None if there is none."""
+
+    @abstractmethod
     def folders(self) -> list[str]:
         """List the names of the folders in the root, in order."""
+
+    @abstractmethod
+    def files(self, folder: str) -> list[str]:
+        """List the files in and below a folder by their paths from it, in order. No link is followed."""
+
+    def is_link(self, key: str) -> bool:
+        """Tell whether a key is a symbolic link, or is reached through one."""
+        return False
 
     @abstractmethod
     def put(self, path: Path, key: str) -> None:
@@ -55,7 +70,7 @@ class Store(ABC):
 
     @abstractmethod
     def remove(self, key: str) -> None:
-        """Delete a file, if there is one. Call it while ``locked``."""
+        """Delete a file or a link, if there is one, but nothing behind a link. Call it while ``locked``."""
 
     @abstractmethod
     def locked(self) -> AbstractContextManager[object]:
@@ -93,8 +108,28 @@ class FolderStore(Store):
         path = self._folder / key
         return path.stat().st_size if path.is_file() else None
 
+    def sha256(self, key: str) -> str | None:
+        path = self._folder / key
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            if hasattr(os, "posix_fadvise"):  # macOS and Windows lack it.
+                # Otherwise a file that was just written would be read from memory, and not from the disk.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
     def folders(self) -> list[str]:
         return sorted(entry.name for entry in os.scandir(self._folder) if entry.is_dir())
+
+    def files(self, folder: str) -> list[str]:
+        if self.is_link(folder):
+            return []
+        top = self._folder / folder
+        paths = [Path(parent, name) for parent, _, names in os.walk(top) for name in names]
+        return sorted(path.relative_to(top).as_posix() for path in paths)
+
+    def is_link(self, key: str) -> bool:
+        return any(path.is_symlink() for path in (self._folder / key, *self._folders_above(key)))
 
     def put(self, path: Path, key: str) -> None:
         move_into_place({path: self._folder / key})
@@ -108,10 +143,13 @@ class FolderStore(Store):
         return True
 
     def remove(self, key: str) -> None:
-        path = self._folder / key
-        path.unlink(missing_ok=True)
-        with suppress(OSError):  # The folder stays if it holds more.
-            path.parent.rmdir()
+        folders = self._folders_above(key)
+        if any(folder.is_symlink() for folder in folders):
+            return
+        (self._folder / key).unlink(missing_ok=True)
+        for folder in folders:
+            with suppress(OSError):  # A folder stays if it holds more.
+                folder.rmdir()
 
     def locked(self) -> AbstractContextManager[object]:
         return self._lock
@@ -128,6 +166,10 @@ class FolderStore(Store):
             with suppress(OSError):
                 for folder in created:
                     folder.rmdir()
+
+    def _folders_above(self, key: str) -> list[Path]:
+        """List the folders between a key and the root, the innermost first."""
+        return [self._folder / parent for parent in Path(key).parents[:-1]]
 
 
 class BucketStore(Store):
@@ -156,8 +198,33 @@ class BucketStore(Store):
         except FileNotFoundError:
             return None
 
+    def sha256(self, key: str) -> str | None:
+        """Fetch the object once, past the cache. Most assets take one request."""
+        stored = self._object(key)
+        try:
+            first = stored.get(0, REQUEST_BYTES)
+        except FileNotFoundError:
+            return None
+        digest = hashlib.sha256(first.data)
+        for start in range(REQUEST_BYTES, first.stat.size, REQUEST_BYTES):
+            digest.update(stored.get(start, start + REQUEST_BYTES).data)
+        return digest.hexdigest()
+
     def folders(self) -> list[str]:
         return self._object("").folders()
+
+    def files(self, folder: str) -> list[str]:
+        place = self._object(f"{folder}/")
+        prefix = f"{place.bucket}/{place.key}"
+
+        def find() -> list[str]:
+            try:
+                return place.filesystem.find(prefix)
+            except Exception as error:  # The libraries' messages can quote signatures.
+                raise remote.PassingFailure(f"it cannot be listed ({type(error).__name__})") from None
+
+        paths = remote.with_retries(place.url, find)
+        return sorted(path.removeprefix(prefix) for path in paths if path.startswith(prefix))
 
     def put(self, path: Path, key: str) -> None:
         self._object(key).upload(path, overwrite=True)

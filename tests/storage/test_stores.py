@@ -44,7 +44,7 @@ def test_the_files_of_a_replaced_item_are_removed(s3, tmp_path):
     source = write_source(tmp_path / "x.tif")
     encode(source, "s3://scenes/replaced", lossless=True)
     encode(source, "s3://scenes/replaced", max_error=5, overwrite=True)
-    assert len(bucket_object("s3://scenes").filesystem.ls("scenes/replaced/x")) == 4
+    assert len(bucket_object("s3://scenes").filesystem.ls("scenes/replaced/x")) == 5
 
 
 @pytest.mark.parametrize("contested", ["scene/scene.json", "collection.json"])

@@ -1,0 +1,86 @@
+"""What a new product must take over from the earlier one of its source, which may be the only copy left."""
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.collection import MODEL_KEYS, asset_key, own_links
+from stac_hsi_ae.catalog.descriptions import with_descriptions_of
+from stac_hsi_ae.catalog.documents import PREFIX, Json
+from stac_hsi_ae.catalog.layout import own_files, own_path, stated_sha256
+from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
+from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.storage.stores import Store
+
+# The assets in which two products of one source and the same options may differ without holding more.
+_EQUIVALENT_KEYS = ("codes", "residual", "thumbnail", *MODEL_KEYS)
+
+
+def refuse_loss(href: str, old: Json, new: Json, overwrite: bool) -> None:
+    """Refuse a replacement after which ``restore`` would give back less of the source.
+
+    ``overwrite`` allows it for a source that has shrunk where it lay. The same samples from elsewhere may be
+    a decoded file or a part of the delivery.
+    """
+    before, after = (item["properties"].get(f"{PREFIX}source_bytes", 0) for item in (old, new))
+    is_intended = overwrite and after > 0 and _place(old) == _place(new)
+    if after < before and not is_intended:
+        raise HsiAeError(
+            f"{href} keeps {before:,} bytes of the source's files and the new product only {after:,}, "
+            "so it may be the only copy of the rest; if you do not need that, `remove` it first"
+        )
+
+
+def with_assets_of(store: Store, old: Json, new: Json) -> Json:
+    """Copy a new Item with the companions and the user's own assets that only the earlier one has."""
+    checksums = set(filter(None, map(stated_sha256, new["assets"].values())))
+    paths = set(filter(None, map(own_path, new["assets"].values())))
+    kept = {}
+    for key, asset in old["assets"].items():
+        is_superseded = key in new["assets"] or stated_sha256(asset) in checksums or own_path(asset) in paths
+        if key not in PRODUCT_KEYS and not is_superseded and is_present(store, old["id"], asset):
+            kept[key] = asset
+    return new | {"assets": new["assets"] | kept}
+
+
+def with_additions_of(old: Json, new: Json) -> Json:
+    """Copy a new Item with the fields, links and extensions that a user gave to the earlier one."""
+    new = with_descriptions_of(old, new)
+    links = [
+        link for link in own_links(old) if link.get("rel") != "derived_from" and link not in new["links"]
+    ]
+    extensions = new.get("stac_extensions", [])
+    added = [url for url in old.get("stac_extensions", []) if _is_foreign(url, extensions)]
+    fields = {key: value for key, value in old.items() if key not in new and key != "bbox"}
+    return new | fields | {"links": new["links"] + links, "stac_extensions": extensions + added}
+
+
+def further_files(item: Json) -> list[str]:
+    """List the files of an Item's folder for which another encoding of the samples is no substitute."""
+    assets = [asset for key, asset in item["assets"].items() if key not in _EQUIVALENT_KEYS]
+    return list(filter(None, map(own_path, assets)))
+
+
+def has_files(store: Store, item: Json, checksums: dict[str, str]) -> bool:
+    """Tell whether a stored Item lists files of these paths, and none of them with other content."""
+    listed = own_files(item)
+    for path, sha256 in checksums.items():
+        if path not in listed:
+            return False
+        found = stated_sha256(listed[path]) or store.sha256(asset_key(item["id"], path))
+        if found not in (sha256, None):
+            return False
+    return True
+
+
+def is_present(store: Store, item_id: str, asset: Json) -> bool:
+    """Tell whether an asset's file has the size that it states. One on another server is taken to have it."""
+    if storage.scheme_of(asset["href"]) or "file:size" not in asset:
+        return True
+    return store.size(asset_key(item_id, asset["href"])) == asset["file:size"]
+
+
+def _place(item: Json) -> str | None:
+    return item["properties"].get(f"{PREFIX}source", {}).get("place")
+
+
+def _is_foreign(url: object, extensions: list[str]) -> bool:
+    """Tell whether an extension is missing, and is not one that ``encode`` declares for the bands' fields."""
+    return url not in extensions and not any(f"/{name}/" in str(url) for name in ("eo", "raster"))
