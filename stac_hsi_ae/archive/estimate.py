@@ -127,7 +127,7 @@ def estimate(
     started = time.perf_counter()
     found = find_sources(sources, **search_options)
     opener = batch_opener(found, checked.source_options)
-    survey = Survey(found, opener, progress)
+    survey = Survey(found, opener, checked.source_options, progress)
     opening_seconds = time.perf_counter() - started
     with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder:
         sample = _Sample(survey, opener, checked, requests, Path(folder))
@@ -162,7 +162,7 @@ class _Sample:
         self._requests = requests
         self._folder = folder
         self._trials = [Trial(folder / each.mode, replace(options, request=each)) for each in requests]
-        self._lost: dict[Entry, list[str]] = {}
+        self._not_kept: dict[Entry, list[str]] = {}
         self.strata = [Stratum(entries) for entries in survey.strata()]
 
     @property
@@ -184,7 +184,7 @@ class _Sample:
             try:
                 scene = self._opener(entry.source)
                 stand_in = read_stand_in(scene)
-                kept[entry] = measure_kept(scene, entry.source, self._folder)
+                kept[entry] = measure_kept(entry.source, scene, self._options.source_options, self._folder)
                 stand_ins[entry] = stand_in
             except Exception as error:  # As in ``encode``, no source stops the others.
                 stratum.failures[entry] = error.with_traceback(None)
@@ -196,7 +196,7 @@ class _Sample:
             if errors:
                 stratum.failures[entry] = errors[0]
                 continue
-            size, self._lost[entry] = kept[entry]
+            size, self._not_kept[entry] = kept[entry]
             stratum.costs[entry] = [
                 replace(cost, asset_bytes=cost.asset_bytes + size)
                 for cost in results
@@ -220,10 +220,9 @@ class _Sample:
         repeated = {f"the file {os.path.basename(path)}" for path in left_out}
         found = {}
         for entry in self.entries:
-            if texts := [
-                text for text in (*entry.not_kept, *self._lost.get(entry, ())) if text not in repeated
-            ]:
-                found[entry.label] = texts
+            notes = self._not_kept.get(entry, entry.not_kept)
+            if notes := [note for note in notes if note not in repeated]:
+                found[entry.label] = notes
         return dict(sorted(found.items()))
 
     def project(self, mode: int, workers: int, opening_seconds: float) -> ModeEstimate:

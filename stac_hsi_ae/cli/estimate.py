@@ -22,7 +22,7 @@ _TABLE_LINE = "{:<12}{:>20}{:>10}{:>10}{:>15}{:>10}"
 # With these, the words of an encode need no other change to be estimated. Nothing is written to the output.
 @click.option("-o", "--output", hidden=True, expose_value=False)
 @click.option("--overwrite", is_flag=True, hidden=True, expose_value=False)
-@click.option("-q", "--quiet", is_flag=True, hidden=True, expose_value=False)
+@click.option("--quiet", is_flag=True, hidden=True, expose_value=False)
 @coding_options
 @options.master
 @options.as_json

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from stac_hsi_ae import HsiAeError, encode, estimate, info
 from stac_hsi_ae.archive.estimating.results import Estimate
-from stac_hsi_ae.archive.estimating.survey import spread_order
+from stac_hsi_ae.archive.estimating.spreading import spread_order
 from tests.support.commands import command
 from tests.support.scenes import counts, small_cube, write_envi, write_source, write_tif
 from tests.support.servers import serve
@@ -24,6 +24,7 @@ NODATA = -9999
 def error_of(sources, tmp_path, **options):
     """The estimate's bytes over the real ones, less 1."""
     expected = estimate(sources, **options)
+    assert expected["scenes_sampled"] < 20
     encode(sources, tmp_path / "out", **options)
     real = info(tmp_path / "out")
     assert (expected["scenes"], expected["source_bytes"]) == (real["scenes"], real["source_bytes"])
@@ -67,7 +68,8 @@ def test_the_usual_modes_stand_side_by_side_and_the_default_leads(tmp_path):
 def test_companions_and_kept_bytes_count(tmp_path):
     rng = np.random.default_rng(0)
     (tmp_path / "in").mkdir()
-    cube = write_envi(tmp_path / "in/ang20200101t120000_rdn.img", small_cube())
+    cube = tmp_path / "in/ang20200101t120000_rdn.img"
+    write_envi(cube, small_cube())
     write_envi(tmp_path / "in/ang20200101t120000_loc.img", rng.random((3, 200, 240)))
     with cube.open("ab") as file:
         file.write(rng.integers(16, size=3 << 20, dtype="uint8").tobytes())
@@ -78,13 +80,23 @@ def test_companions_and_kept_bytes_count(tmp_path):
     assert abs(error_of(tmp_path / "in", tmp_path, lossless=True)) < 0.03
 
 
+def test_a_product_as_the_source_keeps_its_record(tmp_path):
+    source = write_envi(tmp_path / "x.img", small_cube())
+    with source.with_suffix(".img").open("ab") as file:
+        file.write(np.random.default_rng(0).bytes(50_000))
+    encode(source, tmp_path / "first", lossless=True)
+    expected = estimate(tmp_path / "first", max_error=5)
+    encode(tmp_path / "first", tmp_path / "second", max_error=5)
+    assert expected["archive_bytes"] == pytest.approx(info(tmp_path / "second")["archive_bytes"], rel=0.03)
+    assert expected["not_kept"] == {}
+
+
 def test_few_scenes_of_each_kind_and_size_stand_for_many(tmp_path):
     for number in range(40):
         write_source(tmp_path / f"in/plot{number}.tif", small_cube(number))
     for number in range(3):
         write_source(tmp_path / f"in/field{number}.tif", counts(30, 100, 100, seed=number, noise=40))
     write_source(tmp_path / "in/float.tif", small_cube(bands=20).astype("float32") / 7)
-    assert estimate(tmp_path / "in", max_error=2)["scenes_sampled"] < 20
     assert abs(error_of(tmp_path / "in", tmp_path, max_error=2)) < 0.08
 
 
@@ -108,11 +120,11 @@ def test_sets_of_bands_beyond_those_drawn_get_their_models(tmp_path, monkeypatch
 
 
 def test_a_small_share_of_many_scenes_is_read_in_all_modes_together(tmp_path):
-    cube = counts(32, 128, 128)
+    cube = counts(32, 96, 128)
     with serve(tmp_path) as server:
-        for number in range(100):
+        for number in range(80):
             write_envi(tmp_path / f"{number}.img", cube)
-        result = estimate([f"{server.url}/{number}.img" for number in range(100)])
+        result = estimate([f"{server.url}/{number}.img" for number in range(80)])
     assert result["source_bytes"] == sum(path.stat().st_size for path in tmp_path.iterdir())
     assert server.sent < 0.2 * result["source_bytes"]
 

@@ -2,26 +2,32 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.archive.estimating.survey import golden_fractions
+from stac_hsi_ae.archive.estimating.spreading import golden_fractions
+from stac_hsi_ae.archive.product_item import not_restored
+from stac_hsi_ae.archive.source_files import SourceFiles, find_files
 from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.catalog.documents import Document
 from stac_hsi_ae.catalog.items import to_bytes
 from stac_hsi_ae.codec import packing
 from stac_hsi_ae.delivery.formats import FORMATS, cube_format
-from stac_hsi_ae.delivery.placement import Placement, UnknownLayoutError, merge_runs, runs_between
-from stac_hsi_ae.delivery.record import KeptFile, write_record
+from stac_hsi_ae.delivery.placement import UnknownLayoutError, merge_runs
+from stac_hsi_ae.delivery.record import ASSET_KEY, KeptCube, KeptFile, write_record
 from stac_hsi_ae.scene.base import CubeFile, Scene, Subset
+from stac_hsi_ae.sources.finding import FoundSource
+from stac_hsi_ae.sources.options import SourceOptions
 
 # Bytes: an asset's entry in an Item, with its href and checksum.
 _ASSET_ENTRY_BYTES = 300
-# Bytes: a file's deflated entry in the record, most of which is its hash.
-_FILE_ENTRY_BYTES = 80
+# Bytes: a file's deflated entry in the record, and its hash in the Item.
+_FILE_ENTRY_BYTES = 100
 # Of more kept bytes than these pieces hold, only the pieces are compressed.
 _PIECES = 16
 _PIECE_BYTES = 128 << 10
@@ -35,52 +41,75 @@ class Kept(NamedTuple):
     size : int
         The bytes of the asset ``original``, of companions that are taken out of the source's own file, and
         of what the Item says of all these.
-    lost : list of str
-        A phrase for each file that could not be rebuilt.
+    not_kept : list of str
+        What the Item would list as not kept.
     """
 
     size: int
-    lost: list[str]
+    not_kept: list[str]
 
 
-def measure_kept(scene: Scene, source: object, scratch: Path) -> Kept:
-    """Find the bytes of a scene's files that are not samples, and compress a sample of them as ``encode`` does."""
-    size = len(to_bytes(inherit.properties(source))) if isinstance(source, Document) else 0
-    if not scene.files:
-        return Kept(size, [])
-    companions = scene.companions
-    size += sum(storage.size(href) for key, href in companions.items() if key not in scene.companion_files)
-    size += _ASSET_ENTRY_BYTES * (1 + len(companions))
-    size += _FILE_ENTRY_BYTES * (len(scene.files) + len(scene.companion_files))
-
+def list_files(scene: Scene, found: SourceFiles) -> dict[str, KeptFile]:
+    """Describe a source's files by href, as far as that takes no reading. They have no hash and no ``cube``."""
+    asset_keys = {href: key for key, href in scene.companion_files.items()}
     cubes = {cube.href: cube for cube in scene.cube_files}
-    lost = [] if cubes else ["its files, since their reader does not say where the samples lie"]
-    runs: list[tuple[str, int, int]] = []
-    placements = []
-    for href in scene.files if cubes else ():
-        if href in companions.values():
-            continue
-        holes = []
-        if href in cubes:
-            try:
-                placement = _locate(cubes[href], scene, companions)
-            except UnknownLayoutError as error:
-                lost.append(f"the file {storage.file_name(href)}, since {error}")
-                continue
-            holes = merge_runs(placement.holes)
-            placements.append([np.diff(np.cumsum(holes, axis=-1).ravel()).tolist(), placement.details])
-        runs += [(href, start, length) for start, length in runs_between(holes, storage.size(href))]
-    size += len(packing.deflate(json.dumps(placements).encode()))
-    return Kept(size + _compressed_size(runs, scratch / "original.hso"), lost)
+    can_rebuild = bool(found.product) or (
+        bool(cubes) and all(cube.format in FORMATS for cube in cubes.values())
+    )
+    files = {}
+    for href in found.read_whole:
+        lost = None
+        if href in cubes and None in cubes[href].bands:
+            lost = "some of its bands are left out"
+        elif href in scene.files and href not in asset_keys and not can_rebuild:
+            lost = "files of its format cannot be rebuilt"
+        with suppress(FileNotFoundError):  # ``encode`` notes a missing companion, and goes on.
+            files[href] = KeptFile(
+                storage.file_name(href), storage.size(href), "", asset=asset_keys.get(href), lost=lost
+            )
+    return files
 
 
-def _locate(cube: CubeFile, scene: Scene, companions: dict[str, str]) -> Placement:
+def measure_kept(source: FoundSource, scene: Scene, options: SourceOptions, scratch: Path) -> Kept:
+    """Find the bytes of a scene's files that are not samples, and compress a sample of them as ``encode`` does."""
+    found = find_files(source, scene, options)
+    files = list_files(scene, found)
+    companions = scene.companions
+    size = len(to_bytes(inherit.properties(source))) if isinstance(source, Document) else 0
+    size += sum(storage.size(href) for key, href in companions.items() if key not in scene.companion_files)
+    size += _ASSET_ENTRY_BYTES * (bool(files) + len(companions))
+    if found.product:
+        # Its record is carried over.
+        record = found.product.product.hrefs.get(ASSET_KEY)
+        size += storage.size(record) if record else 0
+    elif files:
+        for cube in scene.cube_files:
+            if files[cube.href].lost is None:
+                files[cube.href] = _without_samples(files[cube.href], cube, scene, companions)
+        size += _record_size(files, scratch / "original.hso")
+    return Kept(size, not_restored(found.not_kept, list(files.values())))
+
+
+def _without_samples(file: KeptFile, cube: CubeFile, scene: Scene, companions: dict[str, str]) -> KeptFile:
     bands = [band for band in cube.bands if band is not None]
-    if len(bands) < len(cube.bands):
-        raise UnknownLayoutError(f"{len(cube.bands) - len(bands)} of its bands were left out")
-    if cube.format not in FORMATS:
-        raise UnknownLayoutError(f"files of the format {cube.format} cannot be rebuilt")
-    return cube_format(cube.format).locate(cube, Subset(scene, bands=bands), companions)
+    try:
+        placement = cube_format(cube.format).locate(cube, Subset(scene, bands=bands), companions)
+    except UnknownLayoutError as error:
+        return replace(file, lost=str(error))
+    return replace(
+        file, cube=KeptCube(cube.format, bands, replace(placement, holes=merge_runs(placement.holes)))
+    )
+
+
+def _record_size(files: dict[str, KeptFile], path: Path) -> int:
+    placements = [file.cube.placement for file in files.values() if file.cube]
+    # A record lists the lengths of the runs that are kept and left out.
+    listing = [
+        [np.diff(np.cumsum(each.holes, axis=-1).ravel()).tolist(), each.details] for each in placements
+    ]
+    listing_bytes = len(packing.deflate(json.dumps(listing).encode())) + _FILE_ENTRY_BYTES * len(files)
+    runs = [(href, start, length) for href, file in files.items() for start, length in file.kept_runs]
+    return listing_bytes + _compressed_size(runs, path)
 
 
 def _compressed_size(runs: list[tuple[str, int, int]], path: Path) -> int:

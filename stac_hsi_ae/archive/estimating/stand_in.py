@@ -14,7 +14,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.batch import SMALL_BYTES
-from stac_hsi_ae.archive.estimating.survey import golden_fractions, spread_order
+from stac_hsi_ae.archive.estimating.spreading import golden_fractions, spread_cells, spread_order
 from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.product.format import Tiling
 from stac_hsi_ae.scene.base import ArrayScene, Scene
@@ -116,7 +116,7 @@ def _probe(scene: Scene, grid: Tiling, bands: list[int]) -> tuple[np.ndarray, fl
     cost = len(bands) / scene.shape[0] if _reads_bands_apart(scene) else 1
     affordable = min(int(_PROBED_SHARE * len(blocks) / cost), _MAX_PROBES)
     wanted = max(affordable, _MIN_STRIP_PROBES if 1 in (down, across) else _MIN_BLOCK_PROBES)
-    lattice = _lattice(down, across, wanted)
+    lattice = spread_cells(down, across, wanted)
     windows = [blocks[number] for number in dict.fromkeys([*lattice, *spread_order(len(blocks))])]
 
     counts = np.zeros(len(grid), np.int64)
@@ -136,19 +136,6 @@ def _probe(scene: Scene, grid: Tiling, bands: list[int]) -> tuple[np.ndarray, fl
         if done >= len(lattice) and np.count_nonzero(counts) >= _MIN_PATCHES:
             break
     return counts, counts.sum() / probed_pixels
-
-
-def _lattice(down: int, across: int, count: int) -> list[int]:
-    """Choose about ``count`` cells that cover a grid evenly, by their numbers. Any first few are spread too."""
-    # Another golden order would put the first few on one line. Multiples of this root have no tie to it.
-    order = np.argsort(np.arange(min(count, down * across)) * math.sqrt(2) % 1)
-    if count >= down * across:
-        return order.tolist()
-    # This is a Fibonacci lattice: equal steps along the longer side, and golden ones along the other.
-    along = ((np.arange(count) + 0.5) / count * max(down, across)).astype(int)
-    sideways = (golden_fractions(count) * min(down, across)).astype(int)
-    numbers = along * across + sideways if down >= across else sideways * across + along
-    return list(dict.fromkeys(numbers[order].tolist()))
 
 
 def _reads_bands_apart(scene: Scene) -> bool:
@@ -198,4 +185,4 @@ def _in_memory(scene: Scene, patches: list[Block]) -> Scene:
     masks = [patch.mask for patch in patches if patch.mask is not None]
     meta = replace(scene.meta, height=samples.shape[1], width=samples.shape[2])
     stacked = ArrayScene(samples, meta, np.concatenate(masks) if masks else None, scene.name)
-    return stacked.replace(href=scene.href, not_kept=scene.not_kept)
+    return stacked.replace(href=scene.href)

@@ -7,14 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 
-import numpy as np
-
 from stac_hsi_ae import storage
+from stac_hsi_ae.archive.estimating.kept import list_files
+from stac_hsi_ae.archive.estimating.spreading import spread_order
+from stac_hsi_ae.archive.product_item import not_restored
+from stac_hsi_ae.archive.source_files import find_files
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.bands import Wavelengths, compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.sources.finding import FoundSource, source_label
+from stac_hsi_ae.sources.options import SourceOptions
 
 # Within a stratum, the largest scene has less than this many times the samples of the smallest.
 _SIZE_RATIO = 4
@@ -22,7 +25,6 @@ _SIZE_RATIO = 4
 _COMPRESSED_SHARE = 0.9
 # Each stratum costs at least one trial, so the lightest ones beyond this number are joined.
 _MAX_STRATA = 24
-_GOLDEN_RATIO_FRACTION = (math.sqrt(5) - 1) / 2
 
 Opener = Callable[[FoundSource], Scene]
 
@@ -75,7 +77,9 @@ class Survey:
         The errors of the others, by the name of the source.
     """
 
-    def __init__(self, sources: Sequence[FoundSource], opener: Opener, progress: bool | None) -> None:
+    def __init__(
+        self, sources: Sequence[FoundSource], opener: Opener, options: SourceOptions, progress: bool | None
+    ) -> None:
         self.entries: list[Entry] = []
         self.failures: dict[str, Exception] = {}
         self._families: dict[int, list[tuple[int, Wavelengths]]] = defaultdict(list)
@@ -83,7 +87,7 @@ class Survey:
         with bar(len(sources), "Opening", "scene", progress) as progress_bar:
             for source in sources:
                 try:
-                    self._add(source, opener(source))
+                    self._add(source, opener(source), options)
                 except Exception as error:  # As in ``encode``, no source stops the others.
                     self.failures[source_label(source)] = error.with_traceback(None)
                 progress_bar.update()
@@ -110,10 +114,13 @@ class Survey:
         groups = [sorted(group, key=lambda entry: entry.file_bytes) for group in groups]
         return [[group[index] for index in spread_order(len(group))] for group in groups]
 
-    def _add(self, source: FoundSource, scene: Scene) -> None:
-        files, companions = _sizes(scene.files), _sizes(scene.companion_files.values())
+    def _add(self, source: FoundSource, scene: Scene, options: SourceOptions) -> None:
+        found = find_files(source, scene, options)
+        listed = list_files(scene, found)
+        sizes = {href: file.size for href, file in listed.items()}
+        companion_bytes = sum(file.size for file in listed.values() if file.asset is not None)
         sample_bytes = scene.meta.nbytes
-        file_bytes = sum(files.values()) or sample_bytes
+        file_bytes = sum(sizes.values()) - companion_bytes or sample_bytes
         family = self._family_of(scene)
         kind = (
             family,
@@ -122,11 +129,10 @@ class Survey:
             file_bytes < _COMPRESSED_SHARE * sample_bytes,
             math.floor(math.log(sample_bytes, _SIZE_RATIO)),
         )
-        companion_bytes = sum(companions.values())
-        not_kept = tuple(map(storage.redact, scene.not_kept))
+        not_kept = tuple(not_restored(found.not_kept, list(listed.values())))
         entry = Entry(source, scene.name, family, kind, sample_bytes, file_bytes, companion_bytes, not_kept)
         self.entries.append(entry)
-        self._files[entry] = files | companions
+        self._files[entry] = sizes
 
     def _family_of(self, scene: Scene) -> int:
         n_bands, own = scene.shape[0], wavelengths_of(scene)
@@ -139,27 +145,6 @@ class Survey:
         number = sum(map(len, self._families.values()))
         self._families[n_bands].append((number, own))
         return number
-
-
-def golden_fractions(count: int) -> np.ndarray:
-    """Give numbers in [0, 1), from the middle on, of which any first few lie at nearly even distances.
-
-    Unlike equal steps, they do not fall in with a pattern that repeats.
-    """
-    return (0.5 + np.arange(count) * _GOLDEN_RATIO_FRACTION) % 1
-
-
-def spread_order(count: int) -> list[int]:
-    """Order the indices below ``count`` so that any first few are spread evenly over all."""
-    return np.argsort(np.argsort(golden_fractions(count))).tolist()
-
-
-def _sizes(hrefs: Iterable[str]) -> dict[str, int]:
-    sizes = {}
-    for href in hrefs:
-        with suppress(FileNotFoundError):  # ``encode`` notes a missing companion, and goes on.
-            sizes[href] = storage.size(href)
-    return sizes
 
 
 def _format_of(scene: Scene) -> str:
