@@ -157,6 +157,18 @@ def test_shared_and_sparse_blocks_stay_as_they_are(tmp_path, compress):
     np.testing.assert_array_equal(difference, expected)
 
 
+def test_a_table_that_another_page_shares_is_not_changed(tmp_path):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, CUBE[[0, 0]], compression="zlib", rowsperstrip=9, photometric="minisblack")
+    with tifffile.TiffFile(path) as file:
+        first, second = (page.tags["StripByteCounts"] for page in file.pages)
+    with path.open("r+b") as file:
+        file.seek(second.offset + 8)
+        file.write(struct.pack("<I", first.valueoffset))
+    refill(path, tmp_path / "b.tif", scene_of(CUBE[1:2]))
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "b.tif", key=1), CUBE[0])
+
+
 def test_a_strip_that_is_longer_than_its_samples_keeps_its_count(tmp_path):
     path = write_tif(tmp_path / "a.tif", CUBE[0], blockysize=40)
     path.write_bytes(path.read_bytes() + b"\7" * 35 * 140)

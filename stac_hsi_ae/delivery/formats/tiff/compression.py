@@ -16,7 +16,8 @@ from rasterio.windows import Window
 from tifffile import COMPRESSION, EXTRASAMPLE, PREDICTOR
 
 from stac_hsi_ae.delivery.formats._rasters import gdal_environment
-from stac_hsi_ae.delivery.formats.tiff.plan import Compression, Grid
+from stac_hsi_ae.delivery.formats.tiff.grid import Grid
+from stac_hsi_ae.delivery.formats.tiff.plan import Compression
 from stac_hsi_ae.delivery.formats.tiff.structure import Directory, read_at, read_directories
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.scene.base import Scene

@@ -78,6 +78,8 @@ class _Survey:
             raise ValueError("most of its blocks are cut short or share their bytes")
         if self._is_compressed and not self._tiff.is_bigtiff and self._file_size > _MAX_CLASSIC_BYTES:
             raise UnknownLayoutError("compressed again, it might outgrow the 4 GiB that a TIFF can hold")
+        if self._is_compressed and self._shares_a_table():
+            raise ValueError("two of its pages share a table of blocks")
         dtype = samples.meta.dtype.newbyteorder(self._tiff.byteorder)
         nodata = np.array(samples.meta.stored_nodata or 0, dtype).tobytes()
         holes, padded = self._block_holes(nodata)
@@ -108,6 +110,15 @@ class _Survey:
         is_whole = is_present & (self._sizes <= self._counts) & (ends <= self._file_size)
         free = np.flatnonzero(is_whole & ~is_shared[: len(starts)])
         return free[np.argsort(self._offsets[free])]
+
+    def _shares_a_table(self) -> bool:
+        """Tell whether changing a table would change more than the one tag, or directory, that holds it."""
+        starts, ends = self._others.T
+        return any(
+            np.count_nonzero((starts < table.position + table.nbytes) & (ends > table.position)) > 1
+            for page in self._pages
+            for table in (page.offsets, page.counts)
+        )
 
     def _has_frames(self) -> bool:
         """Tell whether each block to write follows its size and is followed by its last bytes, as in a COG."""

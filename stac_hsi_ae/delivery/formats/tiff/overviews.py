@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import xxhash
@@ -14,7 +14,8 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from stac_hsi_ae.delivery.formats._rasters import gdal_environment, plain_copy
-from stac_hsi_ae.delivery.formats.tiff.plan import Grid, Resampling
+from stac_hsi_ae.delivery.formats.tiff.grid import Grid
+from stac_hsi_ae.delivery.formats.tiff.plan import Resampling
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats.gdal.dataset import limited_cache, open_dataset
@@ -176,7 +177,7 @@ def _open_page(file: BinaryIO, position: int) -> Iterator[DatasetReader]:
                 dataset.get_tag_item("IFD_OFFSET", "TIFF", 1, level) for level in (None, *range(n_levels))
             ]
         index = {text: index for index, text in enumerate(positions)}[str(position)]
-        level = {"overview_level": index - 1} if index else {}
+        level: dict[str, Any] = {"overview_level": index - 1} if index else {}
         with open_dataset(opener.NAME, driver="GTiff", opener=opener, **level) as dataset:
             yield dataset
     finally:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from rasterio.windows import Window
 
-from stac_hsi_ae.delivery.formats.tiff.plan import Grid
+from stac_hsi_ae.delivery.formats.tiff.grid import Grid
 from stac_hsi_ae.delivery.placement import Run
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.scene.base import Scene

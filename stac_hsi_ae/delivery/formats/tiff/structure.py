@@ -11,13 +11,18 @@ import numpy as np
 import tifffile
 from tifffile import PHOTOMETRIC, PLANARCONFIG
 
-from stac_hsi_ae.delivery.formats.tiff.plan import Grid, Table
+from stac_hsi_ae.delivery.formats.tiff.grid import Grid
+from stac_hsi_ae.delivery.formats.tiff.plan import Table
 from stac_hsi_ae.delivery.placement import Run
 
 # GDAL gives the samples of these as they are stored. It turns others, such as CMYK and YCbCr, into RGB.
 _PLAIN_PHOTOMETRICS = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
 # The bytes of a value, for the TIFF types that a table may have.
-_TABLE_WIDTHS = {tifffile.DATATYPE.SHORT: 2, tifffile.DATATYPE.LONG: 4, tifffile.DATATYPE.LONG8: 8}
+_TABLE_WIDTHS: dict[int, int] = {
+    tifffile.DATATYPE.SHORT: 2,
+    tifffile.DATATYPE.LONG: 4,
+    tifffile.DATATYPE.LONG8: 8,
+}
 # GDAL describes a COG's layout in a few lines of text, which end within these first bytes of the file.
 _COG_TEXT_BYTES = 256
 _COG_FRAME_LINES = (b"BLOCK_LEADER=SIZE_AS_UINT4", b"BLOCK_TRAILER=LAST_4_BYTES_REPEATED")
