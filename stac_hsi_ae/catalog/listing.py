@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from stac_hsi_ae import storage
@@ -40,6 +40,11 @@ class StoredItem(NamedTuple):
     stored: Stored
     data: Json | None
 
+    @property
+    def is_marked(self) -> bool:
+        """Whether the file is one of ours, even if it is damaged, and not a user's own JSON."""
+        return MARK.encode() in self.stored.data
+
 
 class Survey(NamedTuple):
     """All that an archive holds.
@@ -73,6 +78,12 @@ def open_archive_store(archive: storage.Href) -> Store:
     return store
 
 
+def as_ids(ids: str | Sequence[str]) -> list[str]:
+    """List one id or several, each once, without the slash that a shell adds to a folder's name."""
+    given = [ids] if isinstance(ids, str) else ids
+    return list(dict.fromkeys(str(item_id).rstrip("/") for item_id in given))
+
+
 def unknown_id(store: Store, item_id: str) -> HsiAeError:
     """Make the error for an id that the archive does not have."""
     known = list(survey(store, read_collection(store)).items)
@@ -88,7 +99,7 @@ def read_item(store: Store, item_id: str) -> StoredItem | None:
         return None
     item = _parse(stored)
     if item and item.data.get("id") == item_id and not flaw_of(item):
-        return StoredItem(stored, item.data | {"assets": item.assets})
+        return StoredItem(stored, item.data)
     return StoredItem(stored, None)
 
 
@@ -132,6 +143,7 @@ def flaw_of(item: Document) -> str | None:
         f"{PREFIX}source": isinstance(properties.get(f"{PREFIX}source", {}), dict),
         f"{PREFIX}source_bytes": isinstance(properties.get(f"{PREFIX}source_bytes", 0), int),
         f"{PREFIX}options": isinstance(properties.get(f"{PREFIX}options", {}), dict),
+        "list of assets": len(item.assets) == len(item.data.get("assets", {})),
         "time": bool(times) and all(map(_is_time, times)),
         "bbox": item.data.get("bbox") is None or _is_box(item.data["bbox"]),
     }
@@ -182,7 +194,7 @@ def survey(store: Store, collection: Json, without: Collection[str] = ()) -> Sur
         item = read_item(store, item_id)
         if item and item.data:
             found.items[item_id] = summarise(item.data)
-        elif item_id in linked_ids or (item and MARK.encode() in item.stored.data):
+        elif item_id in linked_ids or (item and item.is_marked):
             found.damaged.append(item_id)
         elif any(map(ENCODED_FILE.fullmatch, store.files(item_id))):
             found.strays.append(item_id)

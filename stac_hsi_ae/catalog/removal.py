@@ -86,7 +86,7 @@ def _plan_item(store: Store, item_id: str, is_linked: bool) -> Json | None:
         # An encoded file that the Item does not list was left by a run that was killed.
         listed = own_files(item.data)
         files = [path for path in files if path in listed or ENCODED_FILE.fullmatch(path)]
-    elif not (files or is_linked):
+    elif not (files or is_linked or (item and item.is_marked)):
         return None
     return {"item": hashlib.sha256(item.stored.data).hexdigest() if item else None, "files": files}
 

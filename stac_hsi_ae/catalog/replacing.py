@@ -5,7 +5,7 @@ from stac_hsi_ae.catalog.collection import MODEL_KEYS, asset_key, own_links
 from stac_hsi_ae.catalog.descriptions import with_descriptions_of
 from stac_hsi_ae.catalog.documents import PREFIX, Json
 from stac_hsi_ae.catalog.layout import own_files, own_path, stated_sha256
-from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
+from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS, same_source
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.storage.stores import Store
 
@@ -13,14 +13,23 @@ from stac_hsi_ae.storage.stores import Store
 _EQUIVALENT_KEYS = ("codes", "residual", "thumbnail", *MODEL_KEYS)
 
 
+def same_delivery(old: Json, new: Json) -> bool:
+    """Tell whether two products are of one source, and the new one not just of a part of it from elsewhere.
+
+    ``encode`` may skip such a part, but a copy must bring each product, with the names of its own files.
+    """
+    return same_source(old, new) and (_place(old) == _place(new) or _source_bytes(old) == _source_bytes(new))
+
+
 def refuse_loss(href: str, old: Json, new: Json, overwrite: bool) -> None:
     """Refuse a replacement after which ``restore`` would give back less of the source.
 
-    ``overwrite`` allows it for a source that has shrunk where it lay. The same samples from elsewhere may be
-    a decoded file or a part of the delivery.
+    ``overwrite`` allows it for files that were rewritten where they lay. A file that is gone may have been
+    deleted because the archive has it, and the same samples from elsewhere may be a decoded file.
     """
-    before, after = (item["properties"].get(f"{PREFIX}source_bytes", 0) for item in (old, new))
-    is_intended = overwrite and after > 0 and _place(old) == _place(new)
+    before, after = _source_bytes(old), _source_bytes(new)
+    has_all_files = after > 0 and len(_source(new).get("files", ())) >= len(_source(old).get("files", ()))
+    is_intended = overwrite and has_all_files and _place(old) == _place(new)
     if after < before and not is_intended:
         raise HsiAeError(
             f"{href} keeps {before:,} bytes of the source's files and the new product only {after:,}, "
@@ -77,8 +86,16 @@ def is_present(store: Store, item_id: str, asset: Json) -> bool:
     return store.size(asset_key(item_id, asset["href"])) == asset["file:size"]
 
 
+def _source_bytes(item: Json) -> int:
+    return item["properties"].get(f"{PREFIX}source_bytes", 0)
+
+
+def _source(item: Json) -> Json:
+    return item["properties"].get(f"{PREFIX}source", {})
+
+
 def _place(item: Json) -> str | None:
-    return item["properties"].get(f"{PREFIX}source", {}).get("place")
+    return _source(item).get("place")
 
 
 def _is_foreign(url: object, extensions: list[str]) -> bool:

@@ -140,14 +140,14 @@ class ArchiveWriter:
         def stands(old: Json) -> bool:
             return self.stands(old, provenance.differences(old, item))
 
-        return self._add(item, folder, model_files, stands, keeps_additions=True)
+        return self._add(item, folder, model_files, stands, is_copy=False)
 
     def find_copy(self, item: Json, checksums: dict[str, str]) -> Json | None:
         """Find the Item that makes a copy of this one needless, whose files all have their checksums.
 
         ``checksums`` holds the SHA-256 of each file in the folder of ``item``, by its path.
         """
-        _, old = self._choose_id(item)
+        _, old = self._choose_id(item, is_copy=True)
         if old and old.data and self._stands_for_copy(item, checksums, old.data):
             return self._summaries[old.data["id"]]
         return None
@@ -157,7 +157,7 @@ class ArchiveWriter:
     ) -> tuple[str, Json]:
         """Store a product of another archive, as ``add`` does. If the run overwrites, its own fields win."""
         stands = partial(self._stands_for_copy, item, checksums)
-        return self._add(item, folder, model_files, stands, keeps_additions=not self._overwrite)
+        return self._add(item, folder, model_files, stands, is_copy=True)
 
     def list_items(self, final: bool = False) -> None:
         """Bring the stored Collection up to date.
@@ -182,17 +182,17 @@ class ArchiveWriter:
         folder: Path,
         model_files: dict[str, bytes],
         stands: Callable[[Json], bool],
-        keeps_additions: bool,
+        is_copy: bool,
     ) -> tuple[str, Json]:
         with changing(self.store):
             for _ in range(listing.ATTEMPTS):
-                item_id, found = self._choose_id(item)
+                item_id, found = self._choose_id(item, is_copy)
                 old = found.data if found else None
                 if old and stands(old):
                     return "skipped", self._summaries[item_id]
                 member = as_member(item, item_id, self.collection["id"])
                 if old:
-                    member = self._succeeding(old, member, keeps_additions)
+                    member = self._succeeding(old, member, is_copy)
                 listing.serialise(member)  # An Item that cannot be written is refused before its files are.
                 self._uploader.store_product(item | {"id": item_id}, folder, model_files, old)
                 if listing.write_item(self.store, member, found.stored if found else None):
@@ -212,7 +212,7 @@ class ArchiveWriter:
             self.list_items()
         return "replaced" if old else "encoded", summary
 
-    def _succeeding(self, old: Json, new: Json, keeps_additions: bool) -> Json:
+    def _succeeding(self, old: Json, new: Json, is_copy: bool) -> Json:
         """Give the Item that is to replace an earlier one, unless that would lose what only it holds."""
         href = self.href(old["id"])
         differences = provenance.differences(old, new)
@@ -223,7 +223,7 @@ class ArchiveWriter:
             )
         replacing.refuse_loss(href, old, new, self._overwrite)
         new = replacing.with_assets_of(self.store, old, new)
-        return replacing.with_additions_of(old, new) if keeps_additions else new
+        return new if is_copy and self._overwrite else replacing.with_additions_of(old, new)
 
     def _stands_for_copy(self, item: Json, checksums: dict[str, str], old: Json) -> bool:
         """Do what ``stands`` does, by checksum, since the archive that is copied may be deleted next."""
@@ -250,18 +250,19 @@ class ArchiveWriter:
             has_others = bool(linked - {item_key(item["id"]) for item in items})
             listing.list_in(collection, items, has_others)
 
-    def _choose_id(self, item: Json) -> tuple[str, StoredItem | None]:
+    def _choose_id(self, item: Json, is_copy: bool) -> tuple[str, StoredItem | None]:
         """Give the id and the stored Item from the same source, or else a free id and None."""
+        is_same = replacing.same_delivery if is_copy else provenance.same_source
         name = item["id"]
         suffix = f"-{provenance.id_suffix(item)}"
         # A copy may have the suffix from its own archive, and be here without it.
         namesakes = [*self._items_named(name), *self._items_named(name.removesuffix(suffix))]
-        known = [old["id"] for old in namesakes if provenance.same_source(old, item)]
+        known = [old["id"] for old in namesakes if is_same(old, item)]
         free = []
         for item_id in dict.fromkeys([*known, name, name + suffix]):
             # Another run may have written it since it was last read.
             found = self._load(item_id)
-            if found and found.data and provenance.same_source(found.data, item):
+            if found and found.data and is_same(found.data, item):
                 return item_id, found
             is_reserved = item_id.lower() in (MODELS, FILE)
             if not found and not is_reserved and self.store.size(item_id) is None:

@@ -1,9 +1,11 @@
+import hashlib
+import itertools
 import threading
 
 import numpy as np
 import pytest
 
-from stac_hsi_ae import HsiAeError, decode, encode, publish, storage
+from stac_hsi_ae import HsiAeError, copy, decode, edit, encode, publish, remove, storage
 from stac_hsi_ae.catalog.documents import read_document
 from stac_hsi_ae.errors import RemoteError
 from stac_hsi_ae.storage import lease
@@ -11,7 +13,12 @@ from stac_hsi_ae.storage.backends import bucket_object
 from stac_hsi_ae.storage.lease import Lease
 from stac_hsi_ae.storage.stores import BucketStore, open_store
 from tests.support.fake_api import fake_api
+from tests.support.interruptions import whole_items
+from tests.support.managing import flip_a_bit
 from tests.support.scenes import small_cube, write_source
+from tests.support.stac import contents
+
+pytest_plugins = ["tests.support.managing"]
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +79,7 @@ def test_a_run_removes_no_file_that_a_simultaneous_run_has_stored(prefix, tmp_pa
     """One run is about to remove the lossless files when another comes to store the very same ones."""
     source = write_source(tmp_path / "x.tif")
     item = encode(source, prefix, lossless=True).items[0]
-    remove, look = BucketStore.remove, Lease._look
+    delete, look = BucketStore.remove, Lease._look
     waiting_or_done = threading.Event()
 
     def run_second():
@@ -86,10 +93,10 @@ def test_a_run_removes_no_file_that_a_simultaneous_run_has_stored(prefix, tmp_pa
         return version, held
 
     def interleaved_remove(store, key):
-        monkeypatch.setattr(BucketStore, "remove", remove)
+        monkeypatch.setattr(BucketStore, "remove", delete)
         second.start()
         assert waiting_or_done.wait(60)
-        remove(store, key)
+        delete(store, key)
 
     second = threading.Thread(target=run_second)
     monkeypatch.setattr(Lease, "_look", watched_look)
@@ -147,3 +154,92 @@ def test_other_urls_are_no_stores(out):
     with pytest.raises(HsiAeError, match="/out") as caught:
         open_store(out)
     assert "hunter2" not in str(caught.value)
+
+
+def test_products_are_copied_into_edited_in_removed_from_and_copied_out_of_a_bucket(
+    prefix, three, tmp_path, put
+):
+    out = f"{prefix}/archive"
+    copy(three, out)
+    assert [product.status for product in copy(three, out).products] == ["skipped"] * 3
+    with pytest.raises(HsiAeError, match="archive that is copied"):
+        copy(out, f"{out}/")
+    put(f"{out}/c/c.json", b"damaged")
+    put(f"{out}/c/mine.txt", b"mine")
+    result = remove(out, "c")
+    assert (result.kept, result.models) == (["c/mine.txt"], remove(three, "c").models)
+    for archive in (out, three):
+        edit(archive, {"license": "MIT", "datetime": "2010-01-01"})
+    copy(out, tmp_path / "back/archive")
+    found, expected = contents(tmp_path / "back/archive"), contents(three)
+    assert found.pop("collection.json") and expected.pop("collection.json") and found == expected
+    assert read_document(f"{out}/collection.json").data == read_document(three / "collection.json").data
+
+
+@pytest.mark.parametrize("name", ["copy", "edit", "remove"])
+def test_a_command_that_is_cut_off_from_a_bucket_is_finished_by_the_same(gs, three, name):
+    out = "gs://scenes/archive"
+    run = {
+        "copy": lambda: copy(three, out, "b"),
+        "edit": lambda: edit(out, {"datetime": "2010-01-01"}),
+        "remove": lambda: remove(out, "c"),
+    }[name]
+
+    def stored():
+        return {key: blob.data for key, blob in gs.blobs.items() if not key.endswith(".lease")}
+
+    copy(three, out, ["a", "c"])
+    start = dict(gs.blobs)
+    run()
+    finished = stored()
+    for step in itertools.count():
+        gs.blobs, changes = dict(start), itertools.count()
+
+        def cut_off(change, step=step, changes=changes):
+            def changed(*arguments):
+                if next(changes) >= step:
+                    raise KeyboardInterrupt
+                return change(*arguments)
+
+            return changed
+
+        with pytest.MonkeyPatch.context() as patch:
+            for method in ("put", "swap", "remove"):
+                patch.setattr(BucketStore, method, cut_off(getattr(BucketStore, method)))
+            try:
+                run()
+                break
+            except KeyboardInterrupt:
+                pass
+        assert "a" in whole_items(out)
+        run()
+        assert stored() == finished
+    assert step >= 3
+
+
+def test_an_upload_that_does_not_read_back_leaves_the_earlier_product(prefix, tmp_path, monkeypatch):
+    source, upload = write_source(tmp_path / "x.tif"), BucketStore.put
+    item = encode(source, prefix, lossless=True).items[0]
+    before = open_store(prefix).files("x")
+
+    def faulty(store, path, key):
+        if "residual" in key:
+            flip_a_bit(path)
+        upload(store, path, key)
+
+    monkeypatch.setattr(BucketStore, "put", faulty)
+    with pytest.raises(HsiAeError, match=r"residual.*does not read back"):
+        encode(source, prefix, max_error=5, overwrite=True)
+    assert len(before) == 5 and open_store(prefix).files("x") == before
+    np.testing.assert_array_equal(decode(item), small_cube())
+
+
+@pytest.mark.parametrize(("size", "requests"), [(0, 1), (100, 1), (250, 3)])
+def test_a_checksum_takes_one_request_for_each_range(gs, put, monkeypatch, size, requests):
+    monkeypatch.setattr("stac_hsi_ae.storage.stores.REQUEST_BYTES", 100)
+    data, store = bytes(range(size)), open_store("gs://scenes")
+    put(store.href("file"), data)
+    gs.requests.clear()
+    assert store.sha256("file") == hashlib.sha256(data).hexdigest()
+    assert len(gs.requests) == requests
+    assert store.sha256("absent") is None
