@@ -13,7 +13,7 @@ from stac_hsi_ae.archive.restoring.building import Builder, BuiltItem, recording
 from stac_hsi_ae.archive.restoring.contents import Contents
 from stac_hsi_ae.archive.restoring.folder import OutputFolder
 from stac_hsi_ae.archive.restoring.names import Names
-from stac_hsi_ae.archive.restoring.results import RestoredItem, RestoreError, RestoreResult
+from stac_hsi_ae.archive.restoring.results import RestoredFile, RestoredItem, RestoreError, RestoreResult
 from stac_hsi_ae.archive.restoring.sources import SourceIndex
 from stac_hsi_ae.catalog.documents import Document, Unreadable, read_document
 from stac_hsi_ae.errors import HsiAeError
@@ -143,6 +143,9 @@ class _Run:
         for file, sha256 in zip(contents.files, present, strict=True):
             if sha256 is None:
                 absent.append(file)
+            elif sha256 == file.sha256 and file.cube and not self._folder.is_listed(placed[file.path]):
+                # No copy of a lossy product lies here, so this is the first original.
+                outcome.files.append(RestoredFile(placed[file.path], "identical"))
             else:
                 outcome.files.append(contents.describe_rebuilt(file, placed[file.path], sha256))
         built = Builder(contents, placed, outcome, self._scratch).build(absent, self._progress)

@@ -115,6 +115,26 @@ def test_a_file_that_was_compressed_again_is_listed_and_inherits_no_error(mode):
     assert open_scene("out/s.img").inherited_error() is None
 
 
+def test_a_lossless_product_of_a_lossy_one_gives_a_lossy_file_and_spares_the_original():
+    encode(envi("source/s.img"), "first", max_error=3)
+    encode("first", "second", lossless=True)
+    _, file = restore("second", "out").files
+    assert (file.status, file.max_error) == ("lossy", 3) and "within 3 of the first source" in file.difference
+    assert {(file.status, file.max_error) for file in restore("second", "source", overwrite=True).files} == {
+        ("identical", 0)
+    }
+
+
+def test_band_files_come_back_with_companions_of_any_kind():
+    for number, band in enumerate(small_cube(), 1):
+        write_source(f"source/LC08_B{number}.TIF", band)
+    for name in ("LC08_MTL.txt", "LC08_report.html", "LC08_thumbnail", "LC08_empty é.json"):
+        Path("source", name).write_text("" if "empty" in name else name)
+    encode("source", "archive", lossless=True)
+    restore("archive", "out")
+    assert held("out") == held("source")
+
+
 def test_the_record_is_merged_and_loses_a_file_that_becomes_identical():
     envi("source/a.img"), envi("source/b.img", 1)
     encode("source", "lossy", max_error=3), encode("source", "exact", lossless=True)

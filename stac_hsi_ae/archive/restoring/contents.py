@@ -1,6 +1,5 @@
 """The files that one Item can give back, and how each compares with its original."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -26,8 +25,6 @@ from stac_hsi_ae.sources.options import Signer
 _WRITABLE_SUFFIXES = (*TIFF_SUFFIXES, *ENVI_SUFFIXES, ".npy")
 # The companion that ``encode`` makes of the rest of an HDF5 or netCDF file. It never was a file of the source.
 _EXTRACTED_KEY = "ancillary"
-# How ``hsi_ae:not_kept`` names a file or an asset, and not a part of one.
-_OTHER_FILE = re.compile(r"^the (file|asset) |there is no file")
 
 
 @dataclass(frozen=True)
@@ -90,7 +87,10 @@ class Contents:
         self.decoded = None
         rebuilt_bands = {band for file in self.files if file.cube for band in file.cube.bands}
         other_bands = sorted(set(range(product.shape[0])) - rebuilt_bands)
-        self.missing += _not_kept(item, is_whole=bool(listed) and not lost)
+        not_kept = item.properties.get(f"{PREFIX}not_kept")
+        if isinstance(not_kept, list):
+            reported = [f"the file {file.path} ({file.lost})" for file in lost]
+            self.missing += [str(phrase) for phrase in not_kept if phrase not in reported]
         if other_bands and (lost or not listed):
             path = _nearest_path(item, product.meta, lost)
             self._add_companions(item, companions, path.parent)
@@ -110,38 +110,36 @@ class Contents:
         if file.cube is None:
             return RestoredFile(path, "identical")
         bands = file.cube.bands
+        bounds = self._bounds(bands)
         if sha256 == file.sha256:
-            if "combined_max_error" not in self._fields:
+            if not np.any(self._fields.get("combined_max_error")):
                 return RestoredFile(path, "identical")
-            return self._described(path, "identical", "the file that was encoded was itself lossy", bands)
-        if self._fields["measured_max_error"] == 0 and not file.cube.placement.is_exact:
-            difference = "the same values and metadata, compressed again"
-            return self._described(path, "recompressed", difference, bands)
+            difference = f"to a file that was lossy already; {self._error_in_words(bands)}"
+            return RestoredFile(path, "identical", difference, one_or_list(bounds))
+        if not bounds.any() and not file.cube.placement.is_exact:
+            return RestoredFile(path, "recompressed", "the same values and metadata, compressed again")
         status = "approximate" if self._fields["mode"] == "codes-only" else "lossy"
-        return self._described(path, status, self._error_in_words(bands), bands)
+        return RestoredFile(path, status, self._error_in_words(bands), one_or_list(bounds))
 
     def describe_decoded(self, cube: DecodedCube, path: str) -> RestoredFile:
         """Say how the decoded cube, which lies at ``path``, compares with its original."""
-        return self._described(path, "decoded", f"a new file; {self._error_in_words(cube.bands)}", cube.bands)
+        difference = f"a new file; {self._error_in_words(cube.bands)}"
+        return RestoredFile(path, "decoded", difference, one_or_list(self._bounds(cube.bands)))
 
-    def _described(self, path: str, status: str, difference: str, bands: list[int]) -> RestoredFile:
-        bounds = np.asarray(self.product.inherited_error())[bands]
-        if self._fields.get("combined_max_error"):
-            difference += f"; within {_span(bounds)} of the first source"
-        return RestoredFile(path, status, difference, one_or_list(bounds))
+    def _bounds(self, bands: list[int]) -> np.ndarray:
+        """Give the bound of each of some bands against the first source."""
+        return np.asarray(self.product.inherited_error())[bands]
 
     def _error_in_words(self, bands: list[int]) -> str:
-        if self._fields["measured_max_error"] == 0:
+        bounds = self._bounds(bands)
+        if not bounds.any():
             return "the cube's values are exact"
-        if "max_error" in self._fields:
-            bounds = np.broadcast_to(self._fields["max_error"], self.product.shape[0])[bands]
-            return f"the cube's values are within {_span(bounds)}"
-        largest = f"{self._fields['measured_max_error']:g}"
+        within = f"within {_span(bounds)}"
+        if np.any(self._fields.get("combined_max_error")):
+            within += " of the first source"
         if self._fields["mode"] == "codes-only":
-            return f"the cube's values come from the codes alone, and are off by up to {largest}"
-        return (
-            f"the cube's values have an RMSE of {self._fields['measured_rmse']:.3g}, and are within {largest}"
-        )
+            return f"the cube's values come from the codes alone, and were measured {within}"
+        return f"the cube's values are {within}"
 
     def _open_record(self, item: Document) -> Record | None:
         try:
@@ -195,13 +193,6 @@ def _whole_companions(item: Document, product: Product) -> dict[str, KeptFile]:
             if storage.size(href) == size and storage.sha256(href) == sha256:
                 companions[key] = KeptFile(storage.file_name(href), storage.size(href), sha256, asset=key)
     return companions
-
-
-def _not_kept(item: Document, is_whole: bool) -> list[str]:
-    """List what the Item says it lacks. If its files come back whole, that can only be other files."""
-    stated = item.properties.get(f"{PREFIX}not_kept")
-    phrases = [str(phrase) for phrase in stated] if isinstance(stated, list) else []
-    return [phrase for phrase in phrases if not is_whole or _OTHER_FILE.search(phrase)]
 
 
 def _nearest_path(item: Document, meta: Metadata, lost: list[KeptFile]) -> PurePosixPath:

@@ -93,6 +93,10 @@ class OutputFolder:
         refuse_protected(href, [href] if self._sources().is_source(href, sha256, is_own_copy) else [])
         return None
 
+    def is_listed(self, path: str) -> bool:
+        """Tell whether the record beside a file has an entry for it."""
+        return posixpath.basename(path) in self._entries_beside(path)
+
     def store(self, files: Mapping[str, tuple[Path, str]], stale: Iterable[str], inputs: list[Input]) -> None:
         """Move checked files into their places, each whole or not at all.
 

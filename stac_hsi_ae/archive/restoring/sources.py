@@ -4,6 +4,8 @@ import os
 from collections import defaultdict
 from contextlib import suppress
 
+import numpy as np
+
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Unreadable
 from stac_hsi_ae.delivery.rebuild import open_record
@@ -78,7 +80,7 @@ class SourceIndex:
             for link in item.links("derived_from"):
                 self._unrecorded[stem(link)].append(item)
             return
-        is_lossy = product.trailer.measured_max_error > 0
+        is_lossy = np.asarray(product.inherited_error()).any()
         for file in record.files:
             if file.lost is not None or (file.cube and is_lossy):
                 self._irreplaceable.add(file.sha256)
