@@ -180,7 +180,7 @@ class _Run:
                     subfolder, name = posixpath.split(file.described.path)
                     changes[subfolder][name] = file.entry
                     concerned[subfolder][id(built)] = built
-        failed = set()
+        failed: set[int] = set()
         for subfolder, entries in changes.items():
             try:
                 self._folder.update_record(subfolder, entries)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.catalog.documents import PREFIX, is_document, is_file_or_url
+from stac_hsi_ae.catalog.documents import PREFIX, Document, is_document, is_file_or_url
 from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import ArrayScene, Scene, Subset
@@ -123,6 +123,9 @@ def open_product(
     if not salvage:
         fields = {name.removeprefix(PREFIX): value for name, value in document.properties.items()}
         product.check_described(fields)
+    # A web page among a product's assets is a file of its source, so the media types must not count.
+    untyped = {key: asset | {"type": None} for key, asset in document.assets.items()}
+    locator = AssetLocator(Document({"id": document.id, "assets": untyped}, document.href), signer(sign))
     companions, left_out = locator.locate_companions(PRODUCT_KEYS, locations["codes"].href)
     not_kept = [*product.not_kept, *(f"the asset {key}" for key in left_out)]
     return product.replace(companion_files=companions, not_kept=not_kept)
