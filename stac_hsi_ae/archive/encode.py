@@ -3,7 +3,7 @@
 import datetime as dt
 import os
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 
@@ -24,10 +24,12 @@ def encode(
     sources: Sources,
     output: str | os.PathLike[str],
     *,
+    noise: float | None = None,
     max_error: float | Sequence[float] | np.ndarray | None = None,
     lossless: bool = False,
     rmse: float | None = None,
     codes_only: bool = False,
+    units: Literal["stored", "physical"] = "stored",
     components: int | None = None,
     model: "ModelSource | None" = None,
     master: str | None = None,
@@ -38,8 +40,8 @@ def encode(
 ) -> EncodeResult:
     """Compress one scene or many into a STAC Collection.
 
-    At most one of ``max_error``, ``lossless``, ``rmse`` and ``codes_only`` says how close the decoded scene
-    must be. By default no sample is off by more than one standard deviation of its band's noise.
+    At most one of ``noise``, ``max_error``, ``lossless``, ``rmse`` and ``codes_only`` says how close the
+    decoded scene must be. By default every sample is within half of the local noise.
 
     Parameters
     ----------
@@ -49,14 +51,19 @@ def encode(
     output : str or path-like
         The folder of the Collection, or its prefix in a bucket, such as ``"s3://bucket/scenes"``. Scenes
         are added to any Collection that is there.
+    noise : float, optional
+        The largest error of any sample, in standard deviations of its band's noise at that sample's level.
     max_error : float or array-like of shape (n_bands,), optional
-        The largest error of any sample, in the source's stored units, for all bands or for each.
+        The largest error of any sample, for all bands or for each.
     lossless : bool, default=False
         Whether to keep every bit.
     rmse : float, optional
-        The largest root mean square error of each scene, in stored units. Single samples may be far off.
+        The largest root mean square error of each scene. Single samples may be far off.
     codes_only : bool, default=False
         Whether to store only the autoencoder's codes, with no bound on the error.
+    units : {"stored", "physical"}, default="stored"
+        Whether ``max_error`` and ``rmse`` apply to the values as stored, or after the bands' scales. Items
+        state errors in stored units either way.
     components : int, optional
         The number of codes for each pixel. By default it is that of a model that is given or reused. A new
         model has 4, or with ``codes_only`` as many as the data call for.
@@ -109,10 +116,12 @@ def encode(
     checked = batch_options(
         sources,
         source_options,
+        noise=noise,
         max_error=max_error,
         lossless=lossless,
         rmse=rmse,
         codes_only=codes_only,
+        units=units,
         components=components,
         model=model,
         datetime=datetime,

@@ -61,10 +61,12 @@ def batch_options(
     sources: Sources,
     source_options: SourceOptions,
     *,
+    noise: float | None = None,
     max_error: float | Sequence[float] | np.ndarray | None = None,
     lossless: bool = False,
     rmse: float | None = None,
     codes_only: bool = False,
+    units: str = "stored",
     components: int | None = None,
     model: "ModelSource | None" = None,
     datetime: str | dt.datetime | None = None,
@@ -76,7 +78,9 @@ def batch_options(
     """
     if isinstance(max_error, np.ndarray):
         max_error = cast(list[float], max_error.tolist())
-    request = Request(max_error=max_error, lossless=lossless, rmse=rmse, codes_only=codes_only)
+    request = Request(
+        max_error=max_error, lossless=lossless, rmse=rmse, codes_only=codes_only, noise=noise, units=units
+    )
     if components is not None:
         if components != int(components) or components < 1:
             raise HsiAeError(f"`components` is a count of at least 1, not {components}")

@@ -2,8 +2,12 @@
 
 import copy
 import hashlib
+import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
+from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.companions import BINARY, DIGITS_IN_NAMES, check_carried_companions, copy_companions
@@ -26,6 +30,10 @@ from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.sources.originals import has_original_samples
 
+_READ_ONCE_BYTES = 4 << 20  # about a tile; beyond it, the cost of a read for each band is negligible
+# A write through a memory map sets a file's time, and then not again until the page has been flushed. Systems
+# flush within a minute, and this leaves room for a busy disk.
+_UNFLUSHED_SECONDS = 600
 # The media type, the roles and the title of each asset.
 _ASSETS = {
     "codes": (items.COG, ["data"], "The autoencoder's codes"),
@@ -120,7 +128,7 @@ def write_assets(
     with storage.reading_whole(task.files.read_whole):
         with hashing(task.states.values() if is_recorded else ()) as hashes:
             files = write_product(
-                scene,
+                _ReadOnce(scene) if scene.meta.nbytes <= _READ_ONCE_BYTES else scene,
                 task.model,
                 task.request,
                 folder,
@@ -144,25 +152,47 @@ def write_assets(
         paths = files.paths | ({ASSET_KEY: record} if kept else {})
         assets = {key: _rename_and_describe(key, path) for key, path in paths.items()}
         written = _read_back(assets, kept, task, folder)
-        if is_recorded:
-            _check_samples(task, kept, written)
+        if is_recorded and _needs_second_reading(task, kept, engine):
+            uncached = copy.deepcopy(scene)  # It shares no open file, and so no cached block.
+            if not has_original_samples(uncached, written):
+                raise SourceChangedError.of(scene.href or scene.name)
     for key, (name, data) in task.model.files().items():
         assets[key] = _model_asset(key, name, data)
     return ProductAssets(assets | companion_assets, files.codes_meta, files.fields, kept, missing)
 
 
-def _check_samples(task: Task, kept: list[KeptFile], written: Product) -> None:
-    """Read the samples again where they could have changed and changed back between two hashes of their file.
+def _needs_second_reading(task: Task, kept: list[KeptFile], engine: Engine) -> bool:
+    """Tell whether other samples may have been coded than the files held when they were hashed, before and after.
 
-    A write through a memory map may leave the time alone, but only uncompressed samples are written that way,
-    and those are quick to read. A server that tells no version may have sent each worker other bytes.
+    A server that tells no version may have sent each worker other bytes. A memory map may have changed a
+    recent file and changed it back, and an executor may see another file under the same name. The last two
+    are checked only where the samples are uncompressed, and so quick to read.
     """
-    is_uncompressed = any(file.cube and file.cube.placement.is_exact for file in kept)
-    if not is_uncompressed and all(state.stat.version for state in task.states.values()):
-        return
-    # The copy shares no cached blocks with the scene that was coded.
-    if not has_original_samples(copy.deepcopy(task.scene), written):
-        raise SourceChangedError.of(task.scene.href or task.scene.name)
+    states = task.states.values()
+    if not all(state.stat.version for state in states):
+        return True
+    if not any(file.cube and file.cube.placement.is_exact for file in kept):
+        return False
+    since = time.time() - _UNFLUSHED_SECONDS
+    return engine.name != "threads" or any(state.may_have_changed_since(since) for state in states)
+
+
+class _ReadOnce(Scene):
+    """A small scene in memory. Encoding reads each sample twice, which takes GDAL long for many bands."""
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene.meta, scene.name, scene.href, block_shape=scene.block_shape)
+        self._scene = scene
+        self._samples = scene.read()
+
+    def inherited_error(self) -> np.ndarray | None:
+        return self._scene.inherited_error()
+
+    def _read(self, window: Window, bands: list[int]) -> np.ndarray:
+        return self._samples[bands, *window.toslices()]
+
+    def _read_mask(self, window: Window) -> np.ndarray | None:
+        return self._scene.read_mask(window)
 
 
 def _read_back(assets: dict[str, Json], kept: list[KeptFile], task: Task, folder: Path) -> Product:

@@ -11,16 +11,17 @@ from stac_hsi_ae.codec import container
 from stac_hsi_ae.codec.tile import _HASHES, _hash_codes
 from stac_hsi_ae.delivery.rebuild import open_record
 from stac_hsi_ae.delivery.record import ASSET_KEY, KeptFile
+from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.product.assets import naming
-from stac_hsi_ae.product.format import OTHER_SECTIONS, tile_section
+from stac_hsi_ae.product.format import tile_section
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.windows import relative_window
 
 # The tiles that are decoded whatever the scene's size, which are all those of a small one.
 MIN_DECODED_TILES = 4
-# Of a large scene, one tile in this many is decoded. Decoding all would add about half to the time of encoding.
+# Of a large scene, one tile in this many is decoded. Decoding all would almost double the time.
 TILES_PER_DECODED_TILE = 50
 
 
@@ -31,14 +32,17 @@ def read_back(product: Product, files: list[KeptFile]) -> None:
     the record to ``files``. The tiles that ``tiles_to_decode`` names are decoded and held to their hashes.
     """
     product.check_assets()
-    _check_sections_and_codes(product)
+    windows = dict(product.tiling)
+    decoded = [windows[number] for number in tiles_to_decode(len(windows))]
+    # Decoding a tile checks its section and its codes too, and opening the product has read the other sections.
+    if len(decoded) < len(windows):
+        _check_sections_and_codes(product)
+    for _ in map_threads(product.read, decoded):
+        pass
     with naming("thumbnail", product.hrefs["thumbnail"]):
         RasterScene(product.hrefs["thumbnail"], "PNG").read()
     if files:
         _check_record(product, files)
-    windows = dict(product.tiling)
-    for number in tiles_to_decode(len(windows)):
-        product.read(windows[number])
 
 
 def tiles_to_decode(n_tiles: int) -> list[int]:
@@ -53,8 +57,6 @@ def _check_sections_and_codes(product: Product) -> None:
         residual = container.Container(
             partial(storage.read_bytes, href), storage.size(href), container.RESIDUAL
         )
-        for name in OTHER_SECTIONS:
-            residual.read(name)
         hashes = [
             _HASHES.unpack_from(residual.read(tile_section(number)))[0] for number in range(len(tiling))
         ]

@@ -63,7 +63,7 @@ class HsiAeExtension(PropertiesExtension, ExtensionManagementMixin[pystac.Item])
     model : str
         The model's id. Codes can be compared only under one model.
     max_error : float, list of float or None
-        The error bound, for all bands or for each.
+        The error bound, for all bands or for each. In the mode ``noise`` it is the largest of the local bounds.
     combined_max_error : float, list of float or None
         The bound against the first source, if the source was itself a lossy product.
     target_rmse : float or None

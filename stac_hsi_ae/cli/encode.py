@@ -32,11 +32,20 @@ def _parse_bounds(
 # How scenes are coded. These are the keywords of ``archive.options.batch_options``.
 coding_options = options.combine(
     click.option(
+        "--noise", type=float, metavar="K", help="No sample is off by more than K times the local noise."
+    ),
+    click.option(
         "--max-error", metavar="E[,E...]", callback=_parse_bounds, help="No sample is off by more than this."
     ),
     click.option("--lossless", is_flag=True, help="Keep every bit."),
     click.option("--rmse", type=float, metavar="R", help="The root-mean-square error is at most this."),
     click.option("--codes-only", is_flag=True, help="Keep the codes alone, with no bound on the error."),
+    click.option(
+        "--units",
+        type=click.Choice(["stored", "physical"]),
+        default="stored",
+        help="Whether E and R apply to the values as stored (the default), or after the bands' scales.",
+    ),
     click.option(
         "--components", type=click.IntRange(min=1), metavar="K", help="The number of codes a pixel."
     ),
@@ -47,7 +56,7 @@ coding_options = options.combine(
 
 def refuse_several_modes(arguments: dict[str, Any]) -> None:
     """End with a usage error if ``coding_options`` were given for more than one mode."""
-    options.refuse_together(arguments, "max_error", "lossless", "rmse", "codes_only")
+    options.refuse_together(arguments, "noise", "max_error", "lossless", "rmse", "codes_only")
 
 
 @click.command("encode")
@@ -59,15 +68,15 @@ def refuse_several_modes(arguments: dict[str, Any]) -> None:
 @options.master
 @options.overwrite
 @options.as_json
-@click.option("--quiet", is_flag=True, help="Print only the totals and the failures.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only the totals and the failures.")
 @options.source
 @options.search
 def command(sources: tuple[str, ...], as_json: bool, quiet: bool, **arguments: Any) -> None:
     """Compress scenes into a STAC Collection.
 
     A SOURCE is a raster file, a folder, a STAC Item, Collection or catalogue, or a STAC API to search.
-    Errors are in the source's stored units; --max-error takes one value, or one for each band. By default
-    each band's bound is its noise.
+    --max-error takes one value, or one for each band. By default every sample is within half of the local
+    noise. Errors are printed in the source's stored units.
     """
     refuse_several_modes(arguments)
     from stac_hsi_ae import EncodeError, encode
@@ -134,6 +143,8 @@ def _describe_scene(scene: "Outcome", datetime: str | None) -> list[str]:
 
 
 def _describe_bound(fields: dict[str, Any]) -> str:
+    from stac_hsi_ae.codec.fit.request import DEFAULT_NOISE
+
     match fields["mode"]:
         case "lossless":
             return "0 (lossless)"
@@ -144,5 +155,8 @@ def _describe_bound(fields: dict[str, Any]) -> str:
         case "noise" if fields["max_error"] == 0:
             return "0 (lossless, since the noise is too low or the scene too small to measure it)"
         case "noise":
-            return f"{format_range(fields['max_error'], ' by band')} (each band's noise; --lossless keeps every bit)"
+            multiple = fields["options"].get("noise", DEFAULT_NOISE)
+            share = "half of" if multiple == 1 / 2 else f"{multiple:g} times"
+            largest = format_range(fields["max_error"], " by band")
+            return f"within {share} the local noise, at most {largest} (--lossless keeps every bit)"
     return format_range(fields["max_error"], " by band")

@@ -27,13 +27,19 @@ class EncodedScenes(Protocol):
     def collection(self) -> str: ...
     @property
     def scenes(self) -> Sequence[EncodedScene]: ...
+    @property
+    def source_bytes(self) -> int: ...
+    @property
+    def archive_bytes(self) -> int: ...
 
 
 def log_product(result: EncodedScenes) -> None:
     """Log the size and the error of products to the active run, and their files if they are local.
 
-    The metrics are ``source_bytes``, ``product_bytes``, ``ratio``, ``scenes``, and the worst scene's
-    ``measured_max_error`` and ``measured_rmse``. The Collection and the result's Items go under ``product/``.
+    The metrics are ``source_bytes`` and ``archive_bytes`` (the sources' files, and the archive on disk);
+    ``source_size``, ``product_bytes`` and their ``ratio`` (the raw samples, and what decoding reads);
+    ``scenes``; and the worst scene's ``measured_max_error`` and ``measured_rmse``. The Collection and the
+    result's Items go under ``product/``.
 
     Parameters
     ----------
@@ -52,12 +58,14 @@ def log_product(result: EncodedScenes) -> None:
         return
     # Keyed by href, so that a model which several products share counts once.
     sizes = {item.asset_href(key): item.assets[key]["file:size"] for item in items for key in _DECODED_ASSETS}
-    source_bytes = sum(each["source_size"] for each in fields)
+    source_size = sum(each["source_size"] for each in fields)
     product_bytes = sum(sizes.values())
     metrics = {
-        "source_bytes": source_bytes,
+        "source_bytes": result.source_bytes,
+        "archive_bytes": result.archive_bytes,
+        "source_size": source_size,
         "product_bytes": product_bytes,
-        "ratio": source_bytes / product_bytes,
+        "ratio": source_size / product_bytes,
         "scenes": len(items),
         "measured_max_error": max(each["measured_max_error"] for each in fields),
         "measured_rmse": max(each["measured_rmse"] for each in fields),
