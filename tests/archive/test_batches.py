@@ -253,3 +253,24 @@ def test_queued_scenes_hold_no_sample(tmp_path, monkeypatch, drawn_samples):
     monkeypatch.setattr(batch._Batch, "_encode_queue", counting)
     encode([small_cube(0, bands=5), small_cube(1, bands=6)], tmp_path, max_error=2)
     assert held == [[False, False]]
+
+
+def test_savings_are_the_source_files_against_the_disk(tmp_path):
+    for seed, (name, bands) in enumerate([("a", 12), ("b", 12), ("c", 7)]):
+        write_source(tmp_path / f"in/{name}.tif", small_cube(seed, bands=bands))
+    out = tmp_path / "out"
+    summary = json.loads(command("encode", tmp_path / "in", "-o", out, "--json", status=0).stdout)
+    sources, on_disk = (sum(map(len, contents(folder).values())) for folder in (tmp_path / "in", out))
+    assert (summary["source_bytes"], summary["archive_bytes"]) == (sources, on_disk)
+    scene = summary["scenes"][0]
+    assert scene["source_bytes"] == (tmp_path / "in/a.tif").stat().st_size
+    assert scene["archive_bytes"] == sum(map(len, contents(out / "a").values()))
+
+    (tmp_path / "in/d.tif").write_text("not a raster")
+    shutil.copytree(tmp_path / "in", tmp_path / "copy", ignore=shutil.ignore_patterns("[bcd].tif"))
+    result = command("encode", tmp_path / "in", tmp_path / "copy", "-o", out, "--quiet", status=1)
+    assert result.stdout == (
+        f"{out / 'collection.json'}: 0 encoded, 0 replaced, 4 skipped, 1 failed; "
+        f"{sources:,} -> {on_disk:,} bytes on disk ({sources / on_disk:.2f}:1) with models and Collection\n"
+    )
+    assert "d.tif" in result.stderr

@@ -22,7 +22,7 @@ from stac_hsi_ae.catalog.extension import HsiAeExtension, schema
 from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from tests.support.commands import command
-from tests.support.scenes import numbered_cube, small_cube, write_source
+from tests.support.scenes import counts, numbered_cube, small_cube, write_source
 from tests.support.stac import contents, read_json
 from tests.support.validation import OfflineValidator, validate
 
@@ -246,3 +246,17 @@ def test_a_source_may_be_an_open_file(tmp_path):
         (outcome,) = encode(file, tmp_path / "out", lossless=True).scenes
     assert outcome.id == "field"
     np.testing.assert_array_equal(decode(outcome.item), small_cube())
+
+
+def test_the_command_takes_a_multiple_of_the_noise_and_physical_units(item, tmp_path):
+    noisy = counts(40, 64, 64) + np.random.default_rng(0).normal(0, 20, (40, 64, 64))
+    source = write_source(tmp_path / "noisy.tif", noisy.astype("int16"))
+    assert "bound: within half of the local noise" in command("encode", source, "-o", tmp_path / "a").stdout
+    printed = command("encode", source, "-o", tmp_path / "b", "--noise", "2").stdout
+    assert "bound: within 2 times the local noise, at most" in printed
+    command("encode", source, "-o", tmp_path / "c", "--noise", "2", "--lossless", status=2)
+    physical = ("--max-error", "0.0003", "--units", "physical")
+    assert (
+        "bound: 3\n"
+        in command("encode", item.parents[2] / "scene.tif", "-o", tmp_path / "d", *physical).stdout
+    )
