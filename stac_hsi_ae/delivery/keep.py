@@ -16,6 +16,7 @@ from stac_hsi_ae.errors import DamagedError, RemoteError
 from stac_hsi_ae.product.assets import naming
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.base import CubeFile, Scene, Subset
+from stac_hsi_ae.scene.formats.gdal.sidecars import OVERVIEWS
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -69,7 +70,8 @@ def keep_files(
     list of KeptFile
         What the record says of each file.
     """
-    cubes = {cube.href: cube for cube in scene.cube_files}
+    # A record gives each band to one file, so a file of overviews is kept whole.
+    cubes = {cube.href: cube for cube in scene.cube_files if cube.variable != OVERVIEWS}
     asset_keys = {companion.origin: key for key, companion in companions.items()}
     copies = {key: companion.copy for key, companion in companions.items()}
     unknown_format = _unknown_format(scene)
@@ -123,6 +125,9 @@ def _carried(file: KeptFile, product: Product, bands: Sequence[int]) -> KeptFile
     """Describe a file of a product's record for a product of some of its bands."""
     if file.cube is None:
         return file
+    if product.fields["mode"] == "codes-only":
+        # The new product's mode would hide this, and the original would pass for safe to delete.
+        return replace(file, cube=None, lost="an earlier product kept only the codes of its samples")
     indices = {band: index for index, band in enumerate(bands)}
     if n_missing := sum(band not in indices for band in file.cube.bands):
         return replace(file, cube=None, lost=_bands_left_out(n_missing))

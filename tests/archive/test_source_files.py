@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import rasterio
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -194,3 +195,16 @@ def test_a_damaged_companion_of_a_product_is_not_passed_on(flight, tmp_path):
     next((tmp_path / "first").rglob("*_loc")).write_bytes(b"other")
     with pytest.raises(EncodeError, match=r"the companion .* is damaged"):
         encoded(first.item, tmp_path / "second")
+
+
+def test_a_second_encoding_does_not_hide_that_only_codes_were_kept(flight, tmp_path):
+    outcome = encoded(encoded(flight, tmp_path / "first", codes_only=True).item, tmp_path / "second")
+    assert "_rdn_img (an earlier product kept only the codes" in outcome.fields["not_kept"][0]
+
+
+def test_a_file_of_overviews_comes_back(tmp_path):
+    source = write_source(tmp_path / "in/scene.tif")
+    with rasterio.Env(TIFF_USE_OVR=True), rasterio.open(source, "r+") as file:
+        file.build_overviews([2])
+    assert list(recorded(encoded(source, tmp_path / "out"))) == ["scene.tif", "scene.tif.ovr"]
+    assert_comes_back(tmp_path / "in", tmp_path / "out")
