@@ -11,7 +11,7 @@ from typing import Unpack
 
 import numpy as np
 
-from stac_hsi_ae.archive.estimating.kept import measure_kept
+from stac_hsi_ae.archive.estimating.kept import Kept, measure_kept
 from stac_hsi_ae.archive.estimating.results import Estimate, ModeEstimate
 from stac_hsi_ae.archive.estimating.stand_in import read_stand_in
 from stac_hsi_ae.archive.estimating.strata import Stratum, draws
@@ -24,6 +24,7 @@ from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.loading import ModelSource
 from stac_hsi_ae.progress import bar
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery.folders import folder_contents
 from stac_hsi_ae.sources.batches import batch_opener
 from stac_hsi_ae.sources.finding import as_list, document_in_folder, find_sources
@@ -163,6 +164,7 @@ class _Sample:
         self._folder = folder
         self._trials = [Trial(folder / each.mode, replace(options, request=each)) for each in requests]
         self._not_kept: dict[Entry, list[str]] = {}
+        self._kept_shares: dict[tuple[object, ...], float] = {}
         self.strata = [Stratum(entries) for entries in survey.strata()]
 
     @property
@@ -184,7 +186,7 @@ class _Sample:
             try:
                 scene = self._opener(entry.source)
                 stand_in = read_stand_in(scene)
-                kept[entry] = measure_kept(entry.source, scene, self._options.source_options, self._folder)
+                kept[entry] = self._kept(entry, scene, stand_in.is_whole)
                 stand_ins[entry] = stand_in
             except Exception as error:  # As in ``encode``, no source stops the others.
                 stratum.failures[entry] = error.with_traceback(None)
@@ -202,6 +204,17 @@ class _Sample:
                 for cost in results
                 if isinstance(cost, Cost)
             ]
+
+    def _kept(self, entry: Entry, scene: Scene, is_small: bool) -> Kept:
+        """Measure what is kept beside a scene's samples. Of large scenes, one of each kind stands for all.
+
+        That is because finding out whether a file's overviews can be left out may take reading all of it.
+        """
+        if not is_small and entry.kind in self._kept_shares:
+            return Kept(round(self._kept_shares[entry.kind] * entry.file_bytes), list(entry.not_kept))
+        kept = measure_kept(entry.source, scene, self._options.source_options, self._folder)
+        self._kept_shares[entry.kind] = kept.size / entry.file_bytes
+        return kept
 
     def failures(self) -> dict[str, Exception]:
         """Give the error of each source that failed, or that is expected to as all its like did."""

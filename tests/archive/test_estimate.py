@@ -144,6 +144,11 @@ def test_patches_stand_for_a_large_scene_with_borders(tmp_path, layout):
     assert bytes_read() - before < 0.35 * cube.nbytes
 
 
+def test_the_codes_of_patches_are_stored_as_those_of_a_large_scene(tmp_path):
+    source = write_tif(tmp_path / "line.tif", flight_line(NODATA, bands=24), nodata=NODATA)
+    assert abs(error_of(source, tmp_path, codes_only=True, components=6)) < 0.15
+
+
 def test_a_small_field_in_a_large_frame_is_found(tmp_path):
     frame = np.zeros((40, 1024, 512), "int16")
     frame[:, 700:790, 130:200] = counts(40, 90, 70)

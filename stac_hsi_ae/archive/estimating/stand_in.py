@@ -46,6 +46,10 @@ _MIN_SHARE_OF_TILE_ROWS = 0.25
 _MIN_PATCH_ROWS = 16
 # Places that are tried for each patch, since several may fall into the same one.
 _TRIES_PER_PATCH = 4
+# The encoder plans on all of a scene with up to this many samples or pixels, and then leaves its codes no
+# headroom. Patches that stand for a large scene must be more.
+_SAMPLES_OF_WHOLE_PLAN = 6_000_000
+_PIXELS_OF_WHOLE_PLAN = 262_144
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class StandIn:
     @property
     def is_whole(self) -> bool:
         """Whether it holds every sample of the source."""
-        return self.scene.shape == self.source_meta.shape
+        return self.source_meta.nbytes <= SMALL_BYTES
 
 
 def read_stand_in(scene: Scene) -> StandIn:
@@ -92,10 +96,10 @@ def read_stand_in(scene: Scene) -> StandIn:
     seconds = time.perf_counter() - started
     share_read = min(sum(_share_read(scene, window) for window in windows), 1)
 
-    in_memory = _in_memory(scene, patches)
+    in_memory = _in_memory(scene, _repeated(patches))
     busy = np.count_nonzero(_busy_pixels(in_memory.read_block(bands=bands)))
     pixels = scene.meta.height * scene.meta.width
-    scale = busy_share * pixels / busy if busy else scene.meta.nbytes / in_memory.meta.nbytes
+    scale = float(busy_share * pixels / busy) if busy else scene.meta.nbytes / in_memory.meta.nbytes
     return StandIn(in_memory, scene.meta, scale, seconds / share_read)
 
 
@@ -171,6 +175,18 @@ def _choose_patches(scene: Scene, grid: Tiling, busy_by_patch: np.ndarray) -> li
         for number, patch in grid
         if number in numbers
     ]
+
+
+def _repeated(patches: list[Block]) -> list[Block]:
+    """Add mirrored copies of the patches, until the encoder treats them as it treats a large scene."""
+    n_bands, rows, columns = patches[0].samples.shape
+    whole_pixels = min(_SAMPLES_OF_WHOLE_PLAN // n_bands, _PIXELS_OF_WHOLE_PLAN)
+    copies = whole_pixels // (len(patches) * rows * columns) + 1
+    mirrored = [
+        Block(patch.samples[..., ::-1], None, None if patch.mask is None else patch.mask[:, ::-1])
+        for patch in patches
+    ]
+    return [patch for copy in range(copies) for patch in (mirrored if copy % 2 else patches)]
 
 
 def _share_read(scene: Scene, window: Window) -> float:

@@ -23,6 +23,8 @@ from stac_hsi_ae.sources.options import SourceOptions
 _SIZE_RATIO = 4
 # Files below this share of the size of their samples are taken to be compressed.
 _COMPRESSED_SHARE = 0.9
+# Uncompressed files are grouped by what they hold beside their samples, in steps of this ratio of their size.
+_EXTRA_RATIO = 1.25
 # Each stratum costs at least one trial, so the lightest ones beyond this number are joined.
 _MAX_STRATA = 24
 
@@ -126,7 +128,7 @@ class Survey:
             family,
             scene.meta.dtype.name,
             _format_of(scene),
-            file_bytes < _COMPRESSED_SHARE * sample_bytes,
+            _fullness(file_bytes / sample_bytes),
             math.floor(math.log(sample_bytes, _SIZE_RATIO)),
         )
         not_kept = tuple(not_restored(found.not_kept, list(listed.values())))
@@ -145,6 +147,11 @@ class Survey:
         number = sum(map(len, self._families.values()))
         self._families[n_bands].append((number, own))
         return number
+
+
+def _fullness(share: float) -> int | None:
+    """Class files by their size as a share of that of their samples. All compressed ones have the class None."""
+    return None if share < _COMPRESSED_SHARE else round(math.log(share, _EXTRA_RATIO))
 
 
 def _format_of(scene: Scene) -> str:
