@@ -41,10 +41,12 @@ _HASHED_PER_SECOND = 500e6
 def estimate(
     sources: Sources,
     *,
+    noise: float | None = None,
     max_error: float | Sequence[float] | np.ndarray | None = None,
     lossless: bool = False,
     rmse: float | None = None,
     codes_only: bool = False,
+    units: str = "stored",
     components: int | None = None,
     model: "ModelSource | None" = None,
     master: str | None = None,
@@ -62,6 +64,8 @@ def estimate(
     ----------
     sources : path, URL, open file, array, Scene, STAC object, or a list of these
         The scenes, as for ``encode``.
+    noise : float, optional
+        The largest error of a sample, in standard deviations of the local noise.
     max_error : float or array-like of shape (n_bands,), optional
         The largest error of any sample, for all bands or for each.
     lossless : bool, default=False
@@ -70,6 +74,8 @@ def estimate(
         The largest root mean square error of each scene.
     codes_only : bool, default=False
         Whether to store only the autoencoder's codes.
+    units : {"stored", "physical"}, default="stored"
+        The units of ``max_error`` and ``rmse``.
     components : int, optional
         The number of codes for each pixel.
     model : SparkAutoencoder, Pipeline, TrainResult, path or URI, optional
@@ -111,16 +117,18 @@ def estimate(
     checked = batch_options(
         sources,
         source_options,
+        noise=noise,
         max_error=max_error,
         lossless=lossless,
         rmse=rmse,
         codes_only=codes_only,
+        units=units,
         components=components,
         model=model,
         datetime=datetime,
         progress=progress,
     )
-    has_mode = max_error is not None or rmse is not None or lossless or codes_only
+    has_mode = lossless or codes_only or any(bound is not None for bound in (noise, max_error, rmse))
     requests = [checked.request] if has_mode else _USUAL_REQUESTS
     with open_engine(master) as engine:
         workers = engine.parallelism

@@ -1,5 +1,6 @@
 """``estimate`` against real encodes."""
 
+import inspect
 import json
 import os
 import tempfile
@@ -11,9 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stac_hsi_ae import HsiAeError, encode, estimate, info
+from stac_hsi_ae import HsiAeError, encode, estimate, info, open_scene
 from stac_hsi_ae.archive.estimating.results import Estimate
 from stac_hsi_ae.archive.estimating.spreading import spread_order
+from stac_hsi_ae.archive.estimating.stand_in import read_stand_in
 from tests.support.commands import command
 from tests.support.scenes import counts, small_cube, write_envi, write_source, write_tif
 from tests.support.servers import serve
@@ -63,6 +65,14 @@ def test_the_usual_modes_stand_side_by_side_and_the_default_leads(tmp_path):
         assert result["modes"][mode]["max_error"] == real["measured_max_error"]
         assert result["modes"][mode]["seconds"] > 0
     assert list(estimate(source, max_error=3)["modes"]) == ["max-error"]
+
+
+def test_it_takes_every_option_of_encode_that_shapes_a_product(tmp_path):
+    others = inspect.signature(encode).parameters.keys() - inspect.signature(estimate).parameters.keys()
+    assert others == {"output", "overwrite"}
+    source = write_source(tmp_path / "x.tif", counts())
+    assert list(estimate(source, noise=2)["modes"]) == ["noise"]
+    assert abs(error_of(source, tmp_path, noise=2)) < 0.02
 
 
 def test_companions_and_kept_bytes_count(tmp_path):
@@ -141,7 +151,10 @@ def test_patches_stand_for_a_large_scene_with_borders(tmp_path, layout):
     assert abs(error_of(source, tmp_path, max_error=3)) < 0.1
     before = bytes_read()
     estimate(source, max_error=3)
-    assert bytes_read() - before < 0.35 * cube.nbytes
+    assert bytes_read() - before < 0.6 * cube.nbytes  # Half of that is the temporary archive, read back.
+    before = bytes_read()
+    read_stand_in(open_scene(source))
+    assert bytes_read() - before < 0.25 * cube.nbytes
 
 
 def test_the_codes_of_patches_are_stored_as_those_of_a_large_scene(tmp_path):
