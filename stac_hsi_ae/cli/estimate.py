@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stac_hsi_ae.cli import options
-from stac_hsi_ae.cli.encode import coding_options, refuse_several_modes
+from stac_hsi_ae.cli.encode import coding_options, noise_options, refuse_several_modes
 from stac_hsi_ae.cli.info import echo_lists, echo_rows
 from stac_hsi_ae.cli.messages import echo_json, for_terminal
 
@@ -22,8 +22,9 @@ _TABLE_LINE = "{:<12}{:>20}{:>10}{:>10}{:>15}{:>10}"
 # With these, the words of an encode need no other change to be estimated. Nothing is written to the output.
 @click.option("-o", "--output", hidden=True, expose_value=False)
 @click.option("--overwrite", is_flag=True, hidden=True, expose_value=False)
-@click.option("--quiet", is_flag=True, hidden=True, expose_value=False)
+@click.option("-q", "--quiet", is_flag=True, hidden=True, expose_value=False)
 @coding_options
+@noise_options
 @options.master
 @options.as_json
 @options.source

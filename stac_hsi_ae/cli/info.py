@@ -80,7 +80,9 @@ def _describe(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     bounds = {"Bound": "max_error", "Combined bound": "combined_max_error", "Target RMSE": "target_rmse"}
     for label, key in bounds.items():
         if key in found:
-            yield label, format_range(found[key])
+            # In this mode each sample has a bound of its own, and the Item states each band's largest.
+            is_largest = found["mode"] == "noise" and found[key] != 0
+            yield label, format_range(found[key]) + (" at most, by band" if is_largest else "")
     yield "Measured", "RMSE {measured_rmse:.4g}, largest error {measured_max_error:.4g}".format(**found)
     yield "Codes", "{components} a pixel, from model {model}".format(**found)
     sizes = ", ".join(f"{key} {size:,}" for key, size in found["assets"].items())

@@ -35,7 +35,7 @@ def error_chart(result: Evaluation, noise: np.ndarray, meta: Metadata) -> Figure
     _plot_by_band(axes, meta, max_error, label="Maximum error", color=_ORANGE)
     if result["bound"] is not None:
         bound = np.where(is_empty, np.nan, result["bound"])
-        _plot_by_band(axes, meta, bound, label="Bound", color="black", linestyle=":", linewidth=1)
+        _plot_by_band(axes, meta, bound, label="Largest bound", color="black", linestyle=":", linewidth=1)
     noise = np.where(is_empty, np.nan, noise)
     _plot_by_band(axes, meta, noise, label="Noise (one standard deviation)", color=_GREY)
     _plot_by_band(axes, meta, rmse, label="RMSE", color=_BLUE)

@@ -62,9 +62,10 @@ class Evaluation(TypedDict):
     ratio, bits_per_sample : float
         That size as a compression ratio, and in bits for each sample.
     bound : float, list of float, or None
-        The largest error that the product promises, for all bands or for each.
+        The largest error that the product promises, for all bands or for each. In the mode ``noise``, a
+        sample's own bound may be lower.
     within_bound : bool or None
-        Whether that bound or the target RMSE holds and the same samples are valid. It is None for a product
+        Whether each sample's bound or the target RMSE holds and the same samples are valid. It is None for a product
         that promises neither.
     tasks : list of TaskComparison
         How classification and unmixing fare on both. It is there only with ``labels`` or ``library``.

@@ -16,6 +16,8 @@ from stac_hsi_ae import HsiAeError, encode, estimate, info, open_scene
 from stac_hsi_ae.archive.estimating.results import Estimate
 from stac_hsi_ae.archive.estimating.spreading import spread_order
 from stac_hsi_ae.archive.estimating.stand_in import read_stand_in
+from stac_hsi_ae.cli import encode as cli_encode
+from stac_hsi_ae.cli import estimate as cli_estimate
 from tests.support.commands import command
 from tests.support.scenes import counts, small_cube, write_envi, write_source, write_tif
 from tests.support.servers import serve
@@ -70,6 +72,11 @@ def test_the_usual_modes_stand_side_by_side_and_the_default_leads(tmp_path):
 def test_it_takes_every_option_of_encode_that_shapes_a_product(tmp_path):
     others = inspect.signature(encode).parameters.keys() - inspect.signature(estimate).parameters.keys()
     assert others == {"output", "overwrite"}
+    flags = [
+        {flag for option in each.command.params for flag in option.opts}
+        for each in (cli_encode, cli_estimate)
+    ]
+    assert flags[0] == flags[1]
     source = write_source(tmp_path / "x.tif", counts())
     assert list(estimate(source, noise=2)["modes"]) == ["noise"]
     assert abs(error_of(source, tmp_path, noise=2)) < 0.02
