@@ -15,4 +15,4 @@ def test_a_folder_in_a_bucket_is_summed_up_like_one_on_disk(prefix, tmp_path):
         remote = info(url)
         assert (remote["scenes"], remote["worst_errors"]) == (2, local["worst_errors"])
         assert remote["archive_bytes"] == pytest.approx(local["archive_bytes"], rel=0.001)
-    assert evaluate(f"{prefix}/archive")["measured"] == 2
+    assert evaluate(f"{prefix}/archive", tmp_path)["measured"] == 2
