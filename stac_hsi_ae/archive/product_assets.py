@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -124,11 +125,12 @@ def write_assets(
     """
     scene, source_product = task.scene, task.files.product
     is_recorded = bool(scene.files) and not source_product and not task.files.is_fetched_in_part
+    is_read_once = is_recorded and scene.meta.nbytes <= _READ_ONCE_BYTES
     record = folder / "original.hso"
     with storage.reading_whole(task.files.read_whole):
         with hashing(task.states.values() if is_recorded else ()) as hashes:
             files = write_product(
-                _ReadOnce(scene) if scene.meta.nbytes <= _READ_ONCE_BYTES else scene,
+                _ReadOnce(scene, task.states.values()) if is_read_once else scene,
                 task.model,
                 task.request,
                 folder,
@@ -152,7 +154,7 @@ def write_assets(
         paths = files.paths | ({ASSET_KEY: record} if kept else {})
         assets = {key: _rename_and_describe(key, path) for key, path in paths.items()}
         written = _read_back(assets, kept, task, folder)
-        if is_recorded and _needs_second_reading(task, kept, engine):
+        if is_recorded and not is_read_once and _needs_second_reading(task, kept, engine):
             uncached = copy.deepcopy(scene)  # It shares no open file, and so no cached block.
             if not has_original_samples(uncached, written):
                 raise SourceChangedError.of(scene.href or scene.name)
@@ -178,21 +180,29 @@ def _needs_second_reading(task: Task, kept: list[KeptFile], engine: Engine) -> b
 
 
 class _ReadOnce(Scene):
-    """A small scene in memory. Encoding reads each sample twice, which takes GDAL long for many bands."""
+    """A small scene in memory, which is read in one moment between two hashes of its files.
 
-    def __init__(self, scene: Scene) -> None:
+    That ties its samples to their state without a second reading, which takes GDAL long for many bands.
+    """
+
+    def __init__(self, scene: Scene, states: Collection[FileState]) -> None:
         super().__init__(scene.meta, scene.name, scene.href, block_shape=scene.block_shape)
-        self._scene = scene
-        self._samples = scene.read()
+        self._inherited_error = scene.inherited_error()
+        uncached = copy.deepcopy(scene)
+        for state in states:
+            state.check_content()
+        self._samples, self._mask = uncached.read(), uncached.read_mask()
+        for state in states:
+            state.check_content()
 
     def inherited_error(self) -> np.ndarray | None:
-        return self._scene.inherited_error()
+        return self._inherited_error
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
         return self._samples[bands, *window.toslices()]
 
     def _read_mask(self, window: Window) -> np.ndarray | None:
-        return self._scene.read_mask(window)
+        return None if self._mask is None else self._mask[window.toslices()].copy()
 
 
 def _read_back(assets: dict[str, Json], kept: list[KeptFile], task: Task, folder: Path) -> Product:

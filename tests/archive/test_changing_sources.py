@@ -69,7 +69,11 @@ def test_a_change_that_leaves_the_time_alone_is_found(
     assert_refused(folder, tmp_path / "out")
 
 
-def test_samples_that_change_and_change_back_are_found(folder, tmp_path, monkeypatch, times_stay):
+@pytest.mark.parametrize("read_once_bytes", [0, 1 << 20], ids=["large", "small"])
+def test_samples_that_change_and_change_back_are_found(
+    folder, tmp_path, monkeypatch, times_stay, read_once_bytes
+):
+    monkeypatch.setattr(product_assets, "_READ_ONCE_BYTES", read_once_bytes)
     hashing = product_assets.hashing
 
     @contextmanager
