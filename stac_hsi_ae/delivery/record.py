@@ -235,15 +235,19 @@ def _to_json(file: KeptFile) -> dict[str, Any]:
 def _files_from_json(entries: Any) -> list[KeptFile]:
     files: dict[str, KeptFile] = {}
     bands: list[int] = []
+    # An .ovr file holds the overviews of bands that another file holds too.
+    overview_bands: list[int] = []
     for entry in _typed(entries, list):
         file = _from_json(entry)
         if files.setdefault(file.path, file) is not file:
             raise ValueError(f"{file.path!r} is listed twice")
-        if file.cube:
+        if file.cube and file.path.lower().endswith(".ovr"):
+            overview_bands += file.cube.bands
+        elif file.cube:
             bands += file.cube.bands
-        if len(bands) > MAX_BANDS:
+        if max(len(bands), len(overview_bands)) > MAX_BANDS:
             raise ValueError(f"there are more than {MAX_BANDS:,} bands")
-    if len(set(bands)) < len(bands):
+    if len(set(bands)) < len(bands) or len(set(overview_bands)) < len(overview_bands):
         raise ValueError("a band is listed twice")
     if not files:
         raise ValueError("it is empty")

@@ -169,6 +169,20 @@ def test_a_table_that_another_page_shares_is_not_changed(tmp_path):
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "b.tif", key=1), CUBE[0])
 
 
+@pytest.mark.parametrize("lossless", [True, False])
+def test_restore_gives_back_a_masked_file_and_its_overviews(tmp_path, lossless):
+    path = write_tif(tmp_path / "in" / "a.tif", CUBE, mask=MASK, compress="deflate", **GRID)
+    add_overviews(path, [2, 4], "average", external=True)
+    hsi.encode(path, tmp_path / "archive", **({"lossless": True} if lossless else {"max_error": 5}))
+    hsi.restore(tmp_path / "archive", output=tmp_path / "out")
+    for name in ("a.tif", "a.tif.ovr"):
+        # An average of samples that are each within the bound may round to one count more.
+        bound = 0 if lossless else {"a.tif": 5, "a.tif.ovr": 6}[name]
+        assert_same_tiff(path.with_name(name), tmp_path / "out" / name, max_error=bound)
+    assert sorted(file.name for file in (tmp_path / "out").glob("a*")) == ["a.tif", "a.tif.ovr"]
+    assert next((tmp_path / "archive").rglob("*.hso")).stat().st_size < 1500
+
+
 def test_a_strip_that_is_longer_than_its_samples_keeps_its_count(tmp_path):
     path = write_tif(tmp_path / "a.tif", CUBE[0], blockysize=40)
     path.write_bytes(path.read_bytes() + b"\7" * 35 * 140)
