@@ -16,8 +16,8 @@ test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -rfEs -m "not catalog"
 
 # The same tests with every dependency at the lower bound that setup.cfg states.
-test-lowest:
-	$(MAKE) test VENV=$(LOWEST_VENV) PIP_OPTIONS="--constraint $(LOWEST_VENV)/lowest.txt"
+test-lowest: $(LOWEST_VENV)/installed
+	PATH="$(abspath $(LOWEST_VENV))/bin:$$PATH" python -m pytest -rfEs -m "not catalog"
 
 test-catalog: $(VENV)/installed-test $(API_VENV)/installed
 	tests/support/with_api.sh $(API_VENV) $(BIN)/python -m pytest -m catalog
@@ -33,8 +33,15 @@ $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed-%: setup.cfg | $(VENV)/pyvenv.cfg
-	sed -nE 's/^ +([A-Za-z0-9_-]+)(\[.*\])?>=/\1==/p' setup.cfg > $(VENV)/lowest.txt
-	$(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+# uv installs these, since pip takes many minutes to find versions of the other packages that suit them.
+$(LOWEST_VENV)/installed: setup.cfg
+	$(PYTHON) -m venv --clear $(LOWEST_VENV)
+	sed -nE 's/^ +([A-Za-z0-9_-]+)(\[.*\])?>=/\1==/p' setup.cfg > $(LOWEST_VENV)/lowest.txt
+	$(LOWEST_VENV)/bin/python -m pip install --quiet uv
+	$(LOWEST_VENV)/bin/python -m uv pip install --quiet --constraint $(LOWEST_VENV)/lowest.txt --editable ".[test]"
 	@touch $@
 
 $(API_VENV)/installed:

@@ -29,13 +29,15 @@ dependencies:
       - pystac-client>=0.8
       - pystac>=1.13
       - rasterio>=1.4
-      - requests>=2.32.3
+      - requests>=2.33
       - s3fs>=2026.9
       - scikit-learn>=1.6
       - scipy>=1.13
       - shapely>=2.1
       - tensorly
       - threadpoolctl>=3.5
+      - tifffile>=2025.1.10
       - tqdm>=4.66
       - urllib3>=2.7
       - xxhash>=3.5
+      - zstandard>=0.23

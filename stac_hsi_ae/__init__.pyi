@@ -11,6 +11,10 @@ from .archive.publish import PublishResult as PublishResult
 from .archive.publish import publish as publish
 from .archive.remove import remove as remove
 from .archive.restore import restore as restore
+from .archive.restoring.results import RestoredFile as RestoredFile
+from .archive.restoring.results import RestoredItem as RestoredItem
+from .archive.restoring.results import RestoreError as RestoreError
+from .archive.restoring.results import RestoreResult as RestoreResult
 from .catalog.search import SearchOptions as SearchOptions
 from .errors import DamagedError as DamagedError
 from .errors import HsiAeError as HsiAeError

@@ -21,7 +21,7 @@ from stac_hsi_ae.cli import options
 @options.overwrite
 @options.sign
 def command(item: str, **arguments: Any) -> None:
-    """Restore a scene, or a part of it, from its ITEM.
+    """Decode a scene, or a part of it, from its ITEM.
 
     A .vrt shows the approximate cube in any program built on GDAL, from the codes alone.
     """

@@ -64,7 +64,7 @@ def test_every_command_that_writes_a_file_is_tried():
 @pytest.mark.parametrize("writer", WRITERS)
 def test_no_file_of_the_archive_or_of_its_sources_is_replaced(folder, writer):
     targets = [name for name in contents(folder) if name.startswith(("archive/", "flights/"))]
-    assert len(targets) == 17
+    assert len(targets) == 19
     for target in targets:
         result = command(*WRITERS[writer], target, "--overwrite", status=1)
         # Some commands insist on a suffix before they come to the guard.
