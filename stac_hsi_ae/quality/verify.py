@@ -100,7 +100,7 @@ def _verify_sources(
 ) -> list[Verdict]:
     """Give the verdicts on the Items, and then those on whatever of the sources is not kept."""
     index = RecordIndex(items, sign)
-    sources = NamedSources(source, sign, index.beside)
+    sources = NamedSources(source, sign, index)
     archive = ArchiveFiles(items)
     matches = arrays.ArrayMatches(sources.arrays, items, sign)
     with _scratch() as scratch:

@@ -18,7 +18,7 @@ from stac_hsi_ae.sources.options import Signer
 
 _CODES_ONLY = "it holds only codes, whose error has no bound"
 _VERSION_1 = "it is of format version 1, which records no files; `encode` with `overwrite=True` mends that"
-_NO_FILES = "it was not made from files"
+_NO_FILES = "it has no record of its source's files"
 
 
 @dataclass(frozen=True)

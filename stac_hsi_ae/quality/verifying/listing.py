@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from stac_hsi_ae.catalog.documents import Document, Unreadable, is_document, is_
 from stac_hsi_ae.catalog.search import is_item_search
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.quality.verifying.archive_files import ArchiveFiles, place_of
-from stac_hsi_ae.quality.verifying.index import Beside
+from stac_hsi_ae.quality.verifying.index import RecordIndex
 from stac_hsi_ae.quality.verifying.siblings import Siblings
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery import names
@@ -65,8 +65,8 @@ class NamedSources:
         What the user named.
     sign : callable or str, optional
         As in ``SourceOptions``.
-    recorded : mapping of str to Beside
-        What products record beside a file of samples of each name.
+    index : RecordIndex
+        What the products record.
 
     Attributes
     ----------
@@ -78,12 +78,12 @@ class NamedSources:
         Why a source cannot be listed, by its label.
     """
 
-    def __init__(self, sources: Sources, sign: Signer, recorded: Mapping[str, Beside]) -> None:
+    def __init__(self, sources: Sources, sign: Signer, index: RecordIndex) -> None:
         self.folders: list[str] = []
         self.arrays: list[np.ndarray | Scene] = []
         self.failures: dict[str, str] = {}
         self._sign: Callable[[str], str] = signer(sign)
-        self._recorded = recorded
+        self._index = index
         # The files that were named, or that a Scene or an Item names, each with the label of that source.
         self._named: dict[str, str] = {}
         given = as_list(sources)
@@ -149,7 +149,7 @@ class NamedSources:
         raise HsiAeError("it does not exist")
 
     def _asset_hrefs(self, item: Document) -> list[str]:
-        """Give the hrefs of an Item's data and companions."""
+        """Give the hrefs of an Item's data and companions, and of its other local files that are recorded."""
         keys = [key for key, asset in item.assets.items() if "data" in (asset.get("roles") or ())]
         try:
             keys = list(dict.fromkeys([*cube_keys(item), *keys]))
@@ -161,7 +161,11 @@ class NamedSources:
         locator = AssetLocator(item, self._sign)
         locations = [locator.locate(key) for key in keys]
         companions, _ = locator.locate_companions(keys, locations[0].href)
-        return [*(location.signed for location in locations), *companions.values()]
+        hrefs = [*(location.signed for location in locations), *companions.values()]
+        if item.href is not None and os.path.isfile(item.href):
+            local = filter(os.path.isfile, [item.href, *map(item.asset_href, item.assets)])
+            hrefs += [path for path in local if any(self._index.recorded_at(path))]
+        return hrefs
 
     def _named_files(self) -> Iterator[SourceFile]:
         """Yield the named files, and the headers, sidecars and companions that lie beside them."""
@@ -174,7 +178,7 @@ class NamedSources:
                 else:
                     folder, name = os.path.split(href)
                     if folder not in by_folder:
-                        by_folder[folder] = Siblings(file_names(Path(folder)), self._recorded)
+                        by_folder[folder] = Siblings(file_names(Path(folder)), self._index.beside)
                     related = [os.path.join(folder, other) for other in _relatives(name, by_folder[folder])]
             except (HsiAeError, OSError) as error:
                 yield SourceFile(storage.sibling(href, "*"), batch, error=cause(error))

@@ -31,6 +31,7 @@ class Siblings:
     def __init__(self, files: Iterable[str], recorded: Mapping[str, Beside]) -> None:
         self._files = dict.fromkeys(files)
         self._recorded = recorded
+        self._by_pattern: dict[str, list[str]] = {}
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         for name in self._files:
             unzipped = name.removesuffix(".gz")
@@ -41,13 +42,13 @@ class Siblings:
             for described in self.described_by(name):
                 self._describers[described][name] = None
             if name in recorded:
-                self._describers[name] |= dict.fromkeys(self._present(recorded[name].sidecars - {name}))
+                self._describers[name] |= dict.fromkeys(self._present(recorded[name].sidecars))
 
     def groups(self) -> dict[str, list[str]]:
         """Give each file that describes no other, with the files that describe it."""
         describers = {name for found in self._describers.values() for name in found}
         groups = {name: self.describers_of(name) for name in self._files if name not in describers}
-        # Names from a stranger's record may describe each other in a circle.
+        # Names from different records may describe each other in a circle.
         grouped = {*groups, *(name for found in groups.values() for name in found)}
         return groups | {name: self.describers_of(name) for name in self._files if name not in grouped}
 
@@ -76,7 +77,7 @@ class Siblings:
         rasters = [other for other in alike if other.lower().endswith(names.RASTER_SUFFIXES)]
         if suffix != _HEADER_SUFFIX:
             return rasters or usual
-        unusual = [other for other in alike if names.may_hold_samples(other) and not self._describes(other)]
+        unusual = [other for other in alike if names.may_hold_samples(other) and not _may_describe(other)]
         return usual or unusual or rasters
 
     def companions_of(self, name: str) -> list[str]:
@@ -85,18 +86,24 @@ class Siblings:
         if not (is_raster or name in self._recorded or self._describers.get(name)):
             return []
         band = names.band_file(name)
-        found = names.companions_of(band.pattern if band else name, self._files.keys)
-        if name in self._recorded:
-            found += self._present(self._recorded[name].companions)
-        others = [other for other in dict.fromkeys(found) if other != name]
-        # The names of a scene's other bands start as those of its companions do.
-        return [
-            other for other in others if not (band and (names.band_file(other) or self._describes(other)))
-        ]
+        found = (
+            self._companions_of_bands(band.pattern) if band else names.companions_of(name, self._files.keys)
+        )
+        recorded = self._present(self._recorded[name].companions) if name in self._recorded else []
+        return [other for other in dict.fromkeys([*found, *recorded]) if other != name]
+
+    def _companions_of_bands(self, pattern: str) -> list[str]:
+        if pattern not in self._by_pattern:
+            # The names of the bands themselves, and of their sidecars, start as those of the companions do.
+            alike = names.companions_of(pattern, self._files.keys)
+            self._by_pattern[pattern] = [
+                other for other in alike if not (names.band_file(other) or _may_describe(other))
+            ]
+        return self._by_pattern[pattern]
 
     def _present(self, wanted: set[str]) -> list[str]:
         return sorted(self._files.keys() & wanted)
 
-    @staticmethod
-    def _describes(name: str) -> bool:
-        return name.lower().endswith(_DESCRIBING_SUFFIXES)
+
+def _may_describe(name: str) -> bool:
+    return name.lower().endswith(_DESCRIBING_SUFFIXES)
