@@ -14,7 +14,7 @@ from stac_hsi_ae.quality.verifying.samples import keeps_bound
 from tests.delivery.forgery import edited_item, edited_listing, edited_sections
 from tests.support.commands import command
 from tests.support.products import asset, product_of
-from tests.support.scenes import counts, scene_of, small_cube, write_envi, write_tif
+from tests.support.scenes import counts, mixtures, scene_of, small_cube, write_envi, write_tif
 
 
 @pytest.fixture(scope="module")
@@ -154,6 +154,15 @@ def test_the_report_states_bounds_and_totals(flights, tmp_path):
         f"b: ok, and true to {flights / 'b.tif'} (error at most 2)",
         f"2 products ok; 3 files of {size:,} bytes removable; 0 files not kept",
     ]
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_a_product_with_the_default_bound_clears(tmp_path, dtype):
+    source = write_tif(tmp_path / "a.tif", mixtures(40, 96, 96).astype(dtype))
+    encode(source, tmp_path / "archive")
+    (verdict,) = verify(tmp_path / "archive", source=source)
+    assert (verdict.mode, verdict.removable) == ("noise", [str(source)])
+    assert 0 < verdict.measured_max_error <= np.max(verdict.max_error)
 
 
 def test_an_rmse_product_clears_with_its_largest_error(tmp_path):
