@@ -32,31 +32,34 @@ def _parse_bounds(
 # How scenes are coded. These are the keywords of ``archive.options.batch_options``.
 coding_options = options.combine(
     click.option(
-        "--noise", type=float, metavar="K", help="No sample is off by more than K times the local noise."
-    ),
-    click.option(
         "--max-error", metavar="E[,E...]", callback=_parse_bounds, help="No sample is off by more than this."
     ),
     click.option("--lossless", is_flag=True, help="Keep every bit."),
     click.option("--rmse", type=float, metavar="R", help="The root-mean-square error is at most this."),
     click.option("--codes-only", is_flag=True, help="Keep the codes alone, with no bound on the error."),
     click.option(
-        "--units",
-        type=click.Choice(["stored", "physical"]),
-        default="stored",
-        help="Whether E and R apply to the values as stored (the default), or after the bands' scales.",
-    ),
-    click.option(
         "--components", type=click.IntRange(min=1), metavar="K", help="The number of codes a pixel."
     ),
     click.option("--model", metavar="MODEL", help="A saved model or an MLflow model URI."),
     click.option("--datetime", metavar="T", help="The time of scenes that state none."),
 )
+noise_options = options.combine(
+    click.option(
+        "--noise", type=float, metavar="K", help="No sample is off by more than K times the local noise."
+    ),
+    click.option(
+        "--units",
+        type=click.Choice(["stored", "physical"]),
+        default="stored",
+        help="Whether E and R apply to the values as stored (the default), or after the bands' scales.",
+    ),
+)
 
 
 def refuse_several_modes(arguments: dict[str, Any]) -> None:
     """End with a usage error if ``coding_options`` were given for more than one mode."""
-    options.refuse_together(arguments, "noise", "max_error", "lossless", "rmse", "codes_only")
+    modes = ("noise", "max_error", "lossless", "rmse", "codes_only")
+    options.refuse_together(arguments, *(mode for mode in modes if mode in arguments))
 
 
 @click.command("encode")
@@ -65,6 +68,7 @@ def refuse_several_modes(arguments: dict[str, Any]) -> None:
     "-o", "--output", required=True, metavar="FOLDER", help="A folder, or an s3://, gs:// or az:// prefix."
 )
 @coding_options
+@noise_options
 @options.master
 @options.overwrite
 @options.as_json
