@@ -1,5 +1,9 @@
 from .archive.copy import copy as copy
+from .archive.copy_results import CopiedItem as CopiedItem
+from .archive.copy_results import CopyError as CopyError
+from .archive.copy_results import CopyResult as CopyResult
 from .archive.decode import decode as decode
+from .archive.edit import EditResult as EditResult
 from .archive.edit import edit as edit
 from .archive.encode import encode as encode
 from .archive.estimate import estimate as estimate
@@ -9,6 +13,7 @@ from .archive.outcomes import EncodeResult as EncodeResult
 from .archive.outcomes import Outcome as Outcome
 from .archive.publish import PublishResult as PublishResult
 from .archive.publish import publish as publish
+from .archive.remove import RemoveResult as RemoveResult
 from .archive.remove import remove as remove
 from .archive.restore import restore as restore
 from .archive.restoring.results import RestoredFile as RestoredFile

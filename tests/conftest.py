@@ -16,6 +16,7 @@ os.environ.update(
 pytest_plugins = [
     "tests.support.archives",
     "tests.support.commands",
+    "tests.support.managing",
     "tests.support.servers",
     "tests.support.tracking",
 ]

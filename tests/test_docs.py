@@ -30,6 +30,7 @@ RUNS = {
     "docs/catalogues.md": (1, 0),
     "docs/error-bounds.md": (1, 2),
     "docs/estimator.md": (3, 0),
+    "docs/managing.md": (1, 5),
     "docs/reading.md": (5, 2),
     "docs/sources.md": (2, 0),
 }

@@ -60,6 +60,7 @@ def _describe_product(item: Document, sign: Signer) -> dict[str, Any]:
     meta, wavelengths = product.meta, product.meta.wavelengths
     return {
         "id": product.name,
+        "datetime": item.properties.get("datetime"),
         "bands": len(meta.bands),
         "height": meta.height,
         "width": meta.width,

@@ -71,6 +71,8 @@ def _worst_errors(summary: "ArchiveSummary") -> dict[str, list[str]]:
 def _describe(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Give the label and the text of each line that applies to this product."""
     yield "Item", found["id"]
+    if found["datetime"]:
+        yield "Time", found["datetime"]
     yield "Scene", "{bands} bands, {height} rows, {width} columns, {dtype}".format(**found)
     if found["wavelengths"]:
         yield "Wavelengths", f"{format_range(found['wavelengths'])} µm"

@@ -132,7 +132,8 @@ class Product(Scene):
     def codes(self) -> Scene:
         """The codes as a float32 scene in the model's units, with NaN where a pixel is empty."""
         self.check_assets()
-        return _Codes(self._stored_codes, self._plan.grid, self._header.meta, self.name, self.href)
+        source = replace(self._header.meta, datetime=self.meta.datetime)
+        return _Codes(self._stored_codes, self._plan.grid, source, self.name, self.href)
 
     @property
     def decoder(self) -> Perceptron:

@@ -3,11 +3,13 @@
 import logging
 import pkgutil
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.catalog.documents import PREFIX, Document, is_document, is_file_or_url
 from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
 from stac_hsi_ae.errors import HsiAeError
@@ -128,7 +130,10 @@ def open_product(
     locator = AssetLocator(Document({"id": document.id, "assets": untyped}, document.href), signer(sign))
     companions, left_out = locator.locate_companions(PRODUCT_KEYS, locations["codes"].href)
     not_kept = [*product.not_kept, *(f"the asset {key}" for key in left_out)]
-    return product.replace(companion_files=companions, not_kept=not_kept)
+    # A time that the user gave, to ``encode`` or to ``edit``, is in the Item alone.
+    time, time_from = inherit.time(document)
+    meta = replace(product.meta, datetime=time) if time and time_from == "option" else product.meta
+    return product.replace(meta=meta, companion_files=companions, not_kept=not_kept)
 
 
 def signer(sign: Signer) -> Callable[[str], str]:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.storage import remote
 from stac_hsi_ae.storage.atomic import move_into_place, scratch_folder
 from stac_hsi_ae.storage.backends import bucket_object
 from stac_hsi_ae.storage.backends.base import BucketObject
@@ -214,9 +213,7 @@ class BucketStore(Store):
         return self._object("").folders()
 
     def files(self, folder: str) -> list[str]:
-        place = self._object(f"{folder}/")
-        keys = remote.with_retries(place.url, lambda: _keys_under(place))
-        return sorted(key.removeprefix(place.key) for key in keys if not key.endswith("/"))
+        return self._object(f"{folder}/").files()
 
     def put(self, path: Path, key: str) -> None:
         self._object(key).upload(path, overwrite=True)
@@ -249,25 +246,3 @@ class BucketStore(Store):
         if not self._lease:
             raise RuntimeError("the store must be locked")
         self._lease.confirm()
-
-
-def _keys_under(place: BucketObject) -> list[str]:
-    """Make one attempt to list the objects whose keys start with a prefix."""
-    from fsspec.asyn import sync  # Folders should not pay for this import.
-
-    async def blob_names(prefix: str) -> list[str]:
-        names = []
-        async for entry in place.filesystem.service_client.get_container_client(place.bucket).walk_blobs(
-            prefix
-        ):
-            is_subfolder = entry.name.endswith("/") and entry.name != prefix
-            names += await blob_names(entry.name) if is_subfolder else [entry.name]
-        return names
-
-    try:
-        if scheme_of(place.url) == "az":  # The methods of adlfs cut a name at "#".
-            return sync(place.filesystem.loop, blob_names, place.key)
-        paths = place.filesystem.find(f"{place.bucket}/{place.key}")
-    except Exception as error:  # The libraries' messages can quote signatures.
-        raise remote.PassingFailure(f"it cannot be listed ({type(error).__name__})") from None
-    return [key for path in paths if (key := path.partition("/")[2]).startswith(place.key)]

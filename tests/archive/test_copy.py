@@ -20,8 +20,6 @@ from tests.support.servers import serve
 from tests.support.stac import contents, listed, read_json, write_json
 from tests.support.validation import validate
 
-pytest_plugins = ["tests.support.managing"]
-
 SECRET = b"a private key"
 
 

@@ -4,9 +4,12 @@ import datetime as dt
 import json
 import os
 
+import numpy as np
 import pytest
+import xarray as xr
 
-from stac_hsi_ae import HsiAeError, cluster, edit, encode, publish, remove, verify
+from stac_hsi_ae import HsiAeError, cluster, edit, encode, info, publish, remove, verify
+from stac_hsi_ae.sources.opening import open_product
 from tests.support.commands import command
 from tests.support.fake_api import fake_api
 from tests.support.interruptions import killed_copies, whole_items
@@ -14,8 +17,6 @@ from tests.support.managing import changed_json
 from tests.support.scenes import small_cube
 from tests.support.stac import contents, read_json
 from tests.support.validation import validate
-
-pytest_plugins = ["tests.support.managing"]
 
 TIME = "2012-06-21T08:30:00Z"
 
@@ -171,6 +172,13 @@ def test_an_edit_is_verified_kept_published_and_mapped(three, three_products, tm
     assert contents(three) == before
     cluster(three / "a", tmp_path / "map.tif", clusters=2)
     assert read_json(tmp_path / "map.json")["properties"]["datetime"] == TIME
+
+
+def test_the_corrected_time_is_what_readers_see(three):
+    edit(three, {"datetime": TIME}, "a")
+    assert info(three / "a")["datetime"] == TIME and TIME in command("info", three / "a", status=0).stdout
+    assert xr.open_dataset(three / "a/a.json", engine="stac_hsi_ae").time == np.datetime64(TIME.rstrip("Z"))
+    assert open_product(three / "a").codes.meta.datetime == dt.datetime.fromisoformat(TIME)
 
 
 def test_a_new_datetime_option_wins_over_an_edit_when_encoding_again(tmp_path):

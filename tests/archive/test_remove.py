@@ -21,8 +21,6 @@ from tests.support.scenes import small_cube
 from tests.support.stac import contents, listed, read_json, write_json
 from tests.support.validation import validate
 
-pytest_plugins = ["tests.support.managing"]
-
 
 def test_a_product_goes_with_the_model_that_only_it_uses(three):
     before = contents(three)

@@ -18,8 +18,6 @@ from tests.support.managing import flip_a_bit
 from tests.support.scenes import small_cube, write_source
 from tests.support.stac import contents
 
-pytest_plugins = ["tests.support.managing"]
-
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):

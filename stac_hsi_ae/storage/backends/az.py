@@ -71,6 +71,18 @@ class _AzureBlob(base.BucketObject):
 
         return [name for name in sync(self.filesystem.loop, names) if name != self.key]
 
+    def _keys(self) -> list[str]:
+        container = self.filesystem.service_client.get_container_client(self.bucket)
+
+        async def names(prefix: str) -> list[str]:
+            found: list[str] = []
+            async for entry in container.walk_blobs(prefix, **_request_options()):
+                is_subfolder = entry.name.endswith("/") and entry.name != prefix
+                found += await names(entry.name) if is_subfolder else [entry.name]
+            return found
+
+        return sync(self.filesystem.loop, names, self.key)
+
     def _call(self, method: str, *arguments: object, **options: object) -> Any:
         blob = self.filesystem.service_client.get_blob_client(self.bucket, self.key)
         return sync(self.filesystem.loop, getattr(blob, method), *arguments, **options, **_request_options())

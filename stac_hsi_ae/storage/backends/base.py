@@ -149,6 +149,12 @@ class BucketObject(RemoteFile):
             return []
         return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
 
+    def files(self) -> list[str]:
+        """List the objects at any depth under this prefix, which ends with a slash, by their paths from it."""
+        return sorted(
+            key.removeprefix(self.key) for key in self._request(self._keys) if not key.endswith("/")
+        )
+
     @abstractmethod
     def _upload(self, path: Path, overwrite: bool) -> None: ...
 
@@ -162,6 +168,10 @@ class BucketObject(RemoteFile):
         entries = self.filesystem.ls(self._path, detail=True)
         folders = [entry["name"] for entry in entries if entry["type"] == "directory"]
         return [name for name in folders if name.rstrip("/") != self._path.rstrip("/")]
+
+    def _keys(self) -> list[str]:
+        paths = self.filesystem.find(self._path)
+        return [path.partition("/")[2] for path in paths if path.startswith(self._path)]
 
     @property
     def _path(self) -> str:
