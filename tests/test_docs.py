@@ -32,6 +32,8 @@ RUNS = {
     "docs/estimator.md": (3, 0),
     "docs/managing.md": (1, 5),
     "docs/reading.md": (5, 2),
+    "docs/originals.md": (1, 2),
+    "docs/verify.md": (1, 3),
     "docs/sources.md": (2, 0),
 }
 

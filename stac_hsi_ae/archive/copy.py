@@ -24,6 +24,7 @@ from stac_hsi_ae.progress import bar
 from stac_hsi_ae.sources.archives import choose_items, item_id
 from stac_hsi_ae.sources.opening import open_product, signer
 from stac_hsi_ae.sources.options import Signer, StacSource
+from stac_hsi_ae.sources.outputs import canonical_href
 from stac_hsi_ae.storage.cache import REQUEST_BYTES
 from stac_hsi_ae.storage.stores import Store, open_store
 
@@ -204,10 +205,10 @@ def _check_product(item: Json, paths: dict[str, Path]) -> None:
 
 def _refuse_same_archive(items: list[Document | Unreadable], store: Store) -> None:
     """Refuse an output that is the archive of one of the Items, or lies in it."""
-    output = _canonical(store.root)
+    output = canonical_href(store.root)
     for item in items:
         if item.href:
-            folder = _canonical(item.href).rpartition("/")[0]
+            folder = canonical_href(item.href).rpartition("/")[0]
             root, _, name = folder.rpartition("/")
             if name == item_id(item) and f"{output}/".startswith(f"{root}/"):
                 raise HsiAeError(
@@ -221,7 +222,7 @@ def _confined(item: Document | Unreadable, archive: storage.Href) -> Document | 
         return item
     if not storage.is_remote(archive):
         folder = archive if os.path.isdir(archive) else Path(archive).parent
-        if Path(_canonical(item.href)).is_relative_to(_canonical(folder)):
+        if Path(canonical_href(item.href)).is_relative_to(canonical_href(folder)):
             return item
     message = f"{item.href} lies outside {storage.redact(archive)}; if it is yours, name its own archive"
     return Unreadable(item.href, HsiAeError(message))
@@ -240,7 +241,3 @@ def _description(items: list[Document | Unreadable]) -> Json:
             if MARK in collection:
                 return description_of(collection)
     return {}
-
-
-def _canonical(href: storage.Href) -> str:
-    return storage.redact(href) if storage.is_remote(href) else Path(os.path.realpath(href)).as_posix()

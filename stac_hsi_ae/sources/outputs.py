@@ -93,7 +93,7 @@ def refuse_protected(target: storage.Href, inputs: Iterable[Input]) -> None:
         Everything that the command reads.
     """
     exists = storage.exists(target) and not os.path.isdir(target)
-    if _ARCHIVE_FILE.search(_canonical(target)) or (exists and _is_archive_document(target)):
+    if _ARCHIVE_FILE.search(canonical_href(target)) or (exists and _is_archive_document(target)):
         raise _refusal(target, "an archive")
     if not exists:
         return
@@ -109,10 +109,10 @@ def refuse_protected(target: storage.Href, inputs: Iterable[Input]) -> None:
 
 def is_among(target: storage.Href, files: Iterable[storage.Href]) -> bool:
     """Whether one of the files is the target, under any link, spelling or signature."""
-    name = _canonical(target)
+    name = canonical_href(target)
     for file in files:
         with suppress(OSError):
-            if _canonical(file) == name or os.path.samefile(file, target):
+            if canonical_href(file) == name or os.path.samefile(file, target):
                 return True
     return False
 
@@ -123,7 +123,8 @@ def _refusal(target: storage.Href, owner: str) -> HsiAeError:
     )
 
 
-def _canonical(href: storage.Href) -> str:
+def canonical_href(href: storage.Href) -> str:
+    """Spell a path without its links, or a URL without its credentials, so that equal places compare equal."""
     return storage.redact(href) if storage.is_remote(href) else Path(os.path.realpath(href)).as_posix()
 
 
@@ -158,7 +159,7 @@ def _archived_items(documents: list[Document], target: storage.Href) -> Iterator
     yield from products
     collections = {href for product in products for href in product.links("collection")}
     if not storage.is_remote(target):
-        collections |= {str(folder / FILE) for folder in Path(_canonical(target)).parents}
+        collections |= {str(folder / FILE) for folder in Path(canonical_href(target)).parents}
     seen = {product.href for product in products}
     for collection in sorted(collections):
         for href in _item_hrefs(collection) - seen:
@@ -207,5 +208,5 @@ def _may_reach(source: str, target: storage.Href) -> bool:
     if not storage.is_remote(source) and is_document(source):
         return True
     if storage.is_remote(source):
-        return _canonical(target).startswith(_canonical(source).rpartition("/")[0] + "/")
-    return Path(_canonical(target)).is_relative_to(_canonical(Path(source).parent))
+        return canonical_href(target).startswith(canonical_href(source).rpartition("/")[0] + "/")
+    return Path(canonical_href(target)).is_relative_to(canonical_href(Path(source).parent))

@@ -58,7 +58,8 @@ def test_every_command_that_writes_a_file_is_tried():
     context = click.Context(main)
     options = {name: {each.name for each in main.get_command(context, name).params} for name in COMMANDS}
     writing = {name for name in COMMANDS if options[name] & {"output", "report"}}
-    assert writing - {"encode"} == {words[0] for words in WRITERS.values()}
+    # These three write folders, and are tried below.
+    assert writing - {"encode", "copy", "restore"} == {words[0] for words in WRITERS.values()}
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -77,6 +78,19 @@ def test_no_file_of_the_archive_or_of_its_sources_is_replaced(folder, writer):
 def test_the_item_of_a_map_replaces_no_document_of_the_archive(folder, writer, target):
     result = command(*WRITERS[writer], target, "--overwrite", status=1)
     assert f"{Path(target).stem}.json is a file of an archive" in result.stderr
+
+
+@pytest.mark.parametrize("target", ["archive", "archive/first", "archive/models", "flights"])
+@pytest.mark.parametrize(
+    "words", [("restore", "archive"), ("copy", "archive"), ("encode", ITEM)], ids=" ".join
+)
+def test_a_command_that_writes_a_folder_changes_no_file_that_was_there(
+    encoded, tmp_path, monkeypatch, words, target
+):
+    monkeypatch.chdir(shutil.copytree(encoded, tmp_path / "copy"))
+    before = contents(".")
+    command(*words, "-o", target, "--overwrite")
+    assert contents(".").items() >= before.items()
 
 
 def test_a_header_replaces_no_header_of_a_source(folder):
