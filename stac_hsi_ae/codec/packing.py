@@ -43,10 +43,18 @@ def join(parts: Iterable[bytes]) -> bytes:
     return b"".join(_varint(len(part)) + part for part in parts)
 
 
-def split(data: bytes, count: int) -> list[bytes]:
-    """Split what ``join`` made of ``count`` byte strings."""
-    parts, position = [], 0
+def join_with_optional(parts: list[bytes], last: bytes) -> bytes:
+    """Join byte strings, and one more that takes no room at all if it is empty."""
+    return join([*parts, last] if last else parts)
+
+
+def split(data: bytes, count: int, *, last_is_optional: bool = False) -> list[bytes]:
+    """Split what ``join`` or ``join_with_optional`` made of ``count`` byte strings."""
+    parts: list[bytes] = []
+    position = 0
     for _ in range(count):
+        if last_is_optional and len(parts) == count - 1 and position == len(data):
+            return [*parts, b""]
         length = 0
         for place in range(_MAX_LENGTH_DIGITS):
             if position >= len(data):

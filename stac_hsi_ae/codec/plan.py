@@ -10,6 +10,7 @@ from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.lattice import LEVEL_LIMIT, Lattice
+from stac_hsi_ae.codec.local_bounds import LocalBounds
 from stac_hsi_ae.codec.stages.prediction import Correction, Predictor
 from stac_hsi_ae.codec.stages.scan import BASE_LIMIT, SUBLEVEL_BITS
 from stac_hsi_ae.codec.stages.transform import Transform
@@ -45,6 +46,13 @@ class Plan:
     offsets: np.ndarray
     transform: Transform | None = None
     correction: Correction | None = None
+
+    @cached_property
+    def local_bounds(self) -> LocalBounds:
+        """The bounds that follow each sample's level. Without a step table there are none."""
+        if self.correction is None:
+            return LocalBounds(*np.zeros((2, self.decoder.n_bands, 0)))
+        return LocalBounds.of(self.correction.predictor, self.lattice)
 
     @cached_property
     def _feature_weights(self) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from xxhash import xxh3_64, xxh32_intdigest
 
 from stac_hsi_ae.codec import packing, verbatim
+from stac_hsi_ae.codec.ceilings import apply_ceilings, find_ceilings, flag_saturation, lift_to_ceilings
 from stac_hsi_ae.codec.lattice import Lattice
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.stages.scan import SUBLEVEL_BITS
@@ -20,7 +21,7 @@ from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.pixels.validity import undeclared_fill
 
 _HASHES = struct.Struct("<IQ")  # of the codes, and of the decoded samples and mask
-_N_PARTS = 7
+_N_PARTS = 8
 # GDAL takes a float that is merely very near nodata for nodata. This relative distance is safely beyond that.
 _NODATA_TOLERANCE = 1e-6
 
@@ -39,10 +40,13 @@ class ErrorBounds:
         Each band's largest error, or infinity.
     fills : dict
         By band, a value that comes back exactly under any bound, such as the one that fills a dead band.
+    saturation : ndarray of float64 of shape (n_bands,), optional
+        The value from which on each band is exact, or infinity. With it, tiles also keep their ceilings.
     """
 
     bounds: np.ndarray
     fills: dict[int, np.generic]
+    saturation: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -158,7 +162,11 @@ def round_base(base: np.ndarray) -> np.ndarray:
 
 
 def measure(
-    tile: Prepared, restored: np.ndarray, bounds: np.ndarray, nodata: np.generic | None
+    tile: Prepared,
+    restored: np.ndarray,
+    bounds: np.ndarray,
+    nodata: np.generic | None,
+    patched: np.ndarray | None = None,
 ) -> tuple[Errors, np.ndarray]:
     """Compare what the stages give with the source.
 
@@ -172,6 +180,8 @@ def measure(
         Each band's largest error.
     nodata : NumPy scalar or None
         The value that no valid sample may be taken for.
+    patched : ndarray of bool of shape (n_bands, n_pixels), optional
+        Samples that must be patched for another reason. The array is completed in place.
 
     Returns
     -------
@@ -182,7 +192,8 @@ def measure(
     """
     samples, valid = tile.block.samples, tile.block.valid
     shape = len(samples), tile.repeats.size
-    patched = np.empty(shape, bool)
+    if patched is None:
+        patched = np.zeros(shape, bool)
     float_nodata = float(nodata) if isinstance(nodata, np.floating) and np.isfinite(nodata) else np.nan
     squares, largest = _compare(
         samples.reshape(shape),
@@ -215,7 +226,7 @@ def _compare(
         for i in range(n_pixels):
             error = 0.0 if skipped[i] else abs(np.float64(source[i]) - np.float64(decoded[i]))
             near_nodata = abs(np.float64(decoded[i]) - nodata) <= _NODATA_TOLERANCE * abs(nodata)
-            needs_patch = (error > bound) | (near_nodata & (not skipped[i]))
+            needs_patch = (error > bound) | ((near_nodata | flags[i]) & (not skipped[i]))
             flags[i] = needs_patch
             error = 0.0 if needs_patch else error
             squares[i] += error * error
@@ -248,6 +259,7 @@ def encode_tile(
     """
     samples, mask, repeats, skip = tile.block.samples, tile.block.mask, tile.repeats, tile.skip
     transform_stream = correction_stream = b""
+    ceilings = None
     if skip.all():
         levels = np.zeros(samples.shape, np.int32)
     else:
@@ -258,14 +270,25 @@ def encode_tile(
             )
         levels = plan.base(features, scores, samples.shape)
         if plan.correction:
-            correction_stream = plan.correction.encode(tile.levels, levels, skip, repeats)
+            wanted = tile.levels
+            if error_bounds.saturation is not None:
+                ceilings = find_ceilings(samples, tile.usable)
+                wanted = lift_to_ceilings(wanted, samples, ceilings, plan.correction.predictor.largest_steps)
+            correction_stream = plan.correction.encode(wanted, levels, skip, repeats)
         else:
             round_base(levels)
     fractions = plan.lattice.pack_fractions(samples, tile.levels, skip)
     restored = plan.lattice.samples(levels, fractions, skip)
 
     # Whatever the stages or the final cast left beyond its bound is patched, so the bound holds by construction.
-    errors, patched = measure(tile, restored, error_bounds.bounds, plan.lattice.nodata)
+    patched = np.zeros((len(samples), repeats.size), bool)
+    flat = samples.reshape(patched.shape), restored.reshape(patched.shape)
+    if ceilings is not None:
+        apply_ceilings(restored, ceilings)
+        flag_saturation(*flat, ceilings, error_bounds.saturation, patched)
+    if plan.local_bounds.edges.size:
+        plan.local_bounds.flag_exceeded(*flat, patched)
+    errors, patched = measure(tile, restored, error_bounds.bounds, plan.lattice.nodata, patched)
     held = None if tile.usable is None else (~tile.usable & (repeats == 0)).reshape(patched.shape)
     parts = [
         b"" if mask is None else verbatim.pack_flags(~mask.reshape(1, -1)),
@@ -277,7 +300,9 @@ def encode_tile(
         fractions,
     ]
     verbatim.copy_repeats(restored, repeats)
-    return _HASHES.pack(_hash_codes(codes), hash_values(restored, mask)) + packing.join(parts), errors
+    stored_ceilings = b"" if ceilings is None else verbatim.pack_values(verbatim.bits_of(ceilings))
+    hashes = _HASHES.pack(_hash_codes(codes), hash_values(restored, mask))
+    return hashes + packing.join_with_optional(parts, stored_ceilings), errors
 
 
 def _keep_verbatim(tile: Prepared, flags: np.ndarray | None, restored: np.ndarray) -> bytes:
@@ -290,7 +315,7 @@ def _keep_verbatim(tile: Prepared, flags: np.ndarray | None, restored: np.ndarra
 
 
 def _parts(payload: bytes) -> list[bytes]:
-    return packing.split(payload[_HASHES.size :], _N_PARTS)
+    return packing.split(payload[_HASHES.size :], _N_PARTS, last_is_optional=True)
 
 
 def decode_mask(payload: bytes, height: int, width: int) -> np.ndarray:
@@ -322,9 +347,8 @@ def decode_tile(plan: Plan, payload: bytes, codes: np.ndarray, has_mask: bool) -
     DamagedError
         If the result would be anything but what the encoder wrote.
     """
-    _, stored_repeats, stored_held, stored_patched, transform_stream, correction_stream, fractions = _parts(
-        payload
-    )
+    _, stored_repeats, stored_held, stored_patched, *streams, stored_ceilings = _parts(payload)
+    transform_stream, correction_stream, fractions = streams
     codes_hash, values_hash = _HASHES.unpack_from(payload)
     if _hash_codes(codes) != codes_hash:
         raise WrongCodes("the codes are not those that the residual was written with")
@@ -348,6 +372,10 @@ def decode_tile(plan: Plan, payload: bytes, codes: np.ndarray, has_mask: bool) -
         else:
             round_base(levels)
     samples = plan.lattice.samples(levels, fractions, skip)
+    if stored_ceilings:
+        apply_ceilings(
+            samples, verbatim.unpack_values(stored_ceilings, n_bands, itemsize).view(samples.dtype)
+        )
     if held:
         held.put(samples)
     if patched:

@@ -49,6 +49,18 @@ def unpack_flags(data: bytes, n_planes: int, n_pixels: int) -> np.ndarray:
     return np.unpackbits(np.bitwise_xor.accumulate(changes), axis=1, count=n_pixels).view(bool)
 
 
+def pack_values(values: np.ndarray) -> bytes:
+    """Store the bits of some samples, given as unsigned integers."""
+    differences = np.diff(values, prepend=values.dtype.type(0))
+    return packing.deflate(packing.shuffle_bytes(differences), _VALUES_LEVEL)
+
+
+def unpack_values(data: bytes, count: int, itemsize: int) -> np.ndarray:
+    """Read what ``pack_values`` stored."""
+    differences = packing.unshuffle_bytes(packing.inflate(data, count * itemsize), f"u{itemsize}", count)
+    return np.cumsum(differences, dtype=differences.dtype)
+
+
 @dataclass(frozen=True)
 class Verbatim:
     """Some samples of a tile, bit for bit.
@@ -76,9 +88,7 @@ class Verbatim:
     def to_bytes(self, repeats: np.ndarray) -> bytes:
         """Serialise one or more samples. The flags of repeats are left out."""
         flags = self.flags.compress(repeats.ravel() == 0, axis=1) if repeats.any() else self.flags
-        differences = np.diff(self.values, prepend=self.values.dtype.type(0))
-        values = packing.deflate(packing.shuffle_bytes(differences), _VALUES_LEVEL)
-        return packing.join([pack_flags(flags), values])
+        return packing.join([pack_flags(flags), pack_values(self.values)])
 
     @classmethod
     def from_bytes(cls, data: bytes, n_bands: int, repeats: np.ndarray, itemsize: int) -> "Verbatim":
@@ -90,9 +100,7 @@ class Verbatim:
         if not distinct.all():
             # Spread the flags over all pixels, and leave those of the repeats unset.
             flags = flags.take(np.cumsum(distinct) - 1, axis=1) & distinct
-        shuffled = packing.inflate(stored_values, count * itemsize)
-        differences = packing.unshuffle_bytes(shuffled, f"u{itemsize}", count)
-        return cls(flags, np.cumsum(differences, dtype=differences.dtype))
+        return cls(flags, unpack_values(stored_values, count, itemsize))
 
 
 def find_repeats(samples: np.ndarray, mask: np.ndarray | None) -> np.ndarray:

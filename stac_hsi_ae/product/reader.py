@@ -168,7 +168,8 @@ class Product(Scene):
             The bounds in stored units, in a shape that broadcasts to that of ``decoded``. A product that
             promises no bound, as with an RMSE or codes alone, gives the largest error that was measured.
         """
-        return np.broadcast_to(self._largest_error(), len(decoded)).astype(float)[:, None, None]
+        largest = np.broadcast_to(self._largest_error(), len(decoded)).astype(float)
+        return self._plan.local_bounds.at(decoded, largest)
 
     def inherited_error(self) -> np.ndarray | None:
         """Give the bound on each band's error against the first source, in the shape (n_bands,)."""

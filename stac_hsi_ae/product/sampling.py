@@ -15,6 +15,7 @@ from stac_hsi_ae.codec.verbatim import copy_repeats
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.pixels.blocks import Block
+from stac_hsi_ae.pixels.validity import undeclared_fill
 from stac_hsi_ae.product.units import band_scales, refuse_wide_bound
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import ArrayScene, Scene
@@ -80,12 +81,14 @@ def sample_scene(scene: Scene, request: Request) -> SceneSample:
         patches, share = [scene.read_block()], 1.0
     else:
         patches, share = _read_patches(scene)
-    if not any(map(_count_filled_pixels, patches)):
+    if not any(map(_has_valid_sample, patches)):
         raise HsiAeError(f"{scene.name} has no valid sample: every one is nodata, NaN, infinite or masked")
     block = _stack(patches, scene)
     del patches  # The block is a copy of them.
     refuse_wide_bound(scene, block, request)
-    return analyse_sample(block, share, scene.meta.stored_nodata, request.in_stored_units(band_scales(scene)))
+    request = request.in_stored_units(band_scales(scene))
+    not_spectral = [band for band, centre in enumerate(wavelengths_of(scene) or ()) if not centre]
+    return analyse_sample(block, share, scene.meta.stored_nodata, request, not_spectral)
 
 
 def scene_noise(scene: Scene) -> np.ndarray:
@@ -127,6 +130,7 @@ def _read_patches(scene: Scene) -> tuple[list[Block], float]:
     wanted_pixels = int(np.clip(_VALUES_IN_PATCHES // n_bands, _MIN_PIXELS, _MAX_PIXELS_IN_PATCHES))
     windows = _patch_windows(height, width, wanted_pixels)
     patches, filled_pixels, n_read = [], 0, 0
+    only_border: list[Block] = []  # one patch, which stands in if the scene holds nothing else
     for window in windows:
         patch = scene.read_block(window)
         n_read += 1
@@ -134,10 +138,12 @@ def _read_patches(scene: Scene) -> tuple[list[Block], float]:
         if filled:
             patches.append(patch)
             filled_pixels += filled
+        elif not only_border and _has_valid_sample(patch):
+            only_border = [patch]
         all_pixels = len(patches) * window.height * window.width
         if filled_pixels >= wanted_pixels or all_pixels >= _MAX_OVERSIZE * wanted_pixels:
             break
-    return patches, min(n_read / len(windows), _MAX_SHARE_IN_PATCHES)
+    return patches or only_border, min(n_read / len(windows), _MAX_SHARE_IN_PATCHES)
 
 
 def _patch_windows(height: int, width: int, wanted_pixels: int) -> list[Window]:
@@ -156,11 +162,16 @@ def _patch_windows(height: int, width: int, wanted_pixels: int) -> list[Window]:
     return [windows[index] for index in order]
 
 
+def _has_valid_sample(block: Block) -> bool:
+    return block.valid is None or bool(block.valid.any())
+
+
 def _count_filled_pixels(block: Block) -> int:
-    """Count the pixels that have a valid sample."""
-    if block.valid is None:
-        return block.samples[0].size
-    return int(block.valid.any(axis=0).sum())
+    """Count the pixels that have a valid sample, and are not in a border that the file leaves undeclared."""
+    filled = ~undeclared_fill(block.samples)
+    if block.valid is not None:
+        filled &= block.valid.any(axis=0)
+    return int(filled.sum())
 
 
 def _stack(patches: Sequence[Block], scene: Scene) -> Block:

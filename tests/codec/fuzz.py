@@ -19,6 +19,8 @@ from stac_hsi_ae.codec import container, packing
 from stac_hsi_ae.product.reader import NEEDED, Product
 from stac_hsi_ae.product.sections import Header
 from tests.codec.golden.make import CASES, hrefs_of
+from tests.codec.shot_noise import shot_noise
+from tests.support.products import asset, product_of
 
 EXTREMES = (b"0", b"-1", b"1e999", b"null", b"[]", b'"x"', b"4294967296", b"{}", b"0.5")
 
@@ -35,7 +37,7 @@ def mutate(data, rng):
     """Change the innermost layer that can be found, and wrap it up again."""
     if rng.random() < 0.08:
         return scramble(data, rng)
-    for skipped, count in ((0, 6), (12, 7), (0, 4), (0, 2)):
+    for skipped, count in ((0, 6), (12, 8), (12, 7), (0, 4), (0, 3), (0, 2)):
         try:
             parts = packing.split(data[skipped:], count)
         except HsiAeError:
@@ -94,20 +96,30 @@ def changed_product(hrefs, folder, rng):
     return target, {key: str(folder / key) for key in NEEDED}
 
 
+def products_to_change(folder):
+    """The golden products, and new ones with the step tables and ceilings that those lack."""
+    products = {name: hrefs_of(name, 1) for name in CASES}
+    for dtype in ("int16", "float32"):
+        item = product_of(shot_noise(30, 30, 40)[0].astype(dtype), folder / dtype)
+        products[dtype] = {key: str(asset(item, key)) for key in NEEDED}
+    return products
+
+
 def main(seed, count):
     rng = np.random.default_rng(seed)
-    expected = {name: Product(hrefs_of(name, 1), name).read() for name in CASES}
-    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
     refused = 0
     with tempfile.TemporaryDirectory() as folder:
+        products = products_to_change(Path(folder))
+        expected = {name: Product(hrefs, name).read() for name, hrefs in products.items()}
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
         for _ in range(count):
-            name = rng.choice(list(CASES))
-            target, hrefs = changed_product(hrefs_of(name, 1), Path(folder), rng)
+            name = rng.choice(list(products))
+            target, hrefs = changed_product(products[name], Path(folder), rng)
             try:
                 product = Product(hrefs, name)
                 decoded = product.read()
-                assert product.fields and product.decoder
+                assert product.fields and product.decoder and product.error_bounds(decoded).size
             except HsiAeError:
                 refused += 1
             else:

@@ -13,7 +13,17 @@ import numpy as np
 import rasterio
 import xxhash
 
-from tests.codec.reference_bytes import Bits, Integers, container, flags, inflate, matrix, parts, verbatim
+from tests.codec.reference_bytes import (
+    Bits,
+    Integers,
+    container,
+    flags,
+    inflate,
+    matrix,
+    parts,
+    sample_bits,
+    verbatim,
+)
 from tests.codec.reference_entropy import EntropyModel
 
 
@@ -39,8 +49,8 @@ def present_level(listed, centre, index):
     return listed[nearest] + place - nearest
 
 
-def predict_plane(predicted, indices, skipped, repeats, tap, step, listed=()):
-    """The levels of one plane, as (row, column)."""
+def predict_plane(predicted, indices, skipped, repeats, tap, step, listed=(), rises=()):
+    """The levels of one plane, as (row, column). `rises` are pairs of an edge plus its margin, and a rise."""
     height, width = indices.shape
     levels, c = [], [0] * width
     # Two rows above, two columns left and one right stay 0.
@@ -59,7 +69,8 @@ def predict_plane(predicted, indices, skipped, repeats, tap, step, listed=()):
         elif listed:
             level = present_level(listed, centre, index)
         else:
-            level = centre + index * step
+            from_above = i32((64 * guess + above + 512) >> 10)
+            level = centre + index * (step + sum(rise for start, rise in rises if from_above >= start))
         levels.append(level)
         here[x + 2] = 16 * level - guess
         c[x] += (here[x + 2] - c[x] + 4) >> 3
@@ -94,7 +105,7 @@ class Transform:
 
 class Correction:
     def __init__(self, data, entropy, bands):
-        predictor, gaps = parts(data)
+        predictor, gaps, *step_table = parts(data)
         integers = Integers(predictor)
         self.step, self.shift, self.gain = integers.take(3, bands).cumsum(axis=1).tolist()
         self.tap = integers.take(7, bands)
@@ -107,6 +118,12 @@ class Correction:
             for b, (first, count) in enumerate(heads.take(2, bands).T):
                 if count:
                     self.listed[b] = np.cumsum([first, *(jumps.take(count) + 1)]).tolist()
+        self.margin, self.edges, self.rises = [0] * bands, [[]] * bands, [[]] * bands
+        if step_table:
+            heads, body = map(Integers, parts(step_table[0]))
+            counts, self.margin = heads.take(bands), heads.take(bands).cumsum().tolist()
+            self.edges = [body.take(count).cumsum().tolist() for count in counts]
+            self.rises = [(2 * body.take(count)).tolist() for count in counts]
         self.entropy = EntropyModel(entropy, bands, 1)
 
     def levels(self, data, base, skipped, repeats):
@@ -118,8 +135,11 @@ class Correction:
                 base[b] + ((total * ((4 + (gain & 3)) << (gain >> 2)) + 32768) >> 16), -(2**28), 2**28
             )
             tap = self.tap[:, b].tolist()
+            rises = [
+                (edge + self.margin[b], rise) for edge, rise in zip(self.edges[b], self.rises[b], strict=True)
+            ]
             levels[b] = predict_plane(
-                predicted, indices[b], skipped[b], repeats, tap, self.step[b], self.listed[b]
+                predicted, indices[b], skipped[b], repeats, tap, self.step[b], self.listed[b], rises
             )
             g[b] = np.clip(((16 * levels[b] - predicted) << 8) >> self.shift[b], -32767, 32767)
         return levels
@@ -203,7 +223,9 @@ class Plan:
         _, height, width = codes.shape
         codes_hash, value_hash = struct.unpack_from("<IQ", data)
         assert codes_hash == xxhash.xxh32_intdigest(codes.astype("<i4").tobytes())
-        mask, repeats, held, patched, transform_stream, correction_stream, fractions = parts(data[12:])
+        mask, repeats, held, patched, transform_stream, correction_stream, fractions, *ceilings = parts(
+            data[12:]
+        )
         mask = ~flags(mask, 1, height * width)
         repeats = Integers(repeats).take(height * width) if repeats else np.zeros(height * width, np.int64)
         repeats = np.where(repeats < 0, width - 2 - repeats, repeats)
@@ -216,6 +238,9 @@ class Plan:
         )
         levels = levels.reshape(skipped.shape)
         samples = self.samples(levels, self.fractions(fractions, levels, skipped))
+        if ceilings:
+            ceiling = sample_bits(ceilings[0], self.dtype)[:, None]
+            samples = np.where(samples > ceiling, ceiling, samples)
         samples[held], samples[patched] = held_values, patched_values
         for p in np.flatnonzero(repeats):
             samples[:, p] = samples[:, p - repeats[p]]
@@ -241,3 +266,17 @@ def decode(codes, model, residual):
         window = np.s_[..., y : y + rows, x : x + columns]
         samples[window], mask[window] = plan.tile(sections[f"t{number}"], stored[window])
     return samples, mask
+
+
+def bounds(model, residual, samples):
+    """The largest error of each of a product's decoded samples (band, row, column), by "The bound"."""
+    sections = container(Path(residual).read_bytes(), b"HSIAERES")
+    scene = json.loads(inflate(sections["scene"]))
+    plan = Plan(container(Path(model).read_bytes(), b"HSIAEMOD"), sections["plan"], scene["meta"])
+    found = np.zeros(samples.shape) + np.reshape(scene["promised"]["max_error"], (-1, 1, 1))
+    for b, (edges, rises) in enumerate(zip(plan.correction.edges, plan.correction.rises, strict=True)):
+        for i, edge in enumerate(edges):
+            half = (plan.correction.step[b] + sum(rises[:i])) * plan.unit[b] / 2
+            below = samples[b] < edge * plan.unit[b]
+            found[b][below] = np.minimum(found[b][below], half if plan.dtype.kind == "f" else np.floor(half))
+    return found

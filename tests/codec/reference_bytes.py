@@ -91,6 +91,10 @@ def verbatim(data, bands, repeats, dtype):
         return where, np.zeros(0, dtype)
     flagged, values = parts(data)
     where[:, repeats == 0] = flags(flagged, bands, np.count_nonzero(repeats == 0))
+    return where, sample_bits(values, dtype)
+
+
+def sample_bits(data, dtype):
     unsigned = f"<u{dtype.itemsize}"
-    differences = np.frombuffer(inflate(values), np.uint8).reshape(dtype.itemsize, -1).T.copy().view(unsigned)
-    return where, differences.cumsum(dtype=unsigned).view(dtype)
+    differences = np.frombuffer(inflate(data), np.uint8).reshape(dtype.itemsize, -1).T.copy().view(unsigned)
+    return differences.cumsum(dtype=unsigned).view(dtype)

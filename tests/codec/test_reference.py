@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import rasterio
 
-from stac_hsi_ae import decode
+from stac_hsi_ae import decode, open_scene
 from tests.codec import reference, reference_entropy
 from tests.codec.golden.make import FOLDER, digest, hrefs_of
+from tests.codec.shot_noise import shot_noise
 from tests.support.products import asset, product_of, same_bits
 from tests.support.scenes import counts, mixtures, scene_of
 
@@ -74,6 +75,17 @@ def test_repeats_and_holes_under_the_transform_stage_decode_alike(tmp_path, monk
 def test_samples_step_around_nodata_alike(tmp_path, dtype, nodata):
     cube = np.clip(mixtures(8, 20, 21, noise=100) / 10 - 200, 0, 254).astype(dtype)
     decoded_alike(product_of(scene_of(cube, nodata), tmp_path, max_error=9))
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int32", "float32"])
+def test_rising_steps_and_ceilings_decode_alike(tmp_path, dtype):
+    cube = np.minimum(shot_noise(30, 30, 40)[0], 6000).astype(dtype)
+    cube[:, 3, :4], cube[:, 9] = 0, cube[:, 8]
+    item = product_of(scene_of(cube, 0), tmp_path)
+    samples = decoded_alike(item)
+    bounds = reference.bounds(asset(item, "model"), asset(item, "residual"), samples)
+    assert np.array_equal(bounds, open_scene(item).error_bounds(samples))
+    assert len(np.unique(bounds[0])) > 3
 
 
 def test_the_mask_band_is_the_sources(tmp_path):

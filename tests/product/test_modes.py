@@ -27,20 +27,20 @@ def sampled(monkeypatch):
     monkeypatch.setattr(sampling, "_VALUES_IN_PATCHES", 0)
 
 
-def test_the_default_bound_is_each_bands_noise(tmp_path):
+def test_the_default_bound_is_half_of_each_bands_noise(tmp_path):
     noise = np.linspace(5, 30, 120)
     cube = np.rint(mixtures(120, 64, 64, noise[:, None, None])).astype(np.int16)
     item = product_of(cube, tmp_path)
     bounds = np.array(json.loads(item.read_text())["properties"]["hsi_ae:max_error"])
     assert np.array_equal(bounds, np.floor(bounds))
-    assert np.median(bounds / noise) == pytest.approx(1, abs=0.15)
+    assert np.median((bounds + 0.5) / noise) == pytest.approx(0.5, abs=0.08)
     assert np.all(np.abs(decode(item) - cube).max(axis=(1, 2)) <= bounds)
 
 
 def test_signal_that_one_band_holds_is_not_taken_for_noise(tmp_path):
     cube = counts(60)
     cube[30] = np.add.outer(np.arange(48) * 20, np.arange(56))
-    assert info(product_of(cube, tmp_path))["max_error"][30] < 5
+    assert info(product_of(cube, tmp_path))["max_error"][30] == 0
 
 
 @pytest.mark.parametrize("shape", [(7, 48, 56), (100, 10, 12)])
@@ -80,6 +80,24 @@ def test_bounds_hold_for_values_that_the_sample_lacked(tmp_path, sampled, bound)
         np.random.default_rng(0).standard_normal((24, 67)) * 10.0 ** np.arange(-4, 20)[:, None]
     )
     assert np.abs(decode(product_of(cube, tmp_path, max_error=bound)) - cube.astype(float)).max() <= bound
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_sparse_integers_far_from_zero_are_encoded(tmp_path, seed):
+    cube = np.iinfo(np.int32).min + counts(26, 66, 130).astype(np.int32) // 50
+    cube[:, np.random.default_rng(seed).random((66, 130)) < 0.99] = 0
+    assert same_bits(decode(product_of(scene_of(cube, 0), tmp_path, lossless=True)), cube)
+
+
+def test_a_frame_of_zeros_does_not_hide_the_scene_from_the_sample(tmp_path, sampled):
+    cube = np.zeros((24, 600, 600), np.int16)
+    cube[:, 300:348, 400:456] = counts(24)
+    sizes = [info(product_of(scene_of(cube, nodata), tmp_path / str(nodata)))["size"] for nodata in (None, 0)]
+    assert sizes[0] < 1.1 * sizes[1]
+
+
+def test_a_large_scene_of_zeros_is_encoded(tmp_path, sampled):
+    assert not decode(product_of(np.zeros((24, 100, 100), np.int16), tmp_path)).any()
 
 
 def test_a_lone_valid_corner_is_found_by_the_sample(tmp_path, sampled):

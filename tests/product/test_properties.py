@@ -70,13 +70,16 @@ def _errors(scene, cube, valid, **options):
             assume("wider than the spread" not in str(error))
             raise
         decoded, mask, fields = decode(item), open_scene(item).read_mask(), info(item)
+        bounds = open_scene(item).error_bounds(decoded)
     assert same_bits(decoded[~valid], cube[~valid])
     assert np.array_equal(mask, scene.read_mask())
     still_valid = scene.block_of(decoded, mask).valid
     assert valid.all() if still_valid is None else np.array_equal(still_valid, valid)
     low, high = (np.where(valid, pick(decoded, cube), 0) for pick in (np.fmin, np.fmax))
     wide = np.longdouble
-    return (high.astype(wide) - low.astype(wide)), decoded, fields
+    errors = high.astype(wide) - low.astype(wide)
+    assert np.all(errors.astype(float) <= bounds)
+    return errors, decoded, fields
 
 
 def _spread(cube, valid):

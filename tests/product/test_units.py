@@ -31,7 +31,7 @@ def test_a_bound_for_counts_is_refused_for_reflectance(name):
     cube = (mixtures() / 10_000).astype(np.float32)
     cube[:, :5] = -9999
     cube[-1, 5:] = np.arange(56)
-    with pytest.raises(HsiAeError, match=f"`{name}` of 10 in stored units is wider .* span about 0.3"):
+    with pytest.raises(HsiAeError, match=f"`{name}` of 10 in stored units is wider .* span about 0.267"):
         sample_scene(scene_of(cube), Request(**{name: 10}))
 
 

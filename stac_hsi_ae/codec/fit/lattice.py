@@ -72,12 +72,17 @@ def fit_lattice(
             integral[band] = holds_integers(values) if len(values) else dtype.kind != "f"
             units[band], depths[band] = _fit_band(values, float(bounds[band]), bool(integral[band]), digits)
 
+    # A band with fractions needs its levels exactly.
+    steps = np.where(depths == 0, steps_within(bounds, units, integral), 1)
+    return Lattice(dtype, nodata, units, depths, digits), steps
+
+
+def steps_within(bounds: np.ndarray, units: np.ndarray, integral: np.ndarray) -> np.ndarray:
+    """Find the largest steps, in levels of the given units, that keep the errors within bounds."""
     # Rounding to levels uses up half a level of the bound, unless the samples are levels already.
     with np.errstate(over="ignore"):
         slack = bounds / units - np.where(integral & (units == 1), 0, 0.5)
-    # A band with fractions needs its levels exactly.
-    reach = np.where(depths == 0, np.clip(np.floor(slack), 0, LEVEL_LIMIT // 2), 0)
-    return Lattice(dtype, nodata, units, depths, digits), 2 * reach.astype(np.int64) + 1
+    return 2 * np.clip(np.floor(slack), 0, LEVEL_LIMIT // 2).astype(np.int64) + 1
 
 
 def fit_uniform_lattice(

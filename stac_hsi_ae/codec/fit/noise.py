@@ -4,6 +4,7 @@ See "The default" in docs/error-bounds.md.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -36,12 +37,60 @@ _RIDGE = 1e-12
 # These keep divisors above zero: for values in their own units, and for values that are scaled to 1.
 _TINY_VALUE = 1e-300
 _TINY = 1e-30
-# Rounding to three digits can add half a percent, so that much is taken off first.
-_BEFORE_ROUNDING = 0.995
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Some bands, each regressed on all the others. Values and errors are divided by their band's scale.
+
+    Attributes
+    ----------
+    bands, pixels : ndarray of int
+        The bands that take part, and the pixels that were used, which are valid in all of them.
+    scales : ndarray of shape (n_bands,)
+        Each band's largest magnitude.
+    values, errors : ndarray of shape (n_bands, n_pixels)
+        The samples less their mean, and what the regression leaves of them.
+    coefficients : ndarray of shape (n_bands, n_bands)
+        The matrix that turns centred values into errors.
+    sigmas : ndarray of shape (n_bands,)
+        A robust standard deviation of the errors.
+    """
+
+    bands: np.ndarray
+    pixels: np.ndarray
+    scales: np.ndarray
+    values: np.ndarray
+    errors: np.ndarray
+    coefficients: np.ndarray
+    sigmas: np.ndarray
+
+    @property
+    def freedom(self) -> float:
+        """The factor by which noise exceeds the errors, since each band has fitted away one degree of freedom."""
+        return np.sqrt(len(self.pixels) / (len(self.pixels) - len(self.bands)))
 
 
 def estimate_noise(samples: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """Estimate the standard deviation of each band's noise.
+    """Estimate what no predictor can explain of each band, as one standard deviation for the whole scene.
+
+    The arguments are those of ``regress_bands``. The result is 0 for a band that the regression leaves out.
+    """
+    noise = np.zeros(len(samples))
+    regression = regress_bands(samples, valid)
+    if regression is None:
+        return noise
+    sigmas = regression.sigmas
+    # Noise differs from one pixel to the next. What does not is signal that only this band holds.
+    for series in (regression.errors, regression.values):
+        between_neighbours = _robust_sigma(np.diff(series, axis=1)) / np.sqrt(2)
+        sigmas = np.minimum(sigmas, _NEIGHBOUR_ALLOWANCE * between_neighbours)
+    noise[regression.bands] = sigmas * regression.scales * regression.freedom
+    return noise
+
+
+def regress_bands(samples: np.ndarray, valid: np.ndarray) -> Regression | None:
+    """Regress each band on the others, leaving out those that are mostly missing.
 
     Parameters
     ----------
@@ -52,18 +101,16 @@ def estimate_noise(samples: np.ndarray, valid: np.ndarray) -> np.ndarray:
 
     Returns
     -------
-    ndarray of shape (n_bands,)
-        The noise, or 0 where it cannot be told from signal: with few bands, few pixels or unrelated bands, and in
-        a band that is mostly missing.
+    Regression or None
+        None where noise cannot be told from signal: with few bands, few pixels or unrelated bands.
     """
-    noise = np.zeros(len(samples))
     counts = valid.sum(axis=1)
     bands = np.flatnonzero(counts > counts.max(initial=0) / 2)
     if len(bands) < FEWEST_BANDS:
-        return noise
+        return None
     pixels = np.flatnonzero(valid[bands].mean(axis=0) > _LEAST_VALID_SHARE)
     if len(pixels) < max(FEWEST_PIXELS_PER_BAND * len(bands), FEWEST_PIXELS):
-        return noise
+        return None
     run_stride = math.ceil(len(pixels) / max(_MOST_PIXELS, _MOST_PIXELS_PER_BAND * len(bands)))
     run_numbers = np.arange(len(pixels)) // _RUN_PIXELS
     pixels = pixels[run_numbers % run_stride == 0]
@@ -71,7 +118,7 @@ def estimate_noise(samples: np.ndarray, valid: np.ndarray) -> np.ndarray:
     complete = known.all(axis=0)
     n_pixels = int(complete.sum())
     if n_pixels < FEWEST_PIXELS_PER_BAND * len(bands):
-        return noise
+        return None
 
     # Each band is scaled to 1, so that no square overflows, and centred.
     values = np.where(known, samples[bands].take(pixels, axis=1), 0).astype(np.float64)
@@ -83,36 +130,25 @@ def estimate_noise(samples: np.ndarray, valid: np.ndarray) -> np.ndarray:
     weights = np.ones(n_pixels)
     for _ in range(_REGRESSIONS):
         centred = values - (values @ weights / weights.sum())[:, None]
-        errors = _regression_errors(centred, weights)
+        coefficients = _coefficients(centred, weights)
+        errors = coefficients @ centred
         sigmas = _robust_sigma(errors)
         # Fires, glints and dead detectors would bend the regression, so such pixels count for less next time.
         variances = ((errors / (sigmas[:, None] + _TINY)) ** 2).mean(axis=0)
         weights = 1 / np.maximum(variances / _OUTLIER_VARIANCES, 1)
     # Bands that do not explain each other, such as principal components, leave their signal unexplained too.
     if np.median(sigmas / (_robust_sigma(centred) + _TINY)) > _MOST_UNEXPLAINED:
-        return noise
-    # Noise differs from one pixel to the next. What does not is signal that only this band holds.
-    for series in (errors, values):
-        between_neighbours = _robust_sigma(np.diff(series, axis=1)) / np.sqrt(2)
-        sigmas = np.minimum(sigmas, _NEIGHBOUR_ALLOWANCE * between_neighbours)
-    # The regression has fitted away one degree of freedom of the noise for each band.
-    noise[bands] = sigmas * scales * np.sqrt(n_pixels / (n_pixels - len(bands)))
-    return noise
+        return None
+    return Regression(bands, pixels[complete], scales, values, errors, coefficients, sigmas)
 
 
-def noise_bounds(noise: np.ndarray, integral: np.ndarray) -> np.ndarray:
-    """Round the noise down to bounds: to an integer in the ``integral`` bands, and otherwise to three digits."""
-    short = np.array([float(f"{value * _BEFORE_ROUNDING:.3g}") for value in noise])
-    return np.where(integral, np.floor(noise), short)
-
-
-def _regression_errors(centred: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Regress each band of (band, pixel) on all the others, under weights for the pixels, and return the errors."""
+def _coefficients(centred: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Regress each band of (band, pixel) on all the others, under weights for the pixels."""
     weighted = centred * np.sqrt(weights)
     gram = weighted @ weighted.T
     # Each row of the inverse, divided by its diagonal entry, holds the coefficients of one band's regression.
     precision = np.linalg.inv(gram + np.diag(_RIDGE * np.diag(gram) + _TINY))
-    return (precision / np.diag(precision)[:, None]) @ centred
+    return precision / np.diag(precision)[:, None]
 
 
 def _robust_sigma(values: np.ndarray) -> np.ndarray:

@@ -189,7 +189,13 @@ class Planner:
         """Draft a correction stage, after a transform stage on so many axes."""
         tile, draft = self._tile, self._with_transform(_STEP_BEFORE_CORRECTION, n_axes)
         predictor, indices = fit_predictor(
-            tile.levels, self._base(draft), tile.skip, tile.repeats, self._steps, self._gaps()
+            tile.levels,
+            self._base(draft),
+            tile.skip,
+            tile.repeats,
+            self._steps,
+            self._gaps(),
+            self._sample.rising_steps,
         )
         return replace(draft, predictor=predictor, correction_indices=indices)
 
@@ -199,7 +205,11 @@ class Planner:
     def _gaps(self) -> Gaps:
         """Find the gaps of the bands whose levels are coded exactly and have no fractions."""
         tile, gaps = self._tile, Gaps.none(len(self._steps))
-        for band in np.flatnonzero((self._steps == 1) & (self._sample.lattice.depths == 0)):
+        is_exact = (self._steps == 1) & (self._sample.lattice.depths == 0)
+        if self._sample.rising_steps:
+            lowest_steps, table = self._sample.rising_steps
+            is_exact &= (lowest_steps == 1) & ~table.rises.any(axis=1)
+        for band in np.flatnonzero(is_exact):
             coded = tile.levels[band][~tile.skip[band]]
             gaps.firsts[band], gaps.present[band] = find_gaps(coded, self._sample.is_whole_scene)
         return gaps

@@ -3,10 +3,13 @@
 The words are those of ``stages.scan``. Samples are masked by multiplying with their flags, which takes no branch.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
-from stac_hsi_ae.codec.stages.gaps import Gaps, GapTables
+from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
+from stac_hsi_ae.codec.stages.gaps import Gaps
 from stac_hsi_ae.codec.stages.prediction import MAX_GAIN, MAX_SHIFT, MAX_TAP, Predictor, SpectralTerms
 from stac_hsi_ae.codec.stages.scan import (
     BASE_LIMIT,
@@ -25,6 +28,7 @@ from stac_hsi_ae.codec.stages.scan import (
     TAPS,
     scan,
 )
+from stac_hsi_ae.codec.stages.steps import StepTable
 from stac_hsi_ae.kernel import kernel
 
 # Each plane's innovations are scaled to about this RMS, which is fine enough to round and far below INT16_MAX.
@@ -39,10 +43,16 @@ _LEAST_WEIGHT = 2.3
 # Added to each innovation's energy, as a share of it, so that a plane which copies an earlier one can be solved for.
 _INNOVATION_RIDGE = 1e-4
 
+# A step rises only where the prediction is this many spreads above the edge. Nearer to it, the samples that fall
+# below the edge and must be patched cost more than the finer step does. It is tuned.
+_MARGIN_SPREADS = 2
+
 # Taps are fitted on rows that hold about this many samples, which is plenty for seven.
 _TAP_SAMPLES = 4096
 # Their ridge, as a share of the energy that they predict.
 _TAP_RIDGE = 1e-3
+# It is at least this share of their own energy, in whose rounding it would otherwise be lost.
+_LEAST_TAP_RIDGE = 1e-12
 # A band gets taps if they take away this share of its variance. It is tuned.
 _LEAST_TAP_GAIN = 0.008
 # Taps and gains are rounded to even numbers: their last bit is not worth storing.
@@ -61,7 +71,13 @@ _NO_TERMS = SpectralTerms(np.zeros(2, np.int64), np.zeros(0, np.uint32), np.zero
 
 
 def fit_predictor(
-    levels: np.ndarray, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray, steps: np.ndarray, gaps: Gaps
+    levels: np.ndarray,
+    base: np.ndarray,
+    skip: np.ndarray,
+    repeats: np.ndarray,
+    steps: np.ndarray,
+    gaps: Gaps,
+    rising_steps: tuple[np.ndarray, StepTable] | None = None,
 ) -> tuple[Predictor, np.ndarray]:
     """Fit the correction stage's predictor to a sample, one plane after another.
 
@@ -72,8 +88,11 @@ def fit_predictor(
     skip : ndarray of bool in the same shape
     repeats : ndarray of int32 of shape (n_rows, n_columns)
     steps : ndarray of int of shape (n_planes,)
-        Each plane's step, in levels.
+        Each plane's typical step, in levels.
     gaps : Gaps
+    rising_steps : tuple of ndarray and StepTable, optional
+        Each plane's lowest step and the table of its rises, whose margins are fitted here. By default each plane
+        has one step.
 
     Returns
     -------
@@ -87,7 +106,8 @@ def fit_predictor(
     n_pixels = max(int(coded.sum()), 1)
     pixel_weights = _pixel_weights(remainders, coded, steps)
     parameters = np.zeros((n_planes, N_PARAMETERS), np.int32)
-    parameters[:, STEP] = steps
+    parameters[:, STEP], table = rising_steps or (steps, StepTable.none(n_planes))
+    table = replace(table, margins=np.zeros(n_planes, np.int64))
     weights = np.zeros((n_planes, n_planes), np.int32)
     indices = np.empty_like(levels)
     innovations = np.zeros_like(remainders)
@@ -110,10 +130,13 @@ def fit_predictor(
         predicted = base[plane] + np.rint(spectral).reshape(height, width)
         predicted = np.clip(predicted, -BASE_LIMIT, BASE_LIMIT).astype(np.int32)
 
+        margin = (_MARGIN_SPREADS * spread + step / 2) / 2**SUBLEVEL_BITS
+        table.margins[plane] = min(round(margin), LEVEL_LIMIT)
         own_gaps = gaps.tables._replace(places=gaps.tables.places[plane : plane + 1])
+        tables = *own_gaps, *table.for_scan(slice(plane, plane + 1))
         sample_weights = pixel_weights.reshape(height, width) * ~skip[plane]
         indices[plane], restored = _fit_taps_and_quantise(
-            levels[plane], predicted, skip[plane], repeats, own, own_gaps, sample_weights
+            levels[plane], predicted, skip[plane], repeats, own, tables, sample_weights
         )
 
         # Scale the errors that the decoder will have into this plane's innovations.
@@ -129,7 +152,7 @@ def fit_predictor(
         energy = float(weighted @ innovations[plane])
         cholesky[plane, :plane] = row
         cholesky[plane, plane] = np.sqrt(max(energy - row @ row, 0) + _INNOVATION_RIDGE * energy + n_pixels)
-    return Predictor(parameters, weights, gaps), indices
+    return Predictor(parameters, weights, gaps, table), indices
 
 
 def fit_taps(
@@ -156,7 +179,8 @@ def fit_taps(
     energy = moments[-1, -1]
     taps = np.zeros(N_TAPS)
     if energy > 0:
-        gram = moments[:-1, :-1] + np.eye(N_TAPS) * (_TAP_RIDGE * energy)
+        ridge = max(_TAP_RIDGE * energy, _LEAST_TAP_RIDGE * moments.max())
+        gram = moments[:-1, :-1] + np.eye(N_TAPS) * ridge
         explained = 0.0
         for first in (N_WEST_TAPS, 0):
             solution = np.linalg.solve(gram[first:, first:], moments[first:-1, -1])
@@ -202,15 +226,18 @@ def _fit_taps_and_quantise(
     skip: np.ndarray,
     repeats: np.ndarray,
     parameters: np.ndarray,
-    gaps: GapTables,
+    tables: tuple[np.ndarray, ...],
     weights: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Set the taps in one plane's ``parameters``, and return its indices and decoded levels (row, column)."""
+    """Set the taps in one plane's ``parameters``, and return its indices and decoded levels (row, column).
+
+    ``tables`` are those of the plane's gaps and steps, as ``scan`` takes them.
+    """
 
     def quantise() -> tuple[np.ndarray, np.ndarray]:
         indices, restored = np.empty_like(levels), predicted.copy()
         planes = levels[None], indices[None], restored[None], skip[None]
-        scan(*planes, repeats, parameters[None], *_NO_TERMS, *gaps, True)
+        scan(*planes, repeats, parameters[None], *_NO_TERMS, *tables, True)
         return indices, restored
 
     # A held sample has no error, but a repeat has a level and so has one.

@@ -1,15 +1,21 @@
 """What a sample of a scene says about how to meet a request, before there is a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from stac_hsi_ae.codec.caching import cached_property
-from stac_hsi_ae.codec.fit.lattice import fit_lattice, fit_uniform_lattice, holds_integers
-from stac_hsi_ae.codec.fit.noise import estimate_noise, noise_bounds
+from stac_hsi_ae.codec.fit.lattice import fit_lattice, fit_uniform_lattice, holds_integers, steps_within
+from stac_hsi_ae.codec.fit.noise import estimate_noise
+from stac_hsi_ae.codec.fit.noise_curves import NoiseCurve, estimate_noise_curves
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
+from stac_hsi_ae.codec.fit.spectrum import find_saturation
+from stac_hsi_ae.codec.fit.steps import fit_staircase, fit_step_table
 from stac_hsi_ae.codec.lattice import MAX_FLOAT, Lattice
+from stac_hsi_ae.codec.stages.steps import StepTable
 from stac_hsi_ae.codec.tile import ErrorBounds, Prepared, skipped_pixels
 from stac_hsi_ae.codec.verbatim import find_repeats
 from stac_hsi_ae.pixels.bands import BandStatistics
@@ -32,9 +38,11 @@ class SceneSample:
     lattice : Lattice
     error_bounds : ErrorBounds
     steps : ndarray of int64 of shape (n_bands,), or None
-        The steps of the correction stage in levels, or None if the request needs no such stage.
+        The typical steps of the correction stage in levels, or None if the request needs no such stage.
     noise : ndarray of shape (n_bands,)
         The standard deviation of each band's noise, or 0 where it is unknown.
+    rising_steps : tuple of ndarray and StepTable, or None
+        Where the steps follow the level, each band's lowest step and the table of its rises.
     """
 
     request: Request
@@ -45,6 +53,7 @@ class SceneSample:
     error_bounds: ErrorBounds
     steps: np.ndarray | None
     noise: np.ndarray
+    rising_steps: tuple[np.ndarray, StepTable] | None
 
     @property
     def is_whole_scene(self) -> bool:
@@ -79,7 +88,20 @@ class SceneSample:
         return np.full(len(self.noise), np.sqrt(STEP_SQUARED_PER_VARIANCE) * (self.request.rmse or 0))
 
 
-def analyse_sample(block: Block, share: float, nodata: np.generic | None, request: Request) -> SceneSample:
+class _Choices(NamedTuple):
+    """What a request comes to for a sample. ``SceneSample`` and ``ErrorBounds`` explain the fields."""
+
+    noise: np.ndarray
+    bounds: np.ndarray
+    lattice: Lattice
+    steps: np.ndarray | None = None
+    rising_steps: tuple[np.ndarray, StepTable] | None = None
+    saturation: np.ndarray | None = None
+
+
+def analyse_sample(
+    block: Block, share: float, nodata: np.generic | None, request: Request, not_spectral: Sequence[int] = ()
+) -> SceneSample:
     """Estimate the noise of a scene's sample, and settle each band's bound, unit and step.
 
     Parameters
@@ -91,7 +113,9 @@ def analyse_sample(block: Block, share: float, nodata: np.generic | None, reques
     nodata : NumPy scalar or None
         The scene's nodata, in the type of its samples.
     request : Request
-        What the user asks of the error.
+        What the user asks of the error, in stored units.
+    not_spectral : sequence of int
+        The bands that are known not to be part of the spectrum, and so to have no sensor noise.
     """
     n_bands = len(block.samples)
     samples = block.samples.reshape(n_bands, -1)
@@ -106,18 +130,58 @@ def analyse_sample(block: Block, share: float, nodata: np.generic | None, reques
     if samples.dtype.kind == "f":
         signal &= np.abs(samples) < MAX_FLOAT
     distinct = np.flatnonzero(find_repeats(block.samples, block.mask) == 0)
-    noise = estimate_noise(samples.take(distinct, axis=1), signal.take(distinct, axis=1))
-
-    if request.mode in ("rmse", "codes-only"):
-        bounds = np.full(n_bands, np.inf)
-        lattice, steps = fit_uniform_lattice(samples, signal, nodata, request.rmse), None
+    if request.mode == "noise":
+        # A part of a scene does not show how dark the rest is.
+        lowest = statistics.low if share == 1 else np.full(n_bands, -np.inf)
+        curves, saturation = _measure_noise(block, signal, distinct)
+        curves = {band: curve for band, curve in curves.items() if band not in not_spectral}
+        choices = _follow_noise(samples, signal, nodata, curves, request.noise_multiple, lowest)
+        if choices.bounds.any():
+            choices = choices._replace(saturation=saturation)
     else:
-        if request.mode == "noise":
-            integral = [holds_integers(plane[known]) for plane, known in zip(samples, valid, strict=True)]
-            bounds = noise_bounds(noise * (request.noise or 1), np.array(integral))
+        noise = estimate_noise(samples.take(distinct, axis=1), signal.take(distinct, axis=1))
+        if request.mode in ("rmse", "codes-only"):
+            lattice = fit_uniform_lattice(samples, signal, nodata, request.rmse)
+            choices = _Choices(noise, np.full(n_bands, np.inf), lattice)
         else:
             bounds = request.bounds(n_bands)
-        lattice, steps = fit_lattice(samples, signal, nodata, bounds)
-    error_bounds = ErrorBounds(bounds, fills)
+            choices = _Choices(noise, bounds, *fit_lattice(samples, signal, nodata, bounds))
+    noise, bounds, lattice, steps, rising_steps, saturation = choices
+    error_bounds = ErrorBounds(bounds, fills, saturation)
     tile = Prepared.of(block, lattice, error_bounds)
-    return SceneSample(request, tile, share, statistics, lattice, error_bounds, steps, noise)
+    return SceneSample(request, tile, share, statistics, lattice, error_bounds, steps, noise, rising_steps)
+
+
+def _measure_noise(
+    block: Block, signal: np.ndarray, distinct: np.ndarray
+) -> tuple[dict[int, NoiseCurve], np.ndarray]:
+    """Find the bands' noise curves and levels of saturation, from the pixels that are not repeats."""
+    samples = block.samples.reshape(signal.shape)
+    saturation = np.array(
+        [find_saturation(plane[known]) for plane, known in zip(samples, signal, strict=True)]
+    )
+    positions = np.array(np.divmod(distinct, block.samples.shape[2]))
+    samples, signal = samples.take(distinct, axis=1), signal.take(distinct, axis=1)
+    return estimate_noise_curves(samples, signal, positions, saturation), saturation
+
+
+def _follow_noise(
+    samples: np.ndarray,
+    signal: np.ndarray,
+    nodata: np.generic | None,
+    curves: dict[int, NoiseCurve],
+    multiple: float,
+    lowest: np.ndarray,
+) -> _Choices:
+    """Set the bounds to a multiple of the noise curves, and to 0 in the bands that have none."""
+    integral = np.array([holds_integers(plane[known]) for plane, known in zip(samples, signal, strict=True)])
+    noise, bounds = np.zeros((2, len(samples)))
+    staircases = {}
+    for band, curve in curves.items():
+        noise[band] = curve.typical
+        staircase = fit_staircase(curve, multiple, integral[band], lowest[band])
+        if staircase is not None and staircase.bounds[-1]:
+            staircases[band], bounds[band] = staircase, staircase.bounds[-1]
+    lattice, _ = fit_lattice(samples, signal, nodata, bounds)
+    typical_steps = steps_within(np.minimum(multiple * noise, bounds), lattice.units, integral)
+    return _Choices(noise, bounds, lattice, typical_steps, fit_step_table(staircases, lattice, integral))

@@ -14,6 +14,7 @@ from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
 from stac_hsi_ae.codec.stages.gaps import Gaps
 from stac_hsi_ae.codec.stages.scan import GAIN, INT16_MAX, N_PARAMETERS, SHIFT, STEP, TAPS, scan
+from stac_hsi_ae.codec.stages.steps import StepTable
 
 # One step of this many levels spans them all.
 MAX_STEP = 2 * LEVEL_LIMIT + 1
@@ -67,40 +68,56 @@ class Predictor:
         The weight that each plane gives the innovations of each earlier one. It is strictly lower triangular.
     gaps : Gaps
         The levels that each plane never takes.
+    step_table : StepTable
+        How each plane's step rises with its prediction.
     """
 
     parameters: np.ndarray
     weights: np.ndarray
     gaps: Gaps
+    step_table: StepTable
+
+    @property
+    def largest_steps(self) -> np.ndarray:
+        """Each plane's step at its highest levels."""
+        return self.parameters[:, STEP] + self.step_table.rises.sum(axis=1)
 
     @cached_property
-    def _terms(self) -> SpectralTerms:
-        return SpectralTerms.of(self.weights)
+    def _tables(self) -> tuple[np.ndarray, ...]:
+        """The arguments of ``scan`` that describe the predictor."""
+        return (
+            self.parameters,
+            *SpectralTerms.of(self.weights),
+            *self.gaps.tables,
+            *self.step_table.for_scan(),
+        )
 
     def quantise(
         self, levels: np.ndarray, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray
     ) -> np.ndarray:
         """Choose the indices for ``levels``, and replace ``base`` by the levels that they decode to."""
         indices = np.empty(base.shape, np.int32)
-        scan(levels, indices, base, skip, repeats, self.parameters, *self._terms, *self.gaps.tables, True)
+        scan(levels, indices, base, skip, repeats, *self._tables, True)
         return indices
 
     def restore(self, indices: np.ndarray, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> None:
         """Replace ``base`` by the levels that ``indices`` decode to."""
         # Decoding reads no true levels, so any array of their type can stand in for them.
-        scan(indices, indices, base, skip, repeats, self.parameters, *self._terms, *self.gaps.tables, False)
+        scan(indices, indices, base, skip, repeats, *self._tables, False)
 
     def to_bytes(self) -> bytes:
         """Serialise the predictor."""
         columns = self.parameters.T.copy()
         columns[:TAPS] = np.diff(columns[:TAPS], prepend=0)
         weights = self.weights.T[np.triu_indices(len(self.weights), 1)]
-        return packing.join([packing.pack_integers(columns, weights), self.gaps.to_bytes()])
+        return packing.join_with_optional(
+            [packing.pack_integers(columns, weights), self.gaps.to_bytes()], self.step_table.to_bytes()
+        )
 
     @classmethod
     def from_bytes(cls, data: bytes, n_planes: int) -> "Predictor":
         """Read what ``to_bytes`` wrote."""
-        numbers, gaps = packing.split(data, 2)
+        numbers, gaps, step_table = packing.split(data, 3, last_is_optional=True)
         n_weights = n_planes * (n_planes - 1) // 2
         columns, stored_weights = packing.unpack_integers(numbers, (N_PARAMETERS, n_planes), (n_weights,))
         columns[:TAPS] = np.cumsum(columns[:TAPS], axis=1)
@@ -111,7 +128,12 @@ class Predictor:
         packing.within(stored_weights, -INT16_MAX, INT16_MAX, "a spectral weight")
         weights = np.zeros((n_planes, n_planes), np.int32)
         weights.T[np.triu_indices(n_planes, 1)] = stored_weights
-        return cls(np.ascontiguousarray(columns.T, np.int32), weights, Gaps.from_bytes(gaps, n_planes))
+        parameters = np.ascontiguousarray(columns.T, np.int32)
+        predictor = cls(
+            parameters, weights, Gaps.from_bytes(gaps, n_planes), StepTable.from_bytes(step_table, n_planes)
+        )
+        packing.within(predictor.largest_steps, 1, MAX_STEP, "a quantiser step")
+        return predictor
 
 
 @dataclass(frozen=True)

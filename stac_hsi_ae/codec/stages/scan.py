@@ -32,7 +32,7 @@ INT16_MAX = 32767
 COLUMN_MEAN_BITS = 3
 
 # The columns of a plane's parameters.
-STEP = 0  # the quantiser's step, in levels
+STEP = 0  # the quantiser's step in levels, before any rise
 SHIFT = 1  # brings the plane's innovations to a size that all planes share
 GAIN = (
     2  # brings the weighted sum of earlier innovations to the plane's own size; see ``_predict_from_planes``
@@ -64,6 +64,8 @@ def scan(
     gap_places: np.ndarray,
     gap_ranks: np.ndarray,
     gap_levels: np.ndarray,
+    step_thresholds: np.ndarray,
+    step_rises: np.ndarray,
     encoding: bool,
 ) -> None:
     """Replace a tile's base by its decoded levels.
@@ -83,6 +85,8 @@ def scan(
         The weights of earlier planes, as in ``SpectralTerms``.
     gap_places, gap_ranks, gap_levels : ndarray
         As in ``GapTables``.
+    step_thresholds, step_rises : ndarray of int32 of shape (n_planes, n_edges)
+        As ``StepTable.for_scan`` gives them.
     encoding : bool
         Whether to choose the indices.
     """
@@ -100,6 +104,8 @@ def scan(
     # One plane's predictions for the strip. Each row is replaced by its errors once it is done.
     predictions = np.zeros(n_blocks * BLOCK_PIXELS, np.int32)
     above = np.empty(width, np.int64)
+    # The steps of one row, and the estimates of its levels by which they are chosen.
+    steps, guesses = np.empty(width, np.int32), np.empty(width, np.int32)
     flat = base.reshape(n_planes, -1)
 
     for top in range(0, height, strip_rows):
@@ -107,6 +113,10 @@ def scan(
         for plane in range(n_planes):
             own, out, places = parameters[plane], flat[plane], gap_places[plane]
             step, taps = own[STEP], own[TAPS:]
+            thresholds, rises = step_thresholds[plane], step_rises[plane]
+            steps_vary = len(rises) > 0 and rises[0] > 0
+            for x in range(width):
+                steps[x] = step
             ranks = gap_ranks[places[RANKS_START] : places[RANKS_END]]
             present = gap_levels[places[LEVELS_START] : places[LEVELS_END]]
             terms = slice(term_starts[plane], term_starts[plane + 1])
@@ -119,6 +129,8 @@ def scan(
                 now, column = errors[plane, y % 3], errors[plane, 3]
                 up, two_up = errors[plane, (y + 2) % 3], errors[plane, (y + 1) % 3]
                 _centres_from_above(up, two_up, column, taps, predicted, above)
+                if steps_vary:
+                    _choose_steps(above, step, thresholds, rises, guesses, steps)
                 wanted, index = levels[plane, y], indices[plane, y]
                 skipped, row = skip[plane, y], base[plane, y]
                 any_skipped = False
@@ -142,16 +154,20 @@ def scan(
                                 index[x] = _look_up(ranks, places[FIRST_LEVEL], wanted[x]) - rank
                             level = _look_up(present, 0, rank + index[x])
                         else:
-                            if encoding:
+                            if encoding and steps_vary:
+                                index[x] = _nearest_multiple(wanted[x] - centre, steps[x])
+                            elif encoding:
                                 index[x] = _nearest_index(wanted[x] - centre, divider)
-                            level = centre + index[x] * step
+                            level = centre + index[x] * steps[x]
                         row[x] = level
                         two_west_error = west_error
                         west_error = (level << SUBLEVEL_BITS) - predicted[x]
                 elif taps[0] or taps[1]:
-                    _row_with_west_taps(wanted, index, above, predicted, taps, step, encoding, row)
+                    _row_with_west_taps(
+                        wanted, index, above, predicted, taps, steps, steps_vary, encoding, row
+                    )
                 else:
-                    _row_without_west_taps(wanted, index, above, step, encoding, row)
+                    _row_without_west_taps(wanted, index, above, steps, steps_vary, encoding, row)
                 for x in range(width):
                     now[x + 1] = predicted[x] = (row[x] << SUBLEVEL_BITS) - predicted[x]
                 for x in range(width):
@@ -213,6 +229,36 @@ def _centres_from_above(
 
 
 @inlined
+def _choose_steps(
+    above: np.ndarray,
+    lowest: Int,
+    thresholds: np.ndarray,
+    rises: np.ndarray,
+    guesses: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill ``out`` with a row's steps. They do not wait for the taps to the west, so they use vector registers."""
+    for x in range(len(out)):
+        guesses[x] = above[x] >> CENTRE_BITS
+        out[x] = lowest
+    for edge in range(len(rises)):
+        threshold, rise = thresholds[edge], rises[edge]
+        if not rise:
+            break
+        for x in range(len(out)):
+            out[x] += rise if guesses[x] >= threshold else int32(0)
+
+
+@inlined
+def _nearest_multiple(difference: Int, step: Int) -> Int:
+    """Divide a difference in levels by a step that changes from sample to sample, rounding to nearest.
+
+    Only the encoder divides. Steps are odd, so no quotient is near enough to a half for floats to misjudge it.
+    """
+    return int32(np.rint(int32(difference) * (1.0 / step)))
+
+
+@inlined
 def _divider(step: Int) -> tuple[Int, Int, Int, Int]:
     """Prepare a multiplication and a shift that divide by ``step`` exactly, and faster than a division does.
 
@@ -242,15 +288,24 @@ def _look_up(table: np.ndarray, first: Int, position: Int) -> Int:
 
 @inlined
 def _row_without_west_taps(
-    wanted: np.ndarray, index: np.ndarray, above: np.ndarray, step: Int, encoding: bool, row: np.ndarray
+    wanted: np.ndarray,
+    index: np.ndarray,
+    above: np.ndarray,
+    steps: np.ndarray,
+    steps_vary: bool,
+    encoding: bool,
+    row: np.ndarray,
 ) -> None:
     """Fill a row whose samples do not depend on each other, so that it runs in vector registers."""
-    if encoding:
-        divider = _divider(step)
+    if encoding and steps_vary:
+        for x in range(len(row)):
+            index[x] = _nearest_multiple(wanted[x] - (above[x] >> CENTRE_BITS), steps[x])
+    elif encoding:
+        divider = _divider(steps[0])
         for x in range(len(row)):
             index[x] = _nearest_index(wanted[x] - (above[x] >> CENTRE_BITS), divider)
     for x in range(len(row)):
-        row[x] = (above[x] >> CENTRE_BITS) + index[x] * step
+        row[x] = (above[x] >> CENTRE_BITS) + index[x] * steps[x]
 
 
 @inlined
@@ -260,7 +315,8 @@ def _row_with_west_taps(
     above: np.ndarray,
     predicted: np.ndarray,
     taps: np.ndarray,
-    step: Int,
+    steps: np.ndarray,
+    steps_vary: bool,
     encoding: bool,
     row: np.ndarray,
 ) -> None:
@@ -271,7 +327,7 @@ def _row_with_west_taps(
     """
     west, two_west, width = int64(taps[0]), int64(taps[1]), len(row)
     for x in range(width):
-        row[x] = 0 if encoding else index[x] * step
+        row[x] = 0 if encoding else index[x] * steps[x]
     for x in range(width - 1):
         above[x + 1] += west * ((row[x] << SUBLEVEL_BITS) - predicted[x])
     for x in range(width - 2):
@@ -281,13 +337,16 @@ def _row_with_west_taps(
     last: Int = 0  # the part of the last level that was not known in advance
     from_two_west: Int = 0
     if encoding:
-        divider = _divider(step)
+        divider = _divider(steps[0])
         for x in range(width):
             centre = (above[x] + from_two_west + west * last) >> CENTRE_BITS
-            chosen = _nearest_index(wanted[x] - centre, divider)
+            if steps_vary:
+                chosen = _nearest_multiple(wanted[x] - centre, steps[x])
+            else:
+                chosen = _nearest_index(wanted[x] - centre, divider)
             index[x] = chosen
             from_two_west = two_west * last
-            last = centre + chosen * step
+            last = centre + chosen * steps[x]
             row[x] = last
     else:
         for x in range(width):

@@ -18,6 +18,7 @@ from stac_hsi_ae.codec.matrix import Matrix
 from stac_hsi_ae.codec.stages.gaps import Gaps
 from stac_hsi_ae.codec.stages.prediction import MAX_STEP, MAX_TAP, Predictor
 from stac_hsi_ae.codec.stages.scan import N_PARAMETERS, N_TAPS, STEP, TAP_BITS, TAPS
+from stac_hsi_ae.codec.stages.steps import StepTable
 from stac_hsi_ae.codec.stages.viterbi import HALF_STEP, STEP_LEVELS, choose_indices
 from stac_hsi_ae.kernel import kernel
 
@@ -121,7 +122,9 @@ class Transform:
         parameters = np.zeros((n_axes, N_PARAMETERS), np.int32)
         parameters[:, STEP] = HALF_STEP
         parameters[:, TAPS:] = self.taps
-        return Predictor(parameters, np.zeros((n_axes, n_axes), np.int32), Gaps.none(n_axes))
+        return Predictor(
+            parameters, np.zeros((n_axes, n_axes), np.int32), Gaps.none(n_axes), StepTable.none(n_axes)
+        )
 
     def to_bytes(self) -> bytes:
         """Serialise the stage."""
