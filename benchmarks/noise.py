@@ -13,9 +13,10 @@ from benchmarks.size import ours, table
 from stac_hsi_ae import open_scene
 
 DARK_SHARE = 1 / 6
-# The bands on either side of a band that explain it, as in the method of Roger and Arnold (1996), who take one.
+# The bands on either side of a band that explain it.
 REACH = 3
 SIGMA_PER_MEDIAN = 1.4826
+LEAST_NOISE = 1e-6  # A band with less is constant.
 MULTIPLES = {"default": {}, "noise 1": {"noise": 1}}
 
 
@@ -25,26 +26,25 @@ def darkest(cube: np.ndarray) -> np.ndarray:
     return brightness <= np.quantile(brightness, DARK_SHARE)
 
 
-def regression_noise(cube: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """Each band's noise in some pixels: what nearby bands, and those bands one row up, do not explain of it."""
-    here, above = cube[:, 1:][:, pixels[1:]].astype(float), cube[:, :-1][:, pixels[1:]].astype(float)
+def regression_noise(cube: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Each band's noise in some samples: what nearby bands, and those bands one row up, do not explain of it."""
     # A pixel that repeats the one above it would be explained without noise.
-    distinct = (here != above).any(axis=0)
-    here, above = here[:, distinct], above[:, distinct]
+    counted = np.broadcast_to(counted, cube.shape)[:, 1:] & (cube[:, 1:] != cube[:, :-1]).any(axis=0)
     noise = np.zeros(len(cube))
-    for band in range(len(cube)):
-        near = list(range(max(band - REACH, 0), min(band + REACH + 1, len(cube))))
-        others = [other for other in near if other != band]
-        terms = np.vstack([np.ones(here.shape[1]), here[others], above[near]]).T
-        errors = here[band] - terms @ np.linalg.lstsq(terms, here[band], rcond=None)[0]
+    for band in np.flatnonzero(counted.any(axis=(1, 2))):
+        near = np.arange(max(band - REACH, 0), min(band + REACH + 1, len(cube)))
+        here, above = cube[near, 1:][:, counted[band]], cube[near, :-1][:, counted[band]]
+        own = cube[band, 1:][counted[band]].astype(float)
+        terms = np.vstack([np.ones(len(own)), here[near != band], above]).T
+        errors = own - terms @ np.linalg.lstsq(terms, own, rcond=None)[0]
         noise[band] = SIGMA_PER_MEDIAN * np.median(np.abs(errors))
     return noise
 
 
-def frame_noise(cube: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """Each band's noise in some pixels, from the change between rows that look at the same target."""
-    changes = np.diff(cube.astype(float), axis=1)[:, pixels[1:]]
-    return changes.std(axis=1) / np.sqrt(2)
+def frame_noise(cube: np.ndarray) -> np.ndarray:
+    """Each band's noise, from the change between rows that look at the same target."""
+    changes = np.diff(cube.astype(float), axis=1)
+    return changes.std(axis=(1, 2)) / np.sqrt(2)
 
 
 def shot_noise_scene() -> tuple[np.ndarray, np.ndarray]:
@@ -58,12 +58,15 @@ def shot_noise_scene() -> tuple[np.ndarray, np.ndarray]:
     return np.rint(rng.normal(signal, noise)).astype(np.int16), noise
 
 
-def measure(cube: np.ndarray, pixels: np.ndarray, noise: np.ndarray) -> dict[str, float]:
-    found, live = {}, noise > 1e-6
+def measure(cube: np.ndarray, counted: np.ndarray, noise: np.ndarray) -> dict[str, float]:
+    """The median band's RMSE over its noise in the counted samples, and the ratio of the whole scene."""
+    found, counted = {}, np.broadcast_to(counted, cube.shape)
+    bands = np.flatnonzero(noise > LEAST_NOISE)
     for name, options in MULTIPLES.items():
         size, decoded = ours(cube, **options)
-        rmse = np.sqrt(np.mean((decoded[:, pixels].astype(float) - cube[:, pixels]) ** 2, axis=1))
-        found[f"RMSE over noise, {name}"] = np.median(rmse[live] / noise[live])
+        errors = decoded.astype(float) - cube
+        rmse = np.array([np.sqrt(np.mean(errors[band][counted[band]] ** 2)) for band in bands])
+        found[f"RMSE over noise, {name}"] = np.median(rmse / noise[bands])
         found[f"Ratio, {name}"] = cube.nbytes / size
     return found
 
@@ -75,20 +78,22 @@ def main() -> None:
     columns = {}
     for name in scenes.TUNING if tuning else scenes.SIX:
         cube = scenes.load(name)
-        columns[name] = measure(cube, darkest(cube), regression_noise(cube, darkest(cube)))
+        # Samples that were clipped at zero have no noise to compare with.
+        counted = darkest(cube) & (cube != 0)
+        columns[name] = measure(cube, counted, regression_noise(cube, counted))
     table("Darkest sixth, median band", columns)
 
     cube, noise = shot_noise_scene()
     dark = darkest(cube)
-    columns = {
-        "Shot noise, darkest sixth": measure(cube, dark, np.sqrt(np.mean(noise[:, dark] ** 2, axis=1)))
-    }
+    rows = {"Shot noise, darkest sixth": measure(cube, dark, np.sqrt(np.mean(noise[:, dark] ** 2, axis=1)))}
     if not tuning:
         cube = open_scene(scenes.DATA / "emit-raw/emit20220305t002601_subset_raw").read()
         everywhere = np.ones(cube.shape[1:], bool)
-        columns["emit-raw"] = measure(cube, everywhere, frame_noise(cube, everywhere))
-        columns["emit-raw, darkest sixth"] = measure(cube, darkest(cube), frame_noise(cube, darkest(cube)))
-    table("Median band", columns)
+        rows["emit-raw"] = measure(cube, everywhere, frame_noise(cube))
+    headings = next(iter(rows.values()))
+    print(f"\n| Median band | {' | '.join(headings)} |\n|{'---|' * (len(headings) + 1)}")
+    for name, found in rows.items():
+        print(f"| {name} | {' | '.join(f'{value:.3f}' for value in found.values())} |")
 
 
 if __name__ == "__main__":

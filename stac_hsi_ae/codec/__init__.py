@@ -17,8 +17,8 @@ repeat
     A pixel that is identical to an earlier one of its tile, and is stored as the distance back to it.
 held, patched
     Samples that are stored bit for bit: those that no stage can code, and those left beyond their bound.
-ceiling
-    The highest value of a band in a tile. Where it is stored, decoded samples are capped at it.
+limits
+    A floor and a ceiling for each band of a tile. Where they are stored, decoded samples are clipped to them.
 skipped
     Held, or part of a repeat. The stages spend no bits on such a sample.
 """

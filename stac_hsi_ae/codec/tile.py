@@ -10,8 +10,8 @@ import numpy as np
 from xxhash import xxh3_64, xxh32_intdigest
 
 from stac_hsi_ae.codec import packing, verbatim
-from stac_hsi_ae.codec.ceilings import apply_ceilings, find_ceilings, flag_saturation, lift_to_ceilings
 from stac_hsi_ae.codec.lattice import Lattice
+from stac_hsi_ae.codec.limits import apply_limits, find_limits, flag_clipped, push_past_limits
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.stages.scan import SUBLEVEL_BITS
 from stac_hsi_ae.codec.verbatim import Verbatim
@@ -41,7 +41,7 @@ class ErrorBounds:
     fills : dict
         By band, a value that comes back exactly under any bound, such as the one that fills a dead band.
     saturation : ndarray of float64 of shape (n_bands,), optional
-        The value from which on each band is exact, or infinity. With it, tiles also keep their ceilings.
+        The value from which on each band is exact, or infinity. With it, tiles also keep their limits.
     """
 
     bounds: np.ndarray
@@ -259,7 +259,7 @@ def encode_tile(
     """
     samples, mask, repeats, skip = tile.block.samples, tile.block.mask, tile.repeats, tile.skip
     transform_stream = correction_stream = b""
-    ceilings = None
+    limits = None
     if skip.all():
         levels = np.zeros(samples.shape, np.int32)
     else:
@@ -272,8 +272,8 @@ def encode_tile(
         if plan.correction:
             wanted = tile.levels
             if error_bounds.saturation is not None:
-                ceilings = find_ceilings(samples, tile.usable)
-                wanted = lift_to_ceilings(wanted, samples, ceilings, plan.correction.predictor.largest_steps)
+                limits = find_limits(samples, tile.usable)
+                wanted = push_past_limits(wanted, samples, limits, plan.correction.predictor)
             correction_stream = plan.correction.encode(wanted, levels, skip, repeats)
         else:
             round_base(levels)
@@ -283,9 +283,9 @@ def encode_tile(
     # Whatever the stages or the final cast left beyond its bound is patched, so the bound holds by construction.
     patched = np.zeros((len(samples), repeats.size), bool)
     flat = samples.reshape(patched.shape), restored.reshape(patched.shape)
-    if ceilings is not None:
-        apply_ceilings(restored, ceilings)
-        flag_saturation(*flat, ceilings, error_bounds.saturation, patched)
+    if limits is not None:
+        apply_limits(restored, limits)
+        flag_clipped(*flat, limits, error_bounds.saturation, patched)
     if plan.local_bounds.edges.size:
         plan.local_bounds.flag_exceeded(*flat, patched)
     errors, patched = measure(tile, restored, error_bounds.bounds, plan.lattice.nodata, patched)
@@ -300,9 +300,9 @@ def encode_tile(
         fractions,
     ]
     verbatim.copy_repeats(restored, repeats)
-    stored_ceilings = b"" if ceilings is None else verbatim.pack_values(verbatim.bits_of(ceilings))
+    stored_limits = b"" if limits is None else verbatim.pack_values(verbatim.bits_of(limits).ravel())
     hashes = _HASHES.pack(_hash_codes(codes), hash_values(restored, mask))
-    return hashes + packing.join_with_optional(parts, stored_ceilings), errors
+    return hashes + packing.join_with_optional(parts, stored_limits), errors
 
 
 def _keep_verbatim(tile: Prepared, flags: np.ndarray | None, restored: np.ndarray) -> bytes:
@@ -347,7 +347,7 @@ def decode_tile(plan: Plan, payload: bytes, codes: np.ndarray, has_mask: bool) -
     DamagedError
         If the result would be anything but what the encoder wrote.
     """
-    _, stored_repeats, stored_held, stored_patched, *streams, stored_ceilings = _parts(payload)
+    _, stored_repeats, stored_held, stored_patched, *streams, stored_limits = _parts(payload)
     transform_stream, correction_stream, fractions = streams
     codes_hash, values_hash = _HASHES.unpack_from(payload)
     if _hash_codes(codes) != codes_hash:
@@ -372,10 +372,9 @@ def decode_tile(plan: Plan, payload: bytes, codes: np.ndarray, has_mask: bool) -
         else:
             round_base(levels)
     samples = plan.lattice.samples(levels, fractions, skip)
-    if stored_ceilings:
-        apply_ceilings(
-            samples, verbatim.unpack_values(stored_ceilings, n_bands, itemsize).view(samples.dtype)
-        )
+    if stored_limits:
+        limits = verbatim.unpack_values(stored_limits, 2 * n_bands, itemsize)
+        apply_limits(samples, limits.view(samples.dtype).reshape(2, n_bands))
     if held:
         held.put(samples)
     if patched:

@@ -97,7 +97,7 @@ def changed_product(hrefs, folder, rng):
 
 
 def products_to_change(folder):
-    """The golden products, and new ones with the step tables and ceilings that those lack."""
+    """The golden products, and new ones with the step tables and limits that those lack."""
     products = {name: hrefs_of(name, 1) for name in CASES}
     for dtype in ("int16", "float32"):
         item = product_of(shot_noise(30, 30, 40)[0].astype(dtype), folder / dtype)

@@ -223,7 +223,7 @@ class Plan:
         _, height, width = codes.shape
         codes_hash, value_hash = struct.unpack_from("<IQ", data)
         assert codes_hash == xxhash.xxh32_intdigest(codes.astype("<i4").tobytes())
-        mask, repeats, held, patched, transform_stream, correction_stream, fractions, *ceilings = parts(
+        mask, repeats, held, patched, transform_stream, correction_stream, fractions, *limits = parts(
             data[12:]
         )
         mask = ~flags(mask, 1, height * width)
@@ -238,8 +238,9 @@ class Plan:
         )
         levels = levels.reshape(skipped.shape)
         samples = self.samples(levels, self.fractions(fractions, levels, skipped))
-        if ceilings:
-            ceiling = sample_bits(ceilings[0], self.dtype)[:, None]
+        if limits:
+            floor, ceiling = sample_bits(limits[0], self.dtype).reshape(2, -1, 1)
+            samples = np.where(samples < floor, floor, samples)
             samples = np.where(samples > ceiling, ceiling, samples)
         samples[held], samples[patched] = held_values, patched_values
         for p in np.flatnonzero(repeats):

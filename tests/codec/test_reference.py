@@ -78,8 +78,8 @@ def test_samples_step_around_nodata_alike(tmp_path, dtype, nodata):
 
 
 @pytest.mark.parametrize("dtype", ["uint16", "int32", "float32"])
-def test_rising_steps_and_ceilings_decode_alike(tmp_path, dtype):
-    cube = np.minimum(shot_noise(30, 30, 40)[0], 6000).astype(dtype)
+def test_rising_steps_and_limits_decode_alike(tmp_path, dtype):
+    cube = np.clip(shot_noise(30, 30, 40)[0], 130, 6000).astype(dtype)
     cube[:, 3, :4], cube[:, 9] = 0, cube[:, 8]
     item = product_of(scene_of(cube, 0), tmp_path)
     samples = decoded_alike(item)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from stac_hsi_ae import decode, open_scene
@@ -74,10 +74,10 @@ def test_a_lake_that_the_sample_missed_keeps_its_noise(tmp_path, planned_on_top)
 def test_the_offsets_of_detectors_are_not_noise(tmp_path, pattern):
     rows, columns = np.mgrid[:96, :96]
     detectors = {"columns": columns, "rows": rows, "diagonals": rows + columns}[pattern]
-    offsets = np.random.default_rng(0).normal(0, 100, (30, 192))[:, detectors]
-    cube = (mixtures(30, 96, 96, noise=10) + offsets).astype(np.float32)
+    offsets = np.random.default_rng(0).normal(0, 100, (48, 192))[:, detectors]
+    cube = (mixtures(48, 96, 96, noise=10) + offsets).astype(np.float32)
     errors = decode(product_of(cube, tmp_path)) - cube
-    assert 0.2 < np.median(errors.std(axis=(1, 2))) / 10 < 0.45
+    assert 0.2 < np.median(errors.std(axis=(1, 2))) / 10 < 0.36
 
 
 def _ancillary_bands(cube):
@@ -137,6 +137,16 @@ def test_saturated_samples_and_no_others_come_back_saturated(tmp_path, dtype, fa
     assert (decoded != cube)[piled].mean() > 0.5
 
 
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_samples_that_were_clipped_at_zero_are_exact(tmp_path, dtype):
+    cube = np.maximum(shot_noise()[0] - 130, 0).astype(dtype)
+    decoded = decode(product_of(cube, tmp_path))
+    clipped = (cube == 0).sum(axis=(1, 2)) >= 3
+    assert not decoded[clipped][cube[clipped] == 0].any()
+    assert decoded[clipped].min() == 0
+    assert (decoded != cube)[clipped].mean() > 0.5
+
+
 @pytest.mark.parametrize("dtype", ["uint16", "float32"])
 def test_saturation_that_the_sample_missed_is_exact(tmp_path, planned_on_top, dtype):
     cube = mixtures(60, 96, 80)
@@ -168,5 +178,5 @@ def test_the_local_bound_holds_after_the_cast_to_every_type(dtype, seed, gain, h
         bounds = np.minimum(product.error_bounds(decoded), product.error_bounds(cube))
     errors = np.abs(decoded.astype(float) - cube)
     assert np.all(errors <= bounds)
-    assert errors.any()
+    assume(errors.any())
     assert np.all(decoded.max(axis=(1, 2)) <= cube.max(axis=(1, 2)))

@@ -15,13 +15,17 @@ _NEIGHBOUR_SHIFTS = (2, -2, 1, -1)
 # Differences between neighbours may show this many times less noise than the regression without lowering the
 # estimate, since the least of several estimates is too low by chance. It is tuned.
 _NEIGHBOUR_ALLOWANCE = 1.15
-# Errors that change this many times less than noise would, in every direction, are smooth signal.
-_SMOOTH_RATIO = 2
+# Errors that change by less than this share of what noise would, in every direction, are smooth signal.
+_SMOOTH_SHARE = 0.5
+# Those that change by less than this share in one direction hold a fixed pattern, such as the detectors' offsets.
+_PATTERN_SHARE = 0.75
 
 # The quantiles of a band's level that part its bins. They are closest at the dark end, where noise changes fastest.
 _BIN_QUANTILES = np.array([1 / 48, 1 / 12, 1 / 4, 1 / 2, 3 / 4, 11 / 12])
 # A bin of this many samples gives the noise to about 8%.
 _FEWEST_IN_BIN = 150
+# So no bin is given more than this many times the noise that it shows.
+_MOST_CHANCE = 1.1
 # The noise is measured by the mean of this share of the magnitudes, the smallest. Like a median that ignores
 # fires and glints, and unlike one it is not confined to whole numbers.
 _KEPT_SHARE = 0.75
@@ -77,35 +81,64 @@ def estimate_noise_curves(
     changes = _changes_to_neighbours(samples, valid, positions, regression)
     # (direction, band, pixel): how the regression's errors change.
     error_changes = regression.coefficients.astype(np.float32) @ changes
+    mixing = _mixing_factors(regression, error_changes)
     curves = {}
     for row, band in enumerate(regression.bands.tolist()):
         stored = samples[band, regression.pixels].astype(np.float64)
-        errors = regression.errors[row] * regression.scales[row]
         # Bins of the samples themselves would gather the largest noise at both ends.
-        levels = stored - errors
+        levels = stored - regression.errors[row] * regression.scales[row]
         order = np.argsort(levels)
         order = order[stored[order] < saturation[band]]
         if len(order) < _FEWEST_IN_BIN:
             continue
-        series = np.vstack(
-            [regression.errors[row], error_changes[:, row], changes[:2, row]], dtype=np.float32
+        series = np.vstack([regression.errors[row], error_changes[:, row], changes[:, row]], dtype=np.float32)
+        magnitudes, bins = np.abs(series.take(order, axis=1)), _bins(len(order))
+        sigmas = np.array([_trimmed_sigmas(magnitudes[:, part]) for part in bins]).T * regression.scales[row]
+        of_errors, of_error_changes, of_changes = np.split(sigmas, [1, 1 + len(_DIRECTIONS)])
+        noise = _least_noise(
+            of_errors[0] * regression.freedom, of_error_changes * regression.freedom, of_changes, mixing[row]
         )
-        bins = _bins(len(order))
-        magnitudes = np.abs(series.take(order, axis=1))
-        # (bin, series)
-        sigmas = np.array([_trimmed_sigmas(magnitudes[:, part]) for part in bins]) * regression.scales[row]
-        sigmas[:, : 1 + len(_DIRECTIONS)] *= regression.freedom
-        overall = np.median(sigmas, axis=0)
-        if _SMOOTH_RATIO * overall[1 : 1 + len(_DIRECTIONS)].max() < overall[0]:
-            continue
-        noise = np.minimum(sigmas[:, 0], _NEIGHBOUR_ALLOWANCE * sigmas[:, 1:].min(axis=1))
-        # No level gets more noise than a brighter one shows.
-        noise = np.minimum.accumulate(noise[::-1])[::-1]
         middles = levels[order[[(part.start + part.stop) // 2 for part in bins]]]
-        if noise[-1] > 0:
+        if noise.any():
             curves[band] = NoiseCurve(middles[noise > 0], noise[noise > 0])
-    noise = np.array([curves[band].typical if band in curves else 0 for band in regression.bands])
-    return {band: curves[band] for band in regression.bands[find_sensor_bands(regression, noise)].tolist()}
+    typical = np.array([curves[band].typical if band in curves else 0 for band in regression.bands])
+    return {band: curves[band] for band in regression.bands[find_sensor_bands(regression, typical)].tolist()}
+
+
+def _least_noise(
+    of_errors: np.ndarray, of_error_changes: np.ndarray, of_changes: np.ndarray, mixing: float
+) -> np.ndarray:
+    """Combine one band's standard deviations into its noise in each bin.
+
+    They are those of the regression's errors (bin), and of the changes between neighbours (direction, bin) of those
+    errors and of the samples.
+    """
+    by_direction, unexplained = np.median(of_error_changes, axis=1), np.median(of_errors)
+    if by_direction.max() < _SMOOTH_SHARE * unexplained:
+        return np.zeros_like(of_errors)
+    if by_direction.min() < _PATTERN_SHARE * unexplained:
+        between_neighbours = np.minimum(of_error_changes / mixing, of_changes)
+    else:
+        between_neighbours = _NEIGHBOUR_ALLOWANCE * np.minimum(of_error_changes, of_changes)
+    noise = np.minimum(of_errors, between_neighbours.min(axis=0))
+    # Where the noise seems to fall as the level rises, the bins meet halfway, as far as chance explains it.
+    halfway = (np.maximum.accumulate(noise) + _lower_to_rising(noise)) / 2
+    return _lower_to_rising(np.minimum(halfway, _MOST_CHANCE * noise))
+
+
+def _lower_to_rising(values: np.ndarray) -> np.ndarray:
+    """Lower each value to the least of those from it on."""
+    return np.minimum.accumulate(values[::-1])[::-1]
+
+
+def _mixing_factors(regression: Regression, error_changes: np.ndarray) -> np.ndarray:
+    """Estimate by what factor the other bands' noise inflates each band's errors.
+
+    The factor is large where the regression has bent itself to a fixed pattern.
+    """
+    sizes = np.array([np.abs(change).mean(axis=1) for change in error_changes]).min(axis=0).astype(np.float64)
+    mixed = np.sqrt(regression.coefficients**2 @ sizes**2)
+    return np.divide(mixed, sizes, out=np.ones_like(mixed), where=sizes > 0)
 
 
 def _changes_to_neighbours(

@@ -6,10 +6,14 @@ from stac_hsi_ae.codec.fit.noise import Regression
 
 # The tests of a band use about this many of its samples.
 _MOST_SAMPLES = 4096
+# This share of them is clipped at each end.
+_CLIPPED_SHARE = 0.05
+# Keeps the spread of values that are scaled to 1 above zero.
+_TINY = 1e-30
 # A band with no more values than this holds classes or flags.
 _MOST_CLASSES = 20
-# So does one in which more than this share of the samples equal the one before. Noise of one count gives 28%.
-_MOST_EQUAL_SHARE = 0.3
+# So does one in which more than this share of the samples equal the one before.
+_MOST_EQUAL_SHARE = 0.5
 
 # A spectrum is a run of at least this many bands, each of which resembles the one before.
 _FEWEST_IN_RUN = 8
@@ -48,8 +52,11 @@ def find_sensor_bands(regression: Regression, noise: np.ndarray) -> np.ndarray:
     if len(rows) < _FEWEST_IN_RUN:
         return is_sensor
 
-    centred = values[rows] - values[rows].mean(axis=1, keepdims=True)
-    spreads = centred.std(axis=1)
+    # Faulty pixels would decide a band's spread and correlation, so its values are clipped first.
+    low, high = np.quantile(values[rows], [_CLIPPED_SHARE, 1 - _CLIPPED_SHARE], axis=1, keepdims=True)
+    centred = np.clip(values[rows], low, high)
+    centred -= centred.mean(axis=1, keepdims=True)
+    spreads = centred.std(axis=1) + _TINY
     decorrelations = 1 - (centred[1:] * centred[:-1]).mean(axis=1) / (spreads[1:] * spreads[:-1])
     are_correlated = decorrelations <= max(
         _MOST_DECORRELATION, _MOST_TIMES_MEDIAN * np.median(decorrelations)

@@ -10,8 +10,8 @@ from stac_hsi_ae.codec.fit.noise_curves import NoiseCurve
 from stac_hsi_ae.codec.lattice import LEVEL_LIMIT, Lattice
 from stac_hsi_ae.codec.stages.steps import MAX_EDGES, StepTable
 
-# The noise grows by at most this factor along one stair, whose bound is that of its middle.
-_STAIR_RATIO = 1.2
+# The noise grows by at most this factor along one stair, whose bound is that of its middle. It is tuned.
+_STAIR_RATIO = 1.3
 # Noise alone takes samples this many standard deviations below the darkest bin, so its noise holds that far.
 _NOISE_REACH = 4
 # Further down the noise is not measured. These stairs, as shares of that bin's noise, follow its assumed fall.

@@ -77,10 +77,10 @@ class Predictor:
     gaps: Gaps
     step_table: StepTable
 
-    @property
-    def largest_steps(self) -> np.ndarray:
-        """Each plane's step at its highest levels."""
-        return self.parameters[:, STEP] + self.step_table.rises.sum(axis=1)
+    def steps_at(self, levels: np.ndarray) -> np.ndarray:
+        """Look up the largest step that each plane allows at one level (plane) of its own."""
+        table = self.step_table
+        return self.parameters[:, STEP] + np.sum(table.rises, axis=1, where=table.edges <= levels[:, None])
 
     @cached_property
     def _tables(self) -> tuple[np.ndarray, ...]:
@@ -132,7 +132,7 @@ class Predictor:
         predictor = cls(
             parameters, weights, Gaps.from_bytes(gaps, n_planes), StepTable.from_bytes(step_table, n_planes)
         )
-        packing.within(predictor.largest_steps, 1, MAX_STEP, "a quantiser step")
+        packing.within(predictor.steps_at(np.full(n_planes, LEVEL_LIMIT)), 1, MAX_STEP, "a quantiser step")
         return predictor
 
 
