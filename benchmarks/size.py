@@ -150,7 +150,7 @@ def main() -> None:
         sizes = {case: ours(cube, **options)[0] for case, options in cases(peer).items()}
         bits[name] = {case: 8 * size / cube.size for case, size in sizes.items()}
         against[name] = ratios(sizes, peer)
-        default[name] = {"Ratio": cube.nbytes / sizes["default"], "Absorption kept": absorption_kept(cube)}
+        default[name] = {"Absorption kept": absorption_kept(cube)}
         if arguments.linear:
             model = SparkAutoencoder(4, hidden=0).fit(scenes.pixels(name))
             linear[name] = {

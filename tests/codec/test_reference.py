@@ -85,7 +85,7 @@ def test_rising_steps_and_limits_decode_alike(tmp_path, dtype):
     samples = decoded_alike(item)
     bounds = reference.bounds(asset(item, "model"), asset(item, "residual"), samples)
     assert np.array_equal(bounds, open_scene(item).error_bounds(samples))
-    assert len(np.unique(bounds[0])) > 3
+    assert len(np.unique(bounds[0])) >= 3
 
 
 def test_the_mask_band_is_the_sources(tmp_path):

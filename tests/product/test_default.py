@@ -105,6 +105,14 @@ def test_bands_without_sensor_noise_are_exact(name, dtype):
     assert np.count_nonzero(bounds[:60]) > 55
 
 
+def test_an_index_in_the_middle_of_the_spectrum_is_exact_and_a_jagged_stretch_is_not():
+    cube = mixtures(120, 64, 64)
+    cube[60:76] = cube[60 + np.arange(16) * 7 % 16]
+    cube[20] = _ancillary_bands(cube)["index"]
+    bounds = sampling.sample_scene(scene_of(cube.astype(np.int16)), Request()).error_bounds.bounds
+    assert np.flatnonzero(bounds == 0).tolist() == [20]
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_simulation_without_noise_is_exact(dtype):
     rows, columns = np.indices((64, 64))

@@ -136,7 +136,7 @@ def test_repeated_pixels_cost_little(tmp_path):
     assert doubled < 1.2 * size_of(cube, tmp_path / "plain", max_error=2)
 
 
-@pytest.mark.parametrize("options", [{"max_error": 0.5}, {"rmse": 0.02}, {"codes_only": True}])
+@pytest.mark.parametrize("options", [{"max_error": 0.1}, {"rmse": 0.02}, {"codes_only": True}])
 def test_a_band_of_a_second_fill_comes_back_exactly(tmp_path, options):
     cube = (mixtures() / 10_000).astype(np.float32)
     cube[10:13] = -0.01

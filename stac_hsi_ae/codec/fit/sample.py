@@ -146,8 +146,8 @@ def analyse_sample(
         else:
             bounds = request.bounds(n_bands)
             choices = _Choices(noise, bounds, *fit_lattice(samples, signal, nodata, bounds))
-    noise, bounds, lattice, steps, rising_steps, saturation = choices
-    error_bounds = ErrorBounds(bounds, fills, saturation)
+    noise, bounds, lattice, steps, rising_steps, _ = choices
+    error_bounds = ErrorBounds(bounds, fills, choices.saturation)
     tile = Prepared.of(block, lattice, error_bounds)
     return SceneSample(request, tile, share, statistics, lattice, error_bounds, steps, noise, rising_steps)
 

@@ -68,20 +68,31 @@ def find_sensor_bands(regression: Regression, noise: np.ndarray) -> np.ndarray:
     are_alike = _near_previous(noise[rows]) & _near_previous(spreads * regression.scales[rows])
 
     resemble = are_alike & (are_correlated | are_noisy)
-    is_sensor[rows] = _in_spectrum(resemble, resemble | (decorrelations <= _MOST_INNER_DECORRELATION))
+    are_related = resemble | (decorrelations <= _MOST_INNER_DECORRELATION)
+    is_sensor[rows] = _in_spectrum(resemble, are_related, are_alike)
     return is_sensor
 
 
-def _in_spectrum(resemble: np.ndarray, are_related: np.ndarray) -> np.ndarray:
-    """Flag the bands in long runs, and those between such runs that are related to one.
+def _in_spectrum(resemble: np.ndarray, are_related: np.ndarray, are_alike: np.ndarray) -> np.ndarray:
+    """Flag the bands in long runs that resemble each other, and some of the bands between such runs.
 
-    Both arguments compare each band but the first with the one before it.
+    Those are the bands that are related to a run, or that make a long run of their own in which noise and spread
+    are alike. Each argument compares every band but the first with the one before it.
     """
-    runs = np.cumsum(np.append(True, ~resemble))
-    in_long_run = np.bincount(runs)[runs] >= _FEWEST_IN_RUN
-    is_inner = np.logical_or.accumulate(in_long_run) & np.logical_or.accumulate(in_long_run[::-1])[::-1]
-    loose_runs = np.cumsum(np.append(True, ~are_related))
-    return is_inner & np.isin(loose_runs, loose_runs[in_long_run])
+    certain = _in_long_run(resemble)
+    is_inner = np.logical_or.accumulate(certain) & np.logical_or.accumulate(certain[::-1])[::-1]
+    relatives = _number_runs(are_related)
+    in_own_run = _in_long_run(are_alike & ~certain[1:] & ~certain[:-1])
+    return is_inner & (np.isin(relatives, relatives[certain]) | in_own_run)
+
+
+def _number_runs(follows_previous: np.ndarray) -> np.ndarray:
+    return np.cumsum(np.append(True, ~follows_previous))
+
+
+def _in_long_run(follows_previous: np.ndarray) -> np.ndarray:
+    runs = _number_runs(follows_previous)
+    return np.bincount(runs)[runs] >= _FEWEST_IN_RUN
 
 
 def find_saturation(values: np.ndarray) -> float:
