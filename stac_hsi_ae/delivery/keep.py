@@ -16,7 +16,6 @@ from stac_hsi_ae.errors import DamagedError, RemoteError
 from stac_hsi_ae.product.assets import naming
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.base import CubeFile, Scene, Subset
-from stac_hsi_ae.scene.formats.gdal.sidecars import OVERVIEWS
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -70,8 +69,7 @@ def keep_files(
     list of KeptFile
         What the record says of each file.
     """
-    # A record gives each band to one file, so a file of overviews is kept whole.
-    cubes = {cube.href: cube for cube in scene.cube_files if cube.variable != OVERVIEWS}
+    cubes = {cube.href: cube for cube in scene.cube_files}
     asset_keys = {companion.origin: key for key, companion in companions.items()}
     copies = {key: companion.copy for key, companion in companions.items()}
     unknown_format = _unknown_format(scene)

@@ -15,6 +15,7 @@ from tests.delivery.forgery import edited_item, edited_listing, edited_sections
 from tests.support.commands import command
 from tests.support.products import asset, product_of
 from tests.support.scenes import counts, mixtures, scene_of, small_cube, write_envi, write_tif
+from tests.support.tiffs import add_overviews
 
 
 @pytest.fixture(scope="module")
@@ -205,3 +206,12 @@ def test_json_names_the_files_in_no_product(flights, tmp_path):
     assert first["removable"] == [str(flights / "a.hdr"), str(flights / "a.img")]
     assert (first["mode"], first["max_error"]) == ("max-error", 2)
     assert (stray["item"], stray["kind"]) == (str(flights / "scene.zip"), "file")
+
+
+@pytest.mark.parametrize("mode", [{"lossless": True}, {"max_error": 5}], ids=str)
+def test_a_file_of_overviews_is_cleared_with_its_scene(tmp_path, mode):
+    source = write_tif(tmp_path / "in/a.tif", counts(12, 64, 64), compress="deflate")
+    add_overviews(source, [2], "average", external=True)
+    encode(source, tmp_path / "archive", **mode)
+    (verdict,) = verify(tmp_path / "archive", source=tmp_path / "in")
+    assert verdict.removable == [str(source), f"{source}.ovr"]

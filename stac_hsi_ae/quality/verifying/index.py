@@ -33,6 +33,8 @@ class Entry:
         As in ``KeptFile``.
     is_cube : bool
         Whether it holds samples of the product.
+    is_overview : bool
+        Whether it holds overviews, which are computed from those samples.
     is_compared : bool
         Whether its samples must be compared with the source's, since its hash cannot prove it.
     """
@@ -43,6 +45,7 @@ class Entry:
     sha256: str
     lost: str | None
     is_cube: bool
+    is_overview: bool
     is_compared: bool
 
 
@@ -52,6 +55,11 @@ class Beside:
 
     sidecars: set[str] = field(default_factory=set)
     companions: set[str] = field(default_factory=set)
+
+
+def holds_overviews(file: KeptFile) -> bool:
+    """Tell whether a file is rebuilt from the product's samples, but holds only their overviews."""
+    return file.cube is not None and file.path.lower().endswith(".ovr")
 
 
 class RecordIndex:
@@ -105,15 +113,19 @@ class RecordIndex:
             for link in item.links("derived_from"):
                 self.unrecorded[storage.file_name(link)] = number
             return
-        cubes = [file for file in record.files if file.cube]
+        cubes = [file for file in record.files if file.cube and not holds_overviews(file)]
         if product.fields["mode"] == "codes-only":
             self.clears_nothing[number] = _CODES_ONLY
         elif not cubes:
             lost = [f"{file.path} cannot be rebuilt: {file.lost}" for file in record.files if file.lost]
             self.clears_nothing[number] = lost[0] if lost else _NO_FILES
         for file in record.files:
-            is_compared = not must_be_identical(product, file)
-            entry = Entry(number, file.path, file.size, file.sha256, file.lost, bool(file.cube), is_compared)
+            is_overview = holds_overviews(file)
+            is_cube = file.cube is not None and not is_overview
+            is_compared = is_cube and not must_be_identical(product, file)
+            entry = Entry(
+                number, file.path, file.size, file.sha256, file.lost, is_cube, is_overview, is_compared
+            )
             self.entries[number].append(entry)
             self.by_hash.setdefault(file.sha256, []).append(entry)
             self._by_path[file.path].setdefault(file.sha256, []).append(entry)

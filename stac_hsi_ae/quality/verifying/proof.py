@@ -11,6 +11,7 @@ from stac_hsi_ae.delivery.rebuild import WatchedScene, rebuild_file
 from stac_hsi_ae.delivery.record import KeptFile, Record
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.quality.verifying.index import holds_overviews
 from stac_hsi_ae.quality.verifying.samples import Part, compare_with_source, holds_samples
 from stac_hsi_ae.quality.verifying.soundness import decode_tiles
 from stac_hsi_ae.scene.base import Scene
@@ -111,6 +112,10 @@ class Proof:
     def _check_content(self, product: Product, file: KeptFile, decoded: Scene) -> None:
         """Refuse a rebuilt file that does not open, or does not hold the product's samples."""
         part = self._open(product, file)
+        if holds_overviews(file):
+            for window in part.scene.chunks():
+                part.scene.read(window)
+            return
         part.check_shape(product)
         # The mask of a scene of several files is not that of any one of them.
         is_whole = len(part.bands) == product.shape[0]

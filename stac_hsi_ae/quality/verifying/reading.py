@@ -79,7 +79,7 @@ class SourcePass:
         self._n_to_copy_by_size: Counter[int] = Counter()
         for number, entries in enumerate(index.entries):
             for entry in entries:
-                if entry.is_cube and number not in index.clears_nothing:
+                if (entry.is_cube or entry.is_overview) and number not in index.clears_nothing:
                     self._sought[entry.sha256].append(entry)
                     self._n_sought[number] += 1
                     if entry.is_compared:

@@ -30,7 +30,12 @@ _LARGEST_BLOCK = CHUNK_BYTES
 
 def spool_key(files: Sequence[str], *details: Hashable) -> Hashable:
     """Identify a spool by the present state of its source's files, and by what is unpacked from them."""
-    return tuple((file, storage.stat(file)) for file in files), details
+    return tuple(map(_state, files)), details
+
+
+def _state(file: str) -> Hashable:
+    # A program can set a local file's time of change back, but not that of its last change of status.
+    return file, storage.stat(file), None if storage.is_remote(file) else os.stat(file).st_ctime_ns
 
 
 def spooled(key: Hashable, fill: Callable[[BinaryIO], object], part: int = 0) -> BinaryIO:
