@@ -88,7 +88,9 @@ def estimate_noise_curves(
         # Bins of the samples themselves would gather the largest noise at both ends.
         levels = stored - regression.errors[row] * regression.scales[row]
         order = np.argsort(levels)
-        order = order[stored[order] < saturation[band]]
+        # Samples that were clipped at either end show no noise.
+        is_unclipped = (stored > stored.min()) & (stored < saturation[band])
+        order = order[is_unclipped[order]]
         if len(order) < _FEWEST_IN_BIN:
             continue
         series = np.vstack([regression.errors[row], error_changes[:, row], changes[:, row]], dtype=np.float32)
