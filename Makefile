@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 LOWEST_VENV ?= .venv-lowest
 API_VENV ?= .venv-api
+# The tests of one file share their Spark session, so each file stays in one process.
+PYTEST_OPTIONS := -rfEs -m "not catalog" --numprocesses auto --maxprocesses 4 --dist loadfile
 BIN := $(VENV)/bin
 
 export PATH := $(abspath $(BIN)):$(PATH)
@@ -13,11 +15,11 @@ demo: $(VENV)/installed-demo
 	$(BIN)/python -m mlflow_project.demo
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -rfEs -m "not catalog"
+	$(BIN)/python -m pytest $(PYTEST_OPTIONS)
 
 # The same tests with every dependency at the lower bound that setup.cfg states.
 test-lowest: $(LOWEST_VENV)/installed
-	PATH="$(abspath $(LOWEST_VENV))/bin:$$PATH" python -m pytest -rfEs -m "not catalog"
+	PATH="$(abspath $(LOWEST_VENV))/bin:$$PATH" python -m pytest $(PYTEST_OPTIONS)
 
 test-catalog: $(VENV)/installed-test $(API_VENV)/installed
 	tests/support/with_api.sh $(API_VENV) $(BIN)/python -m pytest -m catalog

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from pathlib import PurePosixPath
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.product_assets import ProductAssets, Task
@@ -58,8 +59,11 @@ def assemble_item(
     scene, kept = task.scene, written.kept
     fields = written.fields | {"options": options, "source": identity}
     if kept:
-        hashes = provenance.file_hashes(file.sha256 for file in kept if file.asset is None)
-        fields["source"] = identity | {"files": hashes}
+        own = [file for file in kept if file.asset is None]
+        fields["source"] = identity | {
+            "files": provenance.file_hashes(file.sha256 for file in own),
+            "names": provenance.file_hashes(provenance.digest(PurePosixPath(file.path).name) for file in own),
+        }
         fields["source_bytes"] = sum(file.size for file in kept)
     time, fields["datetime_from"] = item_time(scene, source_item, fallback_time)
     if not_kept := not_restored([*task.files.not_kept, *written.missing], kept):

@@ -158,8 +158,14 @@ def total_rows(summary: ArchiveSummary) -> list[tuple[str, str]]:
 
 def size_rows(summary: ArchiveSummary) -> list[tuple[str, str]]:
     """List the sizes of an archive and of its sources as pairs of a label and a text."""
+    has_version_1 = "1" in map(str, summary["format_versions"])
+    remark = (
+        ", counting raw samples for products of version 1, whose files may be smaller"
+        if has_version_1
+        else ""
+    )
     return [
-        ("Sources", f"{summary['source_bytes']:,} bytes"),
+        ("Sources", f"{summary['source_bytes']:,} bytes{remark}"),
         ("On disk", f"{summary['archive_bytes']:,} bytes, a saving of {summary['saving']:.2f}:1"),
     ]
 

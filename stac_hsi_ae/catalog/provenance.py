@@ -33,7 +33,7 @@ def digest(*values: object) -> str:
 
 
 def file_hashes(sha256s: Iterable[str]) -> list[str]:
-    """Shorten the hashes of a source's files to what ``hsi_ae:source`` holds as ``files``."""
+    """Shorten the hashes of a source's files, or of their names, for ``files`` or ``names`` of ``hsi_ae:source``."""
     return [sha256[:_FILE_DIGITS] for sha256 in sha256s]
 
 

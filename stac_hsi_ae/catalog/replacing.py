@@ -27,18 +27,39 @@ def refuse_loss(href: str, old: Json, new: Json, overwrite: bool) -> None:
     ``overwrite`` allows it for files that were rewritten where they lay. A file that is gone may have been
     deleted because the archive has it, and the same samples from elsewhere may be a decoded file.
     """
+    checksums = set(map(stated_sha256, new["assets"].values()))
+    for key, asset in old["assets"].items():
+        is_companion = (own_path(asset) or "").startswith("companions-")
+        if is_companion and key not in new["assets"] and stated_sha256(asset) not in checksums:
+            raise HsiAeError(
+                f"{href} keeps {storage.file_name(asset['href'])}, which the source no longer has, so it may be "
+                "the only copy; restore that file, or remove the product first"
+            )
     before, after = _source_bytes(old), _source_bytes(new)
-    has_all_files = after > 0 and len(_source(new).get("files", ())) >= len(_source(old).get("files", ()))
-    is_intended = overwrite and has_all_files and _place(old) == _place(new)
-    if after < before and not is_intended:
+    # A file that was rewritten still has its name, and one that was renamed its content.
+    is_file_gone = all(
+        set(_source(old).get(key, ())) - set(_source(new).get(key, ())) for key in ("names", "files")
+    )
+    is_intended = overwrite and after > 0 and _place(old) == _place(new)
+    if is_file_gone or (after < before and not is_intended):
         raise HsiAeError(
-            f"{href} keeps {before:,} bytes of the source's files and the new product only {after:,}, "
-            "so it may be the only copy of the rest; if you do not need that, `remove` it first"
+            f"{href} keeps files of the source that the new product lacks, so it may be the only copy of "
+            "those; if you do not need them, remove it first"
+        )
+
+
+def refuse_larger_error(href: str, old: Json, new: Json) -> None:
+    """Refuse to copy a product over a more exact one. Unlike ``encode``, a copy has no source to show for it."""
+    before, after = (item["properties"][f"{PREFIX}measured_max_error"] for item in (old, new))
+    if after > before:
+        raise HsiAeError(
+            f"{href} is off by at most {before:g} and the copy by {after:g}, so it may be the only copy of "
+            "those samples; if you do not need them, remove it first"
         )
 
 
 def with_assets_of(store: Store, old: Json, new: Json) -> Json:
-    """Copy a new Item with the companions and the user's own assets that only the earlier one has."""
+    """Copy a new Item with the user's own assets that only the earlier one has."""
     checksums = set(filter(None, map(stated_sha256, new["assets"].values())))
     paths = set(filter(None, map(own_path, new["assets"].values())))
     kept = {}

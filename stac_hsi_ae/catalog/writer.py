@@ -222,6 +222,8 @@ class ArchiveWriter:
                 "choose another output for this one"
             )
         replacing.refuse_loss(href, old, new, self._overwrite)
+        if is_copy:
+            replacing.refuse_larger_error(href, old, new)
         new = replacing.with_assets_of(self.store, old, new)
         return new if is_copy and self._overwrite else replacing.with_additions_of(old, new)
 

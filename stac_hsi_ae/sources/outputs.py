@@ -15,14 +15,12 @@ from stac_hsi_ae.sources.opening import open_product
 
 Input = Scene | Document | storage.Href
 
-# An archive names its files after their content, so they are known even where their Item is damaged or
-# gone. A sidecar of such a file counts too, since GDAL would read it with the codes.
-_ARCHIVE_FILE = re.compile(
-    r"""/( (codes|residual|thumbnail|original|exact)-[0-9a-f]{12}\.[^/]+
-         | companions-[0-9a-f]{12}/[^/]+
-         | models/[0-9a-f]{16}\.[^/]+ )$""",
-    re.VERBOSE,
+# An archive names its files after their content, so they are known even where their Item is damaged.
+# A sidecar of such a file counts too, since GDAL would read it with the codes.
+_PRODUCT_FILE = re.compile(
+    r"(?P<folder>.*)/((codes|residual|thumbnail|original)-[0-9a-f]{12}\.[^/]+|companions-[0-9a-f]{12}/[^/]+)"
 )
+_MODEL_FILE = re.compile(r".*/models/[0-9a-f]{16}\.(hsm|npz)")
 
 
 class Output:
@@ -93,18 +91,36 @@ def refuse_protected(target: storage.Href, inputs: Iterable[Input]) -> None:
         Everything that the command reads.
     """
     exists = storage.exists(target) and not os.path.isdir(target)
-    if _ARCHIVE_FILE.search(canonical_href(target)) or (exists and _is_archive_document(target)):
+    if has_archive_name(target) or (exists and _is_archive_document(target)):
         raise _refusal(target, "an archive")
     if not exists:
         return
     inputs = list(inputs)
     documents = list(_documents_among(inputs))
-    if any(is_among(target, _files_of(item)) for item in documents if item.is_product):
-        raise _refusal(target, "an archive")
+    for item in _archived_items(documents, target):
+        if is_among(target, _files_of(item)):
+            raise _refusal(target, "an archive")
+        if _is_source_of(item, target):
+            raise _refusal(target, "a source")
     if any(is_among(target, _files_of(each)) for each in (*inputs, *documents)):
         raise _refusal(target, "a source")
-    if any(_is_source_of(item, target) for item in _archived_items(documents, target)):
-        raise _refusal(target, "a source")
+
+
+def has_archive_name(href: storage.Href) -> bool:
+    """Tell whether a file, which need not exist, has the name and the place of an asset or a model."""
+    name = canonical_href(href)
+    if _MODEL_FILE.fullmatch(name):
+        return True
+    match = _PRODUCT_FILE.fullmatch(name)
+    if match is None:
+        return False
+    # A user's own file may have such a name, since a time of twelve digits looks like a hash.
+    folder = match["folder"]
+    if storage.is_remote(folder):
+        return storage.exists(f"{folder}/{storage.file_name(folder)}.json")
+    return any(Path(folder).glob("residual-*.hsr")) or _is_archive_document(
+        Path(folder, f"{Path(folder).name}.json")
+    )
 
 
 def is_among(target: storage.Href, files: Iterable[storage.Href]) -> bool:
@@ -131,7 +147,7 @@ def canonical_href(href: storage.Href) -> str:
 def _is_archive_document(href: storage.Href) -> bool:
     """Whether a file is one of our Items or Collections. It is not parsed, since it may be damaged."""
     is_json = storage.file_name(href).lower().endswith(".json")
-    return is_json and f'"{MARK}"'.encode() in storage.read_bytes(href, 0, MAX_BYTES)
+    return is_json and storage.exists(href) and f'"{MARK}"'.encode() in storage.read_bytes(href, 0, MAX_BYTES)
 
 
 def _files_of(source: Input) -> list[storage.Href]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_PREFIX = ".unfinished-"
+UNFINISHED_PREFIX = ".unfinished-"
 _LOCK = ".lock"
 _FILES = "files"
 
@@ -21,14 +21,16 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     from filelock import FileLock  # Reading should not pay for this import.
 
     parent = parent or Path(tempfile.gettempdir())
-    for other in parent.glob(f"{_PREFIX}*"):
+    for other in parent.glob(f"{UNFINISHED_PREFIX}*"):
         with suppress(OSError):  # This includes the time-out on a lock that is held.
             # A run makes its folder of files only once it holds the lock.
             if (other / _FILES).is_dir():
                 with FileLock(other / _LOCK, blocking=False):
                     shutil.rmtree(other)
     with (
-        tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as folder,
+        tempfile.TemporaryDirectory(
+            prefix=UNFINISHED_PREFIX, dir=parent, ignore_cleanup_errors=True
+        ) as folder,
         FileLock(Path(folder, _LOCK)),
     ):
         files = Path(folder, _FILES)

@@ -312,13 +312,36 @@ def test_encoding_again_keeps_what_only_the_earlier_item_has(three_products, tmp
         item["links"].append(link)
     edit(out, {"platform": "EnMAP", "datetime": "2010-01-01"})
     assert encode(source, out, lossless=True).scenes[0].status == "skipped"
-    (tmp_path / "c/notes.xml").unlink()
     encode(source, out, max_error=5, overwrite=True)
     item = read_json(path)
     kept = [item["properties"][key] for key in ("platform", "datetime", "our:crew", "hsi_ae:mode")]
     assert kept == ["EnMAP", "2010-01-01T00:00:00Z", 3, "max-error"] and link in item["links"]
     assert (out / "c" / item["assets"]["notes"]["href"]).read_text() == "<notes/>"
     assert read_json(out / "c" / item["assets"]["log"]["href"]) == "mine"
+
+
+def test_a_copy_replaces_no_product_that_is_more_exact(tmp_path):
+    source = write_source(tmp_path / "a.tif")
+    encode(source, tmp_path / "exact", lossless=True)
+    encode(source, tmp_path / "lossy", max_error=5)
+    assert (
+        "off by at most 0 and the copy by 5"
+        in failures(tmp_path / "lossy", tmp_path / "exact", overwrite=True)["a"]
+    )
+    copy(tmp_path / "exact", tmp_path / "lossy", overwrite=True)
+    assert read_json(tmp_path / "lossy/a/a.json")["properties"]["hsi_ae:mode"] == "lossless"
+
+
+def test_a_deleted_sidecar_is_not_lost_when_a_larger_one_is_added(tmp_path):
+    source = write_source(tmp_path / "a.tif")
+    (tmp_path / "a.tif.aux.xml").write_text(
+        '<PAMDataset><Metadata><MDI key="a">b</MDI></Metadata></PAMDataset>'
+    )
+    encode(source, tmp_path / "out", lossless=True)
+    (tmp_path / "a.tif.aux.xml").unlink()
+    (tmp_path / "a.tfw").write_text("30\n0\n0\n-30\n500015\n5799985\n" + " " * 200)
+    with pytest.raises(HsiAeError, match="may be the only copy"):
+        encode(source, tmp_path / "out", lossless=True, overwrite=True)
 
 
 def test_a_product_that_keeps_less_of_the_source_replaces_none(three, tmp_path):

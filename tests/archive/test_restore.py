@@ -17,7 +17,7 @@ from stac_hsi_ae.sources import outputs
 from tests.delivery.forgery import edited_item, edited_listing, file_fields, files_in
 from tests.support.commands import command, run_python
 from tests.support.products import asset, product_of
-from tests.support.scenes import small_cube, write_envi, write_source
+from tests.support.scenes import small_cube, write_envi, write_source, write_tif
 
 LINE = "ang20200101t120000_rdn"
 
@@ -417,3 +417,23 @@ def test_an_output_that_is_a_file_is_refused():
     encode(envi("source/s.img"), "archive")
     with pytest.raises(HsiAeError, match="not a writable folder"):
         restore("archive", "source/s.img")
+
+
+@pytest.mark.parametrize("name", ["original-202401011200.tif", "codes-202401011200.tif"])
+def test_a_source_named_like_an_asset_comes_back(tmp_path, name):
+    source = write_tif(tmp_path / name, small_cube())
+    encode(source, tmp_path / "archive", lossless=True)
+    restore(tmp_path / "archive", tmp_path / "out")
+    assert (tmp_path / "out" / name).read_bytes() == source.read_bytes()
+
+
+def test_overwriting_does_not_lose_a_companion_that_was_deleted(tmp_path):
+    for band in (1, 2):
+        write_tif(tmp_path / f"in/LC08_B{band}.tif", small_cube(band, bands=1))
+    (tmp_path / "in/LC08_MTL.txt").write_text("notes")
+    encode(tmp_path / "in", tmp_path / "archive", lossless=True)
+    (tmp_path / "in/LC08_MTL.txt").unlink()
+    with pytest.raises(HsiAeError, match=r"keeps LC08_MTL\.txt, which the source no longer has"):
+        encode(tmp_path / "in", tmp_path / "archive", lossless=True, overwrite=True)
+    restore(tmp_path / "archive", tmp_path / "out")
+    assert (tmp_path / "out/LC08_MTL.txt").read_text() == "notes"

@@ -215,3 +215,14 @@ def test_a_file_of_overviews_is_cleared_with_its_scene(tmp_path, mode):
     encode(source, tmp_path / "archive", **mode)
     (verdict,) = verify(tmp_path / "archive", source=tmp_path / "in")
     assert verdict.removable == [str(source), f"{source}.ovr"]
+
+
+def test_other_files_in_an_archive_below_the_source_are_accounted_for(tmp_path):
+    write_tif(tmp_path / "a.tif", small_cube())
+    encode(tmp_path / "a.tif", tmp_path / "archive", lossless=True)
+    (tmp_path / "archive/models/0123456789abcdef.hsm").write_text("out of use")
+    verify(tmp_path / "archive", source=tmp_path)
+    stray = write_tif(tmp_path / "archive/new/b.tif", small_cube(1))
+    with pytest.raises(VerifyError) as caught:
+        verify(tmp_path / "archive", source=tmp_path)
+    assert [verdict.item for verdict in caught.value.verdicts if verdict.problems] == [str(stray)]

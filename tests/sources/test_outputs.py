@@ -14,7 +14,7 @@ from stac_hsi_ae.scene.writers import write_scene
 from stac_hsi_ae.sources.outputs import Output
 from tests.support import fields
 from tests.support.commands import command
-from tests.support.stac import contents
+from tests.support.stac import contents, read_json, write_json
 
 ITEM = "archive/first/first.json"
 # Each way to make a command write a file, up to that file's name.
@@ -58,8 +58,8 @@ def test_every_command_that_writes_a_file_is_tried():
     context = click.Context(main)
     options = {name: {each.name for each in main.get_command(context, name).params} for name in COMMANDS}
     writing = {name for name in COMMANDS if options[name] & {"output", "report"}}
-    # These three write folders, and are tried below.
-    assert writing - {"encode", "copy", "restore"} == {words[0] for words in WRITERS.values()}
+    # Three write folders, and are tried below. `estimate` takes an output and ignores it.
+    assert writing - {"encode", "copy", "restore", "estimate"} == {words[0] for words in WRITERS.values()}
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -107,6 +107,16 @@ def test_an_archive_is_protected_from_a_command_that_does_not_read_it(folder):
     for target in [name for name in contents(folder) if name.startswith("archive/")]:
         result = command("train", "flights/first.tif", "-o", target, "--overwrite", status=1)
         assert "file of an archive" in result.stderr
+
+
+def test_an_asset_that_a_user_added_is_not_replaced(encoded, tmp_path):
+    item = shutil.copytree(encoded / "archive", tmp_path / "archive") / "first/first.json"
+    write_json(
+        item, read_json(item) | {"assets": read_json(item)["assets"] | {"notes": {"href": "./notes.html"}}}
+    )
+    item.with_name("notes.html").write_text("mine")
+    with pytest.raises(HsiAeError, match="file of an archive"):
+        Output(item.with_name("notes.html"), True, [])
 
 
 def test_no_sidecar_is_put_beside_the_codes(folder):

@@ -12,6 +12,8 @@ from stac_hsi_ae.catalog.writer import MODELS
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.discovery.folders import is_archive
 from stac_hsi_ae.sources.archives import iter_items
+from stac_hsi_ae.sources.outputs import has_archive_name
+from stac_hsi_ae.storage.atomic import UNFINISHED_PREFIX
 
 _LOCK = ".lock"
 
@@ -49,7 +51,18 @@ class ArchiveFiles:
 
     def is_own(self, href: str) -> bool:
         """Tell whether a path is that of a file which ``encode`` put into one of the folders."""
-        return _is_local(href) and place_of(href) in self._own
+        if not _is_local(href):
+            return False
+        place = place_of(href)
+        if place in self._own:
+            return True
+        # No Item lists a model that has fallen out of use, or what an interrupted run left.
+        for folder in filter(Path(place).is_relative_to, self.folders):
+            if Path(place).relative_to(folder).parts[0].startswith(UNFINISHED_PREFIX) or has_archive_name(
+                place
+            ):
+                return True
+        return False
 
     def needs(self, href: str) -> bool:
         """Tell whether deleting a file would harm these Items, or the companions of any other product."""

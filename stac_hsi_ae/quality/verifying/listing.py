@@ -95,7 +95,7 @@ class NamedSources:
     def files(self, archive: ArchiveFiles) -> list[SourceFile]:
         """List each file once, leaving out litter and the archive's own files."""
         found: dict[str, SourceFile] = {}
-        for file in (*self._walk(archive), *self._named_files()):
+        for file in (*self._walk(), *self._named_files()):
             if storage.is_remote(file.href):
                 found.setdefault(file.href, file)
             elif not archive.is_own(file.href):
@@ -185,7 +185,7 @@ class NamedSources:
             else:
                 yield from (_stat(other, batch) for other in related)
 
-    def _walk(self, archive: ArchiveFiles) -> Iterator[SourceFile]:
+    def _walk(self) -> Iterator[SourceFile]:
         """Yield the files in and below the folders, and follow links as ``encode`` does."""
         visited: set[str] = set()
         pending = self.folders[::-1]
@@ -194,7 +194,7 @@ class NamedSources:
         while pending or linked:
             folder = pending.pop() if pending else linked.pop(0)
             real = os.path.realpath(folder)
-            if real in visited or (real in archive.folders and folder not in self.folders):
+            if real in visited:
                 continue
             visited.add(real)
             try:
