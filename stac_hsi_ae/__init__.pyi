@@ -7,6 +7,8 @@ from .archive.edit import EditResult as EditResult
 from .archive.edit import edit as edit
 from .archive.encode import encode as encode
 from .archive.estimate import estimate as estimate
+from .archive.estimating.results import Estimate as Estimate
+from .archive.estimating.results import ModeEstimate as ModeEstimate
 from .archive.info import info as info
 from .archive.outcomes import EncodeError as EncodeError
 from .archive.outcomes import EncodeResult as EncodeResult
@@ -20,6 +22,8 @@ from .archive.restoring.results import RestoredFile as RestoredFile
 from .archive.restoring.results import RestoredItem as RestoredItem
 from .archive.restoring.results import RestoreError as RestoreError
 from .archive.restoring.results import RestoreResult as RestoreResult
+from .archive.summary import ArchiveSummary as ArchiveSummary
+from .archive.summary import RecordedErrors as RecordedErrors
 from .catalog.search import SearchOptions as SearchOptions
 from .errors import DamagedError as DamagedError
 from .errors import HsiAeError as HsiAeError
@@ -36,7 +40,9 @@ from .model.loading import load_model as load_model
 from .model.pca import SparkPCA as SparkPCA
 from .model.training import TrainResult as TrainResult
 from .quality.evaluate import evaluate as evaluate
+from .quality.results import ArchiveEvaluation as ArchiveEvaluation
 from .quality.results import Evaluation as Evaluation
+from .quality.results import ItemEvaluation as ItemEvaluation
 from .quality.results import TaskComparison as TaskComparison
 from .quality.verify import Verdict as Verdict
 from .quality.verify import VerifyError as VerifyError

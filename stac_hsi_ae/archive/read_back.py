@@ -8,7 +8,7 @@ import numpy as np
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.codec import container
-from stac_hsi_ae.codec.tile import _HASHES, _hash_codes
+from stac_hsi_ae.codec.tile import hash_codes, stored_codes_hash
 from stac_hsi_ae.delivery.rebuild import open_record
 from stac_hsi_ae.delivery.record import ASSET_KEY, KeptFile
 from stac_hsi_ae.engine.cores import map_threads
@@ -57,15 +57,13 @@ def _check_sections_and_codes(product: Product) -> None:
         residual = container.Container(
             partial(storage.read_bytes, href), storage.size(href), container.RESIDUAL
         )
-        hashes = [
-            _HASHES.unpack_from(residual.read(tile_section(number)))[0] for number in range(len(tiling))
-        ]
+        hashes = [stored_codes_hash(residual.read(tile_section(number))) for number in range(len(tiling))]
     with naming("codes", product.hrefs["codes"]):
         codes = RasterScene(product.hrefs["codes"], "GTiff")
         for chunk in codes.chunks(tile=(tiling.rows, tiling.columns)):
             values = codes.read(chunk)
             for number, window in tiling.within(chunk):
-                if _hash_codes(values[:, *relative_window(window, chunk).toslices()]) != hashes[number]:
+                if hash_codes(values[:, *relative_window(window, chunk).toslices()]) != hashes[number]:
                     raise DamagedError(f"the codes of tile {number} are not those that were computed")
 
 

@@ -150,7 +150,12 @@ def hash_values(samples: np.ndarray, mask: np.ndarray | None) -> int:
     return digest.intdigest()
 
 
-def _hash_codes(codes: np.ndarray) -> int:
+def stored_codes_hash(payload: bytes) -> int:
+    """Give the hash of the codes that a tile was written with."""
+    return int(_HASHES.unpack_from(payload)[0])
+
+
+def hash_codes(codes: np.ndarray) -> int:
     return xxh32_intdigest(np.ascontiguousarray(codes, "<i4").data)
 
 
@@ -301,7 +306,7 @@ def encode_tile(
     ]
     verbatim.copy_repeats(restored, repeats)
     stored_limits = b"" if limits is None else verbatim.pack_values(verbatim.bits_of(limits).ravel())
-    hashes = _HASHES.pack(_hash_codes(codes), hash_values(restored, mask))
+    hashes = _HASHES.pack(hash_codes(codes), hash_values(restored, mask))
     return hashes + packing.join_with_optional(parts, stored_limits), errors
 
 
@@ -350,7 +355,7 @@ def decode_tile(plan: Plan, payload: bytes, codes: np.ndarray, has_mask: bool) -
     _, stored_repeats, stored_held, stored_patched, *streams, stored_limits = _parts(payload)
     transform_stream, correction_stream, fractions = streams
     codes_hash, values_hash = _HASHES.unpack_from(payload)
-    if _hash_codes(codes) != codes_hash:
+    if hash_codes(codes) != codes_hash:
         raise WrongCodes("the codes are not those that the residual was written with")
     n_bands, itemsize = plan.decoder.n_bands, plan.lattice.dtype.itemsize
     height, width = codes.shape[1:]

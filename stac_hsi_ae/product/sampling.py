@@ -88,6 +88,11 @@ def sample_scene(scene: Scene, request: Request) -> SceneSample:
     refuse_wide_bound(scene, block, request)
     request = request.in_stored_units(band_scales(scene))
     not_spectral = [band for band, centre in enumerate(wavelengths_of(scene) or ()) if not centre]
+    # An alpha band is a mask, in which the smallest error makes a transparent pixel count.
+    is_alpha = np.array([band.color == "alpha" for band in scene.meta.bands])
+    not_spectral += np.flatnonzero(is_alpha).tolist()
+    if request.mode == "max-error" and is_alpha.any():
+        request = Request(max_error=np.where(is_alpha, 0, request.bounds(n_bands)).tolist())
     return analyse_sample(block, share, scene.meta.stored_nodata, request, not_spectral)
 
 

@@ -11,7 +11,7 @@ from stac_hsi_ae import HsiAeError, SparkAutoencoder, decode, info, load_model, 
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.product import sampling
 from tests.support.products import asset, product_of, same_bits
-from tests.support.scenes import counts, mixtures, scene_of
+from tests.support.scenes import counts, mixtures, scene_of, write_tif
 
 
 def size_of(cube, folder, **options):
@@ -237,3 +237,11 @@ def test_gdal_masks_no_valid_float_near_nodata(tmp_path, options):
     output = decode(product_of(scene_of(cube, -1), tmp_path, **options), tmp_path / "out.tif")
     with rasterio.open(output) as decoded:
         assert decoded.read_masks().all()
+
+
+def test_an_alpha_band_is_exact_under_a_bound(tmp_path):
+    samples = (counts(4, 40, 40) // 32).astype(np.uint8)
+    samples[3] = np.random.default_rng(0).choice([0, 1, 128, 255], (40, 40))
+    source = write_tif(tmp_path / "a.tif", samples, photometric="RGB", alpha="YES")
+    errors = np.abs(decode(product_of(source, tmp_path / "out", max_error=3)).astype(int) - samples)
+    assert errors.max(axis=(1, 2)).tolist() == [3, 3, 3, 0]
