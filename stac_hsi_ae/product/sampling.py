@@ -72,12 +72,15 @@ class EncodedSample:
         return stored
 
 
+def whole_scene_pixels(n_bands: int) -> int:
+    """Give the number of pixels up to which a scene is its own sample."""
+    return int(np.clip(_MAX_VALUES_OF_WHOLE_SCENE // n_bands, _MIN_PIXELS, _MAX_PIXELS_OF_WHOLE_SCENE))
+
+
 def sample_scene(scene: Scene, request: Request) -> SceneSample:
     """Draw a scene's sample, and find its noise and the error bounds that ``request`` means for it."""
     n_bands, height, width = scene.shape
-    if height * width <= np.clip(
-        _MAX_VALUES_OF_WHOLE_SCENE // n_bands, _MIN_PIXELS, _MAX_PIXELS_OF_WHOLE_SCENE
-    ):
+    if height * width <= whole_scene_pixels(n_bands):
         patches, share = [scene.read_block()], 1.0
     else:
         patches, share = _read_patches(scene)

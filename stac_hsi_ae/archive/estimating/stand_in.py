@@ -17,6 +17,7 @@ from stac_hsi_ae.archive.batch import SMALL_BYTES
 from stac_hsi_ae.archive.estimating.spreading import golden_fractions, spread_cells, spread_order
 from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.product.format import Tiling
+from stac_hsi_ae.product.sampling import whole_scene_pixels
 from stac_hsi_ae.scene.base import ArrayScene, Scene
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.windows import relative_window, whole_blocks
@@ -46,10 +47,6 @@ _MIN_SHARE_OF_TILE_ROWS = 0.25
 _MIN_PATCH_ROWS = 16
 # Places that are tried for each patch, since several may fall into the same one.
 _TRIES_PER_PATCH = 4
-# The encoder plans on all of a scene with up to this many samples or pixels, and then leaves its codes no
-# headroom. Patches that stand for a large scene must be more.
-_SAMPLES_OF_WHOLE_PLAN = 6_000_000
-_PIXELS_OF_WHOLE_PLAN = 262_144
 
 
 @dataclass(frozen=True)
@@ -180,8 +177,8 @@ def _choose_patches(scene: Scene, grid: Tiling, busy_by_patch: np.ndarray) -> li
 def _repeated(patches: list[Block]) -> list[Block]:
     """Add mirrored copies of the patches, until the encoder treats them as it treats a large scene."""
     n_bands, rows, columns = patches[0].samples.shape
-    whole_pixels = min(_SAMPLES_OF_WHOLE_PLAN // n_bands, _PIXELS_OF_WHOLE_PLAN)
-    copies = whole_pixels // (len(patches) * rows * columns) + 1
+    # The encoder leaves no headroom in the codes of a scene that it has seen whole.
+    copies = whole_scene_pixels(n_bands) // (len(patches) * rows * columns) + 1
     mirrored = [
         Block(patch.samples[..., ::-1], None, None if patch.mask is None else patch.mask[:, ::-1])
         for patch in patches
