@@ -16,9 +16,10 @@ from stac_hsi_ae.delivery.record import ASSET_KEY, BLOCK_BYTES, KeptCube, KeptFi
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.product.assets import naming
 from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.scene.base import Scene, Subset
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats.raw import Layout, RawScene
 from stac_hsi_ae.scene.metadata import BAND_FIRST
+from stac_hsi_ae.scene.subset import Subset
 from stac_hsi_ae.scene.writers import write_samples
 
 # Rows and columns by which a file's blocks may reach beyond its image: more than any usual tile has.

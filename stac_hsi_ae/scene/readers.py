@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import Scene, Subset
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery import names
 from stac_hsi_ae.scene.discovery.folders import band_stacks, file_names, list_scenes, listing, scenes_in
 from stac_hsi_ae.scene.formats.axes import AxesOption
@@ -23,6 +23,7 @@ from stac_hsi_ae.scene.formats.stack import StackScene
 from stac_hsi_ae.scene.missions import with_mission_metadata
 from stac_hsi_ae.scene.plugins import open_with_plugin
 from stac_hsi_ae.scene.selection import Bands, band_indices, band_numbers
+from stac_hsi_ae.scene.subset import Subset
 
 __all__ = ["list_scenes", "open_file", "refuse_array_options"]
 

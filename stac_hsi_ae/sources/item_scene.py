@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.catalog.documents import Document, Json
-from stac_hsi_ae.scene.base import Scene, Subset
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats.stack import StackScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.readers import open_file, refuse_array_options
 from stac_hsi_ae.scene.selection import band_indices
+from stac_hsi_ae.scene.subset import Subset
 from stac_hsi_ae.sources.item_assets import AssetLocator, cube_keys
 from stac_hsi_ae.sources.item_bands import band_descriptions
 from stac_hsi_ae.sources.options import SourceOptions

@@ -13,10 +13,11 @@ from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.catalog.documents import PREFIX, Document, is_document, is_file_or_url
 from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import ArrayScene, Scene, Subset
+from stac_hsi_ae.scene.base import ArrayScene, Scene
 from stac_hsi_ae.scene.formats.axes import BAND_LAST, band_first, parse_axes, shown_axes
 from stac_hsi_ae.scene.readers import open_file, refuse_array_options
 from stac_hsi_ae.scene.selection import Bands, band_indices
+from stac_hsi_ae.scene.subset import Subset
 from stac_hsi_ae.sources.finding import (
     FoundSource,
     document_in_folder,

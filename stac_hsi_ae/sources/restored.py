@@ -11,8 +11,9 @@ import numpy as np
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import MAX_BYTES
 from stac_hsi_ae.errors import DamagedError
-from stac_hsi_ae.scene.base import Scene, Subset
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery.names import RESTORE_RECORD
+from stac_hsi_ae.scene.subset import Subset
 
 _ABOUT = (
     "stac-hsi-ae restore wrote these files, and they differ from the first originals. "

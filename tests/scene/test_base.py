@@ -3,9 +3,10 @@ import pickle
 import numpy as np
 import pytest
 
-from stac_hsi_ae.scene.base import ArrayScene, Subset
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.readers import open_file
+from stac_hsi_ae.scene.subset import Subset
 from tests.support.scenes import numbered_cube, write_envi
 
 CUBE = numbered_cube()

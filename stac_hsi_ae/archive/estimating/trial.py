@@ -22,8 +22,9 @@ from stac_hsi_ae.engine import ThreadEngine
 from stac_hsi_ae.engine.base import Item, Result
 from stac_hsi_ae.product.format import Tiling, tile_section
 from stac_hsi_ae.product.thumbnail import Thumbnail
-from stac_hsi_ae.scene.base import Scene, Subset
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.subset import Subset
 from stac_hsi_ae.sources.archives import item_bytes
 from stac_hsi_ae.storage.stores import open_store
 

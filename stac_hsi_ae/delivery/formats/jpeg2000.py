@@ -16,8 +16,9 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.delivery.formats._rasters import is_kept_whole, kept_whole, plain_copy, scratch_folder
 from stac_hsi_ae.delivery.placement import Placement, Run
 from stac_hsi_ae.errors import DamagedError, HsiAeError
-from stac_hsi_ae.scene.base import CubeFile, Scene, Subset
+from stac_hsi_ae.scene.base import CubeFile, Scene
 from stac_hsi_ae.scene.formats.gdal.dataset import limited_cache
+from stac_hsi_ae.scene.subset import Subset
 
 # The markers of ISO 15444-1 that start the codestream, give its size, coding style and comments, and start a tile.
 _SOC = b"\xff\x4f"

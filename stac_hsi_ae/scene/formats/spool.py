@@ -16,9 +16,10 @@ from rasterio.windows import Window, intersect
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.engine.cores import release_memory
-from stac_hsi_ae.scene.base import Scene, Subset
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats.raw import Layout
 from stac_hsi_ae.scene.metadata import BAND_FIRST
+from stac_hsi_ae.scene.subset import Subset
 from stac_hsi_ae.scene.windows import CHUNK_BYTES, relative_window
 
 # The spools that a process keeps. Each takes an open file, and as much disk as its cube.
