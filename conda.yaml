@@ -28,7 +28,7 @@ dependencies:
       - pyspark>=4.0
       - pystac-client>=0.8
       - pystac>=1.13
-      - rasterio>=1.4
+      - rasterio>=1.4.4
       - requests>=2.33
       - s3fs>=2026.9
       - scikit-learn>=1.6

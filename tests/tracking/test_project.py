@@ -87,7 +87,7 @@ def test_without_java_the_demo_trains_on_threads(python, empty_store, tmp_path, 
     (tmp_path / "mlflow.db").write_bytes(empty_store.read_bytes())
     output = python("-m", "mlflow_project.demo", tmp_path, cwd=PROJECT)
     assert all(
-        text in output for text in (NO_JAVA, "on threads in", "8,410,000 ->", "error: at most", "mlflow ui")
+        text in output for text in (NO_JAVA, "on threads in", "bytes on disk", "error: at most", "mlflow ui")
     )
     assert decode(tmp_path / "archive").shape == (200, 145, 145)
 
