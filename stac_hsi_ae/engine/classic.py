@@ -17,6 +17,7 @@ from stac_hsi_ae.engine.spark import (
     MAX_DIRECT_SUMS,
     STORAGE_LEVEL,
     SparkEngine,
+    call_pickled,
     load_packs,
     map_partition,
     pack_items,
@@ -56,15 +57,15 @@ class ClassicEngine(SparkEngine):
         with ExitStack() as stack:
             pickled = cloudpickle.dumps(function)
             sent = self._broadcast(pickled, stack) if len(pickled) > _MAX_INLINE_BYTES else pickled
-            call_all = self.ship(partial(map, _call_pickled))
+            call_all = self.ship(partial(map, call_pickled))
 
             # Spark must find the broadcast in the function that it pickles itself, so this is not shipped.
             def stage(pickled_items: Iterable[bytes]) -> Iterable[bytes]:
                 pickled_function = sent if isinstance(sent, bytes) else sent.value
                 return call_all((pickled_function, item) for item in pickled_items)
 
-            def run_job(item: Item) -> Result:
-                job = self._context.parallelize([cloudpickle.dumps(item)], 1).mapPartitions(stage)
+            def run_job(pickled_item: bytes) -> Result:
+                job = self._context.parallelize([pickled_item], 1).mapPartitions(stage)
                 with receiving_errors():
                     return pickle.loads(job.collect()[0])
 
@@ -130,8 +131,3 @@ class _RddBlocks(Blocks):
         finally:
             # Spark prints stack traces when a session stops while removals are under way.
             rdd.unpersist(blocking=True)
-
-
-def _call_pickled(task: tuple[bytes, bytes]) -> bytes:
-    function, item = map(pickle.loads, task)
-    return cloudpickle.dumps(function(item))

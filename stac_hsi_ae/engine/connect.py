@@ -17,6 +17,7 @@ from stac_hsi_ae.engine.spark import (
     MAX_DIRECT_SUMS,
     STORAGE_LEVEL,
     SparkEngine,
+    call_pickled,
     load_packs,
     map_partition,
     pack_items,
@@ -47,9 +48,11 @@ class ConnectEngine(SparkEngine):
         return frame.mapInArrow(self.ship(partial(_run_on_batches, stage)), "value binary")
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        def run_job(item: Item) -> Result:
+        pickled_function = cloudpickle.dumps(function)
+
+        def run_job(pickled_item: bytes) -> Result:
             one_row = self.session.range(0, 1, numPartitions=1)
-            job = self.map_partitions(one_row, partial(_call_for_each_row, function, item))
+            job = self.map_partitions(one_row, partial(_call_for_each_row, (pickled_function, pickled_item)))
             with receiving_errors():
                 return pickle.loads(job.collect()[0][0])
 
@@ -113,8 +116,8 @@ def _load_rows(load: Callable[[Any], Iterable[Any]], rows: Iterable[Any]) -> Ite
     return load_packs(load, (pack for (pack,) in rows))
 
 
-def _call_for_each_row(function: Callable[[Any], Any], item: Any, rows: Iterable[Any]) -> Iterator[bytes]:
-    return (cloudpickle.dumps(function(item)) for _ in rows)
+def _call_for_each_row(task: tuple[bytes, bytes], rows: Iterable[Any]) -> Iterator[bytes]:
+    return (call_pickled(task) for _ in rows)
 
 
 def _run_on_batches(stage: Stage, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -1,12 +1,20 @@
 """A pool of local processes, for many short tasks that run mostly in Python and would share the GIL."""
 
 import os
+import pickle
 import signal
 import threading
 import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
+from functools import partial
+from typing import Any
 
 from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky.backend import reduction
+
+from stac_hsi_ae.engine.base import Item, Result
+from stac_hsi_ae.engine.cores import ordered_map
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -17,6 +25,19 @@ _PARENT_CHECK_SECONDS = 0.5  # the longest that a worker outlives a killed paren
 def process_pool(workers: int) -> Executor:
     """Make a pool of fresh interpreters. Unlike that of multiprocessing, it needs no guard in the user's script."""
     return ProcessPoolExecutor(workers, initializer=_prepare_worker, initargs=(os.getpid(),), env=_ONE_THREAD)
+
+
+def map_processes(
+    function: Callable[[Item], Result], items: Iterable[Item], pool: Executor, workers: int
+) -> Iterator[Result]:
+    """Apply ``function`` to the items on a pool of processes, and yield the results in order."""
+    # The pool would pickle them on a thread of its own, which fails if the caller meanwhile fills a cache in them.
+    pickled_items = (bytes(reduction.dumps(item)) for item in items)
+    return ordered_map(partial(_call_unpickled, function), pickled_items, pool, workers)
+
+
+def _call_unpickled(function: Callable[[Any], Result], pickled_item: bytes) -> Result:
+    return function(pickle.loads(pickled_item))
 
 
 def _prepare_worker(parent: int) -> None:

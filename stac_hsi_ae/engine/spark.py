@@ -30,12 +30,16 @@ class SparkEngine(Engine):
     def __init__(self, session: SparkSession) -> None:
         self.session = session
 
-    def run_jobs(self, run_job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Run a Spark job for each item, so that no core waits for the slowest task of a batch."""
+    def run_jobs(self, run_job: Callable[[bytes], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Run a Spark job for each item, so that no core waits for the slowest task of a batch.
+
+        ``run_job`` is given the item pickled. That is done on the caller's thread, since the caller may change
+        what the items share, if only by filling a cache, and a dict that changes cannot be pickled.
+        """
         workers = self.parallelism
         # These threads only wait for Spark, so every job in flight has one.
         with ThreadPoolExecutor(TASKS_PER_WORKER * workers) as executor:
-            yield from ordered_map(run_job, items, executor, workers)
+            yield from ordered_map(run_job, map(cloudpickle.dumps, items), executor, workers)
 
     @abstractmethod
     def ship(self, stage: Stage) -> ShippedStage:
@@ -44,6 +48,12 @@ class SparkEngine(Engine):
     @abstractmethod
     def blocks_in(self, frame: DataFrame) -> Blocks:
         """Give the blocks that are pickled in the one column of a DataFrame."""
+
+
+def call_pickled(task: tuple[bytes, bytes]) -> bytes:
+    """Call a pickled function with a pickled item, and pickle the result."""
+    function, item = map(pickle.loads, task)
+    return cloudpickle.dumps(function(item))
 
 
 def pack_items(items: Iterable[Any]) -> Iterator[bytes]:

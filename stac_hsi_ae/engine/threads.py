@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from stac_hsi_ae.engine.base import Blocks, Engine, Item, Result, add_up
-from stac_hsi_ae.engine.cores import TASKS_PER_WORKER, ThreadPool, ordered_map
+from stac_hsi_ae.engine.cores import TASKS_PER_WORKER, ThreadPool
 
 CACHE_BYTES = 512 << 20  # cached blocks beyond this spill to the temporary folder
 TASKS_WORTH_PROCESSES = 24  # fewer do not win back the second that starting the processes takes
@@ -56,11 +56,11 @@ class ThreadEngine(Engine):
         workers = min(self.parallelism, len(items) // TASKS_PER_WORKER)
         if len(items) < TASKS_WORTH_PROCESSES or workers < 2 or not self._may_start_processes():
             return self.map(function, items)
-        if self._processes is None:
-            from stac_hsi_ae.engine.processes import process_pool
+        from stac_hsi_ae.engine.processes import map_processes, process_pool
 
+        if self._processes is None:
             self._processes = process_pool(workers)
-        return ordered_map(function, items, self._processes, workers)
+        return map_processes(function, items, self._processes, workers)
 
     @contextmanager
     def distribute(

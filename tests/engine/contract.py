@@ -1,5 +1,6 @@
 """What must hold on every kind of Spark session. A subclass supplies the fixture ``spark``."""
 
+import threading
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,18 @@ from stac_hsi_ae.model.training import fit_pixels
 from tests.support.spectra import QUICK, pixels_of
 
 
+class PicklingThread:
+    """An item that arrives as the id of the thread that pickled it."""
+
+    def __reduce__(self):
+        return int, (threading.get_ident(),)
+
+
 class OnAnySession:
+    def test_items_are_pickled_on_the_thread_that_may_change_them(self, spark):
+        with open_engine() as engine:
+            assert set(engine.map(int, [PicklingThread()] * 2)) == {threading.get_ident()}
+
     def test_map_keeps_the_order_and_passes_on_errors(self, spark):
         def task(item):
             if item == 5:

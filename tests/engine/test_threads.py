@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_info
 from stac_hsi_ae import DamagedError
 from stac_hsi_ae.engine import ThreadEngine, open_engine, threads
 from stac_hsi_ae.engine.cores import map_threads, thread_count
+from tests.engine.contract import PicklingThread
 from tests.support.commands import run_python
 
 FORKED_DURING_A_MAP = """
@@ -140,6 +141,12 @@ def test_python_tasks_run_in_order_on_processes_that_end_with_the_engine():
     workers = {pid for _, pid in results}
     assert [item for item, _ in results] == [*items, *items]
     assert len(workers) <= 2 and not any(map(psutil.pid_exists, workers))
+
+
+def test_python_tasks_are_pickled_on_the_thread_that_may_change_them():
+    items = [PicklingThread()] * threads.TASKS_WORTH_PROCESSES
+    with ThreadEngine(2) as engine:
+        assert set(engine.map_python(int, items)) == {threading.get_ident()}
 
 
 def test_python_tasks_stay_on_threads_in_a_process_that_may_have_no_children(monkeypatch):
