@@ -195,7 +195,7 @@ class _ProductWriter:
         errors = [Errors()] * len(tiling)
         picture = self._thumbnail.blank_picture()
         with (
-            cog_writer(self.paths["codes"], self.codes_meta, **_cog_options(self.codes_meta)) as cog,
+            cog_writer(self.paths["codes"], self.codes_meta, **codes_cog_options(self.codes_meta)) as cog,
             bar(len(tiling), f"Encoding {scene.name}", "tile", self._progress) as progress_bar,
         ):
             for chunk, (tiles, codes) in zip(chunks, self._engine.map(encoder, chunks), strict=True):
@@ -242,7 +242,7 @@ def _dead_bands(sample: SceneSample, nodata: float | None) -> dict[int, float]:
     return {band: float(fills.get(band, no_value)) for band in np.flatnonzero(~sample.live).tolist()}
 
 
-def _cog_options(meta: Metadata) -> dict[str, Any]:
+def codes_cog_options(meta: Metadata) -> dict[str, Any]:
     """Choose the blocks, overviews and deflate level of the codes file."""
     side = max(meta.height, meta.width)
     if side <= _COG_BLOCK:

@@ -164,9 +164,10 @@ def test_patches_stand_for_a_large_scene_with_borders(tmp_path, layout):
     assert bytes_read() - before < 0.25 * cube.nbytes
 
 
-def test_the_codes_of_patches_are_stored_as_those_of_a_large_scene(tmp_path):
-    source = write_tif(tmp_path / "line.tif", flight_line(NODATA, bands=24), nodata=NODATA)
-    assert abs(error_of(source, tmp_path, codes_only=True, components=6)) < 0.15
+@pytest.mark.parametrize("blocks", [{}, {"tiled": True, "interleave": "band"}])
+def test_the_codes_of_patches_are_stored_as_those_of_a_large_scene(tmp_path, blocks):
+    source = write_tif(tmp_path / "line.tif", flight_line(NODATA, bands=24), nodata=NODATA, **blocks)
+    assert abs(error_of(source, tmp_path, codes_only=True, components=6)) < 0.1
 
 
 def test_a_small_field_in_a_large_frame_is_found(tmp_path):

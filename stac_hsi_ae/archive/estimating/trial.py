@@ -2,6 +2,7 @@
 
 import math
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +23,10 @@ from stac_hsi_ae.engine import ThreadEngine
 from stac_hsi_ae.engine.base import Item, Result
 from stac_hsi_ae.product.format import Tiling, tile_section
 from stac_hsi_ae.product.thumbnail import Thumbnail
+from stac_hsi_ae.product.writer import codes_cog_options
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
+from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.subset import Subset
 from stac_hsi_ae.sources.archives import item_bytes
@@ -176,11 +180,31 @@ def _scaled_bytes(stand_in: StandIn, item_path: str) -> tuple[float, float]:
         Path(item.asset_href("residual")).read_bytes(), container.RESIDUAL
     )
     tiles = Tiling.for_shape(*patches.shape)
-    growing = sizes["codes"] + sum(len(residual.read(tile_section(number))) for number, _ in tiles)
-    asset_bytes += growing * (stand_in.scale - 1)
+    tile_bytes = sum(len(residual.read(tile_section(number))) for number, _ in tiles)
+    asset_bytes += tile_bytes * (stand_in.scale - 1)
+    asset_bytes += _codes_bytes(item.asset_href("codes"), source) * stand_in.scale - sizes["codes"]
     asset_bytes += _EMPTY_TILE_BYTES * len(Tiling.for_shape(*source.shape))
     shown = stand_in.scale * math.pow(_thumbnail_step(patches) / _thumbnail_step(source), 2)
     return document_bytes, asset_bytes + sizes["thumbnail"] * (shown - 1)
+
+
+def _codes_bytes(href: str, source: Metadata) -> int:
+    """Give the size of a stand-in's codes when they are stored as those of its source will be.
+
+    A stand-in is one patch wide, so most of each block of its own COG is padding, which adds up to a quarter.
+    Its rows are therefore joined until they fill a block as far as the source's do.
+    """
+    codes = RasterScene(href, "GTiff")
+    n_codes, height, width = codes.shape
+    options = codes_cog_options(replace(codes.meta, height=source.height, width=source.width))
+    joined = np.clip(min(source.width, options["blocksize"]) // width, 1, height)
+    samples = codes.read()[:, : height - height % joined].reshape(n_codes, -1, joined * width)
+    meta = replace(codes.meta, height=samples.shape[1], width=samples.shape[2])
+    with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder:
+        path = Path(folder, "codes.tif")
+        with cog_writer(path, meta, **options) as cog:
+            cog.write(samples, Window(0, 0, meta.width, meta.height))
+        return round(path.stat().st_size * height / (joined * meta.height))
 
 
 def _thumbnail_step(meta: Metadata) -> int:
