@@ -39,16 +39,28 @@ class LocalBounds:
         """Look up the bounds of samples (band, row, column), given each band's largest."""
         if not self.edges.size:
             return largest[:, None, None]
-        found = np.empty(samples.shape)
-        for band, plane in enumerate(samples):
-            found[band] = largest[band]
-            for edge, bound in zip(self.edges[band], self.bounds[band], strict=True):
-                np.minimum(found[band], bound, out=found[band], where=plane < edge)
-        return found
+        values = np.ascontiguousarray(samples, np.float64).reshape(len(samples), -1)
+        found = np.empty_like(values)
+        _look_up(values, self.edges, self.bounds, largest, found)
+        return found.reshape(samples.shape)
 
     def flag_exceeded(self, samples: np.ndarray, restored: np.ndarray, flags: np.ndarray) -> None:
         """Flag each sample that is beyond the bound of its true or restored value. All are (band, pixel)."""
         _flag_exceeded(samples, restored, self.edges, self.bounds, flags)
+
+
+@kernel
+def _look_up(
+    samples: np.ndarray, edges: np.ndarray, bounds: np.ndarray, largest: np.ndarray, found: np.ndarray
+) -> None:
+    n_bands, n_pixels = samples.shape
+    for band in range(n_bands):
+        values, allowed = samples[band], found[band]
+        allowed[:] = largest[band]
+        for number in range(edges.shape[1]):
+            edge, bound = edges[band, number], bounds[band, number]
+            for i in range(n_pixels):
+                allowed[i] = bound if (values[i] < edge) & (bound < allowed[i]) else allowed[i]
 
 
 @kernel
