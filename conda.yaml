@@ -9,7 +9,7 @@ dependencies:
   - pip:
       - aiohttp>=3.12
       - certifi
-      - click>=8.2
+      - click>=8.3
       - cql2>=0.6
       - filelock>=3.16
       - fsspec>=2026.9
