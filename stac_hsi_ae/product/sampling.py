@@ -35,7 +35,7 @@ _MAX_FULL_PATCHES = 64  # Patches are made taller where the sample would need mo
 _MAX_OVERSIZE = 2  # Partly empty patches may make the sample this many times as large as wanted.
 _MAX_SHARE_IN_PATCHES = 0.999  # A share of 1 would say that the sample holds every pixel.
 _POOLED_PATCH_SIDE = 96  # pixels; of the patch that each scene of a batch adds to a pooled sample
-_GOLDEN_RATIO_FRACTION = (math.sqrt(5) - 1) / 2
+GOLDEN_RATIO_FRACTION = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +166,7 @@ def _patch_windows(height: int, width: int, wanted_pixels: int) -> list[Window]:
         for left in range(0, width, columns)
     ]
     # The multiples of the golden ratio whose fractions are smallest lie at nearly even distances.
-    order = np.argsort(np.arange(len(windows)) * _GOLDEN_RATIO_FRACTION % 1)
+    order = np.argsort(np.arange(len(windows)) * GOLDEN_RATIO_FRACTION % 1)
     return [windows[index] for index in order]
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-_GOLDEN_RATIO_FRACTION = (math.sqrt(5) - 1) / 2
+from stac_hsi_ae.product.sampling import GOLDEN_RATIO_FRACTION
 
 
 def golden_fractions(count: int) -> np.ndarray:
@@ -12,7 +12,7 @@ def golden_fractions(count: int) -> np.ndarray:
 
     Unlike equal steps, they do not fall in with a pattern that repeats.
     """
-    return (0.5 + np.arange(count) * _GOLDEN_RATIO_FRACTION) % 1
+    return (0.5 + np.arange(count) * GOLDEN_RATIO_FRACTION) % 1
 
 
 def spread_order(count: int) -> list[int]:
