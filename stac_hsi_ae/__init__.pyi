@@ -10,6 +10,7 @@ from .archive.estimate import estimate as estimate
 from .archive.estimating.results import Estimate as Estimate
 from .archive.estimating.results import ModeEstimate as ModeEstimate
 from .archive.info import info as info
+from .archive.open_archive import open_archive as open_archive
 from .archive.outcomes import EncodeError as EncodeError
 from .archive.outcomes import EncodeResult as EncodeResult
 from .archive.outcomes import Outcome as Outcome
@@ -31,13 +32,16 @@ from .errors import RemoteError as RemoteError
 from .maps.apply import apply as apply
 from .maps.classify import classify as classify
 from .maps.cluster import cluster as cluster
+from .maps.detect import detect as detect
 from .maps.estimator import SceneEstimator as SceneEstimator
+from .maps.extract import extract as extract
 from .maps.similar import similar as similar
 from .maps.unmix import unmix as unmix
 from .maps.writer import MapResult as MapResult
 from .model.autoencoder import SparkAutoencoder as SparkAutoencoder
 from .model.loading import load_model as load_model
 from .model.pca import SparkPCA as SparkPCA
+from .model.scoring import reconstruction_score as reconstruction_score
 from .model.training import TrainResult as TrainResult
 from .quality.evaluate import evaluate as evaluate
 from .quality.results import ArchiveEvaluation as ArchiveEvaluation

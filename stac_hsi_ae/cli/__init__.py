@@ -28,6 +28,8 @@ COMMANDS = (
     "classify",
     "unmix",
     "similar",
+    "detect",
+    "extract",
 )
 
 
