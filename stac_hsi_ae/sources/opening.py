@@ -100,7 +100,7 @@ def open_source(source: FoundSource, options: SourceOptions, *, ignore_unused: b
 
 
 def open_product(
-    item: "StacSource | FoundSource", *, salvage: bool = False, sign: Signer = None
+    item: "StacSource | FoundSource", *, salvage: bool = False, sign: Signer = None, exact: bool | None = None
 ) -> "Product":
     """Open a product, which is a Scene that is decoded as it is read.
 
@@ -112,6 +112,11 @@ def open_product(
         Whether damaged tiles are masked, rather than refused.
     sign : callable or str, optional
         As in ``SourceOptions``.
+    exact : bool, optional
+        Whether to apply the asset ``exact``, which gives back the source bit for bit. By default it is
+        applied if the Item has one, and its file must then be readable. False never reads it, so pass that
+        where only the codes, the metadata or the lossy values are needed. True refuses a lossy product
+        without one.
     """
     # The codec is slow to import, and other sources do not need it.
     from stac_hsi_ae.product.reader import Product
@@ -126,6 +131,8 @@ def open_product(
     if not salvage:
         fields = {name.removeprefix(PREFIX): value for name, value in document.properties.items()}
         product.check_described(fields)
+    if exact and product.fields["mode"] != "lossless":
+        raise HsiAeError(f"{document.id} is lossy and has no exact layer; leave out `exact`")
     # A web page among a product's assets is a file of its source, so the media types must not count.
     untyped = {key: asset | {"type": None} for key, asset in document.assets.items()}
     locator = AssetLocator(Document({"id": document.id, "assets": untyped}, document.href), signer(sign))
