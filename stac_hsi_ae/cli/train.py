@@ -23,6 +23,11 @@ from stac_hsi_ae.cli import options
     default="default",
     help="Start as PCA and learn a correction, or train the paper's network from random weights.",
 )
+@click.option(
+    "--scaling",
+    type=click.Choice(["noise"]),
+    help="Divide each band by its noise first, which makes the codes better features.",
+)
 @click.option("--hidden", type=int, help="The width of the decoder's hidden layer; 0 gives PCA.")
 @click.option(
     "--max-iter", type=int, help="The most iterations over all training pixels (8 to 100, by size)."

@@ -12,6 +12,7 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.checkpoint import checkpointing
 from stac_hsi_ae.model.options import TrainingOptions
 from stac_hsi_ae.model.portable import Model
+from stac_hsi_ae.model.scaling import ScalingLike
 from stac_hsi_ae.model.training import TrainResult, fit_blocks
 from stac_hsi_ae.model.transformer import ModelTransformer, Table
 
@@ -31,6 +32,11 @@ class SparkAutoencoder(ModelTransformer):
         The default network starts as PCA, learns a correction, and keeps the weights that are best on
         held-out pixels. The paper's (Haut et al., 2019) is a plain stack of ReLU layers on bands scaled
         to [0, 1], and starts from random weights.
+    scaling : "noise" or array-like of shape (n_bands,), optional
+        Divide each band by its noise first, so that bright, noisy bands do not take the codes. That makes
+        them better features, and raises the MSE in stored units. "noise" estimates it by regression across
+        the bands, and leaves them as they are where it cannot, as with principal components. An array
+        gives each band's standard deviation; 0 or NaN stands for the median of the others.
     hidden : int, optional
         The width of the decoder's hidden layer; the encoder's has a quarter of it. 0 gives PCA. By default
         it is 256, or 128 with more than 16 codes. The paper's recipe has 140 in both layers.
@@ -73,14 +79,16 @@ class SparkAutoencoder(ModelTransformer):
         The number of bands.
     feature_names_in_ : ndarray of str of shape (n_bands,)
         The names of the bands, if they were the columns of a DataFrame.
+    scale_ : ndarray of shape (n_bands,)
+        What each band is divided by: its noise under ``scaling``, and otherwise 1.
     n_iter_ : int
         The number of L-BFGS iterations, at least 1.
     loss_curve_, test_curve_ : list of float
-        The training and the held-out MSE before the first iteration and after each.
+        The training and the held-out MSE before the first iteration and after each, of the scaled bands.
     train_mse_, test_mse_ : float
         The final MSE in stored units, on up to about 16,000 training and held-out pixels.
     pca_mse_ : float
-        The MSE of PCA with as many components, on the same held-out pixels.
+        The MSE of PCA with as many components and the same scaling, on the same held-out pixels.
     timings_ : dict of str to float
         The seconds of each phase, and of them all as ``fit``.
     result_ : TrainResult
@@ -109,6 +117,7 @@ class SparkAutoencoder(ModelTransformer):
         n_components: int | float | None = None,
         *,
         recipe: str = "default",
+        scaling: ScalingLike = None,
         hidden: int | None = None,
         max_iter: int | None = None,
         warmup_steps: int | None = None,
@@ -124,6 +133,7 @@ class SparkAutoencoder(ModelTransformer):
     ) -> None:
         self.n_components = n_components
         self.recipe = recipe
+        self.scaling = scaling
         self.hidden = hidden
         self.max_iter = max_iter
         self.warmup_steps = warmup_steps
@@ -194,6 +204,7 @@ class SparkAutoencoder(ModelTransformer):
         self.train_mse_ = result.train_mse
         self.test_mse_ = result.test_mse
         self.pca_mse_ = result.pca_mse
+        self.scale_ = result.scale
         self.timings_ = result.timings
         return self._set_model(result.model)
 

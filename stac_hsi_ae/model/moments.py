@@ -8,15 +8,18 @@ import numpy as np
 
 from stac_hsi_ae.engine import Blocks
 from stac_hsi_ae.engine.base import add_up
+from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.blocks import split_pixels
 from stac_hsi_ae.model.imputation import imputation_loadings, impute
 from stac_hsi_ae.model.sampling import DriverSample, TrainTestSplit
+from stac_hsi_ae.model.scaling import ScalingLike, fill_unknown, noise_from_covariance
 from stac_hsi_ae.pixels.bands import BandStatistics
 from stac_hsi_ae.pixels.blocks import Pixels
 
 _FIRST_ESTIMATE_PIXELS = 4096  # of the driver's sample, for a first mean and for the imputation
 _IMPUTATION_ROUNDS = 6  # of imputing and fitting again, before the pass over all pixels
 _MAX_EXPONENT = 1000  # keeps the unit and its reciprocal within float64
+_ROUNDING_SHARE = 1e-12  # a variance below this share of the mean square is only rounding error
 _DEFAULT_VARIANCE_SHARE = 0.99  # what the components must hold where the user names no number
 _DEFAULT_COMPONENT_RANGE = (4, 32)  # the fewest and the most components that this may lead to
 
@@ -77,13 +80,19 @@ class Moments:
         centred = centring(pixels)
         return cls(len(centred), centred.sum(axis=0), centred.T @ centred)
 
+    @property
+    def covariance(self) -> np.ndarray:
+        """The covariance of the bands, of shape (n_live, n_live)."""
+        mean = self.total / self.n_pixels
+        return self.scatter / self.n_pixels - np.outer(mean, mean)
+
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(self.n_pixels + other.n_pixels, self.total + other.total, self.scatter + other.scatter)
 
 
 @dataclass(frozen=True, eq=False)
 class PrincipalAxes:
-    """The result of a principal component analysis.
+    """The result of a principal component analysis of ``centring(pixels) / relative_scale``.
 
     Attributes
     ----------
@@ -92,27 +101,49 @@ class PrincipalAxes:
     n_pixels : int
         The number of pixels analysed.
     variances : ndarray of shape (n_live,)
-        The variance along each axis, falling, in the squared unit of ``centring``.
+        The variance along each axis, falling, in ``unit`` squared.
     axes : ndarray of shape (n_live, n_live)
         The axes, as columns.
+    scale : ndarray of shape (n_live,)
+        What each band is divided by, in stored units. Without a scaling it is all ones.
     """
 
     centring: Centring
     n_pixels: int
     variances: np.ndarray
     axes: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def relative_scale(self) -> np.ndarray:
+        """The scale over its smallest entry. Dividing by this cannot overflow."""
+        return self.scale / self.scale.min()
+
+    @property
+    def unit(self) -> float:
+        """The factor from the scores of this analysis to those of ``pixels / scale``."""
+        return self.centring.unit / float(self.scale.min())
 
     @classmethod
     def from_moments(cls, centring: Centring, moments: Moments) -> Self:
         """Decompose the covariance of pixels whose moments were measured under ``centring``."""
-        mean = moments.total / moments.n_pixels
-        variances, axes = np.linalg.eigh(moments.scatter / moments.n_pixels - np.outer(mean, mean))
-        variances, axes = np.maximum(variances[::-1], 0), axes[:, ::-1]
-        # The largest entry of each axis is made positive, as in scikit-learn.
-        axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])
-        centre = centring.centre + mean * centring.unit
+        variances, axes = _decompose(moments.covariance)
+        centre = centring.centre + moments.total / moments.n_pixels * centring.unit
         on_mean = replace(centring, centre=centre, loadings=imputation_loadings(axes, variances))
-        return cls(on_mean, moments.n_pixels, variances, axes)
+        return cls(on_mean, moments.n_pixels, variances, axes, scale=np.ones(len(axes)))
+
+    def scaled(self, scale: np.ndarray, moments: Moments) -> Self:
+        """Analyse the same pixels with each band divided by ``scale``. Imputation stays in stored units."""
+        rescaled = replace(self, scale=scale)
+        divisors = rescaled.relative_scale
+        variances, axes = _decompose(moments.covariance / divisors / divisors[:, None])
+        return replace(rescaled, variances=variances, axes=axes)
+
+    def scale_of_all(self, n_bands: int) -> np.ndarray:
+        """Give the scale for all ``n_bands``, with 1 for those that are not analysed."""
+        scale = np.ones(n_bands)
+        scale[self.centring.live] = self.scale
+        return scale
 
     def count_components(self, wanted: int | float | None) -> int:
         """Turn a count, a share of the variance or None into a count of at most the number of axes."""
@@ -125,15 +156,54 @@ class PrincipalAxes:
 
 
 def find_principal_axes(
-    blocks: Blocks, statistics: BandStatistics, live: np.ndarray, sample: DriverSample, split: TrainTestSplit
+    blocks: Blocks,
+    statistics: BandStatistics,
+    live: np.ndarray,
+    sample: DriverSample,
+    split: TrainTestSplit,
+    scaling: ScalingLike = None,
 ) -> PrincipalAxes:
-    """Analyse the bands ``live`` of all training pixels, on the driver if its sample holds them all."""
+    """Analyse the bands ``live`` of all training pixels, on the driver if its sample holds them all.
+
+    ``scaling`` must have passed ``check_scaling``.
+    """
+    n_bands = len(statistics.counts)
+    if isinstance(scaling, tuple) and len(scaling) != n_bands:
+        raise HsiAeError(f"`scaling` gives the noise of {len(scaling)} bands, but the pixels have {n_bands}")
     centring = _first_centring(statistics, live, sample.train[:_FIRST_ESTIMATE_PIXELS])
     if sample.has_all_training_pixels:
         moments = add_up(Moments.of(centring, block) for block in split_pixels(sample.train))
     else:
         moments = blocks.sum(partial(_training_moments, centring, split))
-    return PrincipalAxes.from_moments(centring, moments)
+    principal = PrincipalAxes.from_moments(centring, moments)
+    if scaling is None:
+        return principal
+    noise = (
+        _estimate_noise(moments, centring, statistics)
+        if isinstance(scaling, str)
+        else np.array(scaling)[live]
+    )
+    return principal.scaled(fill_unknown(noise), moments)
+
+
+def _decompose(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the falling variances of the principal axes, and the axes as columns."""
+    variances, axes = np.linalg.eigh(covariance)
+    variances, axes = np.maximum(variances[::-1], 0), axes[:, ::-1]
+    # The largest entry of each axis is made positive, as in scikit-learn.
+    return variances, axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])
+
+
+def _estimate_noise(moments: Moments, centring: Centring, statistics: BandStatistics) -> np.ndarray:
+    """Estimate the noise of the bands of ``centring`` in stored units. It is 0 where it is not known."""
+    covariance = moments.covariance
+    varies = np.diag(covariance) > _ROUNDING_SHARE * np.diag(moments.scatter) / moments.n_pixels
+    varies &= statistics.live()[centring.live]
+    noise = np.zeros(len(covariance))
+    noise[varies] = noise_from_covariance(covariance[np.ix_(varies, varies)], moments.n_pixels)
+    # Imputed samples hold no noise, so a band with gaps would seem cleaner than it is.
+    valid_share = statistics.counts[centring.live] / statistics.n_pixels
+    return noise / np.sqrt(valid_share) * centring.unit
 
 
 def _first_centring(statistics: BandStatistics, live: np.ndarray, pixels: Pixels) -> Centring:

@@ -7,6 +7,7 @@ from typing import Any
 
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import MAX_HIDDEN
+from stac_hsi_ae.model.scaling import ScalingLike, check_scaling
 
 # The paper is Haut et al. (2019).
 _PAPER_COMPONENTS = 60
@@ -31,9 +32,13 @@ _MAX_SEED = 2**32 - 1  # as in scikit-learn
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """The values that a run uses: its ``TrainingOptions`` with every default filled in."""
+    """The values that a run uses: its ``TrainingOptions`` with every default filled in.
+
+    ``scaling`` is "none", "noise", or "given" for an array.
+    """
 
     recipe: str
+    scaling: str
     n_components: int
     hidden: int
     max_iter: int
@@ -52,6 +57,7 @@ class TrainingOptions:
     """
 
     recipe: str = "default"
+    scaling: ScalingLike = None
     n_components: int | float | None = None
     hidden: int | None = None
     max_iter: int | None = None
@@ -68,10 +74,13 @@ class TrainingOptions:
         n_components = check_components(self.n_components)
         least_hidden = 0
         if self.recipe == "paper":
+            if self.scaling is not None:
+                raise HsiAeError("the paper's `recipe` scales each band to [0, 1], so leave out `scaling`")
             n_components = n_components or _PAPER_COMPONENTS
             least_hidden = 1  # its network has no linear path around the hidden units
         values = {
             "n_components": n_components,
+            "scaling": check_scaling(self.scaling),
             "hidden": _check_count("hidden", self.hidden, least_hidden, MAX_HIDDEN),
             "max_iter": _check_count("max_iter", self.max_iter, 0, _MAX_COUNT),
             "warmup_steps": _check_count("warmup_steps", self.warmup_steps, 0, _MAX_COUNT),
@@ -107,6 +116,7 @@ class TrainingOptions:
                 values["warmup_steps"] = _WARMUP_STEPS_PER_ITERATION * self.max_iter
         values |= {name: value for name, value in asdict(self).items() if value is not None}
         values |= {"n_components": n_components, "train_share": self.resolved_train_share}
+        values["scaling"] = "given" if isinstance(self.scaling, tuple) else self.scaling or "none"
         return Hyperparameters(**values)
 
 

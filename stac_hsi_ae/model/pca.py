@@ -9,6 +9,7 @@ from stac_hsi_ae.model.options import check_components
 from stac_hsi_ae.model.portable import Perceptron
 from stac_hsi_ae.model.recipes import assemble_model
 from stac_hsi_ae.model.sampling import TrainTestSplit, draw_driver_sample
+from stac_hsi_ae.model.scaling import ScalingLike, check_scaling
 from stac_hsi_ae.model.transformer import ModelTransformer, Table
 
 # Relative to the largest variance. An axis with less holds only rounding error, which whitening must not blow up.
@@ -25,6 +26,12 @@ class SparkPCA(ModelTransformer):
     ----------
     n_components : int, float or None, default=None
         The number of components, or the share of the variance that they must hold. None keeps all.
+    scaling : "noise" or array-like of shape (n_bands,), optional
+        Divide each band by its noise first, so that bright, noisy bands do not take the axes. That makes
+        them better features, and raises the MSE in stored units. "noise" estimates it by regression across
+        the bands, and leaves them as they are where it cannot, as with principal components. An array
+        gives each band's standard deviation; 0 or NaN stands for the median of the others.
+        The axes, variances and scores are then those of the scaled bands.
     whiten : bool, default=False
         Whether to scale the scores to unit variance.
     nodata : float, optional
@@ -38,6 +45,8 @@ class SparkPCA(ModelTransformer):
         The principal axes, by falling variance. They are zero in bands without a valid sample.
     mean_ : ndarray of shape (n_bands,)
         The mean of each band.
+    scale_ : ndarray of shape (n_bands,)
+        What each band is divided by: its noise under ``scaling``, and otherwise 1.
     explained_variance_ : ndarray of shape (n_components,)
         The variance along each axis, with ``n_samples_ - 1`` degrees of freedom.
     explained_variance_ratio_ : ndarray of shape (n_components,)
@@ -70,11 +79,13 @@ class SparkPCA(ModelTransformer):
         self,
         n_components: int | float | None = None,
         *,
+        scaling: ScalingLike = None,
         whiten: bool = False,
         nodata: float | None = None,
         master: str | None = None,
     ) -> None:
         self.n_components = n_components
+        self.scaling = scaling
         self.whiten = whiten
         self.nodata = nodata
         self.master = master
@@ -95,20 +106,22 @@ class SparkPCA(ModelTransformer):
             This estimator, fitted.
         """
         wanted = check_components(self.n_components)
+        scaling = check_scaling(self.scaling)
         with self._distribute(X) as (_, blocks, statistics):
             all_pixels = TrainTestSplit(train_share=1.0, seed=0)
             # Constant bands stay in, as in scikit-learn, so that there can be as many components as bands.
             bands = np.flatnonzero(statistics.counts)
             sample = draw_driver_sample(blocks, statistics.n_pixels, all_pixels)
-            principal = find_principal_axes(blocks, statistics, bands, sample, all_pixels)
+            principal = find_principal_axes(blocks, statistics, bands, sample, all_pixels, scaling)
         n_pixels, centring = principal.n_pixels, principal.centring
         max_rank = min(n_pixels, len(bands))
         n_kept = principal.count_components(wanted or max_rank)
         axes = principal.axes[:, :n_kept]
         degrees_of_freedom = max(n_pixels - 1, 1)
-        variances = principal.variances * (n_pixels / degrees_of_freedom * centring.unit * centring.unit)
+        variances = principal.variances * (n_pixels / degrees_of_freedom * principal.unit * principal.unit)
 
         self.n_samples_ = n_pixels
+        self.scale_ = principal.scale_of_all(len(statistics.counts))
         self.components_ = np.zeros((n_kept, len(statistics.counts)))
         self.components_[:, bands] = axes.T
         self.explained_variance_ = variances[:n_kept]
@@ -120,9 +133,9 @@ class SparkPCA(ModelTransformer):
         if self.whiten:
             least_variance = _LEAST_WHITENED_VARIANCE * variances[0] or 1  # all may be constant
             score_units = np.sqrt(np.maximum(variances[:n_kept], least_variance))
-        encoder = Perceptron.affine(axes / score_units, np.zeros(n_kept))
+        encoder = Perceptron.affine(axes / principal.scale[:, None] / score_units, np.zeros(n_kept))
         encoder = encoder.prepend_affine(None, -centring.centre)
-        decoder = Perceptron.affine((axes * score_units).T, centring.centre)
+        decoder = Perceptron.affine((axes * score_units).T * principal.scale, centring.centre)
         model = assemble_model(encoder, decoder, centring, statistics, self.nodata)
         self.mean_ = model.fill
         return self._set_model(model)

@@ -71,7 +71,10 @@ def _prepend_step(model: Model, step: Any) -> Model:
         centre, forward = _value_and_slopes(step.transform, np.nan_to_num(fill), live)
     backward, forward, centre = backward[:, live], forward[:, model.live], centre[model.live]
 
-    if is_pca:
+    if isinstance(step, SparkPCA):
+        # Its axes may be those of scaled bands, while its own loadings are always in stored units.
+        loadings = step.model_.loadings[np.isin(step.model_.live, live)]
+    elif is_pca:
         axes, variances = step.components_[: len(live), live].T, step.explained_variance_[: len(live)]
         loadings = imputation_loadings(axes, variances, step.noise_variance_)
     else:

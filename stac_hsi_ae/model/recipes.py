@@ -20,7 +20,7 @@ _BIAS_SPREAD = 0.1  # the standard deviation of the hidden units' first biases; 
 # noise, larger steps would scramble the last codes.
 _ENCODER_GAIN = 5.0  # times that axis's variance
 _DECODER_GAIN = 1.8  # times its standard deviation
-# Codes are in the source's units where the bands' range lies between these; beyond, they would strain float32.
+# Codes are in the units of the scaled bands where their range lies between these; beyond, they would strain float32.
 _PLAIN_UNIT_RANGE = (2.0**-40, 2.0**40)
 
 
@@ -134,18 +134,19 @@ def default_recipe(
         scale, parameters = np.ones(network.size, np.float32), np.zeros(network.size, np.float32)
 
     axes = principal.axes[:, :n_inputs]
-    stored_unit = input_unit * principal.centring.unit
+    score_unit = input_unit * principal.unit
+    divisors = principal.relative_scale
     smallest, largest = _PLAIN_UNIT_RANGE
     architecture = Architecture(
         network,
         principal.centring,
-        into=axes / input_unit,
-        back=axes.T * input_unit,
+        into=axes / divisors[:, None] / input_unit,
+        back=axes.T * divisors * input_unit,
         offset=np.zeros(n_inputs),
         scale=scale,
-        code_unit=stored_unit if smallest < principal.centring.unit < largest else input_unit,
+        code_unit=score_unit if smallest < principal.unit < largest else input_unit,
         omitted_error=float(principal.variances[n_inputs:].sum()) / input_unit**2,
-        loss_unit=stored_unit * stored_unit / len(axes),  # unlike `**`, a product may overflow to infinity
+        loss_unit=score_unit * score_unit / len(axes),  # unlike `**`, a product may overflow to infinity
     )
     return architecture, parameters
 

@@ -40,10 +40,12 @@ class TrainResult:
         The mean squared error over the valid samples of the live bands, in stored units squared, on up to
         about 16,000 training or held-out pixels. Where no pixel is held out, both are of training pixels.
     pca_mse : float
-        The error of PCA with as many components, on the pixels of ``test_mse``.
+        The error of PCA with as many components and the same scaling, on the pixels of ``test_mse``.
+    scale : ndarray of shape (n_bands,)
+        What each band was divided by: its noise under ``scaling``, and otherwise 1.
     loss_curve, test_curve : list of float
         The MSE of all training pixels and that of the held-out ones, before the first L-BFGS iteration and
-        after each. With the paper's recipe they are in its scaled units.
+        after each. With ``scaling`` or the paper's recipe they are in the units of the scaled bands.
     timings : dict of str to float
         The seconds of the phases ``statistics``, ``sample``, ``moments``, ``warmup``, ``iterations`` and
         ``measure``, and of them all as ``fit``. ``train`` adds ``start``, the time to start the engine.
@@ -73,6 +75,7 @@ class TrainResult:
     train_mse: float
     test_mse: float
     pca_mse: float
+    scale: np.ndarray = field(repr=False)
     loss_curve: list[float]
     test_curve: list[float]
     timings: dict[str, float]
@@ -110,7 +113,7 @@ def fit_pixels(
     engine : Engine, optional
         Where to train, by default on this machine's threads.
     **options
-        The fields of ``TrainingOptions``, such as ``n_components``, ``hidden`` and ``max_iter``.
+        The fields of ``TrainingOptions``, such as ``n_components``, ``scaling``, ``hidden`` and ``max_iter``.
     """
     training_options = TrainingOptions(**options)
     with ExitStack() as stack:
@@ -165,10 +168,12 @@ def fit_blocks(
         sample = draw_driver_sample(blocks, statistics.n_pixels, split)
     state = checkpoint.resume(options, statistics, sample) if checkpoint else None
 
+    # A warm start keeps the units in which its weights were learned.
+    scaling = tuple(warm_start.scale) if warm_start and options.scaling == "noise" else options.scaling
     with timed(timings, "moments"), bar(1, "Finding the principal axes", "pass", progress):
         fewest_bands = options.n_components if isinstance(options.n_components, int) else 1
         live = np.flatnonzero(statistics.live(at_least=fewest_bands))
-        principal = find_principal_axes(blocks, statistics, live, sample, split)
+        principal = find_principal_axes(blocks, statistics, live, sample, split, scaling)
     hyperparameters = _resolve_options(options, principal, warm_start)
 
     with timed(timings, "warmup"):
@@ -212,6 +217,7 @@ def fit_blocks(
         train_mse=train_mse,
         test_mse=test_mse,
         pca_mse=pca_mse,
+        scale=principal.scale_of_all(model.n_bands),
         loss_curve=architecture.reported_losses(state.loss_curve) or [train_mse],
         test_curve=architecture.reported_losses(state.test_curve) or [test_mse],
         timings=timings,
@@ -250,9 +256,12 @@ def _resolve_options(
     stated = options.n_components
     n_components = stated if isinstance(stated, int) else warm_start.model.n_components
     hyperparameters = options.resolve(n_components, principal.n_pixels)
-    for name in ("n_components", "hidden", "recipe"):
-        if getattr(hyperparameters, name) != warm_start.parameters[name]:
-            raise HsiAeError("a warm start cannot change n_components, hidden or the recipe")
+    fixed = ("n_components", "hidden", "recipe")
+    has_same_scale = np.array_equal(principal.scale, warm_start.scale[principal.centring.live])
+    if not has_same_scale or any(
+        getattr(hyperparameters, name) != warm_start.parameters[name] for name in fixed
+    ):
+        raise HsiAeError("a warm start cannot change n_components, hidden, the scaling or the recipe")
     return hyperparameters
 
 

@@ -11,6 +11,7 @@ from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.checkpoint import Checkpoint, checkpointing
 from stac_hsi_ae.model.options import TrainingOptions
+from stac_hsi_ae.model.scaling import ScalingLike
 from stac_hsi_ae.model.training import TrainResult, fit_blocks, timed
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.bands import wavelengths_of
@@ -29,6 +30,7 @@ def train(
     components: int | float | None = None,
     master: str | None = None,
     recipe: str = "default",
+    scaling: ScalingLike = None,
     hidden: int | None = None,
     max_iter: int | None = None,
     warmup_steps: int | None = None,
@@ -59,6 +61,9 @@ def train(
         A Spark master, such as ``"local[*]"``. Without one, an active session is used, or else threads.
     recipe : {"default", "paper"}, default="default"
         Whether to start as PCA and learn a correction, or to train the paper's network from random weights.
+    scaling : "noise" or array-like of shape (n_bands,), optional
+        Divide each band by its noise first, which makes the codes better features. "noise" estimates it from
+        the pixels, and an array gives it. The model still takes and gives pixels as stored.
     hidden : int, optional
         The width of the decoder's hidden layer. 0 gives PCA.
     max_iter : int, optional
@@ -111,6 +116,7 @@ def train(
     training_options = TrainingOptions(
         recipe=recipe,
         n_components=components,
+        scaling=scaling,
         hidden=hidden,
         max_iter=max_iter,
         warmup_steps=warmup_steps,

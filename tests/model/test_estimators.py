@@ -16,8 +16,13 @@ from tests.support.spectra import QUICK, curved, mse
 
 @pytest.mark.parametrize(
     "estimator",
-    [SparkAutoencoder(), SparkAutoencoder(1, hidden=4, max_iter=2), SparkPCA()],
-    ids=["default", "one-code", "pca"],
+    [
+        SparkAutoencoder(),
+        SparkAutoencoder(1, hidden=4, max_iter=2),
+        SparkPCA(),
+        SparkAutoencoder(scaling="noise"),
+    ],
+    ids=["default", "one-code", "pca", "noise"],
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learns_checks_all_pass(estimator):

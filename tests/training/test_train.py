@@ -36,6 +36,17 @@ def test_the_command_saves_a_model_of_pixels_as_stored(tmp_path):
     assert model.model_.wavelengths == pytest.approx(NANOMETRES / 1000)
 
 
+def test_the_command_scales_by_noise(tmp_path):
+    data = curved_cube()
+    source = write_source(tmp_path / "scene.tif", data)
+    options = ("--components", 2, "--hidden", 0, "--scaling", "noise")
+    assert command("train", source, "-o", tmp_path / "model.npz", *options).exit_code == 0
+    expected = fit_pixels(pixels_of(data), n_components=2, hidden=0, scaling="noise")
+    assert (expected.scale != 1).all() and expected.parameters["scaling"] == "noise"
+    codes = load_model(tmp_path / "model.npz").transform(pixels_of(data))
+    np.testing.assert_allclose(codes, expected.model.transform(pixels_of(data)), atol=0.01)
+
+
 def test_scenes_read_by_window_train_like_their_pixels(tmp_path, monkeypatch):
     monkeypatch.setattr(partitions, "_CHUNK_BYTES", 1)
     first, second = curved_cube(70, 140), curved_cube(seed=1)
