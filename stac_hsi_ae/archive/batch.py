@@ -13,6 +13,7 @@ from typing import Any, cast
 from tqdm import tqdm
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.archive.exact_layer import add_missing_layer
 from stac_hsi_ae.archive.identity import (
     find_unchanged,
     metadata_digest,
@@ -35,7 +36,6 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.sources.archives import item_bytes, source_bytes
-from stac_hsi_ae.sources.batches import batch_opener
 from stac_hsi_ae.sources.finding import FoundSource, source_label
 from stac_hsi_ae.sources.outputs import is_among
 
@@ -83,7 +83,7 @@ class _Batch:
         self._options = options
         self._progress_bar = progress_bar
         self._models = ModelChooser(options.request, options.model, options.components)
-        self._open = batch_opener(sources, options.source_options)
+        self._open = options.opener(sources)
         self._queue: list[_PendingScene] = []
 
     def run(self) -> list[Outcome]:
@@ -117,13 +117,13 @@ class _Batch:
             is_given = isinstance(source, Scene)
             identity = source_identity(scene, states.values(), options.recorded_selection, is_given)
             if earlier := find_unchanged(self._archive, scene, identity["state"], options):
-                self._record_item(outcome, "skipped", earlier["id"], states.values())
+                self._record_item(outcome, self._complete(earlier, scene), earlier["id"], states.values())
                 return
             if any(state.may_have_changed_since(opened_at) for state in states.values()):
                 scene = self._reopen(source, scene)
             others = self._open_training_scenes() if is_small else ()
             model, encoded_sample = self._models.choose(scene, others)
-            task = Task(scene, files, states, model, options.request)
+            task = Task(scene, files, states, model, options.request, options.keep_exact)
             pending = _PendingScene(outcome, task, source if isinstance(source, Document) else None, identity)
             if is_small and task.file_bytes <= _SMALL_FILES_BYTES:
                 # A sample is too large to wait in the queue or to be sent to a worker, which draws its own.
@@ -187,7 +187,15 @@ class _Batch:
         status, stored_item = self._archive.add(item, folder, dict(task.model.files().values()))
         if status == "skipped":
             refuse_changed_version_1(self._archive, stored_item, task.scene, options)
+            status = self._complete(stored_item, task.scene)
         self._record_item(pending.outcome, status, stored_item["id"], task.states.values())
+
+    def _complete(self, item: Json, scene: Scene) -> str:
+        """Give a product that stays the exact layer, if that is asked for and missing, and return its status."""
+        options = self._options
+        if options.keep_exact and add_missing_layer(self._archive, item["id"], scene, options.progress):
+            return "encoded"
+        return "skipped"
 
     def _record_item(
         self, outcome: Outcome, status: str, item_id: str, states: Collection[FileState]

@@ -30,6 +30,7 @@ def encode(
     rmse: float | None = None,
     codes_only: bool = False,
     units: Literal["stored", "physical"] = "stored",
+    keep_exact: bool = False,
     components: int | None = None,
     model: "ModelSource | None" = None,
     master: str | None = None,
@@ -64,6 +65,9 @@ def encode(
     units : {"stored", "physical"}, default="stored"
         Whether ``max_error`` and ``rmse`` apply to the values as stored, or after the bands' scales. Items
         state errors in stored units either way.
+    keep_exact : bool, default=False
+        Whether to add the asset ``exact``, which makes a lossy product lossless and may be kept in cold
+        storage. A product that is in the output already gains it, and keeps its other files.
     components : int, optional
         The number of codes for each pixel. By default it is that of a model that is given or reused. A new
         model has 4, or with ``codes_only`` as many as the data call for.
@@ -122,6 +126,7 @@ def encode(
         rmse=rmse,
         codes_only=codes_only,
         units=units,
+        keep_exact=keep_exact,
         components=components,
         model=model,
         datetime=datetime,

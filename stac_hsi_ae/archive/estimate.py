@@ -26,7 +26,6 @@ from stac_hsi_ae.model.loading import ModelSource
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery.folders import folder_contents
-from stac_hsi_ae.sources.batches import batch_opener
 from stac_hsi_ae.sources.finding import as_list, document_in_folder, find_sources
 from stac_hsi_ae.sources.options import SourceAndSearchOptions, Sources, split_options
 
@@ -47,6 +46,7 @@ def estimate(
     rmse: float | None = None,
     codes_only: bool = False,
     units: str = "stored",
+    keep_exact: bool = False,
     components: int | None = None,
     model: "ModelSource | None" = None,
     master: str | None = None,
@@ -76,6 +76,8 @@ def estimate(
         Whether to store only the autoencoder's codes.
     units : {"stored", "physical"}, default="stored"
         The units of ``max_error`` and ``rmse``.
+    keep_exact : bool, default=False
+        Whether lossy products get the layer that makes them lossless.
     components : int, optional
         The number of codes for each pixel.
     model : SparkAutoencoder, Pipeline, TrainResult, path or URI, optional
@@ -123,6 +125,7 @@ def estimate(
         rmse=rmse,
         codes_only=codes_only,
         units=units,
+        keep_exact=keep_exact,
         components=components,
         model=model,
         datetime=datetime,
@@ -135,7 +138,7 @@ def estimate(
 
     started = time.perf_counter()
     found = find_sources(sources, **search_options)
-    opener = batch_opener(found, checked.source_options)
+    opener = checked.opener(found)
     survey = Survey(found, opener, checked.source_options, progress)
     opening_seconds = time.perf_counter() - started
     with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder:
@@ -263,6 +266,9 @@ class _Sample:
         return ModeEstimate(
             mode=self._requests[mode].mode,
             archive_bytes=round(size),
+            exact_bytes=round(
+                sum(each.per_byte(mode, lambda cost: cost.exact_bytes) for each in self.strata)
+            ),
             saving=source_bytes / size,
             seconds=opening_seconds + model_scale * trial.setup_seconds + serial + parallel / workers,
             max_error=max(cost.max_error for cost in drawn.values()),

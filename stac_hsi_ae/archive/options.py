@@ -4,7 +4,7 @@ import datetime as dt
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -16,7 +16,10 @@ from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.loading import ModelSource, as_model
 from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.sources.finding import as_list
+from stac_hsi_ae.product.exact import LayerError
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.sources.batches import batch_opener
+from stac_hsi_ae.sources.finding import FoundSource, as_list
 from stac_hsi_ae.sources.opening import signer
 from stac_hsi_ae.sources.options import SourceOptions, Sources
 
@@ -33,7 +36,7 @@ class BatchOptions:
     ----------
     request : Request
         The error that is asked for.
-    components, model, datetime, progress
+    keep_exact, components, model, datetime, progress
         As for ``encode``.
     source_options : SourceOptions
         How to open each source.
@@ -47,6 +50,7 @@ class BatchOptions:
     """
 
     request: Request
+    keep_exact: bool
     components: int | None
     model: Model | None
     datetime: dt.datetime | None
@@ -55,6 +59,19 @@ class BatchOptions:
     recorded_options: Json
     recorded_selection: Json
     folders: list[str]
+
+    def opener(self, sources: Sequence[FoundSource]) -> Callable[[FoundSource], Scene]:
+        """Make the function that opens each source. A product is read with its exact layer, if it has one."""
+        open_source: Callable[..., Scene] = batch_opener(sources, self.source_options)
+
+        def open_exactly(source: FoundSource) -> Scene:
+            try:
+                return open_source(source, exact=None)
+            except LayerError as error:
+                advice = "bring the file back, since the new product would be made from lossy values"
+                raise HsiAeError(f"{error.reason}; {advice}") from None
+
+        return open_exactly
 
 
 def batch_options(
@@ -67,6 +84,7 @@ def batch_options(
     rmse: float | None = None,
     codes_only: bool = False,
     units: str = "stored",
+    keep_exact: bool = False,
     components: int | None = None,
     model: "ModelSource | None" = None,
     datetime: str | dt.datetime | None = None,
@@ -96,6 +114,7 @@ def batch_options(
     source_options["sign"] = signer(source_options.get("sign"))
     return BatchOptions(
         request=request,
+        keep_exact=keep_exact,
         components=components,
         model=given,
         datetime=fallback_time,

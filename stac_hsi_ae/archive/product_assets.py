@@ -16,6 +16,7 @@ from stac_hsi_ae.archive.read_back import read_back
 from stac_hsi_ae.archive.source_files import SourceFiles
 from stac_hsi_ae.catalog import items
 from stac_hsi_ae.catalog.documents import Json
+from stac_hsi_ae.catalog.provenance import EXACT_KEY
 from stac_hsi_ae.catalog.writer import MODELS
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.delivery.file_state import FileState, SourceChangedError, hashing
@@ -23,6 +24,7 @@ from stac_hsi_ae.delivery.keep import carry_record, keep_files
 from stac_hsi_ae.delivery.record import ASSET_KEY, KeptFile
 from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.product.exact import LayerError
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.product.sampling import EncodedSample
 from stac_hsi_ae.product.shared_model import SharedModel
@@ -39,6 +41,7 @@ _UNFLUSHED_SECONDS = 600
 _ASSETS = {
     "codes": (items.COG, ["data"], "The autoencoder's codes"),
     "residual": (BINARY, ["data", "residual"], "What the codes miss, with the scene's metadata and masks"),
+    EXACT_KEY: (BINARY, ["data", "exact"], "What makes the product lossless"),
     "thumbnail": ("image/png", ["thumbnail"], "Thumbnail"),
     "original": (BINARY, ["metadata", "original"], "The source's files without their samples"),
     "model": (BINARY, ["metadata", "model"], "The decoder"),
@@ -62,6 +65,8 @@ class Task:
         The model that gives the codes.
     request : Request
         The error that is asked for.
+    keep_exact : bool
+        Whether a lossy product gets the exact layer.
     """
 
     scene: Scene
@@ -69,6 +74,7 @@ class Task:
     states: dict[str, FileState]
     model: SharedModel
     request: Request
+    keep_exact: bool = False
 
     @property
     def file_bytes(self) -> int:
@@ -137,6 +143,7 @@ def write_assets(
                 engine,
                 encoded_sample=encoded_sample,
                 progress=progress,
+                keep_exact=task.keep_exact and task.request.mode != "lossless",
             )
             companion_assets, companions, missing = copy_companions(scene, task.absent, folder)
             source_digest = files.fields["source_digest"]
@@ -152,7 +159,7 @@ def write_assets(
             kept = carry_record(product, bands, companions, source_digest, record)
 
         paths = files.paths | ({ASSET_KEY: record} if kept else {})
-        assets = {key: _rename_and_describe(key, path) for key, path in paths.items()}
+        assets = {key: rename_and_describe(key, path) for key, path in paths.items()}
         written = _read_back(assets, kept, task, folder)
         if is_recorded and not is_read_once and _needs_second_reading(task, kept, engine):
             uncached = copy.deepcopy(scene)  # It shares no open file, and so no cached block.
@@ -211,16 +218,17 @@ def _read_back(assets: dict[str, Json], kept: list[KeptFile], task: Task, folder
     (folder / name).write_bytes(data)
     hrefs = {key: str(folder / asset["href"]) for key, asset in assets.items()}
     try:
-        product = Product(hrefs | {"model": str(folder / name)}, task.scene.name)
+        product = Product(hrefs | {"model": str(folder / name)}, task.scene.name, exact=EXACT_KEY in hrefs)
         read_back(product, kept)
     except HsiAeError as error:
+        reason = error.reason if isinstance(error, LayerError) else error
         raise HsiAeError(
-            f"{task.scene.name} is not stored, since it could not be read back: {error}"
+            f"{task.scene.name} is not stored, since it could not be read back: {reason}"
         ) from None
     return product
 
 
-def _rename_and_describe(key: str, path: Path) -> Json:
+def rename_and_describe(key: str, path: Path) -> Json:
     """Put the end of a file's checksum into its name, and give its asset."""
     media_type, roles, title = _ASSETS[key]
     asset = items.file_asset(path, media_type, roles, title=title)

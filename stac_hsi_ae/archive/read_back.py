@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.provenance import EXACT_KEY
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.codec.tile import hash_codes, stored_codes_hash
 from stac_hsi_ae.delivery.rebuild import open_record
@@ -32,17 +33,24 @@ def read_back(product: Product, files: list[KeptFile]) -> None:
     the record to ``files``. The tiles that ``tiles_to_decode`` names are decoded and held to their hashes.
     """
     product.check_assets()
-    windows = dict(product.tiling)
-    decoded = [windows[number] for number in tiles_to_decode(len(windows))]
     # Decoding a tile checks its section and its codes too, and opening the product has read the other sections.
-    if len(decoded) < len(windows):
+    if len(product.tiling) > MIN_DECODED_TILES:
         _check_sections_and_codes(product)
-    for _ in map_threads(product.read, decoded):
-        pass
+    check_tiles(product)
     with naming("thumbnail", product.hrefs["thumbnail"]):
         RasterScene(product.hrefs["thumbnail"], "PNG").read()
     if files:
         _check_record(product, files)
+
+
+def check_tiles(product: Product) -> None:
+    """Decode the tiles that ``tiles_to_decode`` names, and hold all of any exact layer to its checksums."""
+    if product.layer:
+        with naming(EXACT_KEY, product.hrefs[EXACT_KEY]):
+            product.layer.check_sections()
+    windows = dict(product.tiling)
+    for _ in map_threads(product.read, [windows[number] for number in tiles_to_decode(len(windows))]):
+        pass
 
 
 def tiles_to_decode(n_tiles: int) -> list[int]:

@@ -10,10 +10,13 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from stac_hsi_ae.catalog.documents import PREFIX, Json
+from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
 
+# The asset that makes a lossy product lossless, and the field that states its bytes.
+EXACT_KEY = "exact"
+EXACT_SIZE = f"{PREFIX}exact_size"
 # The assets that ``encode`` makes. Any other asset is a companion, copied from the source.
-PRODUCT_KEYS = ("codes", "residual", "model", "encoder", "thumbnail", "original")
+PRODUCT_KEYS = ("codes", "residual", "model", "encoder", "thumbnail", "original", EXACT_KEY)
 # Hexadecimal digits appended to an id that is taken: 32 bits tell apart the few sources of one name.
 SUFFIX_DIGITS = 8
 # Hexadecimal digits of a digest: 128 bits do not collide by chance.
@@ -35,6 +38,12 @@ def digest(*values: object) -> str:
 def file_hashes(sha256s: Iterable[str]) -> list[str]:
     """Shorten the hashes of a source's files, or of their names, for ``files`` or ``names`` of ``hsi_ae:source``."""
     return [sha256[:_FILE_DIGITS] for sha256 in sha256s]
+
+
+def has_layer(item: Json) -> bool:
+    """Tell whether an Item lists an exact layer. In format version 1, a companion may have that key."""
+    asset = Document(item).assets.get(EXACT_KEY)
+    return asset is not None and asset.get("roles") != ["metadata"]
 
 
 def state_of(item: Json) -> str | None:

@@ -53,6 +53,7 @@ noise_options = options.combine(
         default="stored",
         help="Whether E and R apply to the values as stored (the default), or after the bands' scales.",
     ),
+    click.option("--keep-exact", is_flag=True, help="Add a layer that makes the product lossless."),
 )
 
 
@@ -134,6 +135,8 @@ def _describe_scene(scene: "Outcome", datetime: str | None) -> list[str]:
         f"bound: {_describe_bound(fields)}",
         f"error: at most {fields['measured_max_error']:.6g}, RMSE {fields['measured_rmse']:.4g}",
     ]
+    if "exact_size" in fields:
+        lines.append(f"exact layer: {fields['exact_size']:,} of those bytes, with which it is lossless")
     if "combined_max_error" in fields:
         lines.append(
             f"bound against the first source: {format_range(fields['combined_max_error'], ' by band')}"

@@ -54,7 +54,13 @@ def _print_estimate(result: "Estimate") -> None:
         size, saving = f"{mode['archive_bytes']:,}", f"{mode['saving']:.2f}:1"
         errors = f"{mode['max_error']:.6g}", f"{mode['rmse']:.4g}"
         click.echo(_TABLE_LINE.format(mode["mode"], size, saving, _duration(mode["seconds"]), *errors))
+    layers = [
+        f"{mode['exact_bytes']:,} of the bytes of {mode['mode']}"
+        for mode in result["modes"].values()
+        if mode["exact_bytes"]
+    ]
     lists = {
+        "Exact layer": layers,
         "Left out": result["left_out"],
         "Not kept": [f"{source}: {text}" for source, texts in result["not_kept"].items() for text in texts],
         "Would fail": [

@@ -18,6 +18,7 @@ FORMAT_VERSION = 2  # which is written; each earlier version is a special case o
 RESIDUAL = b"HSIAERES"
 MODEL = b"HSIAEMOD"
 ORIGINAL = b"HSIAEORG"
+EXACT = b"HSIAEXCT"
 
 # Limits on what a damaged directory can make a reader allocate.
 MAX_SECTIONS = 1 << 22
@@ -48,7 +49,7 @@ class ContainerWriter:
     file : binary file
         An empty file that can seek.
     kind : bytes
-        ``RESIDUAL``, ``MODEL`` or ``ORIGINAL``.
+        ``RESIDUAL``, ``MODEL``, ``ORIGINAL`` or ``EXACT``.
     count : int
         The number of sections that will be added.
     """
@@ -94,7 +95,7 @@ class Container:
     size : int
         The size of the file in bytes.
     kind : bytes
-        ``RESIDUAL``, ``MODEL`` or ``ORIGINAL``.
+        ``RESIDUAL``, ``MODEL``, ``ORIGINAL`` or ``EXACT``.
     salvage : bool, default=False
         Accept a damaged header or a wrong size. Each section is still held to its own checksum.
     """

@@ -241,7 +241,7 @@ def _compare(
 
 def encode_tile(
     plan: Plan, error_bounds: ErrorBounds, tile: Prepared, codes: np.ndarray
-) -> tuple[bytes, Errors]:
+) -> tuple[bytes, Errors, np.ndarray]:
     """Encode one tile.
 
     Parameters
@@ -261,6 +261,8 @@ def encode_tile(
         The tile's section of the residual.
     errors : Errors
         The errors of what ``decode_tile`` will give.
+    decoded : ndarray of shape (n_bands, n_rows, n_columns)
+        Those samples.
     """
     samples, mask, repeats, skip = tile.block.samples, tile.block.mask, tile.repeats, tile.skip
     transform_stream = correction_stream = b""
@@ -307,7 +309,7 @@ def encode_tile(
     verbatim.copy_repeats(restored, repeats)
     stored_limits = b"" if limits is None else verbatim.pack_values(verbatim.bits_of(limits).ravel())
     hashes = _HASHES.pack(hash_codes(codes), hash_values(restored, mask))
-    return hashes + packing.join_with_optional(parts, stored_limits), errors
+    return hashes + packing.join_with_optional(parts, stored_limits), errors, restored
 
 
 def _keep_verbatim(tile: Prepared, flags: np.ndarray | None, restored: np.ndarray) -> bytes:

@@ -1,14 +1,17 @@
 """Encoding one chunk of a scene, which is the task that threads and Spark executors run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from rasterio.windows import Window
 
+from stac_hsi_ae.codec.exact_layer import LayerPlan
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.tile import ErrorBounds, Errors, Prepared, encode_tile, hash_values
 from stac_hsi_ae.model.portable import Model
+from stac_hsi_ae.pixels.blocks import Block
+from stac_hsi_ae.product.exact_planning import plan_layer
 from stac_hsi_ae.product.format import Tiling
 from stac_hsi_ae.product.thumbnail import Thumbnail
 from stac_hsi_ae.scene.base import Scene
@@ -33,6 +36,8 @@ class EncodedTile:
         The value hash of the source's samples.
     thumbnail_piece : ndarray
         Its part of the thumbnail.
+    exact_payload : bytes
+        Its section of the exact layer, or nothing without that layer.
     """
 
     number: int
@@ -41,6 +46,7 @@ class EncodedTile:
     errors: Errors
     source_hash: int
     thumbnail_piece: np.ndarray
+    exact_payload: bytes
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,17 @@ class ChunkEncoder:
     plan: Plan
     error_bounds: ErrorBounds
     thumbnail: Thumbnail
+    layer: LayerPlan | None = None
+
+    def with_layer(self) -> "ChunkEncoder":
+        """Plan an exact layer for this encoder's residual, and give an encoder that codes both."""
+
+        def decode(window: Window) -> np.ndarray:
+            *_, decoded = self._encode(self.scene.read_block(window))
+            return decoded
+
+        layer = plan_layer(self.scene, self.tiling, decode, self.plan, self.error_bounds.bounds)
+        return replace(self, layer=layer)
 
     def __call__(self, chunk: Window) -> tuple[list[EncodedTile], np.ndarray]:
         """Give the chunk's tiles, and its stored codes in the shape (n_components, n_rows, n_columns)."""
@@ -64,14 +81,19 @@ class ChunkEncoder:
             # The copies are contiguous, as the codec needs them.
             tile_mask = None if mask is None else mask[in_chunk].copy()
             block = self.scene.block_of(samples[:, *in_chunk].copy(), tile_mask)
-            tile = Prepared.of(block, self.plan.lattice, self.error_bounds)
-            codes = tile_codes(self.model, self.plan.grid, tile)
+            codes, payload, errors, decoded = self._encode(block)
             chunk_codes[:, *in_chunk] = codes
-            payload, errors = encode_tile(self.plan, self.error_bounds, tile, codes)
+            exact_payload = self.layer.encode(block.samples, decoded) if self.layer else b""
             source_hash = hash_values(block.samples, block.mask)
             piece = self.thumbnail.piece_of(block, window)
-            tiles.append(EncodedTile(number, window, payload, errors, source_hash, piece))
+            tiles.append(EncodedTile(number, window, payload, errors, source_hash, piece, exact_payload))
         return tiles, chunk_codes
+
+    def _encode(self, block: Block) -> tuple[np.ndarray, bytes, Errors, np.ndarray]:
+        """Give a tile's stored codes, and then what ``encode_tile`` gives."""
+        tile = Prepared.of(block, self.plan.lattice, self.error_bounds)
+        codes = tile_codes(self.model, self.plan.grid, tile)
+        return codes, *encode_tile(self.plan, self.error_bounds, tile, codes)
 
 
 def tile_codes(model: Model, grid: CodeGrid, tile: Prepared) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.provenance import EXACT_KEY
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
@@ -19,6 +20,7 @@ from stac_hsi_ae.codec.tile import WrongCodes, decode_mask, decode_tile
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.model.portable import Perceptron
 from stac_hsi_ae.product.assets import file_digest, naming, read_model_file
+from stac_hsi_ae.product.exact import ExactLayer, naming_layer
 from stac_hsi_ae.product.format import (
     HEADER_SECTION,
     PLAN_SECTION,
@@ -53,15 +55,24 @@ class Product(Scene):
         Where that Item is.
     salvage : bool, default=False
         Whether to mask damaged tiles, and list them in ``lost``, instead of raising DamagedError.
+    exact : bool, default=False
+        Whether to apply the asset ``exact``, so that the samples are the source's.
 
     Attributes
     ----------
     tiling : Tiling
         How the scene is cut into tiles.
+    layer : ExactLayer or None
+        The exact layer, if it is applied.
     """
 
     def __init__(
-        self, hrefs: dict[str, str], name: str, href: str | None = None, salvage: bool = False
+        self,
+        hrefs: dict[str, str],
+        name: str,
+        href: str | None = None,
+        salvage: bool = False,
+        exact: bool = False,
     ) -> None:
         missing = [key for key in NEEDED if key not in hrefs]
         if missing:
@@ -69,6 +80,8 @@ class Product(Scene):
         self.hrefs = hrefs
         self.salvage = salvage
         self.files = [hrefs[key] for key in NEEDED]
+        if exact:
+            self.files.append(hrefs[EXACT_KEY])
         self._residual, self._header = self._open_residual()
         self._decoder = self._read_decoder()
         meta = self._header.meta
@@ -82,6 +95,8 @@ class Product(Scene):
         self.tiling = self._header.tiling
         self.block_shape = self.tiling.rows, self.tiling.columns
 
+        self.layer = self._open_layer() if exact else None
+
         self._recent_tiles: tuple[tuple[int, np.ndarray], ...] = ()
         self._is_lost: dict[int, bool] = {}  # by number, for each tile that salvage has tried
         if salvage:
@@ -91,24 +106,36 @@ class Product(Scene):
         return vars(self) | {"_recent_tiles": ()}
 
     @cached_property
+    def stored_trailer(self) -> bytes:
+        """The bytes of the residual's last section, by which an exact layer knows its residual."""
+        with self._naming("residual"):
+            return self._residual.read(TRAILER_SECTION)
+
+    @cached_property
     def trailer(self) -> Trailer:
         """The residual's last section, with the digests and the measured errors."""
+        stored = self.stored_trailer
         with self._naming("residual"):
-            return Trailer.from_bytes(self._residual.read(TRAILER_SECTION), self.shape[0])
+            return Trailer.from_bytes(stored, self.shape[0])
 
     @cached_property
     def size(self) -> int:
-        """The bytes in all the assets that decoding reads."""
+        """The bytes in all the assets that decoding reads, without any exact layer."""
         with self._naming("codes"):
             return storage.size(self.hrefs["codes"]) + self._residual.size + len(self._decoder.data)
 
     @property
     def fields(self) -> dict[str, Any]:
-        """The Item's ``hsi_ae:`` fields that the assets themselves determine, without the prefix."""
+        """The Item's ``hsi_ae:`` fields that the assets themselves determine, without the prefix.
+
+        They describe the lossy product. Where its exact layer is applied, ``exact_size`` stands beside them.
+        """
         size, trailer, source = self.size, self.trailer, self._header.meta
         fields = {"format_version": self._residual.version, **self._header.bound_fields}
         if trailer.combined_max_error is not None:
             fields["combined_max_error"] = trailer.combined_max_error
+        if self.layer:
+            fields["exact_size"] = self.layer.size
         return fields | {
             "components": self._decoder.n_components,
             "model": model_id(self._decoder),
@@ -120,6 +147,16 @@ class Product(Scene):
             "bits_per_sample": 8 * size / math.prod(source.shape),
             "source_digest": trailer.source_digest,
         }
+
+    @property
+    def plan(self) -> Plan:
+        """What the residual's tiles share."""
+        return self._plan
+
+    @property
+    def promised_bounds(self) -> np.ndarray:
+        """The largest error that the residual allows in each band, or infinity, in the shape (n_bands,)."""
+        return np.full(self.shape[0], self._header.bound_fields.get("max_error", np.inf), float)
 
     @property
     def live_bands(self) -> np.ndarray:
@@ -167,14 +204,19 @@ class Product(Scene):
         ndarray of float64
             The bounds in stored units, in a shape that broadcasts to that of ``decoded``. A product that
             promises no bound, as with an RMSE or codes alone, gives the largest error that was measured.
+            Where the exact layer is applied, they are 0.
         """
+        if self.layer:
+            return np.zeros((len(decoded), 1, 1))
         largest = np.broadcast_to(self._largest_error(), len(decoded)).astype(float)
         return self._plan.local_bounds.at(decoded, largest)
 
     def inherited_error(self) -> np.ndarray | None:
         """Give the bound on each band's error against the first source, in the shape (n_bands,)."""
         bound = self.trailer.combined_max_error or self._largest_error()
-        return np.broadcast_to(bound, self.shape[0]).astype(float)
+        bounds = np.broadcast_to(bound, self.shape[0]).astype(float)
+        # The layer takes away this product's own error, and leaves any that its source had.
+        return np.maximum(bounds - self._largest_error(), 0) if self.layer else bounds
 
     def check_assets(self) -> None:
         """Check what decoding every tile would not: the trailer, and each byte of the codes file."""
@@ -234,6 +276,15 @@ class Product(Scene):
                 raise DamagedError("it has fewer sections than the scene has tiles")
         return residual, header
 
+    def _open_layer(self) -> ExactLayer:
+        # Salvage may lack the residual's trailer. Each tile is still held to the hash of the source's.
+        owner = None if self.salvage else (self.stored_trailer, self.trailer.source_digest)
+        with naming_layer(self.hrefs[EXACT_KEY]):
+            layer = ExactLayer(self.hrefs[EXACT_KEY], self._plan, len(self.tiling))
+            if owner:
+                layer.check_belongs(*owner)
+        return layer
+
     def _read_decoder(self) -> Decoder:
         with self._naming("model"):
             decoder = Decoder.from_bytes(read_model_file(self.hrefs["model"]), self.salvage)
@@ -278,11 +329,17 @@ class Product(Scene):
         codes_file = self._stored_codes
         with self._naming("codes"):
             codes = codes_file.read(window)
+        has_mask = self._header.meta.has_mask
         try:
-            return decode_tile(self._plan, payload, codes, self._header.meta.has_mask)
+            samples = decode_tile(self._plan, payload, codes, has_mask)
         except DamagedError as error:
             with self._naming("codes" if isinstance(error, WrongCodes) else "residual"):
                 raise
+        if self.layer is None:
+            return samples
+        mask = decode_mask(payload, window.height, window.width) if has_mask else None
+        with naming_layer(self.hrefs[EXACT_KEY]):
+            return self.layer.apply(number, samples, mask)
 
     def _salvage_tile(self, number: int, window: Window) -> np.ndarray:
         """Decode a tile, or note that it is lost and give one that is all nodata."""

@@ -1,6 +1,7 @@
-"""Writing one scene's codes, residual and thumbnail."""
+"""Writing one scene's codes, residual and thumbnail, and any exact layer."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,18 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from stac_hsi_ae.catalog.provenance import EXACT_KEY
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.codec.fit.grid import choose_grid
 from stac_hsi_ae.codec.fit.planner import Planner
 from stac_hsi_ae.codec.fit.request import Request, one_or_list
 from stac_hsi_ae.codec.fit.sample import SceneSample
 from stac_hsi_ae.codec.plan import Plan
-from stac_hsi_ae.codec.tile import ErrorBounds, Errors
+from stac_hsi_ae.codec.tile import Errors
 from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.engine.cores import map_threads, release_memory
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.product.assets import file_digest, source_digest
 from stac_hsi_ae.product.chunks import ChunkEncoder
+from stac_hsi_ae.product.exact import LAYER_FILE, LayerWriter
 from stac_hsi_ae.product.format import (
     HEADER_SECTION,
     OTHER_SECTIONS,
@@ -57,7 +60,7 @@ class ProductFiles:
     Attributes
     ----------
     paths : dict
-        The local path of the codes, the residual and the thumbnail, by asset key.
+        The local path of the codes, the residual, the thumbnail and any exact layer, by asset key.
     codes_meta : Metadata
         The metadata of the codes file.
     fields : dict
@@ -78,6 +81,7 @@ def write_product(
     *,
     encoded_sample: EncodedSample | None = None,
     progress: bool | None = None,
+    keep_exact: bool = False,
 ) -> ProductFiles:
     """Encode a scene, and check that the reader opens the result.
 
@@ -97,6 +101,8 @@ def write_product(
         The sample of this scene for this request and model, if ``prepare_model`` has drawn it already.
     progress : bool, optional
         Whether to show a progress bar. By default it shows on a terminal.
+    keep_exact : bool, default=False
+        Whether to write the exact layer too.
 
     Returns
     -------
@@ -105,7 +111,7 @@ def write_product(
     """
     if encoded_sample is None:
         encoded_sample = EncodedSample.of(sample_scene(scene, request), model.model)
-    writer = _ProductWriter(scene, model, encoded_sample, folder, engine, progress)
+    writer = _ProductWriter(scene, model, encoded_sample, folder, engine, progress, keep_exact)
     sample = encoded_sample.sample
     if sample.request.rmse:  # which is in stored units
         _write_with_rmse(writer, encoded_sample, sample.request.rmse)
@@ -135,6 +141,7 @@ class _ProductWriter:
         folder: Path,
         engine: Engine,
         progress: bool | None,
+        keep_exact: bool,
     ) -> None:
         self.scene = scene
         self.model = model
@@ -146,6 +153,8 @@ class _ProductWriter:
         self._thumbnail = Thumbnail.of(scene.meta, encoded.sample.live)
         self._bound_fields = _bound_fields(encoded.sample)
         self.paths = {key: folder / name for key, name in _FILE_NAMES.items()}
+        if keep_exact:
+            self.paths[EXACT_KEY] = folder / LAYER_FILE
         self.codes_meta = codes_metadata(scene.meta, self._grid)
 
     def planner(self, encoded: EncodedSample) -> Planner:
@@ -153,21 +162,33 @@ class _ProductWriter:
         return Planner(encoded.sample, self.model.decoder, self._grid, encoded.stored_codes(self._grid))
 
     def write(self, plan: Plan, sample: SceneSample) -> float:
-        """Write all three files with a plan made on ``sample``, over any earlier ones, and give the RMSE."""
+        """Write all files with a plan made on ``sample``, over any earlier ones, and give the RMSE."""
         if not sample.is_whole_scene:
             release_memory()
         dead_bands = _dead_bands(sample, self.scene.meta.nodata)
         header = Header(
             self.scene.meta, self._tiling, self.model.decoder.digest, self._bound_fields, dead_bands
         )
-        with self.paths["residual"].open("wb") as file:
+        encoder = ChunkEncoder(
+            self.scene, self._tiling, self.model.model, plan, sample.error_bounds, self._thumbnail
+        )
+        if EXACT_KEY in self.paths:
+            encoder = encoder.with_layer()
+        with ExitStack() as files:
+            layer = None
+            if encoder.layer:
+                file = files.enter_context(self.paths[EXACT_KEY].open("wb"))
+                layer = LayerWriter(file, encoder.layer, len(self._tiling))
+            file = files.enter_context(self.paths["residual"].open("wb"))
             n_sections = len(self._tiling) + len(OTHER_SECTIONS)
             residual = container.ContainerWriter(file, container.RESIDUAL, n_sections)
             residual.add(HEADER_SECTION, header.to_bytes())
             residual.add(PLAN_SECTION, plan.to_bytes())
-            trailer = self._write_tiles(residual, plan, sample.error_bounds)
+            trailer = self._write_tiles(encoder, residual, layer)
             residual.add(TRAILER_SECTION, trailer.to_bytes())
             residual.finish()
+            if layer:
+                layer.finish(trailer.to_bytes())
         return trailer.measured_rmse
 
     def read_back_fields(self) -> dict[str, Any]:
@@ -179,16 +200,17 @@ class _ProductWriter:
         model_path.write_bytes(self.model.decoder.data)
         hrefs = {key: str(path) for key, path in (self.paths | {"model": model_path}).items()}
         try:
-            return Product(hrefs, self.scene.name).fields
+            return Product(hrefs, self.scene.name, exact=EXACT_KEY in hrefs).fields
         except DamagedError as error:
             raise HsiAeError(
                 f"{self.scene.name} is not stored, since it could not be decoded: {error}"
             ) from None
 
-    def _write_tiles(self, residual: container.ContainerWriter, plan: Plan, bounds: ErrorBounds) -> Trailer:
-        """Add every tile to the residual, write the codes and the thumbnail, and sum all that up."""
+    def _write_tiles(
+        self, encoder: ChunkEncoder, residual: container.ContainerWriter, layer: LayerWriter | None
+    ) -> Trailer:
+        """Add every tile to the residual and any layer, write the codes and the thumbnail, and sum all up."""
         scene, tiling = self.scene, self._tiling
-        encoder = ChunkEncoder(scene, tiling, self.model.model, plan, bounds, self._thumbnail)
         chunks = scene.chunks(tile=(tiling.rows, tiling.columns))
         # These are kept by tile number, so that their totals do not depend on how the scene is chunked.
         source_hashes = np.zeros(len(tiling), np.uint64)
@@ -202,6 +224,8 @@ class _ProductWriter:
                 cog.write(codes, chunk)
                 for tile in tiles:
                     residual.add(tile_section(tile.number), tile.payload)
+                    if layer:
+                        layer.add(tile.number, tile.exact_payload, tile.source_hash)
                     source_hashes[tile.number] = tile.source_hash
                     errors[tile.number] = tile.errors
                     picture.paste(tile.thumbnail_piece, tile.window)

@@ -11,7 +11,7 @@ import numpy as np
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.catalog.documents import PREFIX, Document, is_document, is_file_or_url
-from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS
+from stac_hsi_ae.catalog.provenance import EXACT_KEY, PRODUCT_KEYS, has_layer
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import ArrayScene, Scene
 from stac_hsi_ae.scene.formats.axes import BAND_LAST, band_first, parse_axes, shown_axes
@@ -44,7 +44,8 @@ def open_scene(source: FoundSource, **options: Unpack[SourceOptions]) -> Scene:
     source : str, path-like, open file, ndarray, Scene, dict or pystac.Item
         The path or URL of a raster, a raster that is open in binary mode, a folder of one-band files, an
         array of shape (bands, rows, columns), a Scene, or a STAC Item as a path, a URL, a dictionary or a
-        pystac object. An Item that ``encode`` wrote is decoded as it is read.
+        pystac object. An Item that ``encode`` wrote is decoded as it is read, and without its exact layer,
+        which ``open_product`` applies.
     **options
         ``asset``, ``variable``, ``axes``, ``bands`` and ``sign``; see ``SourceOptions``. One of the first
         three is refused if the source has no use for it.
@@ -70,8 +71,13 @@ def open_scene(source: FoundSource, **options: Unpack[SourceOptions]) -> Scene:
     return open_source(source, options, ignore_unused=False)
 
 
-def open_source(source: FoundSource, options: SourceOptions, *, ignore_unused: bool) -> Scene:
-    """Do the work of ``open_scene``. With ``ignore_unused``, options that do not apply are not refused."""
+def open_source(
+    source: FoundSource, options: SourceOptions, *, ignore_unused: bool, exact: bool | None = False
+) -> Scene:
+    """Do the work of ``open_scene``.
+
+    With ``ignore_unused``, options that do not apply are not refused. ``exact`` is passed to ``open_product``.
+    """
     sign = signer(options.get("sign"))
     variable, axes, bands = options.get("variable"), options.get("axes"), options.get("bands")
     checked: SourceOptions = {} if ignore_unused else options
@@ -89,7 +95,7 @@ def open_source(source: FoundSource, options: SourceOptions, *, ignore_unused: b
         if not item.is_product:
             return with_inherited_error(open_item(item, sign, options, ignore_unused=ignore_unused))
         _refuse_unused(f"Item {item.id} is a product of stac-hsi-ae", checked)
-        return _with_bands(open_product(item, sign=sign), bands)
+        return _with_bands(open_product(item, sign=sign, exact=exact), bands)
     if not isinstance(source, str):
         raise TypeError(f"a {type(source).__name__} is not a source that open_scene takes")
     _refuse_unused(f"{source_label(source)} is not a STAC Item", {"asset": checked.get("asset")})
@@ -124,15 +130,22 @@ def open_product(
     document = one_item(item)
     if not document.is_product:
         raise HsiAeError(f"{document.where} is not an Item written by stac-hsi-ae: it has no {PREFIX} fields")
+    is_layered = has_layer(document.data)
+    uses_layer = is_layered and exact is not False
     locator = AssetLocator(document, signer(sign))
-    locations = {key: locator.locate(key) for key in document.assets}
+    # Locating an asset may ask a server for it, which a layer in cold storage is spared.
+    unused = EXACT_KEY if is_layered and not uses_layer else None
+    locations = {key: locator.locate(key) for key in document.assets if key != unused}
     hrefs = {key: location.signed for key, location in locations.items()}
-    product = Product(hrefs, document.id, href=document.href, salvage=salvage)
+    product = Product(hrefs, document.id, href=document.href, salvage=salvage, exact=uses_layer)
     if not salvage:
         fields = {name.removeprefix(PREFIX): value for name, value in document.properties.items()}
         product.check_described(fields)
-    if exact and product.fields["mode"] != "lossless":
-        raise HsiAeError(f"{document.id} is lossy and has no exact layer; leave out `exact`")
+    if exact and not uses_layer and product.promised_bounds.any():
+        raise HsiAeError(
+            f"{document.id} is lossy and has no exact layer; encode its source with `keep_exact=True`, "
+            "or pass `exact=False` to work with the lossy values"
+        )
     # A web page among a product's assets is a file of its source, so the media types must not count.
     untyped = {key: asset | {"type": None} for key, asset in document.assets.items()}
     locator = AssetLocator(Document({"id": document.id, "assets": untyped}, document.href), signer(sign))

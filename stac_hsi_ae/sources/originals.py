@@ -46,7 +46,7 @@ def open_original(
     # An Item may record an option that had no effect, and its source may since have been converted.
     ignore_unused = any(name != "bands" for name in recorded)
     merged: Any = recorded | given | {"sign": sign}
-    return open_source(source, merged, ignore_unused=ignore_unused)
+    return open_source(source, merged, ignore_unused=ignore_unused, exact=None)
 
 
 def recorded_options(item: Document) -> dict[str, Any]:

@@ -12,6 +12,8 @@ class ModeEstimate(TypedDict):
         The mode, as in an Item's ``hsi_ae:mode``.
     archive_bytes : int
         The size of all files in a new archive's folder.
+    exact_bytes : int
+        How much of that is in exact layers.
     saving : float
         ``source_bytes`` over ``archive_bytes``.
     seconds : float
@@ -22,6 +24,7 @@ class ModeEstimate(TypedDict):
 
     mode: str
     archive_bytes: int
+    exact_bytes: int
     saving: float
     seconds: float
     max_error: float

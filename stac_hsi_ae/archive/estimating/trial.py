@@ -17,6 +17,7 @@ from stac_hsi_ae.archive.options import BatchOptions
 from stac_hsi_ae.archive.outcomes import Outcome
 from stac_hsi_ae.catalog.collection import FILE
 from stac_hsi_ae.catalog.documents import read_document
+from stac_hsi_ae.catalog.provenance import EXACT_KEY, EXACT_SIZE
 from stac_hsi_ae.catalog.writer import MODELS, writing_archive
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.engine import ThreadEngine
@@ -45,7 +46,9 @@ class Cost:
     Attributes
     ----------
     document_bytes, asset_bytes : float
-        The size of the Item's JSON, and that of its codes, residual and thumbnail.
+        The size of the Item's JSON, and that of its codes, residual, thumbnail and any exact layer.
+    exact_bytes : float
+        The size of that layer.
     serial_seconds, parallel_seconds : float
         The time that more workers do not shorten, and the processor time that they share.
     max_error, rmse : float
@@ -54,6 +57,7 @@ class Cost:
 
     document_bytes: float
     asset_bytes: float
+    exact_bytes: float
     serial_seconds: float
     parallel_seconds: float
     max_error: float
@@ -130,10 +134,8 @@ class Trial:
 
         def cost_of(stand_in: StandIn, outcome: Outcome) -> Cost:
             share = stand_in.scene.meta.nbytes / total_bytes
-            document_bytes, asset_bytes = _scaled_bytes(stand_in, str(outcome.item))
             return Cost(
-                document_bytes,
-                asset_bytes,
+                *_scaled_bytes(stand_in, str(outcome.item)),
                 serial_seconds=share * serial_seconds,
                 parallel_seconds=share * parallel_seconds * stand_in.scale + stand_in.reading_seconds,
                 max_error=outcome.fields["measured_max_error"],
@@ -166,26 +168,34 @@ class _TimedEngine(ThreadEngine):
         return self.map(function, items)
 
 
-def _scaled_bytes(stand_in: StandIn, item_path: str) -> tuple[float, float]:
-    """Give the size of the source's Item and that of its assets, from the product of its stand-in."""
+def _scaled_bytes(stand_in: StandIn, item_path: str) -> tuple[float, float, float]:
+    """Give the sizes of the source's Item, of its assets and of its exact layer, from the product of its stand-in."""
     item = read_document(item_path)
     document_bytes = os.path.getsize(item_path)
     asset_bytes: float = item_bytes(item) - document_bytes
+    exact_bytes: float = item.properties.get(EXACT_SIZE, 0)
     if stand_in.is_whole:
-        return document_bytes, asset_bytes
+        return document_bytes, asset_bytes, exact_bytes
 
     source, patches = stand_in.source_meta, stand_in.scene.meta
     sizes = {key: asset["file:size"] for key, asset in item.assets.items()}
-    residual = container.Container.from_bytes(
-        Path(item.asset_href("residual")).read_bytes(), container.RESIDUAL
-    )
-    tiles = Tiling.for_shape(*patches.shape)
-    tile_bytes = sum(len(residual.read(tile_section(number))) for number, _ in tiles)
-    asset_bytes += tile_bytes * (stand_in.scale - 1)
+    asset_bytes += _further_tile_bytes(stand_in, item.asset_href("residual"), container.RESIDUAL)
+    if exact_bytes:
+        further = _further_tile_bytes(stand_in, item.asset_href(EXACT_KEY), container.EXACT)
+        asset_bytes += further
+        exact_bytes += further
     asset_bytes += _codes_bytes(item.asset_href("codes"), source) * stand_in.scale - sizes["codes"]
-    asset_bytes += _EMPTY_TILE_BYTES * len(Tiling.for_shape(*source.shape))
     shown = stand_in.scale * math.pow(_thumbnail_step(patches) / _thumbnail_step(source), 2)
-    return document_bytes, asset_bytes + sizes["thumbnail"] * (shown - 1)
+    return document_bytes, asset_bytes + sizes["thumbnail"] * (shown - 1), exact_bytes
+
+
+def _further_tile_bytes(stand_in: StandIn, path: str, kind: bytes) -> float:
+    """Give how much larger a container of tiles will be for the source than it is for the stand-in."""
+    sections = container.Container.from_bytes(Path(path).read_bytes(), kind)
+    tiles = Tiling.for_shape(*stand_in.scene.shape)
+    tile_bytes = sum(len(sections.read(tile_section(number))) for number, _ in tiles)
+    n_tiles = len(Tiling.for_shape(*stand_in.source_meta.shape))
+    return tile_bytes * (stand_in.scale - 1) + _EMPTY_TILE_BYTES * n_tiles
 
 
 def _codes_bytes(href: str, source: Metadata) -> int:
