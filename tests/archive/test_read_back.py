@@ -43,14 +43,14 @@ def assert_refused(source, out, message=REFUSED):
     + [("codes", 0.7), ("thumbnail", 0.5), ("original", 0.3), ("original", 1)],
 )
 def test_damage_before_a_file_gets_its_checksum_is_found(source, tmp_path, monkeypatch, key, place):
-    describe = product_assets._rename_and_describe
+    describe = product_assets.rename_and_describe
 
     def damaging(each, path):
         if each == key:
             damage(path, place)
         return describe(each, path)
 
-    monkeypatch.setattr(product_assets, "_rename_and_describe", damaging)
+    monkeypatch.setattr(product_assets, "rename_and_describe", damaging)
     assert_refused(source, tmp_path / "out", f"{REFUSED}: the {key} asset")
 
 
