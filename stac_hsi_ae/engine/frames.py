@@ -24,12 +24,14 @@ FEATURES = "features"
 # A pixel's number holds its row within the partition in this many low bits, and the partition above them.
 _ROW_BITS = 40
 _FITS_FLOAT32 = (types.FloatType, types.ShortType, types.ByteType)
+# MLlib takes an array as features only if its type rules out nulls.
+_RESULT_TYPE = types.ArrayType(types.DoubleType(), containsNull=False)
 
 
 class PixelFrame:
     """A DataFrame whose rows are pixels.
 
-    The bands are the one column of arrays or ML vectors (of several, the one named ``features``) or, without
+    The bands are the one column of arrays or ML vectors (of several, the one named ``preferred``) or, without
     such a column, all the numeric columns. Other columns are carried along.
 
     Attributes
@@ -40,12 +42,12 @@ class PixelFrame:
         The names of the bands' columns, or None where one column holds all the bands.
     """
 
-    def __init__(self, frame: DataFrame) -> None:
+    def __init__(self, frame: DataFrame, preferred: str = FEATURES) -> None:
         self.engine = session_engine(frame.sparkSession)
         self._frame = frame
         self.band_names: list[str] | None = None
         fields = frame.schema.fields
-        if vector := _vector_field(fields):
+        if vector := _vector_field(fields, preferred):
             self._band_fields = [vector]
         else:
             self._band_fields = [field for field in fields if isinstance(field.dataType, types.NumericType)]
@@ -67,10 +69,17 @@ class PixelFrame:
         finally:
             cached.unpersist(blocking=True)
 
-    def transformed(self, function: Callable[[np.ndarray], np.ndarray], names: Sequence[str]) -> DataFrame:
+    def transformed(
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        names: Sequence[str] = (),
+        *,
+        as_vectors: bool = False,
+    ) -> DataFrame:
         """Replace the pixels, lazily, by ``function`` of them, as doubles.
 
-        Where the bands were separate columns, so is the result, under ``names``.
+        Where the bands were separate columns, so is the result, under ``names``. Otherwise it takes the
+        place of their column, as ML vectors if that held such or ``as_vectors`` is set, and else as arrays.
         """
         kept = [field for field in self._frame.schema.fields if field not in self._band_fields]
         clashes = set(names) & {field.name for field in kept}
@@ -78,8 +87,10 @@ class PixelFrame:
             raise HsiAeError(f"the DataFrame already has a column {min(clashes)}; rename it")
         source = self._frame.select(self._pixel_column(), *(_column(field.name) for field in kept))
         # The fields have plain names on the way, as users' names can hold dots and backticks.
-        fields = [types.StructField("pixels", types.ArrayType(types.DoubleType()))]
-        fields += [types.StructField(f"kept{index}", field.dataType) for index, field in enumerate(kept)]
+        fields = [types.StructField("pixels", _RESULT_TYPE)]
+        for index, field in enumerate(kept):
+            # The metadata holds what MLlib knows of a column, such as the names of indexed labels.
+            fields.append(types.StructField(f"kept{index}", field.dataType, metadata=field.metadata))
         schema = types.StructType(fields)
         stage = self.engine.ship(partial(_transform_batches, function))
         with quiet_pyspark():
@@ -90,12 +101,13 @@ class PixelFrame:
             columns |= {name: result.pixels[index] for index, name in enumerate(names)}
             return result.select(*(column.alias(name) for name, column in columns.items()))
         (vector,) = self._band_fields
-        if isinstance(vector.dataType, types.ArrayType):
+        if isinstance(vector.dataType, types.ArrayType) and not as_vectors:
             columns[vector.name] = result.pixels
         else:
             from pyspark.ml.functions import array_to_vector
 
-            columns[vector.name] = array_to_vector(result.pixels)
+            # The conversion fails on a null row.
+            columns[vector.name] = functions.when(result.pixels.isNotNull(), array_to_vector(result.pixels))
         return result.select(*(columns[name].alias(name) for name in self._frame.columns))
 
     def _pixel_column(self) -> Column:
@@ -139,19 +151,20 @@ def generate_frame(
         return indices.mapInArrow(engine.ship(stage), schema)
 
 
-def _vector_field(fields: list[types.StructField]) -> types.StructField | None:
+def _vector_field(fields: list[types.StructField], preferred: str) -> types.StructField | None:
     """Find the column that holds whole pixels, if there is one."""
-    vectors = [field for field in fields if _is_vector(field.dataType)]
+    vectors = [field for field in fields if holds_pixels(field.dataType)]
     if len(vectors) <= 1:
         return next(iter(vectors), None)
     for field in vectors:
-        if field.name == FEATURES:
+        if field.name == preferred:
             return field
     names = ", ".join(field.name for field in vectors)
-    raise HsiAeError(f"the columns {names} could each hold the pixels; rename the right one {FEATURES}")
+    raise HsiAeError(f"the columns {names} could each hold the pixels; rename the right one {preferred}")
 
 
-def _is_vector(data_type: types.DataType) -> bool:
+def holds_pixels(data_type: types.DataType) -> bool:
+    """Tell whether a column of this type holds whole pixels, as ML vectors or arrays of numbers."""
     if isinstance(data_type, types.ArrayType):
         return isinstance(data_type.elementType, types.NumericType)
     return data_type.simpleString() == "vector"

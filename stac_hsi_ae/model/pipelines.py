@@ -24,7 +24,7 @@ _ROUNDING_ERROR = 1e-7  # a constant band has no more than this in any principal
 
 def fold_estimator(estimator: object) -> Model:
     """Get the Model of a fitted SparkAutoencoder or SparkPCA, of a Pipeline ending in one, or of a search for one."""
-    steps = _steps_of(estimator)
+    steps = steps_of(estimator)
     last = steps.pop() if steps else None
     if not isinstance(last, ModelTransformer):
         raise HsiAeError(
@@ -47,11 +47,11 @@ def fold_estimator(estimator: object) -> Model:
     return model
 
 
-def _steps_of(estimator: Any) -> list[Any]:
+def steps_of(estimator: Any) -> list[Any]:
     """List the transformers that an estimator applies, looking into searches and nested Pipelines."""
     estimator = getattr(estimator, "best_estimator_", estimator)
     if isinstance(estimator, Pipeline):
-        return [step for _, part in estimator.steps for step in _steps_of(part)]
+        return [step for _, part in estimator.steps for step in steps_of(part)]
     return [] if estimator is None or estimator == "passthrough" else [estimator]
 
 

@@ -241,10 +241,13 @@ class Model:
         path : str or path-like
             The path or URL of the file.
         overwrite : bool, default=False
-            Whether to replace a file that is there.
+            Whether to replace a file that is there. A file of an archive is never replaced.
         """
-        from stac_hsi_ae.storage import staged  # which a logged model does not carry
+        # A logged model carries neither of these.
+        from stac_hsi_ae.catalog.protection import refuse_archive_file
+        from stac_hsi_ae.storage import staged
 
+        refuse_archive_file(path)
         with staged(path, overwrite) as temporary:
             temporary.write_bytes(self.to_bytes())
 

@@ -91,6 +91,8 @@ class ModelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def score(self, X: Table, y: object = None) -> float:
         """Score the reconstruction of pixels, so that higher is better.
 
+        In a Pipeline this sees only the last step. Search over one with ``scoring=reconstruction_score``.
+
         Parameters
         ----------
         X : array-like of shape (n_pixels, n_bands), or Spark DataFrame
@@ -124,7 +126,7 @@ class ModelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         path : str or path-like
             The path or URL of the file.
         overwrite : bool, default=False
-            Whether to replace a file that is there.
+            Whether to replace a file that is there. A file of an archive is never replaced.
         """
         check_is_fitted(self)
         self.model_.save(path, overwrite=overwrite)

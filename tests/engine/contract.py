@@ -57,10 +57,12 @@ class OnAnySession:
         assert opened.name.startswith("spark")
         np.testing.assert_allclose(totals[1], totals[0], atol=1e-5 * np.abs(totals[0]).max())
 
-    def test_train_gives_the_result_of_threads(self, spark, scene):
+    @pytest.mark.parametrize("scaling", [None, "noise"])
+    def test_train_gives_the_result_of_threads(self, spark, scene, scaling):
         path, data = scene
-        result = train(path, components=2, **QUICK)
-        expected = fit_pixels(pixels_of(data), nodata=-9999, n_components=2, **QUICK)
+        result = train(path, components=2, scaling=scaling, **QUICK)
+        expected = fit_pixels(pixels_of(data), nodata=-9999, n_components=2, scaling=scaling, **QUICK)
+        assert result.scale == pytest.approx(expected.scale)
         assert result.parameters["engine"].startswith("spark") and result.parameters["partitions"] == 2
         assert result.loss_curve == pytest.approx(expected.loss_curve, rel=1e-3)
 

@@ -92,6 +92,64 @@ class TestLocalSession(OnAnySession):
         codes = [row.spectrum.toArray() for row in model.transform(frame).orderBy("id").collect()]
         np.testing.assert_allclose(codes, model.transform(pixels))
 
+    def test_mllibs_kmeans_accepts_the_codes_of_arrays(self, spark):
+        from pyspark.ml.clustering import KMeans
+
+        pixels = curved(40, bands=6) + np.arange(40)[:, None] % 2 * 5000
+        frame = spark.createDataFrame(pa.table({"features": pixels.tolist()}))
+        codes = SparkAutoencoder(2, hidden=0).fit(pixels).transform(frame).localCheckpoint()
+        rows = KMeans(k=2, maxIter=1, seed=0).fit(codes).transform(codes).collect()
+        assert [row.prediction for row in rows] in ([0, 1] * 20, [1, 0] * 20)
+        assert isinstance(rows[0].features, list)
+
+    def test_the_ml_stage_saves_and_loads_in_a_pipeline(self, spark, tmp_path):
+        from pyspark.ml import Pipeline, PipelineModel
+        from pyspark.ml.clustering import KMeans
+
+        from stac_hsi_ae.ml import Autoencoder
+
+        pixels = curved(200, bands=6) + np.arange(200)[:, None] % 2 * 5000
+        frame = spark.createDataFrame(pa.table({"spectrum": pixels.tolist()}))
+        noise = np.arange(1.0, 7.0)
+        stage = Autoencoder(k=2, inputCol="spectrum", scaling=noise, hidden=4, maxIter=1)
+        Pipeline(stages=[stage]).save(str(tmp_path / "unfitted"))
+        fitted = Pipeline.load(str(tmp_path / "unfitted")).fit(frame)
+        fitted.save(str(tmp_path / "fitted"))
+        loaded = PipelineModel.load(str(tmp_path / "fitted"))
+
+        coded, model = loaded.transform(frame).localCheckpoint(), fitted.stages[0].model
+        rows = KMeans(k=2, featuresCol="codes", maxIter=1, seed=0).fit(coded).transform(coded).collect()
+        assert list(rows[0].asDict()) == ["spectrum", "codes", "prediction"]
+        assert [row.prediction for row in rows] in ([0, 1] * 100, [1, 0] * 100)
+        np.testing.assert_array_equal([row.spectrum for row in rows], pixels)
+        codes = np.array([row.codes.toArray() for row in rows])
+        np.testing.assert_allclose(codes, model.transform(pixels))
+        assert codes[:, 0].std() == pytest.approx(2500 * np.linalg.norm(1 / noise), rel=0.05)
+        assert (loaded.stages[0].getK(), len(model.decoder.hidden_bias)) == (2, 4)
+
+    def test_the_ml_stage_takes_vectors_and_keeps_the_other_columns(self, spark):
+        from pyspark.ml.linalg import Vectors
+
+        from stac_hsi_ae.ml import Autoencoder, AutoencoderModel
+
+        pixels = [Vectors.dense(1, 2, 3), Vectors.sparse(3, {1: 5}), Vectors.dense(4, 0, 1)]
+        frame = spark.createDataFrame(list(enumerate(pixels)), ["label", "features"])
+        frame = frame.withMetadata("label", {"names": "abc"})
+        fitted = Autoencoder(hidden=0).setOutputCol("z").fit(frame)
+        result = AutoencoderModel(fitted.model).transform(frame)
+        rows = result.collect()
+        assert (
+            result.schema["label"].metadata == {"names": "abc"} and [row.features for row in rows] == pixels
+        )
+        again = fitted.model.inverse_transform(np.array([row.codes for row in rows]))
+        np.testing.assert_allclose(again, [pixel.toArray() for pixel in pixels], atol=1e-5)
+        assert fitted.getK() == 3
+        assert fitted.transform(spark.createDataFrame([(None,)], "features array<int>")).first().z is None
+        with pytest.raises(HsiAeError, match="already has a column Label"):
+            Autoencoder(outputCol="Label").fit(frame)
+        with pytest.raises(HsiAeError, match="must hold vectors or arrays of numbers, not bigint"):
+            Autoencoder(inputCol="label").fit(frame)
+
     def test_nulls_are_missing_and_rows_of_other_lengths_are_refused(self, spark):
         rows = [([1.0, 2.0],), (None,), ([2.0, None],), ([3.0, 6.0],)]
         frame = spark.createDataFrame(rows, "x array<double>")

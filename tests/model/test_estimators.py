@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, RobustScaler, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from stac_hsi_ae import HsiAeError, SparkAutoencoder, SparkPCA, load_model
+from stac_hsi_ae import HsiAeError, SparkAutoencoder, SparkPCA, load_model, reconstruction_score
 from stac_hsi_ae.model.loading import as_model
 from tests.support.spectra import QUICK, curved, mse
 
@@ -33,7 +33,9 @@ def test_scikit_learns_checks_all_pass(estimator):
 def test_a_grid_search_over_the_pca_pipeline_finds_the_better_size():
     pixels = curved(600, bands=70)
     pipeline = make_pipeline(PCA(60), SparkAutoencoder(**QUICK))
-    search = GridSearchCV(pipeline, {"sparkautoencoder__n_components": [1, 4]}, cv=2).fit(pixels)
+    search = GridSearchCV(
+        pipeline, {"sparkautoencoder__n_components": [1, 4]}, cv=2, scoring=reconstruction_score
+    ).fit(pixels)
     assert search.transform(pixels).shape == (600, 4)
     assert mse(as_model(search), pixels) == pytest.approx(mse(search.best_estimator_, pixels), rel=1e-3)
 

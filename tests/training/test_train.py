@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stac_hsi_ae import HsiAeError, encode, load_model, open_scene, train
+from stac_hsi_ae import HsiAeError, SparkAutoencoder, encode, load_model, open_scene, train
 from stac_hsi_ae.engine import NO_JAVA, ThreadEngine
 from stac_hsi_ae.model import checkpoint
 from stac_hsi_ae.model.portable import Model
@@ -146,6 +146,10 @@ def test_neither_the_model_nor_the_checkpoint_replaces_a_file_of_an_archive_or_i
             train(item, target, hidden=0, overwrite=True)
         with pytest.raises(HsiAeError, match="never replaced"):
             train(item, hidden=0, checkpoint=target)
+    estimator = SparkAutoencoder(2, hidden=0).fit(pixels_of(curved_cube()))
+    for target in set(protected) - {Path(source)}:
+        with pytest.raises(HsiAeError, match="file of an archive"):
+            estimator.save(target, overwrite=True)
     with pytest.raises(HsiAeError, match="file of an archive"):
         train(source, next(tmp_path.glob("archive/models/*.hsm")), hidden=0, overwrite=True)
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
