@@ -11,8 +11,6 @@ from pyspark.ml.util import (
     DefaultParamsReader,
     DefaultParamsWritable,
     DefaultParamsWriter,
-    MLReadable,
-    MLWritable,
 )
 from pyspark.sql import DataFrame
 
@@ -143,7 +141,7 @@ class Autoencoder(Estimator, _AutoencoderParams, DefaultParamsReadable, DefaultP
         return self._copyValues(AutoencoderModel(estimator))
 
 
-class AutoencoderModel(Model, _AutoencoderParams, MLReadable, MLWritable):
+class AutoencoderModel(Model, _AutoencoderParams, DefaultParamsReadable, DefaultParamsWritable):
     """A fitted ``Autoencoder``, whose ``transform`` adds each pixel's codes as an ML vector.
 
     Parameters
