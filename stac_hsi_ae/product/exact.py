@@ -114,7 +114,7 @@ class ExactLayer:
             raise DamagedError("it belongs to another product")
         self.size = self._container.size
         self._residual_hash, *self._source_hashes = np.frombuffer(trailer, "<u8").tolist()
-        self._plan = LayerPlan.from_bytes(self._container.read(PLAN_SECTION), plan.lattice, plan.local_bounds)
+        self._plan = LayerPlan.from_bytes(self._container.read(PLAN_SECTION), plan)
 
     def check_belongs(self, residual_trailer: bytes, digest: str) -> None:
         """Refuse the layer unless it was written for this residual, and gives the source of this digest."""

@@ -45,4 +45,4 @@ def plan_layer(
             pairs.append(np.pad(pair, [(0, 0), (0, 0), (0, 0), (0, width - window.width)]))
             n_changed += changed
     samples, decoded = np.concatenate(pairs, axis=2)
-    return fit_layer(samples, decoded, plan, bounds, is_whole_scene=not order)
+    return fit_layer(samples, decoded, plan, bounds, share=1 - len(order) / len(windows))

@@ -1,0 +1,274 @@
+"""Coding which level a sample has, among those that its decoded value and its bound leave open.
+
+Under a bound near the noise, all of these are about as likely. Those on the side that the neighbouring bands point
+to are a little likelier, so the probabilities lie on a line, whose slope is the sample's *tilt*. A level's *rank*
+counts only the levels that are present. See "Intervals" in docs/format-exact.md.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy import int64, uint64
+
+from stac_hsi_ae.codec import packing
+from stac_hsi_ae.codec.entropy import bits
+from stac_hsi_ae.codec.lattice import LEVEL_LIMIT, Lattice
+from stac_hsi_ae.codec.local_bounds import LocalBounds
+from stac_hsi_ae.codec.stages.gaps import Gaps
+from stac_hsi_ae.kernel import Int, inlined, kernel
+
+# The bands from which a level is estimated, by their distance. Eight on either side save only 0.2% more.
+NEIGHBOURS = (-3, -2, -1, 1, 2, 3)
+# The columns of a band's parameters that follow the weights of its neighbours.
+GAIN = len(NEIGHBOURS)  # multiplies their weighted sum, and counts 2 ** -GAIN_BITS
+OFFSET = GAIN + 1  # is added to that, in levels
+STRENGTH = GAIN + 2  # the tilt where the estimate lies one bound from the decoded value
+N_PARAMETERS = GAIN + 3
+GAIN_BITS = 18
+# With parameters of at most these sizes, every product fits 64 bits.
+MAX_WEIGHT = 127
+MAX_PARAMETER = 1 << 26
+
+# A tilt counts 256ths of the mean probability, by which the two ends of an interval differ from it.
+TILT_BITS = 8
+# The steepest tilt leaves one end an eighth of that mean.
+MAX_TILT = 224
+# The frequencies of an interval's ranks sum to _TOTAL.
+_PRECISION = 24
+_TOTAL = 1 << _PRECISION
+# The most ranks in an interval, so that each has a frequency even under the steepest tilt.
+_MAX_COUNT = 1 << 18
+# The rANS state stays from this up to 2 ** 63, by giving or taking one word at a time.
+_LOWEST_STATE = 1 << 31
+_STATE_WORDS = 2
+
+
+class Choices(NamedTuple):
+    """What each sample may be, as int32 arrays (band, pixel).
+
+    Attributes
+    ----------
+    firsts, counts : ndarray
+        The lowest rank, and the number of ranks. A skipped sample has one.
+    tilts : ndarray
+        How much likelier the higher ranks are.
+    """
+
+    firsts: np.ndarray
+    counts: np.ndarray
+    tilts: np.ndarray
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """The coder of an exact layer's levels where the residual has left them spread evenly within its bounds.
+
+    Its methods take a tile's ``decoded`` samples, their int32 ``levels`` and the flags ``skip``, all as (band,
+    row, column).
+
+    Attributes
+    ----------
+    lattice : Lattice
+        The layer's lattice.
+    local_bounds : LocalBounds
+        The residual's bounds, which are stored there.
+    largest : ndarray of float64 of shape (n_bands,)
+        Each band's largest error.
+    gaps : Gaps
+        The levels that each band of the source never takes.
+    parameters : ndarray of int64 of shape (n_bands, N_PARAMETERS)
+        How each band's tilts are computed.
+    """
+
+    lattice: Lattice
+    local_bounds: LocalBounds
+    largest: np.ndarray
+    gaps: Gaps
+    parameters: np.ndarray
+
+    def choices(self, decoded: np.ndarray, levels: np.ndarray, skip: np.ndarray) -> Choices:
+        """Find the interval and the tilt of each sample."""
+        n_bands = len(decoded)
+        flat_levels = levels.reshape(n_bands, -1)
+        found = Choices(*np.empty((3, *flat_levels.shape), np.int32))
+        with np.errstate(invalid="ignore"):  # A signalling NaN is skipped.
+            values = decoded.astype(np.float64)
+        bounds = np.broadcast_to(self.local_bounds.at(values, self.largest), values.shape)
+        for band in range(n_bands):
+            _fill_choices(
+                values[band].ravel(),
+                bounds[band].flatten(),
+                skip[band].ravel(),
+                self.lattice.units[band],
+                self.lattice.depths[band] > 0,
+                *self._ranks_of(band),
+                weighted_neighbours(flat_levels, band, self.parameters[band, :GAIN]),
+                self.parameters[band],
+                *(each[band] for each in found),
+            )
+        return found
+
+    def places(self, wanted: np.ndarray, choices: Choices) -> np.ndarray:
+        """Count how far into its interval each level (band, ...) lies. One outside it gets the nearest place."""
+        ranks = wanted.reshape(choices.firsts.shape).copy()
+        for band in self._gapped_bands:
+            _to_ranks(ranks[band], *self._ranks_of(band))
+        ranks -= choices.firsts
+        return np.clip(ranks, 0, choices.counts - 1, out=ranks)
+
+    def encode(self, wanted: np.ndarray, decoded: np.ndarray, levels: np.ndarray, skip: np.ndarray) -> bytes:
+        """Code the ``wanted`` levels, and replace ``levels`` by those that ``decode`` will give."""
+        choices = self.choices(decoded, levels, skip)
+        places = self.places(wanted, choices)
+        words = np.empty(places.size + _STATE_WORDS, np.uint32)
+        first_word = _encode(places.ravel(), choices.counts.ravel(), choices.tilts.ravel(), words)
+        self._put_levels(choices.firsts + places, levels)
+        return bits.to_bytes(words[first_word:])
+
+    def decode(self, data: bytes, decoded: np.ndarray, levels: np.ndarray, skip: np.ndarray) -> None:
+        """Replace ``levels`` by those of the source."""
+        ranks, counts, tilts = self.choices(decoded, levels, skip)
+        _decode(bits.to_words(data, _STATE_WORDS), counts.ravel(), tilts.ravel(), ranks.ravel())
+        self._put_levels(ranks, levels)
+
+    def to_bytes(self) -> bytes:
+        """Serialise the stage, without the lattice and the local bounds."""
+        numbers = packing.pack_integers(np.diff(self.largest.view(np.int64), prepend=0), self.parameters.T)
+        return packing.join([numbers, self.gaps.to_bytes()])
+
+    @classmethod
+    def from_bytes(cls, data: bytes, lattice: Lattice, local_bounds: LocalBounds) -> "Intervals":
+        """Read what ``to_bytes`` wrote."""
+        n_bands = len(lattice.units)
+        numbers, gaps = packing.split(data, 2)
+        differences, columns = packing.unpack_integers(numbers, (n_bands,), (N_PARAMETERS, n_bands))
+        largest = packing.within(np.cumsum(differences).view(np.float64), 0, np.inf, "a band's bound")
+        packing.within(columns[:GAIN], -MAX_WEIGHT, MAX_WEIGHT, "a neighbour's weight")
+        packing.within(columns[GAIN:], -MAX_PARAMETER, MAX_PARAMETER, "a parameter of a tilt")
+        return cls(lattice, local_bounds, largest, Gaps.from_bytes(gaps, n_bands), columns.T.copy())
+
+    @property
+    def _gapped_bands(self) -> list[int]:
+        return [band for band, present in enumerate(self.gaps.present) if len(present)]
+
+    def _ranks_of(self, band: int) -> tuple[int, np.ndarray]:
+        """Give a band's first listed level, and how many listed ones lie below each level from there on."""
+        return int(self.gaps.firsts[band]), np.append(0, np.cumsum(self.gaps.present[band], dtype=np.int64))
+
+    def _put_levels(self, ranks: np.ndarray, levels: np.ndarray) -> None:
+        """Write the level of each rank (band, pixel) into ``levels``."""
+        for band in self._gapped_bands:
+            first, listed = self.gaps.firsts[band], np.flatnonzero(self.gaps.present[band])
+            inside = np.clip(ranks[band] - first, 0, len(listed) - 1)
+            ranks[band] += listed[inside] - inside
+        levels[:] = ranks.reshape(levels.shape)
+
+
+def neighbours_of(band: int, n_bands: int) -> list[int | None]:
+    """List the bands at the distances ``NEIGHBOURS`` from a band, with None for those beyond the spectrum."""
+    return [band + distance if 0 <= band + distance < n_bands else None for distance in NEIGHBOURS]
+
+
+def weighted_neighbours(levels: np.ndarray, band: int, weights: np.ndarray) -> np.ndarray:
+    """Sum the levels (band, pixel) of a band's neighbours under their weights, as int64 (pixel)."""
+    total = np.zeros(levels.shape[1], np.int64)
+    for other, weight in zip(neighbours_of(band, len(levels)), weights, strict=True):
+        if other is not None and weight:
+            total += np.multiply(levels[other], weight, dtype=np.int64)
+    return total
+
+
+@inlined
+def _rank(level: Int, first: Int, below: np.ndarray) -> Int:
+    """Find the rank of the first present level from ``level`` on. Below ``first``, a rank equals its level."""
+    inside = min(max(level - first, 0), len(below) - 1)
+    return level - inside + below[uint64(inside)]
+
+
+@kernel
+def _to_ranks(levels: np.ndarray, first: Int, below: np.ndarray) -> None:
+    for i in range(len(levels)):
+        levels[i] = _rank(levels[i], first, below)
+
+
+@kernel
+def _fill_choices(
+    values: np.ndarray,
+    bounds: np.ndarray,
+    skip: np.ndarray,
+    unit: float,
+    has_fractions: bool,
+    first: Int,
+    below: np.ndarray,
+    neighbours: np.ndarray,
+    parameters: np.ndarray,
+    firsts: np.ndarray,
+    counts: np.ndarray,
+    tilts: np.ndarray,
+) -> None:
+    """Fill one band's ``Choices``, from its decoded values, their bounds and the sums of their neighbours."""
+    gain, offset, strength = parameters[GAIN], parameters[OFFSET], parameters[STRENGTH]
+    for i in range(len(values)):
+        if skip[i]:
+            firsts[i], counts[i], tilts[i] = 0, 1, 0
+            continue
+        lowest = max((values[i] - bounds[i]) / unit, -LEVEL_LIMIT)
+        low = int64(np.floor(lowest) if has_fractions else np.ceil(lowest))
+        high = int64(np.floor(min((values[i] + bounds[i]) / unit, LEVEL_LIMIT)))
+        firsts[i] = _rank(low, first, below)
+        counts[i] = min(max(_rank(high + 1, first, below) - firsts[i], 1), _MAX_COUNT)
+        estimate = min(max((neighbours[i] * gain >> GAIN_BITS) + offset, -LEVEL_LIMIT), LEVEL_LIMIT)
+        tilt = np.floor((2 * estimate - low - high) * strength / max(high - low + 1, 1))
+        tilts[i] = min(max(tilt, -MAX_TILT), MAX_TILT)
+
+
+@inlined
+def _first_slot(place: Int, count: Int, width: Int, tilt: Int) -> Int:
+    """Sum the frequencies of the places below one. Without a tilt, each but the last has ``width``."""
+    even = _TOTAL if place == count else place * width
+    return even - (tilt * even * (_TOTAL - even) >> (_PRECISION + TILT_BITS))
+
+
+@kernel
+def _encode(places: np.ndarray, counts: np.ndarray, tilts: np.ndarray, words: np.ndarray) -> Int:
+    """Write rANS words backwards from the end of ``words``, and return where they start."""
+    state, first_word = _LOWEST_STATE, len(words)
+    for i in range(len(places) - 1, -1, -1):
+        place, count, tilt = int64(places[i]), int64(counts[i]), int64(tilts[i])
+        if count == 1:
+            continue
+        width = _TOTAL // count
+        start = _first_slot(place, count, width, tilt)
+        frequency = _first_slot(place + 1, count, width, tilt) - start
+        if state >> (63 - _PRECISION) >= frequency:
+            first_word -= 1
+            words[first_word] = state
+            state >>= bits.WORD_BITS
+        state += start + state // frequency * (_TOTAL - frequency)
+    words[first_word - 1] = state >> bits.WORD_BITS
+    words[first_word - 2] = state
+    return first_word - _STATE_WORDS
+
+
+@kernel
+def _decode(words: np.ndarray, counts: np.ndarray, tilts: np.ndarray, ranks: np.ndarray) -> None:
+    """Add each sample's place to ``ranks``. The words end in padding, beyond which a damaged stream never reads."""
+    state, word = int64(words[0]) | int64(words[1]) << bits.WORD_BITS, _STATE_WORDS
+    for i in range(len(ranks)):
+        count, tilt = int64(counts[i]), int64(tilts[i])
+        if count == 1:
+            continue
+        width, slot = _TOTAL // count, state & (_TOTAL - 1)
+        # Bisect for the last place that starts at or before the slot.
+        place, n_left = 0, count
+        while n_left > 1:
+            half = n_left >> 1
+            place += half * (_first_slot(place + half, count, width, tilt) <= slot)
+            n_left -= half
+        ranks[i] += place
+        start = _first_slot(place, count, width, tilt)
+        state = (_first_slot(place + 1, count, width, tilt) - start) * (state >> _PRECISION) + slot - start
+        if state < _LOWEST_STATE:
+            state = state << bits.WORD_BITS | int64(words[min(word, len(words) - 1)])
+            word += 1
