@@ -1,11 +1,13 @@
 """Finding the Items of a static catalogue, a list of Items or an API search."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from itertools import islice
 from typing import Any, TypedDict
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Json, Unreadable, read_document
+from stac_hsi_ae.catalog.items import in_utc
 from stac_hsi_ae.errors import HsiAeError
 
 # Items asked for in one request. An API's own default is often 10, which takes ten times the requests.
@@ -71,7 +73,7 @@ def find_items(source: Any, search: SearchOptions) -> list[Document | Unreadable
         items = (_listed_item(item, source.url) for item in source.items_as_dicts())
     else:
         document = read_document(source)
-        name, api = document.where, _api_of(document)
+        name, api = document.where, api_of(document)
         if hasattr(source, "get_items") and not has_terms(search):
             # A pystac catalogue may never have been saved, or may be read with the user's own StacIO.
             items = map(read_document, source.get_items(recursive=True))
@@ -86,12 +88,27 @@ def find_items(source: Any, search: SearchOptions) -> list[Document | Unreadable
     return found
 
 
+def time_range(time: str) -> tuple[datetime, datetime]:
+    """Give the first and the last moment, in UTC, of a time or a range as an API's search reads it."""
+    from pystac_client import ItemSearch
+
+    try:
+        first, *rest = ItemSearch("", datetime=time).get_parameters()["datetime"].split("/")
+        ends = zip((first, *(rest or [first])), (datetime.min, datetime.max), strict=True)
+        start, end = (in_utc(limit if text == ".." else datetime.fromisoformat(text)) for text, limit in ends)
+    except Exception:  # The library has no narrower class for bad text.
+        raise HsiAeError(
+            f"`time` takes a time or a range, such as 2024-06 or 2024-01-01/.., not {time!r}"
+        ) from None
+    return start, end
+
+
 def is_item_search(source: object) -> bool:
     """Tell whether a source is a pystac-client search, without importing that library."""
     return hasattr(source, "items_as_dicts")
 
 
-def _api_of(document: Document) -> str | None:
+def api_of(document: Document) -> str | None:
     """Give the URL of the API of which the document is the landing page or a Collection."""
     if document.data.get("conformsTo") and document.link("search"):
         return document.href

@@ -5,14 +5,21 @@ from typing import Any
 import click
 
 from stac_hsi_ae.cli import analysis_options
+from stac_hsi_ae.cli.extract import coordinates
 from stac_hsi_ae.cli.messages import echo
 
 
 @click.command("classify")
 @analysis_options.scene_to_map
-@click.option("--labels", required=True, metavar="FILE", help="A raster on any grid, or a vector file.")
+@click.option(
+    "--labels",
+    required=True,
+    metavar="FILE",
+    help="A raster on any grid, a vector file, or a CSV file of points.",
+)
 @analysis_options.field
 @analysis_options.unlabelled
+@coordinates
 @click.option(
     "--metric", type=click.Choice(["mahalanobis", "euclidean"]), default="mahalanobis", show_default=True
 )

@@ -1,7 +1,9 @@
 """A map of classes, learned from labelled pixels."""
 
+from collections.abc import Sequence
 from typing import Literal, Unpack
 
+from rasterio.crs import CRS
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 
@@ -30,6 +32,8 @@ def classify(
     labels: LabelSource,
     field: str | None = None,
     unlabelled: int | None = None,
+    points_crs: str | CRS | None = None,
+    xy: str | Sequence[str] | None = None,
     on: Literal["spectra", "codes"] = "spectra",
     metric: str = "mahalanobis",
     kernel: str = "rbf",
@@ -56,11 +60,16 @@ def classify(
     output : str or path-like
         The path or URL of the COG, which ends in .tif. Its STAC Item is written beside it as NAME.json.
     labels : str, path-like, file or ndarray of shape (n_rows, n_columns)
-        The known classes, as a raster on any grid, a vector file, a .mat or .npy file, or an array.
+        The known classes, as a raster on any grid, a vector file, a CSV file of points, a .mat or .npy file,
+        or an array.
     field : str, optional
-        The attribute of a vector file, or the variable of a .mat file, that holds the classes.
+        The attribute of a vector or CSV file, or the variable of a .mat file, that holds the classes.
     unlabelled : int, optional
         The label that means no class. By default that is nodata, or else a lowest value of 0 or less.
+    points_crs : str or rasterio.crs.CRS, optional
+        The CRS of a vector or CSV file. Columns of longitude and latitude need none.
+    xy : str or sequence of two str, optional
+        The columns of a CSV file that hold x and y, such as ``"E,N"``, if their names are unusual.
     on : {"spectra", "codes"}, default="spectra"
         Whether to work on the spectra, or on a product's codes alone.
     metric : {"mahalanobis", "euclidean"}, default="mahalanobis"
@@ -140,7 +149,7 @@ def classify(
 
     unfitted = build_classifier(probabilities)
     scene = open_scene(source, **options)
-    known = read_labels(labels, scene.meta, field=field, unlabelled=unlabelled)
+    known = read_labels(labels, scene.meta, field=field, unlabelled=unlabelled, points_crs=points_crs, xy=xy)
     keys = layer_keys(unfitted, probabilities)
     writer = MapWriter("classify", source, scene, output, keys, overwrite, progress, known.files)
     with open_engine(master) as engine:

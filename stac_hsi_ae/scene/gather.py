@@ -88,7 +88,7 @@ def gather(
     bands : sequence of int
         Band indices, counted from 0.
     cache : Cache
-        Where tiles are kept for later calls. Scenes may share one if they differ in ``href`` or ``name``.
+        Where tiles are kept for later calls. Scenes may share one if they differ in ``name`` or ``files``.
     fill : scalar, default=0
         The value where there is no pixel.
 
@@ -102,7 +102,7 @@ def gather(
     samples = np.full((len(bands), len(rows)), fill, scene.meta.dtype)
     mask = rows != NO_PIXEL
     for tile, indices in by_tile(scene, rows, columns):
-        key = (scene.href, scene.name, tile.row_off, tile.col_off, *bands)
+        key = (scene.name, *scene.files, tile.row_off, tile.col_off, *bands)
         tile_samples, tile_mask = cache.get(key, partial(_read_tile, scene, tile, bands))
         places = (rows[indices] - tile.row_off) * tile.width + columns[indices] - tile.col_off
         for plane, tile_plane in zip(samples, tile_samples, strict=True):

@@ -1,10 +1,12 @@
 """Where the pixels of a swath lie: a scene in the sensor's geometry, such as EMIT's or PACE OCI's."""
 
 import math
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from rasterio import Affine, warp
+import rasterio
+from rasterio import Affine
 from rasterio.crs import CRS
 from rasterio.windows import Window
 
@@ -14,6 +16,7 @@ from stac_hsi_ae.scene.gather import NO_PIXEL, Cache
 from stac_hsi_ae.scene.metadata import WGS84_EPSG
 
 if TYPE_CHECKING:
+    from pyproj import Transformer
     from scipy.spatial import KDTree
 
     from stac_hsi_ae.scene.formats.hdf5.swath import Layer, Swath
@@ -28,6 +31,8 @@ _ANTARCTIC_EPSG = 3031
 # How many times the usual reach a pixel's may be. A scanner's pixels grow toward the swath's edge, PACE's
 # about fivefold, but a stray position or a gap between scans must not spread one over the map.
 _MAX_REACH_FACTOR = 8
+# The share of a cell that is added to a position, so that rounding does not decide for a place on an edge.
+_EDGE_SLACK = 1e-6
 
 
 class MapGrid(NamedTuple):
@@ -38,6 +43,11 @@ class MapGrid(NamedTuple):
     height: int
     width: int
 
+    @property
+    def middle(self) -> tuple[float, float]:
+        """The x and the y of the grid's middle."""
+        return self.transform @ (self.width / 2, self.height / 2)
+
     def centres(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Give the x and the y of a window's cells, row by row, each of shape (n_cells,)."""
         rows, columns = np.mgrid[window.toslices()].reshape(2, -1) + 0.5
@@ -47,8 +57,8 @@ class MapGrid(NamedTuple):
         """Give the row and the column of the cell that holds each place, or ``NO_PIXEL``."""
         with np.errstate(invalid="ignore"):  # A place that a projection cannot show is at infinity.
             if self.crs.is_geographic:
-                x = longitudes_near(x, (self.transform @ (self.width / 2, self.height / 2))[0])
-            columns, rows = np.floor(~self.transform @ (x, y))
+                x = longitudes_near(x, self.middle[0])
+            columns, rows = np.floor(np.add(~self.transform @ (x, y), _EDGE_SLACK))
         is_inside = (rows >= 0) & (rows < self.height) & (columns >= 0) & (columns < self.width)
         rows, columns = np.where(is_inside, [rows, columns], NO_PIXEL).astype(int)
         return rows, columns
@@ -96,9 +106,7 @@ class Geolocation:
         They come from the swath's own lookup table if it has one.
         """
         if self._table is None:
-            if not self.grid.crs.is_geographic:
-                x, y = map(np.array, warp.transform(self.grid.crs, CRS.from_epsg(WGS84_EPSG), x, y))
-            return self.nearest(x, y)
+            return self.nearest(*transformed(self.grid.crs, CRS.from_epsg(WGS84_EPSG), x, y))
         cells = self.grid.cells_at(x, y)
         pixels = np.full((2, len(x)), NO_PIXEL)
         is_inside = cells[0] != NO_PIXEL
@@ -166,7 +174,7 @@ class Geolocation:
         crs = CRS.from_epsg(WGS84_EPSG)
         if np.abs(y).max() > _POLAR_LATITUDE:
             crs = CRS.from_epsg(_ARCTIC_EPSG if y.mean() > 0 else _ANTARCTIC_EPSG)
-            x, y = map(np.array, warp.transform(CRS.from_epsg(WGS84_EPSG), crs, x, y))
+            x, y = transformed(CRS.from_epsg(WGS84_EPSG), crs, x, y)
         else:
             size = math.degrees(size / EARTH_RADIUS)
             x = longitudes_near(x, x[len(x) // 2])
@@ -196,7 +204,30 @@ def geolocation(scene: Scene) -> Geolocation | None:
     return None if swath is None else Geolocation(swath)
 
 
-def longitudes_near(longitudes: np.ndarray, centre: float) -> np.ndarray:
+def parse_crs(crs: str | CRS, argument: str) -> CRS:
+    """Read the CRS that a user gave as this argument."""
+    try:
+        with rasterio.Env():  # It sends GDAL's messages to the log, and not to stderr.
+            return CRS.from_user_input(crs)
+    except ValueError:
+        raise HsiAeError(f"`{argument}` takes a CRS such as EPSG:32633, not {crs!r}") from None
+
+
+def transformed(source: CRS, target: CRS, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give places in another CRS. One that it cannot show is at infinity, where rasterio would refuse all."""
+    if source == target:
+        return x, y
+    return _transformer(source.to_wkt(), target.to_wkt()).transform(x, y)
+
+
+@lru_cache
+def _transformer(source: str, target: str) -> "Transformer":
+    from pyproj import Transformer  # It loads a second PROJ, which one CRS does not need.
+
+    return Transformer.from_crs(source, target, always_xy=True)
+
+
+def longitudes_near(longitudes: np.ndarray, centre: float | np.ndarray) -> np.ndarray:
     """Move longitudes by whole turns to within half a turn of ``centre``."""
     return longitudes - 360 * np.rint((longitudes - centre) / 360)
 

@@ -17,8 +17,9 @@ from stac_hsi_ae.catalog.documents import (
     read_document,
 )
 from stac_hsi_ae.catalog.items import to_bytes
+from stac_hsi_ae.catalog.search import SearchOptions, api_of, find_items, refuse_terms
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.sources.finding import document_in_folder, find_sources, one_item
+from stac_hsi_ae.sources.finding import document_in_folder, find_sources, one_item, source_label
 from stac_hsi_ae.sources.options import StacSource
 
 # A message that lists ids names this many.
@@ -37,20 +38,33 @@ def archive_items(archive: StacSource) -> list[Document | Unreadable]:
 
 def iter_items(archive: StacSource) -> Iterator[Document | Unreadable]:
     """Yield what ``archive_items`` lists, and read each Item of an archive only when its turn comes."""
-    seen: set[str] = set()
+    # The ids that each file gave. A list of Items is the href of all those in it that have none of their own.
+    seen: dict[str, set[str]] = {}
     is_empty = True
     for file in _stac_files(archive):
         if isinstance(file, Path) and os.path.abspath(file) in seen:
             continue
         for item in _members(file):
-            if item.href in seen:
-                continue
             if item.href:
-                seen.add(item.href)
+                if item_id(item) in seen.setdefault(item.href, set()):
+                    continue
+                seen[item.href].add(item_id(item))
             is_empty = False
             yield item
     if is_empty:
         raise HsiAeError(f"{storage.redact(archive)} holds no product")
+
+
+def search_items(archive: StacSource, search: SearchOptions) -> Iterator[Document | Unreadable]:
+    """Yield the Items that an API finds, or all those of any other archive or of a pystac-client search.
+
+    Only an API applies ``bbox`` and ``time``, so a caller has to apply them too.
+    """
+    archive = _remote_document(archive)
+    if is_document(archive) and api_of(read_document(archive)):
+        return iter(find_items(archive, search))
+    refuse_terms(source_label(archive), search | {"bbox": None, "time": None})
+    return iter_items(archive)
 
 
 def one_or_many_items(archive: StacSource) -> tuple[Document | None, Iterator[Document | Unreadable]]:
@@ -66,14 +80,20 @@ def one_or_many_items(archive: StacSource) -> tuple[Document | None, Iterator[Do
 
 def choose_items(archive: StacSource, ids: str | Sequence[str] = ()) -> list[Document | Unreadable]:
     """List the Items with these ids, or all of them if there are none. An unknown id is refused."""
-    items = archive_items(archive)
+    return with_ids(archive_items(archive), ids, storage.redact(archive))
+
+
+def with_ids(
+    items: list[Document | Unreadable], ids: str | Sequence[str], name: str
+) -> list[Document | Unreadable]:
+    """Do the work of ``choose_items`` for the Items of the archive that messages call ``name``."""
     wanted = {ids} if isinstance(ids, str) else set(ids)
     if not wanted:
         return items
     known = [item_id(item) for item in items]
     if missing := sorted(wanted - set(known)):
         listed = ", ".join(known[:_IDS_LISTED]) + (", ..." if len(known) > _IDS_LISTED else "")
-        raise HsiAeError(f"{storage.redact(archive)} has no Item {missing[0]}; its ids are {listed}")
+        raise HsiAeError(f"{name} has no Item {missing[0]}; its ids are {listed}")
     return [item for item in items if item_id(item) in wanted]
 
 

@@ -1,4 +1,4 @@
-"""Files of labels, made ready for GDAL.
+"""Files of labels or points, made ready for GDAL.
 
 GDAL opens a local file as it is. Any other is first copied through ``storage``, with its side files. Many
 formats can name further files or servers, which GDAL would then open, so a copy must be in one of a few
@@ -27,6 +27,7 @@ from stac_hsi_ae.scene.discovery.names import header_of, may_hold_samples, sampl
 from stac_hsi_ae.scene.formats.gdal.dataset import open_dataset
 
 VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".fgb", ".kml", ".gml", ".zip")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 # A small zip file can unpack to any size. This is the most that one part of a shapefile can hold.
 MAX_UNPACKED_BYTES = 2 << 30
 
@@ -116,7 +117,7 @@ def _unzip(archive_path: Path, folder: Path) -> list[Path]:
     except FileExistsError:
         _refuse(archive_path.name, f"holds two files named {name}")
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise HsiAeError(f"cannot read labels from {archive_path.name}: {error}") from None
+        raise HsiAeError(f"cannot read {archive_path.name}: {error}") from None
     paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in _COPIED_VECTOR_SUFFIXES)
     # A .json file beside another vector file is more likely its metadata than GeoJSON.
     paths = [path for path in paths if path.suffix.lower() != ".json"] or paths
@@ -137,7 +138,7 @@ def _checked_dataset(path: Path) -> str:
         return f"GeoJSON:{path}"
     signature = _SHAPEFILE_SIGNATURE if suffix == ".shp" else _SQLITE_SIGNATURE
     if storage.read_bytes(path, 0, len(signature)) != signature:
-        raise HsiAeError(f"cannot read labels from {path.name}: it is not a {suffix} file")
+        raise HsiAeError(f"cannot read {path.name}: it is not a {suffix} file")
     if suffix == ".gpkg":
         _check_geopackage(path)
     return str(path)
@@ -155,7 +156,7 @@ def _check_geojson(path: Path) -> None:
     try:
         json.loads(path.read_bytes(), object_pairs_hook=check_object)
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise HsiAeError(f"cannot read labels from {path.name}: it is not JSON: {error}") from None
+        raise HsiAeError(f"cannot read {path.name}: it is not JSON: {error}") from None
 
 
 def _check_geopackage(path: Path) -> None:
@@ -163,7 +164,7 @@ def _check_geopackage(path: Path) -> None:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as database:
             schema = database.execute("SELECT name, sql FROM sqlite_master WHERE sql NOT NULL").fetchall()
     except sqlite3.Error as error:
-        raise HsiAeError(f"cannot read labels from {path.name}: {error}") from None
+        raise HsiAeError(f"cannot read {path.name}: {error}") from None
     for name, sql in schema:
         if not _PLAIN_SQL.match(str(sql)):
             _refuse(path.name, f"has the view or virtual table {name!r}")

@@ -1,16 +1,18 @@
-"""Class labels on a scene's grid, from a raster on any grid, an array or a vector file."""
+"""Class labels on a scene's grid, from a raster on any grid, an array, a vector file or a CSV file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import rasterio
+from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.io import DatasetReader
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.reference.grids import align_by_map, align_by_shape, cells_per_pixel
-from stac_hsi_ae.maps.reference.label_files import VECTOR_SUFFIXES, open_raster, vector_datasets
+from stac_hsi_ae.maps.reference.label_files import TABLE_SUFFIXES, VECTOR_SUFFIXES, open_raster
 from stac_hsi_ae.scene.formats.envi.header import split_list
 from stac_hsi_ae.scene.formats.gdal.errors import GDAL_ERRORS
 from stac_hsi_ae.scene.formats.matlab import read_matrices
@@ -52,16 +54,22 @@ class Labels:
 
 
 def read_labels(
-    source: LabelSource, meta: Metadata, *, field: str | None = None, unlabelled: int | None = None
+    source: LabelSource,
+    meta: Metadata,
+    *,
+    field: str | None = None,
+    unlabelled: int | None = None,
+    points_crs: str | CRS | None = None,
+    xy: str | Sequence[str] | None = None,
 ) -> Labels:
     """Read labels and place them on a scene's grid.
 
     Parameters
     ----------
     source : str, path-like, open binary file or ndarray of shape (n_rows, n_columns)
-        A raster of one band, a vector file, a .mat or .npy file, or an array. A file's name gives its
-        format. A grid without georeferencing must have the scene's shape or a whole multiple of it. The
-        cells of a finer grid vote by majority.
+        A raster of one band, a vector file, a CSV file of points, a .mat or .npy file, or an array. A file's
+        name gives its format. A grid without georeferencing must have the scene's shape or a whole
+        multiple of it. The cells of a finer grid vote by majority.
     meta : Metadata
         The scene's metadata.
     field : str, optional
@@ -69,6 +77,8 @@ def read_labels(
     unlabelled : int, optional
         The value that means no class, as nodata and NaN do. In a grid with none of the three, the lowest
         value means no class if it is 0 or less and two classes remain.
+    points_crs, xy : optional
+        The CRS of a vector or CSV file, and the CSV's columns of coordinates, as for ``extract``.
 
     Returns
     -------
@@ -81,7 +91,10 @@ def read_labels(
     else:
         href = storage.href_of(source)
         name = storage.file_name(href)
-        labels = _from_file(href, meta, field, unlabelled)
+        if name.lower().endswith((*VECTOR_SUFFIXES, *TABLE_SUFFIXES)):
+            labels = _from_vectors(href, meta, field, unlabelled, points_crs, xy)
+        else:
+            labels = _from_file(href, meta, field, unlabelled)
     n_classes = len(np.unique(labels.classes))
     if n_classes == 0:
         raise HsiAeError(f"{name} labels no pixel of the scene; do the two overlap?")
@@ -94,8 +107,6 @@ def _from_file(href: str, meta: Metadata, field: str | None, unlabelled: int | N
     if not storage.exists(href):
         raise HsiAeError(f"{storage.redact(href)} does not exist")
     name = storage.file_name(href)
-    if name.lower().endswith(VECTOR_SUFFIXES):
-        return _from_vectors(href, meta, field, unlabelled)
     if name.lower().endswith((".mat", ".npy")):
         array = _read_npy(href) if name.lower().endswith(".npy") else _read_mat(href, meta, field)
         return replace(_from_array(array, meta, unlabelled, name), files=(href,))
@@ -106,17 +117,39 @@ def _from_file(href: str, meta: Metadata, field: str | None, unlabelled: int | N
         raise HsiAeError(f"cannot read labels from {name}: {storage.redact(error)}") from None
 
 
-def _from_vectors(href: str, meta: Metadata, field: str | None, unlabelled: int | None) -> Labels:
-    from stac_hsi_ae.maps.reference import vectors  # pyogrio loads a second GDAL
+def _from_vectors(
+    href: str,
+    meta: Metadata,
+    field: str | None,
+    unlabelled: int | None,
+    points_crs: str | CRS | None,
+    xy: str | Sequence[str] | None,
+) -> Labels:
+    from stac_hsi_ae.maps.reference import places, vectors  # pyogrio loads a second GDAL
 
     name = storage.file_name(href)
     if meta.transform is None:
         raise HsiAeError(f"{name} cannot be placed on a scene without a map grid; give labels as a raster")
-    with vector_datasets(href) as (datasets, files):
-        features = vectors.read_features(datasets, field, name)
-    pixels, classes = vectors.burn(features, meta, name)
+
+    def choose_layer(layers: list[str]) -> str:
+        """Take the layer from the start of ``field``, and leave there what it says beyond that."""
+        nonlocal field
+        layer, _, attribute = (field or "").partition(":")
+        if layer in layers and (attribute or len(layers) > 1):
+            field = attribute or None
+            return layer
+        if len(layers) != 1:
+            raise HsiAeError(
+                f"pass `field='LAYER:FIELD'` with one of the layers of {name}: {', '.join(layers)}"
+            )
+        return layers[0]
+
+    found = places.read_places(href, choose_layer, points_crs, xy, "labels")
+    if meta.crs and name.lower().endswith(TABLE_SUFFIXES):
+        found.require_crs()
+    pixels, classes = vectors.burn(vectors.with_classes(found, field), meta, name)
     is_labelled = classes.astype(object) != unlabelled
-    return Labels(pixels[is_labelled], classes[is_labelled], files=files)
+    return Labels(pixels[is_labelled], classes[is_labelled], files=found.files)
 
 
 def _read_npy(href: str) -> np.ndarray:

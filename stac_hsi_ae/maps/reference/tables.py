@@ -57,14 +57,17 @@ class Table(NamedTuple):
         return values.reshape(cells.shape)
 
 
-def read_table(href: str) -> Table:
-    """Read delimited UTF-8 text, without its title, comments, repeated headers and empty rows and columns."""
+def read_table(href: str, *, verbatim: bool = False) -> Table:
+    """Read delimited UTF-8 text, without its title, comments, repeated headers and empty rows and columns.
+
+    With ``verbatim``, cells are not made ``plain_text``, and a whole row with one filled cell is no comment.
+    """
     name = storage.file_name(href)
     if storage.size(href) > MAX_TABLE_BYTES:
         raise HsiAeError(f"{name} is larger than the limit of {MAX_TABLE_BYTES:,} bytes")
     try:
-        text = unicodedata.normalize("NFKC", storage.read_bytes(href).decode("utf-8-sig"))
-        text = text.replace("\N{MINUS SIGN}", "-")
+        text = storage.read_bytes(href).decode("utf-8-sig")
+        text = text if verbatim else plain_text(text)
         delimiter = max(_DELIMITERS, key=lambda each: _count_cells(text[:_SNIFFED_CHARACTERS], each))
         rows = _split(text, delimiter)
     except UnicodeDecodeError:
@@ -79,7 +82,7 @@ def read_table(href: str) -> Table:
     padded = [[*row, *[None] * (width - len(row))] for row in rows.values()]
     cells = pd.DataFrame(padded, index=list(rows), dtype=object)
     n_filled = cells.astype(bool).sum(axis=1)
-    is_note = (n_filled == 1) & (n_filled.max() > 1)
+    is_note = (n_filled == 1) & (n_filled.max() > 1) & (cells.isna().any(axis=1) | (not verbatim))
     is_below_title = (n_filled > n_filled.max() / 2).cummax()
     cells = cells[is_below_title & ~is_note]
     if len(cells) < 2:
@@ -94,6 +97,11 @@ def read_table(href: str) -> Table:
     names = cells.iloc[0]
     body = cells[cells.ne(names).any(axis=1)].set_axis(pd.Index(list(names), dtype=object), axis="columns")
     return Table(name, body, cells.index[0], delimiter)
+
+
+def plain_text(text: str) -> str:
+    """Replace typographic digits, spaces and signs with the plain ones."""
+    return unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
 
 
 def is_number(text: str) -> bool:

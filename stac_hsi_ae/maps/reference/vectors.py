@@ -1,18 +1,16 @@
 """Points, lines and polygons with classes, burnt into a scene's grid."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyogrio
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
+from rasterio.crs import CRS
 from rasterio.features import rasterize
 from rasterio.warp import transform
 
-from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.reference.class_names import find_class_field, unify_spelling
+from stac_hsi_ae.maps.reference.places import Places
 from stac_hsi_ae.scene.formats.gdal.errors import GDAL_ERRORS
 from stac_hsi_ae.scene.metadata import Metadata
 
@@ -27,41 +25,27 @@ class Features(NamedTuple):
 
     shapes: np.ndarray  # (n_features,) of shapely geometries
     classes: np.ndarray  # (n_features,) of int or str
-    crs: str | None
+    crs: CRS | None
 
 
-def read_features(datasets: Sequence[str], field: str | None, name: str) -> Features:
-    """Read one layer's shapes and classes.
-
-    Parameters
-    ----------
-    datasets : sequence of str
-        What GDAL is to open. A zip file may give several.
-    field : str or None
-        ``FIELD``, ``LAYER`` or ``LAYER:FIELD``. What is left out must be unambiguous.
-    name : str
-        What messages call the file.
-    """
-    try:
-        dataset, layer, field = _choose_layer(datasets, field, name)
-        about, _, geometries, columns = pyogrio.raw.read(dataset, layer=layer, force_2d=True)
-    except (DataSourceError, DataLayerError) as error:
-        raise HsiAeError(f"cannot read labels from {name}: {storage.redact(error)}") from None
-    position = find_class_field(list(about["fields"]), field, name)
-    shapes, values = shapely.from_wkb(geometries, on_invalid="fix"), columns[position]
-    usable = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
-    if values.dtype.kind in "biuf":
+def with_classes(places: Places, field: str | None) -> Features:
+    """Keep the places that have a geometry and a class. Without ``field``, its name must be unambiguous."""
+    names = [name for name in places.fields if name not in places.locating_fields or field is not None]
+    column = places.fields[names[find_class_field(names, field, places.name)]]
+    usable = ~(shapely.is_missing(places.shapes) | shapely.is_empty(places.shapes))
+    if column.dtype.kind in "biuf":
+        values = column.to_numpy(float, na_value=np.nan)
         usable &= np.isfinite(values)
         if (values[usable] % 1).any():
-            raise HsiAeError(f"the field {about['fields'][position]} of {name} holds fractions, not classes")
-        classes = values[usable].astype(np.int64)
+            raise HsiAeError(f"the field {column.name} of {places.name} holds fractions, not classes")
+        classes = column[usable].to_numpy(np.int64)
     else:
-        texts = np.array(unify_spelling("" if value is None else str(value) for value in values), str)
+        texts = np.array(unify_spelling(map(str, column.fillna(""))), str)
         usable &= texts != ""
         classes = texts[usable]
     if not usable.any():
-        raise HsiAeError(f"{name} has no feature with both a geometry and a class")
-    return Features(shapes[usable], classes, about["crs"])
+        raise HsiAeError(f"{places.name} has no feature with both a geometry and a class")
+    return Features(places.shapes[usable], classes, places.crs)
 
 
 def burn(features: Features, meta: Metadata, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -87,24 +71,6 @@ def burn(features: Features, meta: Metadata, name: str) -> tuple[np.ndarray, np.
     highest, lowest = burn_in_order(rising), burn_in_order(rising[::-1])
     pixels = np.flatnonzero((highest == lowest) & (highest != _NO_CLASS))
     return pixels, classes[highest[pixels]]
-
-
-def _choose_layer(datasets: Sequence[str], field: str | None, name: str) -> tuple[str, str, str | None]:
-    """Return the dataset and the layer to read, and what ``field`` says beyond the layer."""
-    dataset_of_layer = {
-        layer: dataset
-        for dataset in datasets
-        for layer, geometry_type in pyogrio.list_layers(dataset)
-        if geometry_type
-    }
-    layer, _, attribute = (field or "").partition(":")
-    if layer in dataset_of_layer and (attribute or len(dataset_of_layer) > 1):
-        return dataset_of_layer[layer], layer, attribute or None
-    if len(dataset_of_layer) != 1:
-        listed = ", ".join(dataset_of_layer)
-        raise HsiAeError(f"pass `field='LAYER:FIELD'` with one of the layers of {name}: {listed}")
-    layer, dataset = dataset_of_layer.popitem()
-    return dataset, layer, field
 
 
 def _in_scene_crs(features: Features, meta: Metadata, name: str) -> np.ndarray:

@@ -172,7 +172,7 @@ def test_a_remote_vrt_cannot_read_local_vectors(folder, server, name):
     path = folder / name.replace(".zip", ".shp")
     path.write_text(vrt)
     pack(folder / "b.zip", path)
-    with pytest.raises(HsiAeError, match=r"cannot read labels|save it as a local file"):
+    with pytest.raises(HsiAeError, match=r"cannot read b\.\w+: it is not|save it as a local file"):
         read_labels(signed(server, name), META)
 
 

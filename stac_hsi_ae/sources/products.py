@@ -1,0 +1,231 @@
+"""The products of an archive or a search, as their Items describe them, for work across all of them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import date
+from typing import TYPE_CHECKING, TypeAlias, TypedDict
+
+import numpy as np
+from rasterio.windows import Window
+
+from stac_hsi_ae.catalog import inherit
+from stac_hsi_ae.catalog.documents import Document, Json, read_document
+from stac_hsi_ae.catalog.search import SearchOptions, is_item_search, time_range
+from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.gather import Cache
+from stac_hsi_ae.scene.geolocation import Geolocation, MapGrid, geolocation, longitudes_near
+from stac_hsi_ae.scene.metadata import Band, Metadata
+from stac_hsi_ae.scene.selection import Bands, Wavelengths, band_indices
+from stac_hsi_ae.sources.archives import search_items, with_ids
+from stac_hsi_ae.sources.finding import as_list, source_label
+from stac_hsi_ae.sources.opening import open_product
+from stac_hsi_ae.sources.options import Signer, StacSource, check_options
+
+if TYPE_CHECKING:
+    import pystac_client
+
+# A folder, a URL, a Collection, an Item, an API or a search, or several of these, such as an ItemCollection.
+Archives: TypeAlias = "StacSource | Iterable[StacSource] | pystac_client.ItemSearch"
+Moment: TypeAlias = str | date | np.datetime64 | None
+
+# The products that stay open. Each holds its last few tiles, and a swath also its pixels' positions.
+_OPEN_PRODUCTS = 8
+# The degrees of latitude up to which a swath's box, which comes from a few control points, is nearly right.
+_LARGEST_TRUSTED_BOX = 5
+
+
+class ArchiveOptions(TypedDict, total=False):
+    """The keyword arguments that choose among an archive's products, and say how to read them.
+
+    Attributes
+    ----------
+    time : str, datetime or a pair of them
+        A time or a range of times, such as ``"2024-06"`` or ``"2024-01-01/.."``.
+    ids : str or list of str
+        The ids of the Items to take.
+    collection : str or list of str
+        The ids of the Collections that an API is to search.
+    filter : str or dict
+        A CQL2 expression that an API is to apply, such as ``"eo:cloud_cover < 10"``.
+    bands : int, list of int or str
+        The bands to take, counted from 1, such as ``"1-5,7"``.
+    wavelengths : float, list of float or str
+        The bands to take by their wavelengths in nm or µm, such as ``"450-900,2200"``.
+    exact : bool
+        Whether to read the exact layers. By default those are read that exist, and True refuses a lossy
+        product without one.
+    sign : callable or str
+        A function that turns an href into the one to request, or its name as ``"module:function"``.
+    """
+
+    time: Moment | Sequence[Moment]
+    ids: str | Sequence[str] | None
+    collection: str | Sequence[str] | None
+    filter: str | Json | None
+    bands: Bands | None
+    wavelengths: Wavelengths | None
+    exact: bool | None
+    sign: Signer
+
+
+class ListedProduct(Scene):
+    """A product whose metadata comes from its Item. Its assets are opened only when they are needed.
+
+    Attributes
+    ----------
+    item : Document
+        Its Item.
+    time : datetime
+        The Item's time, in UTC.
+    """
+
+    def __init__(self, item: Document, options: ArchiveOptions, opened: Cache) -> None:
+        self.item = item
+        self._options = options
+        self._opened = opened
+        time, _ = inherit.time(item)
+        if not item.is_product or time is None:
+            raise HsiAeError(
+                f"Item {item.id} is not a product of stac-hsi-ae; choose others with `collection` or `ids`"
+            )
+        self.time = time
+        self.files = [item.asset_href(key) for key in item.assets]
+        super().__init__(_described(item) or self.open()[0].meta, item.id, item.href)
+
+    def open(self) -> tuple[Scene, Geolocation | None]:
+        """Give the product, and its geolocation if it is a swath."""
+
+        def open_both() -> tuple[Scene, Geolocation | None]:
+            product = open_product(
+                self.item, sign=self._options.get("sign"), exact=self._options.get("exact")
+            )
+            return product, geolocation(product)
+
+        return self._opened.get(tuple(self.files), open_both)
+
+    def grid(self) -> MapGrid | None:
+        """Give the product's own grid or that of its lookup table, or None if it is not on the map."""
+        meta = self.meta
+        if meta.transform is not None:
+            is_on_map = meta.crs and not meta.transform.is_degenerate
+            return MapGrid(meta.crs, meta.transform, meta.height, meta.width) if is_on_map else None
+        _, located = self.open()
+        return located and located.grid
+
+    def chosen_bands(self) -> list[int]:
+        """List the indices of the bands that ``bands`` or ``wavelengths`` takes."""
+        try:
+            chosen = band_indices(self.meta, self._options.get("bands"), self._options.get("wavelengths"))
+        except HsiAeError as error:
+            raise HsiAeError(f"Item {self.name}: {error}") from None
+        return list(dict.fromkeys(self.checked_bands(chosen)))
+
+    def may_touch(self, boxes: np.ndarray) -> np.ndarray:
+        """Tell by the Item alone which of these (west, south, east, north), in degrees, may touch it."""
+        _, box = inherit.footprint(self.item)
+        if box is None or box[3] - box[1] > _LARGEST_TRUSTED_BOX:
+            return np.ones(len(boxes), bool)
+        middle, half = _middles_and_halves(np.array([box]))
+        middles, halves = _middles_and_halves(boxes)
+        middles[:, 0] = longitudes_near(middles[:, 0], middle[0, 0])
+        # The Item's box counts twice as large as it is, since a swath's may miss some of its pixels.
+        return (np.abs(middles - middle) <= halves + 2 * half).all(axis=1)
+
+    def _read(self, window: Window, bands: list[int]) -> np.ndarray:
+        return self.open()[0].read(window, bands)
+
+
+def find_products(
+    archive: Archives, options: ArchiveOptions, box: Sequence[float] | None
+) -> list[ListedProduct]:
+    """List the products that the options choose, by time and then by id.
+
+    ``box`` is (west, south, east, north) in degrees. It only narrows the search of an API.
+    """
+    check_options(options, ArchiveOptions)
+    search = SearchOptions(collection=options.get("collection"), filter=options.get("filter"), bbox=box)
+    time = None
+    if options.get("time") is not None:
+        text = search["time"] = _as_text(options["time"])
+        time = time_range(text)
+    sources = as_list(archive)
+    found = [item for source in sources for item in search_items(source, search)]
+    name = source_label(sources[0]) if len(sources) == 1 and not is_item_search(archive) else "the archive"
+    items = map(read_document, with_ids(found, options.get("ids") or (), name))
+    opened = Cache(_OPEN_PRODUCTS)
+    products = {}
+    for item in items:
+        moment, _ = inherit.time(item)
+        # A range that is given in whole seconds holds all of its last one.
+        if not (time and moment) or (time[0] <= moment and moment.replace(microsecond=0) <= time[1]):
+            product = ListedProduct(item, options, opened)
+            products[*product.files] = product  # One that was named twice counts once.
+    if not products:
+        raise HsiAeError(f"{name} has no Items{' at that `time`' if time else ''}")
+    return sorted(products.values(), key=lambda product: (product.time, product.name))
+
+
+def common_bands(products: Sequence[ListedProduct]) -> Metadata:
+    """Describe the chosen bands by those of the first product, and refuse products that have others."""
+    first, *others = (each.replace(meta=each.meta.window(bands=each.chosen_bands())) for each in products)
+    for other in others:
+        try:
+            compare_bands(first.name, first.shape[0], wavelengths_of(first), other)
+            for own, its in zip(first.meta.bands, other.meta.bands, strict=True):
+                if own.unit and its.unit and own.unit != its.unit:
+                    raise HsiAeError(f"{first.name} is in {own.unit} but {other.name} in {its.unit}")
+        except HsiAeError as error:
+            raise HsiAeError(
+                f"the scenes have different bands: {error}; choose scenes of one kind with `ids`, `time` or an "
+                "API's `collection`, or the bands that all have with `wavelengths`"
+            ) from None
+    return replace(first.meta, dtype=np.result_type(np.float32, *{each.meta.dtype for each in products}))
+
+
+def physical_values(
+    scene: Scene, bands: Sequence[int], samples: np.ndarray, mask: np.ndarray, dtype: np.dtype
+) -> np.ndarray:
+    """Scale what ``gather`` read of a scene, and put NaN where it is nodata or masked."""
+    values = np.empty(samples.shape, dtype)
+    nodata = scene.meta.stored_nodata
+    for plane, stored, index in zip(values, samples, bands, strict=True):
+        band = scene.meta.bands[index]
+        with np.errstate(over="ignore", invalid="ignore"):
+            plane[:] = stored * np.float64(band.scale) + band.offset
+        plane[~mask if nodata is None else ~mask | (stored == nodata)] = np.nan
+    return values
+
+
+def _described(item: Document) -> Metadata | None:
+    """Read the size, the bands and any grid from an Item, or give None if an API has left them out."""
+    try:
+        height, width = item.properties["proj:shape"]
+        listed = item.properties["bands"]
+        bands = [
+            Band(
+                band["name"],
+                band.get("eo:center_wavelength"),
+                band.get("eo:full_width_half_max"),
+                unit=band.get("unit"),
+            )
+            for band in listed
+        ]
+        crs, transform = inherit.grid(item, "residual", height, width)
+        return Metadata(height, width, listed[0]["data_type"], tuple(bands), crs=crs, transform=transform)
+    except (KeyError, IndexError, TypeError, ValueError):
+        return None
+
+
+def _middles_and_halves(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the middles and half the sizes of boxes in degrees, whose west may be beyond their east."""
+    sizes = boxes[:, 2:] - boxes[:, :2]
+    sizes[:, 0] += np.where(sizes[:, 0] < 0, 360, 0)
+    return boxes[:, :2] + sizes / 2, sizes / 2
+
+
+def _as_text(time: Moment | Sequence[Moment]) -> str:
+    if isinstance(time, list | tuple):
+        return "/".join(map(_as_text, time))
+    return time.isoformat() if isinstance(time, date) else str(time or "..")
