@@ -9,12 +9,16 @@ if TYPE_CHECKING:
     from stac_hsi_ae.model.training import TrainResult
     from stac_hsi_ae.scene.base import Scene
 
+# Each attribute NAME_curve of a TrainResult is logged by iteration, as NAME unless it is renamed here.
+_CURVE_SUFFIX = "_curve"
+_RENAMED_CURVES = {"test": "test_loss"}
+
 
 def log_fit(result: "TrainResult") -> None:
     """Log a training's options, errors and times to the active run.
 
     The metrics are ``train_mse``, ``test_mse``, ``pca_mse`` and ``iterations``, ``loss`` and ``test_loss``
-    by iteration, and ``PHASE_seconds`` for each phase.
+    by iteration, like any further curve of the result, and ``PHASE_seconds`` for each phase.
 
     Parameters
     ----------
@@ -38,10 +42,12 @@ def log_fit(result: "TrainResult") -> None:
         "train_mse": result.train_mse,
         "test_mse": result.test_mse,
         "pca_mse": result.pca_mse,
-        "loss": result.loss_curve,
-        "test_loss": result.test_curve,
         "iterations": result.n_iter,
     }
+    for attribute, curve in vars(result).items():
+        if attribute.endswith(_CURVE_SUFFIX) and curve is not None:
+            name = attribute.removesuffix(_CURVE_SUFFIX)
+            metrics[_RENAMED_CURVES.get(name, name)] = list(curve)
     metrics |= {f"{phase}_seconds": seconds for phase, seconds in result.timings.items()}
     log_values(result.parameters | {"pixels": result.n_pixels, "bands": result.model.n_bands}, metrics)
 
