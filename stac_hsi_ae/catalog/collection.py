@@ -10,8 +10,10 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from stac_hsi_ae.catalog import mlm
 from stac_hsi_ae.catalog.documents import PREFIX, Json
 from stac_hsi_ae.catalog.items import STAC_VERSION, extension_url, in_utc
+from stac_hsi_ae.catalog.origins import MODEL_URI, stated_origin
 
 FILE = "collection.json"
 # The field that marks an Item or a Collection as written by stac-hsi-ae.
@@ -101,7 +103,7 @@ def linked_keys(collection: Json) -> set[str]:
 
 
 def describe_item(collection: Json, item: Json) -> None:
-    """Widen the Collection's extent and format version to hold an Item, and list its model as an asset."""
+    """Widen the Collection's extent and format version to hold an Item, and list and describe its model."""
     properties = item["properties"]
     widen(collection, item.get("bbox"), [properties.get(key) for key in TIME_FIELDS])
     collection[MARK] = max(collection[MARK], properties[MARK])
@@ -110,7 +112,16 @@ def describe_item(collection: Json, item: Json) -> None:
     for key in MODEL_KEYS:
         if asset := item["assets"].get(key):
             href = f"./{asset_key(item['id'], asset['href'])}"
-            assets.setdefault(f"{key}-{model_id}", asset | {"href": href, MODEL_ID: model_id})
+            listed = assets.setdefault(f"{key}-{model_id}", asset | {"href": href, MODEL_ID: model_id})
+            # The Item that first listed the model may have known less of it than this one.
+            mlm.add_shape(listed, asset)
+            if key == "encoder" and MODEL_URI not in listed:
+                listed |= stated_origin(properties)
+    # A Collection of format version 1 lists other models that it does not describe.
+    for name, asset in assets.items():
+        if MODEL_ID in asset:
+            mlm.describe(asset, name.partition("-")[0])
+    mlm.declare(collection)
 
 
 def forget_items(collection: Json) -> None:
