@@ -9,17 +9,18 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import mlflow
+from mlflow.exceptions import MlflowException
 
 import stac_hsi_ae
 from mlflow_project.indian_pines import indian_pines
 from stac_hsi_ae import storage, tracking
-from stac_hsi_ae.archive.outcomes import EncodeError
+from stac_hsi_ae.archive.outcomes import EncodeError, EncodeResult
+from stac_hsi_ae.catalog.origins import REGISTERED_NAME
 from stac_hsi_ae.catalog.search import SearchOptions
 from stac_hsi_ae.cli.encode import print_result
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.product.shared_model import LEAST_COMPONENTS
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.sources.finding import FoundSource, find_sources
@@ -50,34 +51,53 @@ def parameters_of(entry: str) -> set[str]:
         "train": _TRAIN_OPTIONS,
         "encode": _ENCODE_OPTIONS,
     }[entry]
-    return (options | _SEARCH_OPTIONS | {"source"}) - {"sources", "progress"}
+    return (options | _SEARCH_OPTIONS | {"source", "register"}) - {"sources", "progress"}
 
 
-def main(source: str | None = None, master: str | None = None, **options: Any) -> None:
+def main(
+    source: str | None = None, master: str | None = None, register: str | None = None, **options: Any
+) -> None:
     """Train a model on the scenes, encode them with it, and log both."""
     Request(**_select(options, _named_parameters(Request)))  # refuses a bad bound before the training
+    _check_name(register)
     sources = _find_and_log_sources(source, options, "training")
     if "components" not in options and "recipe" not in options:
         # Further codes cost more bytes than they save in the residual.
         n_bands = _open(sources[0], options).shape[0]
         options["components"] = min(LEAST_COMPONENTS, n_bands)
     with _engine(master):
-        model = _train(sources, options)
-        _encode(sources, options | {"model": model, "components": None})
+        uri = _train(sources, options)
+        if register:
+            uri = _register(uri, register)
+        _encode(sources, options | {"model": uri, "components": None})
 
 
-def train(source: str | None = None, master: str | None = None, **options: Any) -> None:
+def train(
+    source: str | None = None, master: str | None = None, register: str | None = None, **options: Any
+) -> None:
     """Train a model on the scenes and log it."""
+    _check_name(register)
     sources = _find_and_log_sources(source, options, "training")
     with _engine(master):
-        _train(sources, options)
+        uri = _train(sources, options)
+    if register:
+        _register(uri, register)
 
 
-def encode(source: str | None = None, master: str | None = None, **options: Any) -> None:
-    """Encode the scenes and log the products."""
+def encode(
+    source: str | None = None, master: str | None = None, register: str | None = None, **options: Any
+) -> None:
+    """Encode the scenes and log the products. Each of their models is registered as one version."""
+    _check_name(register)
     sources = _find_and_log_sources(source, options, "encoding")
     with _engine(master):
-        _encode(sources, options)
+        result = _encode(sources, options)
+    if register:
+        uris = dict.fromkeys(filter(None, (scene.fields.get("mlflow_model") for scene in result.scenes)))
+        if not uris:
+            raise HsiAeError("no product names an MLflow model to register; `overwrite` encodes them again")
+        for uri in uris:
+            _register(uri, register)
 
 
 def source_or_demo(source: str | None) -> str | Scene:
@@ -121,7 +141,8 @@ def _find_and_log_sources(source: str | None, options: dict[str, Any], context: 
     return sources
 
 
-def _train(sources: list[FoundSource], options: dict[str, Any]) -> Model:
+def _train(sources: list[FoundSource], options: dict[str, Any]) -> str:
+    """Train and log a model, and give its URI."""
     result = stac_hsi_ae.train(sources, **_select(options, _TRAIN_OPTIONS))
     tracking.log_fit(result)
     tracking.log_plots(result, _open(sources[0], options))
@@ -130,10 +151,26 @@ def _train(sources: list[FoundSource], options: dict[str, Any]) -> Model:
     print(f"Trained {result.model.n_components} codes on {engine} in {seconds:.1f} s")
     print(f"  held-out MSE {result.test_mse:.6g}, against {result.pca_mse:.6g} for PCA")
     print(f"  model: {uri}")
-    return result.model
+    return uri
 
 
-def _encode(sources: list[FoundSource], options: dict[str, Any]) -> None:
+def _check_name(register: str | None) -> None:
+    if register and not REGISTERED_NAME.fullmatch(register):
+        raise HsiAeError(f"`register` takes a name without any of / : @ ? # %, not {register!r}")
+
+
+def _register(uri: str, name: str) -> str:
+    """Register a logged model as the next version of a name, and give that version's URI."""
+    try:
+        version = mlflow.register_model(uri, name)
+    except MlflowException as error:
+        raise HsiAeError(storage.redact(f"MLflow cannot register {uri}: {error.message}")) from None
+    registered = f"models:/{version.name}/{version.version}"
+    print(f"Registered {registered}")
+    return registered
+
+
+def _encode(sources: list[FoundSource], options: dict[str, Any]) -> EncodeResult:
     options = _select(options, _ENCODE_OPTIONS - _SEARCH_OPTIONS)
     output = options.pop("output", None)
     with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder:
@@ -152,4 +189,4 @@ def _encode(sources: list[FoundSource], options: dict[str, Any]) -> None:
             if outcome.item:
                 outcome.item = f"{logged}/{outcome.id}/{outcome.id}.json"
     print_result(result, False, options.get("datetime"))
-    result.checked()
+    return result.checked()

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import yaml
 
+from mlflow_project import jobs
 from mlflow_project.__main__ import parse
 from mlflow_project.indian_pines import indian_pines
 from mlflow_project.scaling_report import Trial, cost_model, report
@@ -37,7 +38,9 @@ def artifacts(run):
 
 @pytest.mark.spark
 def test_main_trains_on_spark_and_logs_the_run_the_model_and_the_product(mlflow_run, client, tmp_path):
-    (run,), _ = mlflow_run(components=8, max_iter=4, warmup_steps=400, max_error=20, tol="1e-6")
+    (run,), _ = mlflow_run(
+        components=8, max_iter=4, warmup_steps=400, max_error=20, tol="1e-6", register="pines"
+    )
     params, metrics = run.data.params, run.data.metrics
     assert (params["engine"], params["max_iter"], params["bands"]) == ("spark", "4", "200")
     assert run.inputs.dataset_inputs[0].dataset.name == "indian-pines"
@@ -54,6 +57,7 @@ def test_main_trains_on_spark_and_logs_the_run_the_model_and_the_product(mlflow_
     assert np.abs(errors).max() == metrics["measured_max_error"] <= 20
 
     uri = f"runs:/{run.info.run_id}/model"
+    assert client.get_model_version("pines", "1").run_id == run.info.run_id
     model, pixels = mlflow.pyfunc.load_model(uri), samples.reshape(200, -1).T
     restored = model.predict(model.predict(pixels), params={"mode": "decode"})
     assert np.mean((restored - pixels) ** 2) == pytest.approx(metrics["train_mse"], rel=0.1)
@@ -62,18 +66,34 @@ def test_main_trains_on_spark_and_logs_the_run_the_model_and_the_product(mlflow_
 
 def test_train_and_then_encode_with_its_model(mlflow_run, tmp_path):
     source = write_source(tmp_path / "it's a $scene.tif")
-    (trained,), _ = mlflow_run("train", source=source, master="threads", components=3)
+    (trained,), _ = mlflow_run("train", source=source, master="threads", components=3, register="scenes")
     assert trained.data.params["max_iter_used"].isdigit()
     mlflow_run(
         "encode",
         source=source,
-        model=f"runs:/{trained.info.run_id}/model",
+        model="models:/scenes/1",
         output=tmp_path / "out",
         max_error=0,
     )
     (item,) = (tmp_path / "out").glob("*/*.json")
     assert json.loads(item.read_text())["properties"]["hsi_ae:components"] == 3
     np.testing.assert_array_equal(decode(item), small_cube())
+
+
+@pytest.mark.parametrize("job", [jobs.main, jobs.train, jobs.encode])
+def test_a_name_that_no_uri_could_hold_is_refused_before_any_work(job):
+    with pytest.raises(HsiAeError, match="`register` takes a name without"):
+        job(source="/nowhere.tif", register="team/model")
+
+
+def test_each_parameter_of_the_project_reaches_its_entry_point():
+    for entry, declared in yaml.safe_load((PROJECT / "MLproject").read_text())["entry_points"].items():
+        names = declared["parameters"]
+        arguments = declared["command"].split()[4:]
+        assert dict(zip(arguments[::2], arguments[1::2], strict=True)) == {
+            f"--{n}": f"{{{n}}}" for n in names
+        }
+        assert parse(entry, [text for name in names for text in (f"--{name}", "")]) == {}
 
 
 def test_without_java_spark_is_refused_in_one_line(mlflow_run, tmp_path, monkeypatch):
@@ -121,6 +141,7 @@ def test_the_report_recovers_a_known_cost_and_speed_up():
 
 def test_parameters_are_typed_and_mistakes_are_named():
     given = ["--source", "", "--max_error", "1,2", "--components", "0.99", "--overwrite", "False"]
+    assert parse("encode", ["--noise", "0.5", "--units", "physical"]) == {"noise": 0.5, "units": "physical"}
     assert parse("main", given) == {"max_error": [1, 2], "components": 0.99, "overwrite": False}
     for entry in ("main", "train", "encode"):
         given = ["--bands", "1-5", "--bbox", "1,2,3,4"]
