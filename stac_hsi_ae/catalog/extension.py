@@ -86,6 +86,12 @@ class HsiAeExtension(PropertiesExtension, ExtensionManagementMixin[pystac.Item])
         Where the Item's time came from. The last two are not times of acquisition.
     not_kept : list of str or None
         What the source holds and ``restore`` cannot give back.
+    mlflow_run : str or None
+        The id of the MLflow run in which the product was encoded.
+    mlflow_model : str or None
+        The model's URI in MLflow.
+    mlflow_model_run : str or None
+        The id of the run that logged that model.
 
     Examples
     --------
@@ -119,6 +125,9 @@ class HsiAeExtension(PropertiesExtension, ExtensionManagementMixin[pystac.Item])
     source_digest = _Field[str]()
     datetime_from = _Field[Literal["source", "option", "file", "clock"]]()
     not_kept = _Field[list[str] | None]()
+    mlflow_run = _Field[str | None]()
+    mlflow_model = _Field[str | None]()
+    mlflow_model_run = _Field[str | None]()
 
     def __init__(self, item: pystac.Item) -> None:
         self.ensure_has_extension(item)
