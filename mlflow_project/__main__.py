@@ -32,6 +32,13 @@ def _list_of(convert: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     return lambda text: [convert(part) for part in text.replace(",", " ").split()]
 
 
+def _scaling(text: str) -> str | list[float] | None:
+    """Parse "noise", "none", or each band's noise."""
+    if text.lower() == "none":
+        return None
+    return "noise" if text.lower() == "noise" else _list_of(float)(text)
+
+
 # Every other parameter stays text.
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "bbox": _list_of(float),
@@ -49,6 +56,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "recipes": _list_of(str),
     "repeats": int,
     "rmse": float,
+    "scaling": _scaling,
     "shares": _list_of(float),
     "tol": float,
     "train_share": float,

@@ -58,13 +58,16 @@ def main(
     source: str | None = None, master: str | None = None, register: str | None = None, **options: Any
 ) -> None:
     """Train a model on the scenes, encode them with it, and log both."""
-    Request(**_select(options, _named_parameters(Request)))  # refuses a bad bound before the training
+    request = Request(**_select(options, _named_parameters(Request)))  # refuses a bad bound before training
     _check_name(register)
     sources = _find_and_log_sources(source, options, "training")
     if "components" not in options and "recipe" not in options:
         # Further codes cost more bytes than they save in the residual.
         n_bands = _open(sources[0], options).shape[0]
         options["components"] = min(LEAST_COMPONENTS, n_bands)
+    if request.mode not in ("rmse", "codes-only") and options.get("recipe") != "paper":
+        # Under a bound the residual mends the error, so the codes are free to be good features.
+        options.setdefault("scaling", "noise")
     with _engine(master):
         uri = _train(sources, options)
         if register:

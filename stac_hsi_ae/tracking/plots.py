@@ -25,6 +25,8 @@ def loss_figure(result: TrainResult) -> Figure:
     axes.set(xlabel="L-BFGS iteration", ylabel="MSE", title=f"{result.model.n_components} codes: {errors}")
     if result.parameters["recipe"] == "paper":  # from random weights, the error falls by orders of magnitude
         axes.set(yscale="log", ylabel="MSE of scaled pixels")
+    elif result.parameters["scaling"] != "none":
+        axes.set(ylabel="MSE in units of the noise")
     axes.legend()
     return figure
 

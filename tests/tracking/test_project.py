@@ -43,6 +43,7 @@ def test_main_trains_on_spark_and_logs_the_run_the_model_and_the_product(mlflow_
     )
     params, metrics = run.data.params, run.data.metrics
     assert (params["engine"], params["max_iter"], params["bands"]) == ("spark", "4", "200")
+    assert params["scaling_used"] == "noise"
     assert run.inputs.dataset_inputs[0].dataset.name == "indian-pines"
     assert 0 < metrics["test_mse"] < metrics["pca_mse"]
     assert all(
@@ -84,6 +85,13 @@ def test_train_and_then_encode_with_its_model(mlflow_run, tmp_path):
 def test_a_name_that_no_uri_could_hold_is_refused_before_any_work(job):
     with pytest.raises(HsiAeError, match="`register` takes a name without"):
         job(source="/nowhere.tif", register="team/model")
+
+
+@pytest.mark.parametrize("options", [{"rmse": 9}, {"scaling": None}, {"recipe": "paper", "components": 3}])
+def test_main_scales_by_noise_only_for_a_bound_and_unless_told_otherwise(client, tmp_path, options):
+    with mlflow.start_run() as run:
+        jobs.main(str(write_source(tmp_path / "scene.tif")), "threads", max_iter=1, **options)
+    assert client.get_run(run.info.run_id).data.params["scaling"] == "none"
 
 
 def test_each_parameter_of_the_project_reaches_its_entry_point():
@@ -142,6 +150,8 @@ def test_the_report_recovers_a_known_cost_and_speed_up():
 def test_parameters_are_typed_and_mistakes_are_named():
     given = ["--source", "", "--max_error", "1,2", "--components", "0.99", "--overwrite", "False"]
     assert parse("encode", ["--noise", "0.5", "--units", "physical"]) == {"noise": 0.5, "units": "physical"}
+    for text, scaling in {"Noise": "noise", "none": None, "1,2.5": [1, 2.5]}.items():
+        assert parse("train", ["--scaling", text]) == {"scaling": scaling}
     assert parse("main", given) == {"max_error": [1, 2], "components": 0.99, "overwrite": False}
     for entry in ("main", "train", "encode"):
         given = ["--bands", "1-5", "--bbox", "1,2,3,4"]
