@@ -44,8 +44,9 @@ class Lineage:
         if not is_tracking():
             return stated_origin(self._collection.get("assets", {}).get(f"encoder-{model_id}", {}))
         client, run = active_run()
-        has_weights = f"tags.`{DIGEST_TAG}` = '{digest_of(model)}' AND status = 'READY'"
-        # The latest comes first.
-        if found := client.search_logged_models([run.info.experiment_id], has_weights, max_results=1):
-            return model_origin(found[0].model_uri, found[0].source_run_id)
+        has_weights = f"tags.`{DIGEST_TAG}` = '{digest_of(model)}'"
+        # The latest comes first. MLflow 3.9 finds nothing if the status is part of the filter.
+        for found in client.search_logged_models([run.info.experiment_id], has_weights):
+            if found.status == "READY":
+                return model_origin(found.model_uri, found.source_run_id)
         return model_origin(log_model(model, f"model-{model_id}"), run.info.run_id)
