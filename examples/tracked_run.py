@@ -1,4 +1,4 @@
-"""Train inside an MLflow run, then use the logged model."""
+"""Train inside an MLflow run, register the logged model, then use it."""
 
 import mlflow
 import numpy as np
@@ -16,6 +16,8 @@ with mlflow.start_run():
     tracking.log_plots(result, scene)
     uri = tracking.log_model(result.model)
 
+version = mlflow.register_model(uri, "indian-pines")
+uri = f"models:/{version.name}/{version.version}"
 model = mlflow.pyfunc.load_model(uri)
 codes = model.predict(cube[0])
 pixels = model.predict(codes, params={"mode": "decode"})
