@@ -72,6 +72,8 @@ class HsiAeExtension(PropertiesExtension, ExtensionManagementMixin[pystac.Item])
         The error over all valid samples.
     size : int
         The bytes of the codes, the residual and the model.
+    exact_size : int or None
+        The bytes of the asset ``exact``, which makes the product lossless. The other fields leave it out.
     source_size : int
         The bytes of the raw samples.
     source_bytes : int or None
@@ -118,6 +120,7 @@ class HsiAeExtension(PropertiesExtension, ExtensionManagementMixin[pystac.Item])
     measured_max_error = _Field[float]()
     measured_rmse = _Field[float]()
     size = _Field[int]()
+    exact_size = _Field[int | None]()
     source_size = _Field[int]()
     source_bytes = _Field[int | None]()
     ratio = _Field[float]()
