@@ -74,10 +74,13 @@ def test_train_and_then_encode_with_its_model(mlflow_run, tmp_path):
         source=source,
         model="models:/scenes/1",
         output=tmp_path / "out",
-        max_error=0,
+        max_error=9,
+        keep_exact="true",
     )
     (item,) = (tmp_path / "out").glob("*/*.json")
-    assert json.loads(item.read_text())["properties"]["hsi_ae:components"] == 3
+    properties = json.loads(item.read_text())["properties"]
+    assert properties["hsi_ae:components"] == 3
+    assert properties["hsi_ae:measured_max_error"] > 0
     np.testing.assert_array_equal(decode(item), small_cube())
 
 
