@@ -1,5 +1,6 @@
 """``stac-hsi-ae evaluate``."""
 
+import textwrap
 from typing import TYPE_CHECKING, Any, cast
 
 import click
@@ -10,6 +11,9 @@ from stac_hsi_ae.cli.messages import echo, echo_json
 
 if TYPE_CHECKING:
     from stac_hsi_ae.quality.results import ArchiveEvaluation, Evaluation
+
+# Characters: the width to which sentences are wrapped beside their labels.
+_TEXT_WIDTH = 80
 
 
 @click.command("evaluate", short_help="Measure products against their sources.")
@@ -32,7 +36,11 @@ if TYPE_CHECKING:
 @options.as_json
 @options.source
 def command(item: str, as_json: bool, **arguments: Any) -> None:
-    """Measure each product of an ARCHIVE, or one Item, against its source, in the source's stored units."""
+    """Measure each product of an ARCHIVE, or one Item, against its source, and say whether it does harm.
+
+    Errors are in the source's stored units, and the verdict holds them against the source's noise. The exit
+    status is 1 if a bound is broken or a product cannot be read, whatever the verdict.
+    """
     from stac_hsi_ae import evaluate
 
     result = evaluate(item, **arguments)
@@ -50,21 +58,57 @@ def _finish_product(result: "Evaluation", as_json: bool, report: str | None) -> 
         echo_json(result)
     else:
         click.echo(result["id"])
-        for label, text in summary_rows(result):
+        for label, text in [*_verdict_rows(result), *summary_rows(result)]:
             click.echo(f"  {label:<16}{text}")
         for row in result.get("tasks", ()):
             before, after = format_number(row["source"]), format_number(row["product"])
             click.echo(f"  {row['task']}, {row['measure']}: {before} on the source, {after} on the product")
+        _echo_by_brightness(result)
         if report:
             echo(f"  {'Report':<16}{report}")
     if result["within_bound"] is False:
         raise click.ClickException("the product is further from this source than its bound allows")
 
 
+def _verdict_rows(result: "Evaluation") -> list[tuple[str, str]]:
+    from stac_hsi_ae.quality.results import further_findings
+
+    rows = _wrapped("Verdict", result["verdict"])
+    for finding in further_findings(result):
+        rows += _wrapped("Also", finding)
+    return rows
+
+
+def _wrapped(label: str, text: str) -> list[tuple[str, str]]:
+    """Break a text into lines, of which the first has the label."""
+    return [("" if number else label, line) for number, line in enumerate(textwrap.wrap(text, _TEXT_WIDTH))]
+
+
+def _echo_by_brightness(result: "Evaluation") -> None:
+    """Print the table of the error, the bias and the noise by brightness, unless there is no error."""
+    from stac_hsi_ae.quality.results import brightness_table, noise_caveat
+
+    if result["grade"] == "exact":
+        return
+    table = brightness_table(result)
+    first_width, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    click.echo()
+    for first, *texts in table:
+        click.echo("  ".join(["", first.ljust(first_width), *map(str.rjust, texts, widths)]))
+    if caveat := noise_caveat(result):
+        click.echo(f"  {caveat}")
+
+
 def _finish_archive(result: "ArchiveEvaluation", as_json: bool, report: str | None) -> None:
     """Print the evaluation of an archive, and fail if a bound is broken or a product could not be read."""
     from stac_hsi_ae.archive.summary import notes, total_rows
-    from stac_hsi_ae.quality.results import check_rows, describe_check, failure_lines, format_number
+    from stac_hsi_ae.quality.results import (
+        check_rows,
+        describe_check,
+        failure_lines,
+        format_number,
+        harm_lines,
+    )
 
     if as_json:
         echo_json(result)
@@ -74,8 +118,15 @@ def _finish_archive(result: "ArchiveEvaluation", as_json: bool, report: str | No
             f"RMSE {format_number(item['rmse'])} ({item['mode']}; {describe_check(item)})"
             for item in result["items"]
         ]
-        echo_rows([*total_rows(result), *check_rows(result)])
-        echo_lists({"Worst first": worst, "Failed": failure_lines(result), **notes(result)})
+        echo_rows([*_wrapped("Verdict", result["verdict"]), *total_rows(result), *check_rows(result)])
+        echo_lists(
+            {
+                "Worst first": worst,
+                "Harm": harm_lines(result),
+                "Failed": failure_lines(result),
+                **notes(result),
+            }
+        )
         echo_lists({"Report": [report] if report else []})
     counts = {
         "further from the source than the bound allows": len(result["broken"]),

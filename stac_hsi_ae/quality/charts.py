@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
 
+from stac_hsi_ae.quality.levels import Levels
 from stac_hsi_ae.quality.results import Evaluation
 from stac_hsi_ae.scene.metadata import Metadata
 
@@ -23,60 +23,107 @@ _ORANGE = "#d95f02"
 _GREY = "#6b7280"
 _LIGHT_GREY = "#c4c9d1"
 
+_RMSE_STYLE: dict[str, Any] = {"label": "RMSE", "color": _BLUE}
+_BIAS_STYLE: dict[str, Any] = {"label": "Bias", "color": _ORANGE}
+_NOISE_STYLE: dict[str, Any] = {"label": "Noise (one standard deviation)", "color": _GREY}
+_MAX_ERROR_STYLE: dict[str, Any] = {"label": "Maximum error", "color": _ORANGE}
+_BOUND_STYLE: dict[str, Any] = {"label": "Largest bound", "color": "black", "linestyle": ":", "linewidth": 1}
 
-def error_chart(result: Evaluation, noise: np.ndarray, meta: Metadata) -> Figure:
-    """Draw each band's RMSE and maximum error, against its bound and the deviation of its ``noise``."""
+
+def brightness_chart(result: Evaluation) -> Figure:
+    """Draw the RMSE and the bias against brightness, in stored units beside the noise, and in multiples of it."""
     chart = Figure(figsize=(11, 3.4), layout="constrained")
-    axes = chart.subplots()
-    # None becomes NaN, which leaves a gap in the line.
-    rmse = np.array(result["band_rmse"], float)
-    max_error = np.array(result["band_max_error"], float)
-    is_empty = np.isnan(rmse)
-    _plot_by_band(axes, meta, max_error, label="Maximum error", color=_ORANGE)
-    if result["bound"] is not None:
-        bound = np.where(is_empty, np.nan, result["bound"])
-        _plot_by_band(axes, meta, bound, label="Largest bound", color="black", linestyle=":", linewidth=1)
-    noise = np.where(is_empty, np.nan, noise)
-    _plot_by_band(axes, meta, noise, label="Noise (one standard deviation)", color=_GREY)
-    _plot_by_band(axes, meta, rmse, label="RMSE", color=_BLUE)
-
-    drawn = np.concatenate([line.get_ydata() for line in axes.lines])
-    positive = drawn[drawn > 0]
-    if len(positive) and positive.max() > _LOG_SCALE_RATIO * np.median(positive):
-        axes.set_yscale("log", nonpositive="mask")
-    else:
-        axes.set_ylim(bottom=0)
-    axes.set_ylabel("Stored units")
-    chart.legend(loc="outside upper left", ncols=4, frameon=False)
+    absolute, relative = chart.subplots(1, 2, sharex=True)
+    lines = (
+        (absolute, "noise", _NOISE_STYLE),
+        (absolute, "rmse", _RMSE_STYLE),
+        (absolute, "bias", _BIAS_STYLE),
+        (relative, "error_over_noise", _RMSE_STYLE),
+        (relative, "bias_over_noise", _BIAS_STYLE),
+    )
+    levels: list[Any] = result["by_brightness"]
+    for axes, key, style in lines:
+        values = np.array([level[key] for level in levels], float)
+        axes.plot([level["brightness"] for level in levels], values, marker="o", **style)
+    relative.axhline(1, **_NOISE_STYLE)
+    for axes, unit in ((absolute, "Stored units"), (relative, "Multiples of the noise")):
+        axes.axhline(0, color="black", linewidth=0.5)
+        axes.set(xlabel="Brightness", ylabel=unit)
+        _tidy(axes)
+    chart.legend(*absolute.get_legend_handles_labels(), loc="outside upper left", ncols=3, frameon=False)
     return chart
 
 
-def spectrum_chart(source: np.ndarray, product: np.ndarray, meta: Metadata) -> Figure:
-    """Draw one pixel's spectrum in the source and in the product, above their difference."""
+def error_chart(result: Evaluation, meta: Metadata) -> Figure:
+    """Draw each band's RMSE and maximum error, against its bound and its noise."""
+    # None becomes NaN, which leaves a gap in the line.
+    rmse = np.array(result["band_rmse"], float)
+    lines = [(np.array(result["band_max_error"], float), _MAX_ERROR_STYLE)]
+    if result["bound"] is not None:
+        lines.append((np.where(np.isnan(rmse), np.nan, result["bound"]), _BOUND_STYLE))
+    lines += [(np.array(result["band_noise"], float), _NOISE_STYLE), (rmse, _RMSE_STYLE)]
+    return _sizes_by_band(lines, meta)
+
+
+def darkest_chart(levels: Levels, meta: Metadata) -> Figure:
+    """Draw each band's RMSE and the size of its bias in the darkest pixels, against its noise there."""
+    noise = np.where(levels.is_measured, levels.noise[0], np.nan)
+    bias_style = _BIAS_STYLE | {"label": "Size of the bias", "linewidth": 1}
+    lines = [(np.abs(levels.bias[0]), bias_style), (noise, _NOISE_STYLE), (levels.rmse[0], _RMSE_STYLE)]
+    return _sizes_by_band(lines, meta)
+
+
+def spectrum_chart(source: np.ndarray, product: np.ndarray, noise: np.ndarray, meta: Metadata) -> Figure:
+    """Draw one pixel's spectrum in the source and in the product, above their difference and the noise."""
     chart = Figure(figsize=(5.5, 4), layout="constrained")
-    top, bottom = chart.subplots(2, sharex=True, height_ratios=(3, 1))
+    top, bottom = chart.subplots(2, sharex=True, height_ratios=(2, 1))
     _plot_by_band(top, meta, source, label="Source", color=_LIGHT_GREY, linewidth=3.5)
     _plot_by_band(top, meta, product, label="Product", color=_BLUE, linewidth=1)
     _plot_by_band(bottom, meta, product - source, color=_ORANGE, linewidth=1)
+    positions, noise = _along_spectrum(meta, noise)
+    bottom.fill_between(positions, -noise, noise, color=_LIGHT_GREY, alpha=0.6, linewidth=0)
     top.set(xlabel="", ylabel="Stored units")
     bottom.set_ylabel("Error")
     chart.legend(loc="outside upper left", ncols=2, frameon=False)
     return chart
 
 
-def _plot_by_band(axes: Axes, meta: Metadata, values: ArrayLike, **style: Any) -> None:
-    """Plot a value for each band along the spectrum, and break the line where wavelengths are missing."""
+def _sizes_by_band(lines: list[tuple[np.ndarray, dict[str, Any]]], meta: Metadata) -> Figure:
+    """Draw lines of values that are not negative, each with its style."""
+    chart = Figure(figsize=(11, 3.4), layout="constrained")
+    axes = chart.subplots()
+    for values, style in lines:
+        _plot_by_band(axes, meta, values, **style)
+    drawn = np.concatenate([values for values, _ in lines])
+    positive = drawn[drawn > 0]
+    if len(positive) and positive.max() > _LOG_SCALE_RATIO * np.median(positive):
+        axes.set_yscale("log", nonpositive="mask")
+    else:
+        axes.set_ylim(bottom=0)
+    axes.set_ylabel("Stored units")
+    chart.legend(loc="outside upper left", ncols=len(lines), frameon=False)
+    return chart
+
+
+def _plot_by_band(axes: Axes, meta: Metadata, values: np.ndarray, **style: Any) -> None:
+    marker = "o" if len(meta.bands) <= _FEW_BANDS else None
+    axes.plot(*_along_spectrum(meta, values), marker=marker, **style)
+    axes.set_xlabel("Band" if meta.wavelengths is None else "Wavelength (nm)")
+    _tidy(axes)
+
+
+def _along_spectrum(meta: Metadata, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give each band's position and value, with NaN put in to break a line where wavelengths are missing."""
     if meta.wavelengths is None:
-        positions = np.arange(1.0, len(meta.bands) + 1)
-        axes.set_xlabel("Band")
-    else:
-        positions = meta.wavelengths * _NANOMETRES_PER_MICROMETRE
-        axes.set_xlabel("Wavelength (nm)")
+        return np.arange(1.0, len(meta.bands) + 1), values
+    positions = meta.wavelengths * _NANOMETRES_PER_MICROMETRE
     if len(positions) <= _FEW_BANDS:
-        axes.plot(positions, values, marker="o", **style)
-    else:
-        steps = np.abs(np.diff(positions))
-        gaps = np.flatnonzero(steps > _GAP_RATIO * np.median(steps)) + 1
-        axes.plot(np.insert(positions, gaps, np.nan), np.insert(values, gaps, np.nan), **style)
+        return positions, values
+    steps = np.abs(np.diff(positions))
+    gaps = np.flatnonzero(steps > _GAP_RATIO * np.median(steps)) + 1
+    return np.insert(positions, gaps, np.nan), np.insert(values, gaps, np.nan)
+
+
+def _tidy(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

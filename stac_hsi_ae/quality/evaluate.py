@@ -40,7 +40,8 @@ def evaluate(
 ) -> Evaluation | ArchiveEvaluation:
     """Decode a product, or each of an archive, and measure it against its source.
 
-    Errors are in stored units, over valid samples.
+    Errors are in stored units, over valid samples. The verdict holds them against the source's noise, which is
+    measured here between neighbouring pixels and is not the encoder's estimate.
 
     Parameters
     ----------
@@ -51,8 +52,8 @@ def evaluate(
         it is the one that the Item links to. Among several products, one whose source is gone is listed with
         the errors that ``encode`` recorded.
     report : str or path-like, optional
-        The path or URL of an HTML page to write. That of one product has pictures, an error map and spectra,
-        and that of several has the totals and the worst scenes.
+        The path or URL of an HTML page to write. That of one product has pictures, error maps, charts and
+        spectra, and that of several has the totals and the worst scenes.
     labels : str, path-like, file or ndarray of shape (n_rows, n_columns), optional
         Known classes, as for ``classify``. With them both scenes are classified by the default method.
         Like ``library``, they are only for one product.
@@ -78,9 +79,10 @@ def evaluate(
     Returns
     -------
     Evaluation or ArchiveEvaluation
-        A dictionary that is plain JSON; those classes describe every key. For one product it has errors such
-        as ``rmse``, ``max_error`` and ``snr``, the product's ``size``, and ``within_bound``. For several it has
-        the archive's totals, each product's errors under ``items``, and ``within_bound`` for them all.
+        A dictionary that is plain JSON; those classes describe every key. For one product it has a ``verdict``
+        and its ``grade``, errors such as ``rmse``, ``max_error`` and ``snr``, the product's ``size``, and
+        ``within_bound``. For several it has the archive's totals, each product's errors under ``items``, and
+        ``grade`` and ``within_bound`` for them all.
 
     Examples
     --------
@@ -121,10 +123,11 @@ def evaluate(
             picture_bands(original.meta, product.live_bands & good), original.shape[1:]
         )
 
-    result = measure(original, product, pictures, progress)
+    measurement = measure(original, product, pictures, progress)
+    result = measurement.result
     if references is not None:
         result["tasks"] = compare_tasks(original, product, references, library_scale)
     if page is not None and pictures is not None:
         with page.staged() as path:
-            path.write_text(render_report(result, original, product, pictures), encoding="utf-8")
+            path.write_text(render_report(measurement, original, product, pictures), encoding="utf-8")
     return result

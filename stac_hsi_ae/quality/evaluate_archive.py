@@ -12,11 +12,13 @@ from stac_hsi_ae.progress import bar
 from stac_hsi_ae.quality.measure import check_same_shape, measure
 from stac_hsi_ae.quality.pairing import pair_sources
 from stac_hsi_ae.quality.results import (
+    GRADES,
     ArchiveEvaluation,
     ItemEvaluation,
     check_rows,
     describe_check,
     failure_lines,
+    harm_lines,
 )
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.sources.archives import item_bytes, source_bytes
@@ -29,6 +31,15 @@ from stac_hsi_ae.sources.outputs import Input, Output
 # The rows of each table or list in the report, and the characters of one text. They bound the page's size.
 _ROWS_IN_REPORT = 200
 _CHARACTERS_IN_REPORT = 300
+# What the verdict on an archive says of the error, before the number of products that have each grade.
+_GRADE_PHRASES = {
+    "harmful": "harmful in",
+    "noticeable": "noticeable in",
+    "unknown": "of unknown effect in",
+    "negligible": "well within the noise in",
+    "exact": "zero in",
+    None: "not measured in",
+}
 
 
 def evaluate_archive(
@@ -82,6 +93,9 @@ def _read_items(
             snr=None,
             mean_angle=None,
             within_bound=None,
+            grade=None,
+            verdict=None,
+            error_over_noise=None,
             source_bytes=source_bytes(item),
             item_bytes=item_bytes(item),
             problem=None,
@@ -113,13 +127,22 @@ def _fill_in(
         row["source"] = source_label(source)
         check_same_shape(original, product)
         with storage.reading_whole([*product.files, *original.files]):
-            result = measure(original, product, pictures=None, progress=False)
+            result = measure(original, product, pictures=None, progress=False).result
     except (HsiAeError, OSError) as error:
         row["status"] = "failed"
         row["problem"] = storage.redact(error)
         return original
     row["status"] = "measured"
-    for key in ("max_error", "rmse", "snr", "mean_angle", "within_bound"):
+    for key in (
+        "max_error",
+        "rmse",
+        "snr",
+        "mean_angle",
+        "within_bound",
+        "grade",
+        "verdict",
+        "error_over_noise",
+    ):
         row[key] = result[key]
     return original
 
@@ -128,8 +151,16 @@ def _sum_up(summary: ArchiveSummary, rows: list[ItemEvaluation]) -> ArchiveEvalu
     rows = sorted(rows, key=_badness, reverse=True)
     statuses = Counter(row["status"] for row in rows)
     checks = [row["within_bound"] for row in rows if row["within_bound"] is not None]
+    grades = Counter(row["grade"] for row in rows)
+    counts = [
+        f"{_GRADE_PHRASES[grade]} {grades[grade]:,}" for grade in (*GRADES[::-1], None) if grades[grade]
+    ]
     return ArchiveEvaluation(
         **summary,
+        grade=next((grade for grade in reversed(GRADES) if grades[grade]), None),
+        verdict=f"Of {len(rows):,} products, the error is {', '.join(counts)}."
+        if rows
+        else "There is no product.",
         measured=statuses["measured"],
         recorded=statuses["recorded"],
         failed=statuses["failed"],
@@ -139,8 +170,16 @@ def _sum_up(summary: ArchiveSummary, rows: list[ItemEvaluation]) -> ArchiveEvalu
     )
 
 
-def _badness(row: ItemEvaluation) -> tuple[bool, bool, float, float]:
-    return row["within_bound"] is False, row["status"] == "failed", row["max_error"] or 0, row["rmse"] or 0
+def _badness(row: ItemEvaluation) -> tuple[float, ...]:
+    # A product that was not measured stands among those that could not be judged.
+    rank = GRADES.index(row["grade"] or "unknown")
+    return (
+        row["within_bound"] is False,
+        row["status"] == "failed",
+        rank,
+        row["max_error"] or 0,
+        row["rmse"] or 0,
+    )
 
 
 def _render(result: ArchiveEvaluation, name: str) -> str:
@@ -152,7 +191,7 @@ def _render(result: ArchiveEvaluation, name: str) -> str:
         name=name,
         result=result,
         totals=[*total_rows(result), *check_rows(result)],
-        notes={"Failed": failure_lines(result), **notes(result)},
+        notes={"Harm": harm_lines(result), "Failed": failure_lines(result), **notes(result)},
         describe_check=describe_check,
         listed=_ROWS_IN_REPORT,
         longest=_CHARACTERS_IN_REPORT,

@@ -1,16 +1,30 @@
 """Measuring one product against its source."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.quality.metrics import ErrorTotals, compare
+from stac_hsi_ae.quality.levels import Levels, measure_levels
+from stac_hsi_ae.quality.metrics import BandPeaks, ErrorTotals, compare
 from stac_hsi_ae.quality.pictures import ComparisonPictures
 from stac_hsi_ae.quality.results import Evaluation, finite_or_none
+from stac_hsi_ae.quality.sample import ComparisonSample, SampledPixels
+from stac_hsi_ae.quality.verdict import judge
 from stac_hsi_ae.scene.base import Scene
 
 # The share by which a sum of squared errors may exceed its target, since float sums depend on their order.
 _ROUNDING_MARGIN = 1e-9
+
+
+class Measurement(NamedTuple):
+    """The result of an evaluation, and the details from which its report is drawn."""
+
+    result: Evaluation
+    levels: Levels
+    peaks: BandPeaks
+    random: SampledPixels
 
 
 def check_same_shape(original: Scene, product: Product) -> None:
@@ -24,14 +38,18 @@ def check_same_shape(original: Scene, product: Product) -> None:
 
 def measure(
     original: Scene, product: Product, pictures: ComparisonPictures | None, progress: bool | None
-) -> Evaluation:
+) -> Measurement:
     """Decode a product, compare it with a source of its shape, and fill in ``pictures`` on the way."""
     product.check_assets()
-    return _evaluation(product, compare(original, product, pictures, progress, product.error_bounds))
+    sample = ComparisonSample(original.shape, original.meta.dtype, product.block_shape)
+    totals = compare(original, product, pictures, progress, product.error_bounds, sample)
+    random, darkest = sample.random(), sample.darkest()
+    levels = measure_levels(random, darkest, totals.max_error > 0, original.meta.dtype.kind != "f")
+    return Measurement(_evaluation(product, totals, levels, darkest), levels, totals.largest, random)
 
 
-def _evaluation(product: Product, totals: ErrorTotals) -> Evaluation:
-    """Turn the totals into figures, and add what the product says of itself."""
+def _evaluation(product: Product, totals: ErrorTotals, levels: Levels, darkest: SampledPixels) -> Evaluation:
+    """Turn the totals and the levels into figures and a verdict, and add what the product says of itself."""
     fields = product.fields
     count = totals.count.sum()
     squared_error = totals.squared_error.sum()
@@ -41,8 +59,17 @@ def _evaluation(product: Product, totals: ErrorTotals) -> Evaluation:
         psnr = 20 * np.log10(totals.peak / rmse)
     band_max_error = np.where(totals.count, totals.max_error, np.nan)
     bound = fields.get("max_error", 0 if fields["mode"] == "lossless" else None)
+    within_bound = _is_within_bound(totals, bound, fields.get("target_rmse"))
+    judgement = judge(levels, totals.largest, totals.validity_changes, within_bound)
+    rows = levels.rows()
+    ratios = [row["error_over_noise"] for row in rows if row["error_over_noise"] is not None]
     return Evaluation(
         id=product.name,
+        grade=judgement.grade,
+        verdict=judgement.verdict,
+        findings=judgement.findings,
+        error_over_noise=max(ratios, default=None),
+        by_brightness=rows,
         samples=int(count),
         rmse=finite_or_none(rmse),
         max_error=finite_or_none(totals.max_error.max()),
@@ -52,16 +79,18 @@ def _evaluation(product: Product, totals: ErrorTotals) -> Evaluation:
         mean_angle=totals.angle_sum / totals.angle_count if totals.angle_count else None,
         max_angle=totals.max_angle if totals.angle_count else None,
         worst_pixel=None if totals.worst is None else [totals.worst.row, totals.worst.column],
+        darkest_pixel=list(divmod(int(darkest.numbers[0]), product.meta.width)) if len(darkest) else None,
         validity_changes=totals.validity_changes,
         band_rmse=[finite_or_none(value) for value in totals.band_rmse],
         band_max_error=[finite_or_none(value) for value in band_max_error],
+        band_noise=[finite_or_none(value) for value in levels.band_noise],
         mode=fields["mode"],
         components=fields["components"],
         size=fields["size"],
         ratio=fields["ratio"],
         bits_per_sample=fields["bits_per_sample"],
         bound=bound,
-        within_bound=_is_within_bound(totals, bound, fields.get("target_rmse")),
+        within_bound=within_bound,
     )
 
 

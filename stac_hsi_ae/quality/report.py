@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib import colormaps
@@ -12,11 +13,19 @@ from rasterio.windows import Window
 from stac_hsi_ae import storage
 from stac_hsi_ae.product.pictures import Picture, percentile_limits, stretch_to_rgba
 from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.product.sampling import scene_noise
-from stac_hsi_ae.quality.charts import error_chart, spectrum_chart
+from stac_hsi_ae.quality.charts import brightness_chart, darkest_chart, error_chart, spectrum_chart
+from stac_hsi_ae.quality.measure import Measurement
+from stac_hsi_ae.quality.metrics import pixel_brightness
 from stac_hsi_ae.quality.pages import render_page
 from stac_hsi_ae.quality.pictures import ComparisonPictures
-from stac_hsi_ae.quality.results import Evaluation, summary_rows
+from stac_hsi_ae.quality.results import (
+    brightness_table,
+    format_number,
+    further_findings,
+    noise_caveat,
+    summary_rows,
+)
+from stac_hsi_ae.quality.verdict import worst_sample
 from stac_hsi_ae.scene.base import Scene
 
 # The most codes that get a picture, since each adds to the size of the page.
@@ -26,20 +35,28 @@ _CLIPPED_ERROR_PERCENT = 0.1
 _ERROR_COLORS = colormaps["magma"]
 
 
-def render_report(result: Evaluation, source: Scene, product: Product, pictures: ComparisonPictures) -> str:
+def render_report(
+    measurement: Measurement, source: Scene, product: Product, pictures: ComparisonPictures
+) -> str:
     """Fill in the page, with every picture and chart inline."""
+    result, levels = measurement.result, measurement.levels
     # Both scenes get the source's stretch, so that any difference between the pictures is the product's.
     limits = [percentile_limits(plane) for plane in pictures.source.planes]
-    (errors,) = pictures.error.planes
-    _, error_top = percentile_limits(errors, _CLIPPED_ERROR_PERCENT)
+    rmse, relative_error = pictures.errors
+    by_band = {"The whole scene": error_chart(result, product.meta)}
+    if len(levels.names) > 1:
+        by_band[levels.names[0].capitalize()] = darkest_chart(levels, product.meta)
     spectra = []
-    for title, (row, column) in _pixels_to_show(result, errors, pictures.step).items():
-        chart = spectrum_chart(_spectrum(source, row, column), _spectrum(product, row, column), product.meta)
-        spectra.append((title, row, column, _svg_url(chart)))
+    for title, (row, column) in _pixels_to_show(measurement, source.meta.width).items():
+        before, after = _spectrum(source, row, column), _spectrum(product, row, column)
+        brightness = pixel_brightness(source.read_block(Window(column, row, 1, 1)), source.meta).item()
+        noise = np.where(levels.is_measured, levels.noise_at(brightness), np.nan)
+        spectra.append((title, row, column, _svg_url(spectrum_chart(before, after, noise, product.meta))))
 
     return render_page(
         "report.html",
         result=result,
+        findings=further_findings(result),
         summary=summary_rows(result),
         meta=product.meta,
         source=storage.redact(source.href or source.name),
@@ -47,26 +64,37 @@ def render_report(result: Evaluation, source: Scene, product: Product, pictures:
         step=pictures.step,
         before=_stretched_url(pictures.source.planes, limits),
         after=_stretched_url(pictures.product.planes, limits),
-        error_map=_png_url(_ERROR_COLORS(errors / (error_top or 1), bytes=True)),
+        maps=[_error_map("RMSE", rmse), _error_map("Relative error", 100 * relative_error, "%")],
         error_scale=_png_url(_ERROR_COLORS(np.linspace(0, 1, _ERROR_COLORS.N)[None], bytes=True)),
-        error_top=error_top,
-        by_band=_svg_url(error_chart(result, scene_noise(source), product.meta)),
+        by_brightness=_svg_url(brightness_chart(result)) if levels.names else None,
+        table=brightness_table(result),
+        caveat=noise_caveat(result),
+        by_band={title: _svg_url(chart) for title, chart in by_band.items()},
         spectra=spectra,
         codes=[_stretched_url(plane[None]) for plane in _code_planes(product.codes, pictures.step)],
     )
 
 
-def _pixels_to_show(result: Evaluation, errors: np.ndarray, step: int) -> dict[str, list[int]]:
-    """Give the row and column of the error map's median pixel and of the scene's worst, by their titles."""
-    pixels = {}
-    if np.isfinite(errors).any():
-        nearest_median = np.nanargmin(np.abs(errors - np.nanmedian(errors)))
-        pixels["Typical pixel"] = [
-            int(index) * step for index in np.unravel_index(nearest_median, errors.shape)
-        ]
-    if result["worst_pixel"] is not None:
-        pixels["Worst pixel"] = result["worst_pixel"]
-    return pixels
+def _error_map(title: str, errors: np.ndarray, unit: str = "") -> tuple[str, str, str]:
+    """Give a map's title, the top of its scale as text, and its picture."""
+    _, top = percentile_limits(errors, _CLIPPED_ERROR_PERCENT)
+    return title, format_number(top, ".3g", unit), _png_url(_ERROR_COLORS(errors / (top or 1), bytes=True))
+
+
+def _pixels_to_show(measurement: Measurement, width: int) -> dict[str, Sequence[int]]:
+    """Give the row and column of each pixel whose spectrum is drawn, by its title."""
+    result, levels, peaks, random = measurement
+    pixels: dict[str, Sequence[int] | None] = {}
+    if len(random):
+        by_error = np.argsort(np.nansum(np.square(random.errors, dtype=np.float64), axis=0))
+        pixels["Typical pixel"] = divmod(int(random.numbers[by_error[len(random) // 2]]), width)
+    pixels["Darkest pixel"] = result["darkest_pixel"]
+    pixels["Worst pixel"] = result["worst_pixel"]
+    ratio, band = worst_sample(levels, peaks)
+    place = [int(peaks.rows[band]), int(peaks.columns[band])]
+    if ratio > 1 and place not in pixels.values():
+        pixels["Pixel with the largest error for its noise"] = place
+    return {title: place for title, place in pixels.items() if place is not None}
 
 
 def _spectrum(scene: Scene, row: int, column: int) -> np.ndarray:

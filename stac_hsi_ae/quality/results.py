@@ -1,9 +1,41 @@
 """What ``evaluate`` returns, and its main figures as text."""
 
 import math
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict, get_args
 
 from stac_hsi_ae.archive.summary import ArchiveSummary
+
+Grade = Literal["exact", "negligible", "unknown", "noticeable", "harmful"]
+# From the best to the worst.
+GRADES: tuple[Grade, ...] = get_args(Grade)
+
+
+class BrightnessLevel(TypedDict):
+    """The error and the noise in the pixels of about one brightness, in stored units.
+
+    The median band is that of the bands which the product changes. A figure that is unknown is None.
+
+    Attributes
+    ----------
+    pixels : str
+        Which pixels these are, such as ``"the darkest 256 pixels"``.
+    brightness : float
+        Their median brightness. That of a pixel is the mean of its good bands in the source.
+    rmse, bias : float or None
+        The RMSE and the mean of the product less the source, over all bands.
+    noise : float or None
+        The standard deviation of the median band's noise. Where ``band_noise`` is None, it is an upper limit.
+    error_over_noise, bias_over_noise : float or None
+        The median over the bands of the RMSE, and of the size of the bias, in multiples of the band's noise.
+    """
+
+    pixels: str
+    brightness: float
+    rmse: float | None
+    bias: float | None
+    noise: float | None
+    error_over_noise: float | None
+    bias_over_noise: float | None
 
 
 class TaskComparison(TypedDict):
@@ -35,6 +67,16 @@ class Evaluation(TypedDict):
     ----------
     id : str
         The id of the Item.
+    grade : {"exact", "negligible", "unknown", "noticeable", "harmful"}
+        How the error compares with the source's noise, in one word.
+    verdict : str
+        The same in two sentences, with the figure that decided it.
+    findings : list of str
+        A sentence for each kind of error that is noticeable or harmful, the harmful ones first.
+    error_over_noise : float or None
+        The largest ``error_over_noise`` in ``by_brightness``.
+    by_brightness : list of BrightnessLevel
+        The error, the bias and the noise in the scene's darkest pixels, and in a random sample from dark to bright.
     samples : int
         The number of samples compared.
     rmse, max_error : float or None
@@ -47,12 +89,15 @@ class Evaluation(TypedDict):
         The largest magnitude in the source.
     mean_angle, max_angle : float or None
         The mean and the largest spectral angle between a pixel's two spectra, in degrees.
-    worst_pixel : list of 2 int, or None
-        The row and column of the pixel with the largest RMSE.
+    worst_pixel, darkest_pixel : list of 2 int, or None
+        The row and column of the pixel with the largest RMSE, and of the one with the least brightness.
     validity_changes : int
         The number of samples that are valid in just one of the two.
     band_rmse, band_max_error : list of (float or None)
         The errors of each band, with None for a band that has no valid sample.
+    band_noise : list of (float or None)
+        The standard deviation of each band's noise at the median brightness, measured between neighbouring
+        pixels and not by the encoder. It is None for flags, and where noise cannot be told from signal.
     mode : str
         How the product was encoded, as in the Item's ``hsi_ae:mode``.
     components : int
@@ -72,6 +117,11 @@ class Evaluation(TypedDict):
     """
 
     id: str
+    grade: Grade
+    verdict: str
+    findings: list[str]
+    error_over_noise: float | None
+    by_brightness: list[BrightnessLevel]
     samples: int
     rmse: float | None
     max_error: float | None
@@ -81,9 +131,11 @@ class Evaluation(TypedDict):
     mean_angle: float | None
     max_angle: float | None
     worst_pixel: list[int] | None
+    darkest_pixel: list[int] | None
     validity_changes: int
     band_rmse: list[float | None]
     band_max_error: list[float | None]
+    band_noise: list[float | None]
     mode: str
     components: int
     size: int
@@ -112,6 +164,10 @@ class ItemEvaluation(TypedDict):
         As in ``Evaluation``. The last two are None unless they were measured.
     within_bound : bool or None
         As in ``Evaluation``, and None unless it was measured.
+    grade, verdict : str or None
+        Likewise.
+    error_over_noise : float or None
+        Likewise.
     source_bytes, item_bytes : int
         The size of the source's files, and that of the Item with its own assets.
     problem : str or None
@@ -127,6 +183,9 @@ class ItemEvaluation(TypedDict):
     snr: float | None
     mean_angle: float | None
     within_bound: bool | None
+    grade: Grade | None
+    verdict: str | None
+    error_over_noise: float | None
     source_bytes: int
     item_bytes: int
     problem: str | None
@@ -137,6 +196,10 @@ class ArchiveEvaluation(ArchiveSummary):
 
     Attributes
     ----------
+    grade : str or None
+        The worst ``grade`` of a product. It is None if none was measured.
+    verdict : str
+        A sentence that counts the products of each grade, and those that were not judged.
     measured, recorded, failed : int
         The number of products of each status.
     broken : list of str
@@ -144,9 +207,12 @@ class ArchiveEvaluation(ArchiveSummary):
     within_bound : bool or None
         Whether every bound that was checked holds. It is None if none was checked.
     items : list of ItemEvaluation
-        Every product: first those with a broken bound, then those that failed, and then by ``max_error``.
+        Every product: first those with a broken bound, then those that failed, and then by ``grade`` and
+        ``max_error``.
     """
 
+    grade: Grade | None
+    verdict: str
     measured: int
     recorded: int
     failed: int
@@ -184,10 +250,35 @@ def summary_rows(result: Evaluation) -> list[tuple[str, str]]:
         ("Size", size),
     ]
     if result["within_bound"] is not None:
-        verdict = "met" if result["within_bound"] else "NOT met: is this the product's source?"
-        rows.append(("Error bound", verdict))
+        outcome = "met" if result["within_bound"] else "NOT met: is this the product's source?"
+        rows.append(("Error bound", outcome))
     if result["validity_changes"]:
         rows.append(("Validity", f"{result['validity_changes']:,} samples are valid in only one of the two"))
+    return rows
+
+
+def further_findings(result: Evaluation) -> list[str]:
+    """List the findings that the verdict does not state."""
+    return [finding for finding in result["findings"] if finding not in result["verdict"]]
+
+
+def noise_caveat(result: Evaluation) -> str | None:
+    """Warn of the figures by brightness if the noise is unknown in most bands."""
+    noises = [noise for noise, rmse in zip(result["band_noise"], result["band_rmse"], strict=True) if rmse]
+    if 2 * noises.count(None) <= len(noises):
+        return None
+    return "This noise holds signal too, so the true noise may be lower and the ratios higher."
+
+
+def brightness_table(result: Evaluation) -> list[tuple[str, ...]]:
+    """Give the figures by brightness as rows of text, of which the first holds the headings."""
+    rows: list[tuple[str, ...]] = [
+        ("Pixels", "Brightness", "RMSE", "Bias", "Noise", "RMSE/noise", "Bias/noise")
+    ]
+    for level in result["by_brightness"]:
+        sizes = [format_number(level[key]) for key in ("brightness", "rmse", "bias", "noise")]
+        ratios = [format_number(level[key], ".2f") for key in ("error_over_noise", "bias_over_noise")]
+        rows.append((level["pixels"], *sizes, *ratios))
     return rows
 
 
@@ -212,6 +303,12 @@ def describe_check(item: ItemEvaluation) -> str:
     if item["within_bound"] is None:
         return "measured, no bound"
     return "measured, bound met" if item["within_bound"] else "measured, bound NOT met"
+
+
+def harm_lines(result: ArchiveEvaluation) -> list[str]:
+    """Give the verdict of each product whose error is noticeable or harmful."""
+    items = [item for item in result["items"] if item["grade"] in ("noticeable", "harmful")]
+    return [f"{item['id']}: {item['verdict']}" for item in items]
 
 
 def failure_lines(result: ArchiveEvaluation) -> list[str]:

@@ -107,6 +107,14 @@ def test_pictures_are_every_nth_pixel_whatever_the_chunks(rows, columns, side):
     np.testing.assert_array_equal(
         pictures.product.planes, 2 * samples[1:, :: pictures.step, :: pictures.step]
     )
+    # The errors rise along rows and columns, so the worst pixel of each cell is its last.
+    last_rows, last_columns = (
+        np.minimum(np.arange(0, length, pictures.step) + pictures.step, length) - 1
+        for length in (rows, columns)
+    )
+    rmse = np.sqrt(np.mean(samples.astype(float) ** 2, axis=0))
+    np.testing.assert_allclose(pictures.errors[0], rmse[np.ix_(last_rows, last_columns)])
+    np.testing.assert_allclose(pictures.errors[1], 1)
 
 
 def test_the_report_is_one_page_in_which_text_stays_text(archive, tmp_path):
@@ -120,6 +128,8 @@ def test_the_report_is_one_page_in_which_text_stays_text(archive, tmp_path):
     assert all(image["src"].startswith("data:image/") for image in images)
     described = " ".join(image["alt"] for image in images)
     for part in ("source", "decoded product", "Error map", "noise by band", "Typical", "Worst", "Code 4"):
+        assert part in described
+    for part in ("Error map: Relative error", "bias and noise by brightness", "Darkest pixel"):
         assert part in described
 
 

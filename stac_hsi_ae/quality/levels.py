@@ -1,0 +1,152 @@
+"""A product's error and its source's noise in each band, at each level of brightness."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from stac_hsi_ae.quality.noise import find_noiseless_bands, measure_noise
+from stac_hsi_ae.quality.results import BrightnessLevel, finite_or_none
+from stac_hsi_ae.quality.sample import DARKEST_PIXELS, SampledPixels
+
+# Besides the darkest pixels there are up to this many levels, which hold equal shares of the scene.
+_MOST_LEVELS = 6
+# Fewer bands than this lie too far apart to share the ground's texture, which then counts as noise.
+_FEWEST_BANDS = 16
+# Noise is the same between pixels that are two apart as between adjacent ones, and smooth signal is twice as large.
+# Resampling gives noise about 1.2. Above this ratio an estimate holds much signal.
+_MOST_GROWTH = 1.4
+# Where that is so in more than this share of the bands, the others are in doubt too.
+_MOST_SMOOTH_SHARE = 0.25
+# Rounding to whole numbers is a noise of this standard deviation.
+_ROUNDING_NOISE = 12**-0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """Figures by level of brightness, from dark to bright, in stored units. NaN stands for one that is unknown.
+
+    Attributes
+    ----------
+    names : list of str
+        What to call each level's pixels, such as "the darkest 256 pixels".
+    brightness : ndarray of shape (n_levels, 3)
+        The lowest, the median and the highest brightness of those pixels.
+    counts, rmse, bias, noise : ndarray of shape (n_levels, n_bands)
+        The number of samples measured, their RMSE and mean error, and the standard deviation of their noise.
+    is_changed : ndarray of bool of shape (n_bands,)
+        The bands in which any sample of the scene has an error.
+    is_noiseless : ndarray of bool of shape (n_bands,)
+        The bands of flags or classes. Their ``noise`` is NaN.
+    is_measured : ndarray of bool of shape (n_bands,)
+        The bands whose noise could be told from signal. For the others, ``noise`` is at best an upper limit.
+    """
+
+    names: list[str]
+    brightness: np.ndarray
+    counts: np.ndarray
+    rmse: np.ndarray
+    bias: np.ndarray
+    noise: np.ndarray
+    is_changed: np.ndarray
+    is_noiseless: np.ndarray
+    is_measured: np.ndarray
+
+    @property
+    def band_noise(self) -> np.ndarray:
+        """Each band's noise at the median level, or NaN if it was not measured."""
+        return np.where(self.is_measured, _median(self.noise, axis=0), np.nan)
+
+    def in_median_band(self, values: np.ndarray) -> np.ndarray:
+        """Reduce (level, band) to the median of the bands that the product changes, or of all if it is exact."""
+        return _median(values[:, self.is_changed] if self.is_changed.any() else values, axis=1)
+
+    def noise_at(self, brightness: np.ndarray | float) -> np.ndarray:
+        """Give each band's noise in a pixel of some brightness, which is one for all bands or one for each."""
+        if not self.names:
+            return np.full(len(self.is_changed), np.nan)
+        levels = np.searchsorted(self.brightness[:-1, 2], brightness)
+        noise = self.noise[levels, np.arange(self.noise.shape[1])]
+        return np.where(np.isnan(noise), np.fmax.reduce(self.noise), noise)
+
+    def rows(self) -> list[BrightnessLevel]:
+        """Sum up the bands of each level."""
+        counts = self.counts.sum(axis=1)
+        rmse = np.sqrt(np.nansum(self.counts * self.rmse**2, axis=1) / counts)
+        bias = np.nansum(self.counts * self.bias, axis=1) / counts
+        noise = self.in_median_band(self.noise)
+        error_over_noise = self.in_median_band(self.rmse / self.noise)
+        bias_over_noise = self.in_median_band(np.abs(self.bias) / self.noise)
+        return [
+            BrightnessLevel(
+                pixels=name,
+                brightness=float(self.brightness[level, 1]),
+                rmse=finite_or_none(rmse[level]),
+                bias=finite_or_none(bias[level]),
+                noise=finite_or_none(noise[level]),
+                error_over_noise=finite_or_none(error_over_noise[level]),
+                bias_over_noise=finite_or_none(bias_over_noise[level]),
+            )
+            for level, name in enumerate(self.names)
+        ]
+
+
+def measure_levels(
+    random: SampledPixels, darkest: SampledPixels, is_changed: np.ndarray, is_whole: bool
+) -> Levels:
+    """Measure the pixels of a ``ComparisonSample``. ``is_whole`` says that the source holds whole numbers."""
+    groups = _split_by_brightness(random, darkest)
+    is_noiseless = find_noiseless_bands(random)
+    brightness = np.empty((len(groups), 3))
+    counts, rmse, bias = np.empty((3, len(groups), len(is_changed)))
+    estimates = np.full((2, 2, *counts.shape), np.nan)  # (distance, direction, level, band)
+    for level, pixels in enumerate(groups.values()):
+        brightness[level] = np.quantile(pixels.brightness, [0, 0.5, 1])
+        errors = pixels.errors.astype(np.float64)
+        counts[level] = np.count_nonzero(np.isfinite(errors), axis=1)
+        divisors = np.where(counts[level], counts[level], np.nan)
+        rmse[level] = np.sqrt(np.nansum(errors**2, axis=1) / divisors)
+        bias[level] = np.nansum(errors, axis=1) / divisors
+        for neighbour in np.ndindex(2, 2):
+            estimates[*neighbour, level, ~is_noiseless] = measure_noise(
+                pixels.changes[neighbour][~is_noiseless]
+            )
+
+    if is_whole:
+        estimates = np.maximum(estimates, _ROUNDING_NOISE)
+    estimates[estimates == 0] = np.nan
+    # Resampling shares noise between adjacent pixels, so the estimate is that of pixels two apart.
+    adjacent, noise = map(_in_quieter_direction, estimates)
+    is_measured = _is_noise(_median(noise / adjacent, axis=0))
+    return Levels(list(groups), brightness, counts, rmse, bias, noise, is_changed, is_noiseless, is_measured)
+
+
+def _split_by_brightness(random: SampledPixels, darkest: SampledPixels) -> dict[str, SampledPixels]:
+    """Give the pixels of each level by its name. A scene with few pixels has few levels, and an empty one none."""
+    n_levels = min(len(random) // DARKEST_PIXELS, _MOST_LEVELS)
+    if n_levels < 2:
+        return {"all pixels": random} if len(random) else {}
+    groups = {f"the darkest {len(darkest)} pixels": darkest}
+    for low, high in itertools.pairwise(np.linspace(0, 1, n_levels + 1)):
+        name = f"brightness percentiles {100 * low:.0f} to {100 * high:.0f}"
+        groups[name] = random[round(low * len(random)) : round(high * len(random))]
+    return groups
+
+
+def _is_noise(growth: np.ndarray) -> np.ndarray:
+    """Flag the bands whose estimate is noise, given the factor by which it grows with the distance, or NaN."""
+    n_estimated = np.count_nonzero(np.isfinite(growth))
+    n_smooth = np.count_nonzero(growth > _MOST_GROWTH)
+    is_trusted = n_estimated >= _FEWEST_BANDS and n_smooth <= _MOST_SMOOTH_SHARE * n_estimated
+    return is_trusted & (growth <= _MOST_GROWTH)
+
+
+def _in_quieter_direction(estimates: np.ndarray) -> np.ndarray:
+    """Reduce (direction, level, band) to each band's lower direction. Stripes and detectors' offsets are no noise."""
+    down, across = np.nan_to_num(_median(estimates, axis=1), nan=np.inf)
+    return np.where(down <= across, *estimates)
+
+
+def _median(values: np.ndarray, axis: int) -> np.ndarray:
+    """Give the median of the values that are not NaN, or NaN where there is none."""
+    return np.ma.median(np.ma.masked_invalid(values), axis=axis).filled(np.nan)
