@@ -7,7 +7,7 @@ import click
 
 from stac_hsi_ae.cli import analysis_options, options
 from stac_hsi_ae.cli.info import echo_lists, echo_rows
-from stac_hsi_ae.cli.messages import echo, echo_json
+from stac_hsi_ae.cli.messages import echo, echo_json, for_terminal
 
 if TYPE_CHECKING:
     from stac_hsi_ae.quality.results import ArchiveEvaluation, Evaluation
@@ -21,7 +21,8 @@ _TEXT_WIDTH = 80
 @click.option(
     "--source",
     metavar="SOURCE",
-    help="The scene to compare with, or a folder of them. [default: what each Item links to]",
+    help="The scene to compare with, or a folder of them. "
+    "[default: what each Item links to, or else its exact layer]",
 )
 @click.option(
     "--report", metavar="FILE.html", help="Write the result as one page, with pictures for one product."
@@ -58,7 +59,8 @@ def _finish_product(result: "Evaluation", as_json: bool, report: str | None) -> 
         echo_json(result)
     else:
         click.echo(result["id"])
-        for label, text in [*_verdict_rows(result), *summary_rows(result)]:
+        source = "Compared with", for_terminal(result["source"])
+        for label, text in [*_verdict_rows(result), source, *summary_rows(result)]:
             click.echo(f"  {label:<16}{text}")
         for row in result.get("tasks", ()):
             before, after = format_number(row["source"]), format_number(row["product"])

@@ -8,14 +8,13 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.quality.evaluate_archive import evaluate_archive
 from stac_hsi_ae.quality.measure import check_same_shape, measure
-from stac_hsi_ae.quality.pairing import source_for_one
+from stac_hsi_ae.quality.pairing import open_source_of_one
 from stac_hsi_ae.quality.pictures import ComparisonPictures
 from stac_hsi_ae.quality.results import ArchiveEvaluation, Evaluation
 from stac_hsi_ae.scene.selection import picture_bands
 from stac_hsi_ae.sources.archives import one_or_many_items
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Source, SourceOptions, StacSource, check_options
-from stac_hsi_ae.sources.originals import open_original
 from stac_hsi_ae.sources.outputs import Output
 
 if TYPE_CHECKING:
@@ -41,7 +40,8 @@ def evaluate(
     """Decode a product, or each of an archive, and measure it against its source.
 
     Errors are in stored units, over valid samples. The verdict holds them against the source's noise, which is
-    measured here between neighbouring pixels and is not the encoder's estimate.
+    measured here between neighbouring pixels and is not the encoder's estimate. A product is always measured
+    without its exact layer.
 
     Parameters
     ----------
@@ -49,8 +49,8 @@ def evaluate(
         An Item that ``encode`` wrote, or an archive, as its folder or its Collection.
     source : str, path-like, file, ndarray, Scene or STAC Item, optional
         The scene to compare with, or a folder or catalogue in which to find each product's source. By default
-        it is the one that the Item links to. Among several products, one whose source is gone is listed with
-        the errors that ``encode`` recorded.
+        it is the one that the Item links to. If that is gone, the product's exact layer stands in for it. Among
+        several products, one that has neither is listed with the errors that ``encode`` recorded.
     report : str or path-like, optional
         The path or URL of an HTML page to write. That of one product has pictures, error maps, charts and
         spectra, and that of several has the totals and the worst scenes.
@@ -103,8 +103,8 @@ def evaluate(
             )
         return evaluate_archive(item, items, source, report, overwrite, progress, options)
 
-    product = open_product(document, sign=options.get("sign"))
-    original = open_original(document, source_for_one(document, source, options.get("sign")), **options)
+    product = open_product(document, sign=options.get("sign"), exact=False)
+    original = open_source_of_one(document, source, options)
     check_same_shape(original, product)
 
     # The tasks need scikit-learn and the report needs matplotlib, and both are slow to import.

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.summary import ArchiveSummary, Summariser, notes, total_rows
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable
+from stac_hsi_ae.catalog.provenance import has_layer
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.quality.measure import check_same_shape, measure
-from stac_hsi_ae.quality.pairing import pair_sources
+from stac_hsi_ae.quality.pairing import open_exact_layer, pair_sources
 from stac_hsi_ae.quality.results import (
     GRADES,
     ArchiveEvaluation,
@@ -61,8 +63,10 @@ def evaluate_archive(
     claims = Counter(source_label(each) for each in sources if each is not None)
     with bar(len(products), "Evaluating", "Item", progress) as progress_bar:
         for item, found, row in zip(products, sources, rows, strict=True):
-            if found is not None:
-                original = _fill_in(row, item, found, claims[source_label(found)] > 1, options)
+            uses_layer = source is None and has_layer(item.data)
+            if found is not None or uses_layer:
+                is_shared = found is not None and claims[source_label(found)] > 1
+                original = _fill_in(row, item, found, is_shared, uses_layer, options)
                 inputs += [*original.files, *original.companion_files.values()] if original else []
             progress_bar.update()
 
@@ -108,26 +112,34 @@ def _read_items(
 
 
 def _fill_in(
-    row: ItemEvaluation, item: Document, source: FoundSource, is_shared: bool, options: SourceOptions
+    row: ItemEvaluation,
+    item: Document,
+    source: "FoundSource | None",
+    is_shared: bool,
+    uses_layer: bool,
+    options: SourceOptions,
 ) -> Scene | None:
     """Measure a product into its row, and give the source if it could be opened.
 
     A source ``is_shared`` if several Items lead to it, as when a file was changed and encoded again. It then
-    counts only for those that were made from its samples, and for the others it is gone.
+    counts only for those that were made from its samples, and for the others it is gone. With ``uses_layer``, the
+    exact layer stands in for a source that is gone.
     """
-    original = None
+    original = reference = None
     try:
-        product = open_product(item, sign=options.get("sign"))
-        try:
-            original = open_original(item, source, **options)
-        except FileNotFoundError:  # A remote source is found to be gone only here.
-            return None
-        if is_shared and not has_original_samples(original, product):
+        product = open_product(item, sign=options.get("sign"), exact=False)
+        if source is not None:
+            with suppress(FileNotFoundError):  # A remote source is found to be gone only here.
+                original = open_original(item, source, **options)
+        if original is not None and (not is_shared or has_original_samples(original, product)):
+            reference, row["source"] = original, source_label(source)
+        elif uses_layer and (reference := open_exact_layer(item, options.get("sign"))):
+            row["source"] = storage.redact(reference.href)
+        if reference is None:
             return original
-        row["source"] = source_label(source)
-        check_same_shape(original, product)
-        with storage.reading_whole([*product.files, *original.files]):
-            result = measure(original, product, pictures=None, progress=False).result
+        check_same_shape(reference, product)
+        with storage.reading_whole([*product.files, *reference.files]):
+            result = measure(reference, product, pictures=None, progress=False).result
     except (HsiAeError, OSError) as error:
         row["status"] = "failed"
         row["problem"] = storage.redact(error)

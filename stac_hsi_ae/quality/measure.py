@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.quality.levels import Levels, measure_levels
@@ -45,10 +46,13 @@ def measure(
     totals = compare(original, product, pictures, progress, product.error_bounds, sample)
     random, darkest = sample.random(), sample.darkest()
     levels = measure_levels(random, darkest, totals.max_error > 0, original.meta.dtype.kind != "f")
-    return Measurement(_evaluation(product, totals, levels, darkest), levels, totals.largest, random)
+    result = _evaluation(original, product, totals, levels, darkest)
+    return Measurement(result, levels, totals.largest, random)
 
 
-def _evaluation(product: Product, totals: ErrorTotals, levels: Levels, darkest: SampledPixels) -> Evaluation:
+def _evaluation(
+    original: Scene, product: Product, totals: ErrorTotals, levels: Levels, darkest: SampledPixels
+) -> Evaluation:
     """Turn the totals and the levels into figures and a verdict, and add what the product says of itself."""
     fields = product.fields
     count = totals.count.sum()
@@ -65,6 +69,7 @@ def _evaluation(product: Product, totals: ErrorTotals, levels: Levels, darkest: 
     ratios = [row["error_over_noise"] for row in rows if row["error_over_noise"] is not None]
     return Evaluation(
         id=product.name,
+        source=storage.redact(original.href or original.name),
         grade=judgement.grade,
         verdict=judgement.verdict,
         findings=judgement.findings,

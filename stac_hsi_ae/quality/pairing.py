@@ -8,12 +8,16 @@ from contextlib import suppress
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Unreadable
+from stac_hsi_ae.catalog.provenance import EXACT_KEY, has_layer
 from stac_hsi_ae.delivery.rebuild import open_record
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.product.exact import LayerError
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery.folders import folder_contents
 from stac_hsi_ae.sources.finding import FoundSource, document_in_folder, find_sources, source_label
 from stac_hsi_ae.sources.opening import open_product
-from stac_hsi_ae.sources.options import Signer, Source
+from stac_hsi_ae.sources.options import Signer, Source, SourceOptions
+from stac_hsi_ae.sources.originals import open_original
 
 
 def pair_sources(
@@ -30,7 +34,30 @@ def pair_sources(
     return [index.by_name(item) or index.by_content(item, sign) for item in items]
 
 
-def source_for_one(item: Document, source: "Source | None", sign: Signer) -> "FoundSource | None":
+def open_source_of_one(item: Document, source: "Source | None", options: SourceOptions) -> Scene:
+    """Open the scene to compare one product with. Its exact layer stands in for a linked source that is gone."""
+    sign = options.get("sign")
+    if source is not None:
+        return open_original(item, _pick_source(item, source, sign), **options)
+    if _linked_source(item) is not None:
+        with suppress(FileNotFoundError):  # A remote source is found to be gone only here.
+            return open_original(item, **options)
+    # Without a layer this fails, and says where the source was.
+    return open_exact_layer(item, sign) or open_original(item, **options)
+
+
+def open_exact_layer(item: Document, sign: Signer) -> Scene | None:
+    """Open a product with its exact layer, which gives the source's samples, unless that is not at hand."""
+    if not has_layer(item.data):
+        return None
+    try:
+        product = open_product(item, sign=sign, exact=True)
+    except LayerError:  # It may be in cold storage.
+        return None
+    return product.replace(href=product.hrefs[EXACT_KEY])
+
+
+def _pick_source(item: Document, source: "Source", sign: Signer) -> FoundSource:
     """Pick an Item's source out of a folder of several scenes. Any other source stands for itself."""
     if not _is_folder_of_files(source):
         return source
@@ -63,7 +90,7 @@ class _SourceIndex:
         if not self._unhashed_by_size and not self._by_hash:
             return None
         try:
-            record = open_record(open_product(item, sign=sign))
+            record = open_record(open_product(item, sign=sign, exact=False))
         except (HsiAeError, OSError):
             return None
         for file in record.files if record else ():

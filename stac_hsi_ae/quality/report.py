@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from rasterio.windows import Window
 
-from stac_hsi_ae import storage
 from stac_hsi_ae.product.pictures import Picture, percentile_limits, stretch_to_rgba
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.quality.charts import brightness_chart, darkest_chart, error_chart, spectrum_chart
@@ -59,7 +58,6 @@ def render_report(
         findings=further_findings(result),
         summary=summary_rows(result),
         meta=product.meta,
-        source=storage.redact(source.href or source.name),
         shown_bands=[band + 1 for band in pictures.bands],
         step=pictures.step,
         before=_stretched_url(pictures.source.planes, limits),

@@ -67,6 +67,8 @@ class Evaluation(TypedDict):
     ----------
     id : str
         The id of the Item.
+    source : str
+        The path or URL of what it was compared with, which may be its own exact layer, or else that scene's name.
     grade : {"exact", "negligible", "unknown", "noticeable", "harmful"}
         How the error compares with the source's noise, in one word.
     verdict : str
@@ -117,6 +119,7 @@ class Evaluation(TypedDict):
     """
 
     id: str
+    source: str
     grade: Grade
     verdict: str
     findings: list[str]
@@ -159,7 +162,7 @@ class ItemEvaluation(TypedDict):
         Whether the errors were measured against the source, or are those that ``encode`` recorded, since the
         source was not found or since the comparison failed.
     source : str or None
-        The source, if one was found.
+        The source if one was found, or the exact layer that stood in for it.
     max_error, rmse, snr, mean_angle : float or None
         As in ``Evaluation``. The last two are None unless they were measured.
     within_bound : bool or None

@@ -15,6 +15,7 @@ from stac_hsi_ae.quality.results import ArchiveEvaluation, Evaluation
 from stac_hsi_ae.scene.base import ArrayScene
 from tests.support.archives import BOUND, DEAD, NODATA
 from tests.support.commands import command
+from tests.support.products import asset, product_of
 from tests.support.scenes import GRID, counts, numbered_cube, small_cube, write_tif
 from tests.support.servers import serve
 
@@ -219,6 +220,26 @@ def test_a_source_that_is_gone_is_no_failure(several, names_folder):
     (several / "in/a/s.tif").unlink()
     (several / "in/t.tif").unlink()
     assert command(*arguments, status=0).stdout.count("no source, errors as recorded") == 3
+
+
+def test_the_lossy_layer_is_measured_and_the_exact_one_stands_in_for_a_source_that_is_gone(several):
+    source = write_tif(several / "in/x.tif", small_cube(5))
+    item = product_of(source, several / "out", max_error=9, keep_exact=True)
+    layer = asset(item, "exact")
+    expected = evaluate(item)
+    assert (expected["max_error"], expected["source"]) == (9, str(source))
+    cold = layer.rename(several / "cold")
+    assert evaluate(item) == expected
+    source.unlink()
+    with pytest.raises(HsiAeError, match="no longer at"):
+        evaluate(item)
+    assert statuses(evaluate(several / "out"))[0] == (9, "recorded")
+
+    cold.rename(layer)
+    assert evaluate(item, report=several / "r.html") == expected | {"source": str(layer)}
+    first = evaluate(several / "out")["items"][0]
+    assert (first["status"], first["source"], first["rmse"]) == ("measured", str(layer), expected["rmse"])
+    assert statuses(evaluate(several / "out", several / "in"))[0] == (9, "recorded")
 
 
 def test_remote_sources_and_band_files_that_are_gone_are_no_failure(tmp_path):
