@@ -34,6 +34,22 @@ library_scale = click.option(
     metavar="F",
     help="Multiply the library by F to get the scene's stored values.",
 )
+target = options.combine(
+    click.option("--name", metavar="NAME", help="The one class or spectrum of the library to take."),
+    field,
+    click.option(
+        "--library-scale",
+        type=float,
+        metavar="F",
+        help="Multiply the library by F to get physical or stored values, such as 0.01 for percent.",
+    ),
+    click.option(
+        "--pixel",
+        type=(str, int, int),
+        metavar="ITEM ROW COLUMN",
+        help="Look for this pixel instead: an Item's id or path, and a row and column counted from 0.",
+    ),
+)
 probabilities = click.option("--probabilities", is_flag=True, help="Also write FILE_probabilities.tif.")
 
 

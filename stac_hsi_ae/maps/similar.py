@@ -1,66 +1,40 @@
-"""The pixels of a Collection that are most like one pixel or spectrum, found from the codes alone."""
+"""The pixels of an archive that are most like one pixel or spectrum."""
 
 import heapq
-import json
+import itertools
 import os
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import NamedTuple, Unpack
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Literal, Unpack
 
-import numpy as np
 from numpy.typing import ArrayLike
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Json, Unreadable, is_document
 from stac_hsi_ae.catalog.search import SearchOptions
-from stac_hsi_ae.engine import open_engine
+from stac_hsi_ae.engine import Engine, open_engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.maps.nearest import EncodedQuery, nearest_in_window
-from stac_hsi_ae.maps.queries import Query
+from stac_hsi_ae.maps.hits import Hit, SearchLog, check_count, pixel_centres, source_with_id, write_geojson
+from stac_hsi_ae.maps.nearest import Comparison, Neighbour, TileQueue, TileSummary
 from stac_hsi_ae.maps.reference.library import LibrarySource
 from stac_hsi_ae.maps.run_log import log_to_run
+from stac_hsi_ae.maps.targets import Target, survey_codes
+from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.progress import bar
-from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.footprint import footprint
-from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.sources.finding import as_list, find_sources, one_item, source_label
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer, Sources, StacSource, check_options
 from stac_hsi_ae.sources.outputs import Input, Output
 
-# The most pixels that may be asked for. Every chunk sends back this many, and decodes many times more.
-MAX_COUNT = 10_000
 # The bytes of codes that one task searches.
 _CHUNK_BYTES = 4 << 20
-# The Item ids that a message lists before it trails off.
-_LISTED_IDS = 5
-# The decimals of a hit's longitude and latitude. Seven resolve about a centimetre.
-_COORDINATE_DECIMALS = 7
-
-
-class _Chunk(NamedTuple):
-    """One task of a search: a window of a product's codes, and the query as that product sees it."""
-
-    codes: Scene
-    window: Window
-    query: EncodedQuery
-
-
-class _Hit(NamedTuple):
-    """A pixel that was found, with the id, href and grid of its product."""
-
-    distance: float
-    row: int
-    column: int
-    item_id: str
-    href: str | None
-    grid: Metadata
-
-    @property
-    def place(self) -> tuple[str, str | None, int, int]:
-        """What tells this pixel from all others."""
-        return self.item_id, self.href, self.row, self.column
+# At least this many pixels are looked for, since fewer would say too little of where others may lie.
+_LEAST_SOUGHT = 20
+# The products that stay open between the two steps of a search. Others are opened again, which bounds memory.
+_OPEN_PRODUCTS = 256
+# A target must cover this share of a product's usable bands, or its distances would mean something else there.
+_BAND_COVERAGE = 0.5
 
 
 def similar(
@@ -69,8 +43,12 @@ def similar(
     *,
     pixel: "tuple[StacSource, int, int] | None" = None,
     spectrum: LibrarySource | ArrayLike | None = None,
+    name: str | None = None,
+    field: str | None = None,
     library_scale: float | None = None,
     count: int = 20,
+    on: Literal["spectra", "codes"] = "spectra",
+    exact: bool | None = None,
     master: str | None = None,
     sign: Signer = None,
     overwrite: bool = False,
@@ -79,7 +57,8 @@ def similar(
 ) -> Json:
     """Find the pixels of an archive that are nearest to one pixel or spectrum.
 
-    The query is resampled and encoded with each Item's own model, and no residual is decoded.
+    The codes say which tiles are likely to hold such pixels. Those tiles are decoded, and their pixels are
+    ranked by their spectra. The target is resampled, and its units are settled, for each Item.
 
     Parameters
     ----------
@@ -91,16 +70,26 @@ def similar(
         The pixel to search for, as an Item, a row and a column, counted from 0. The Item is the id of one
         among ``sources``, or the path, URL or object of any. Give either this or ``spectrum``.
     spectrum : str, path-like, file or array-like of shape (n_bands,), optional
-        The spectrum to search for: a library file, whose mean is taken, or an array of stored values.
+        The spectrum to search for: a library file, whose mean is taken, or an array of stored or physical
+        values.
+    name : str, optional
+        The one class or spectrum of the library to take.
+    field : str, optional
+        The library's column of classes. By default it is found by a name such as ``class`` or ``label``.
     library_scale : float, optional
-        The factor that turns the values of ``spectrum`` into the products' stored ones.
+        The factor that turns the values of ``spectrum`` into physical or stored ones, such as 0.01 for percent.
     count : int, default=20
         How many pixels to find, up to 10,000.
-    sign : callable or str, optional
-        A function that turns an href into the one to request, or its name as ``"module:function"``.
+    on : {"spectra", "codes"}, default="spectra"
+        With "codes" no tile is decoded. That is faster, and finds the same kind of surface but not the very
+        nearest pixels.
+    exact : bool, optional
+        Whether to decode with the Items' exact layers. By default those that have one are.
     master : str, optional
         The Spark master to run on, such as ``"local[4]"``. By default an active Spark session is used, or
         else this machine's threads.
+    sign : callable or str, optional
+        A function that turns an href into the one to request, or its name as ``"module:function"``.
     overwrite : bool, default=False
         Whether to replace an earlier result. Inputs and the files of an archive are never replaced.
     progress : bool, optional
@@ -117,10 +106,14 @@ def similar(
         features
             A Feature for each pixel, the nearest first. Its geometry is the pixel's centre, or None if the
             scene is not georeferenced. Its properties are ``rank`` (from 1), the ``item`` id and ``href``,
-            ``row``, ``column`` and ``distance``. That is the root mean square difference, in physical units,
-            between the query and the spectrum that the pixel's codes decode to.
+            ``row``, ``column`` and ``distance``. That is the root mean square difference between the target
+            and the pixel's spectrum, in physical units. Where the Items' units differ, all distances are in
+            those that give the smallest numbers, such as reflectance from 0 to 1.
         left_out
             The Items that could not be searched, each as a dictionary of ``item`` and ``reason``.
+        assumed
+            The Items that state no scale and are in other units than the target, each as a dictionary of
+            ``item`` and the ``scale`` that was assumed.
 
     Examples
     --------
@@ -136,41 +129,43 @@ def similar(
     check_options(options, SearchOptions)
     if (pixel is None) == (spectrum is None):
         raise HsiAeError("give either `pixel` or `spectrum` to search for")
-    if not 1 <= count <= MAX_COUNT:
-        raise HsiAeError(f"`count` must be from 1 to {MAX_COUNT:,}, not {count}")
+    if pixel is not None and (name, field, library_scale) != (None, None, None):
+        raise HsiAeError("`name`, `field` and `library_scale` belong to `spectrum`, not to `pixel`")
+    if on not in ("spectra", "codes"):
+        raise HsiAeError(f"`on` is spectra or codes, not {on!r}")
+    check_count(count)
     named = as_list(sources)
     items = _find_items(named, options)
-    documents = [item for item in items if isinstance(item, Document)]
     inputs: list[Input] = [source for source in named if isinstance(source, str | os.PathLike)]
     inputs += [item.href if isinstance(item, Unreadable) else item for item in items]
+    opener = partial(open_product, sign=sign, exact=exact if on == "spectra" else False)
 
-    # Many pixels may have the same codes, and the one that was asked for goes before its equals.
-    own_hit = None
+    own_pixel = None
     if pixel is not None:
-        name, row, column = pixel
-        query_item = _query_item(name, documents)
-        product = open_product(query_item, sign=sign)
-        query = Query.from_pixel(product, row, column)
-        inputs.append(query_item)
-        if any((item.id, item.href) == (product.name, product.href) for item in documents):
-            own_hit = _Hit(0.0, int(row), int(column), product.name, product.href, product.meta)
+        where, row, column = pixel
+        item = one_item(where if is_document(where) else source_with_id(where, items))
+        target = Target.from_pixel(opener(item), row, column)
+        inputs.append(item)
+        for index, each in enumerate(items):
+            if isinstance(each, Document) and (each.id, each.href) == (item.id, item.href):
+                own_pixel = Neighbour(0.0, index, int(row), int(column), 0.0)
     else:
         assert spectrum is not None
-        query = Query.from_spectrum(spectrum, library_scale)
-        inputs += query.library.files
-    target = None if output is None else Output(output, overwrite, inputs)
+        target = Target.from_library(spectrum, name, field, library_scale)
+        inputs += target.library.files
+    destination = None if output is None else Output(output, overwrite, inputs)
 
-    left_out: list[Json] = []
-    hits = _search(_chunks(items, query, sign, left_out, progress), count, own_hit, master)
-    if len(left_out) == len(items):
-        raise HsiAeError(f"no Item can be searched; {left_out[0]['item']}: {left_out[0]['reason']}")
-    features = [_feature(rank, hit) for rank, hit in enumerate(hits, start=1)]
-    result = {"type": "FeatureCollection", "features": features, "left_out": left_out}
-    if target is not None:
-        with target.staged() as path:
-            path.write_text(json.dumps(result, indent=1) + "\n")
-    metrics = {"items": len(items), "left_out": len(left_out)}
-    log_to_run("similar", {"count": count}, metrics, [] if target is None else [target.href])
+    with open_engine(master) as engine:
+        search = _Search(items, opener, target, engine, progress)
+        found = search.by_spectra(count) if on == "spectra" else search.by_codes(count)
+    # Other pixels may be just as near, and the one that was asked for goes before them.
+    if own_pixel is not None and own_pixel.product in search.comparisons:
+        found = [own_pixel, *(each for each in found if each.place != own_pixel.place)]
+    result = search.log.feature_collection(search.hits(found[:count]), "distance")
+    if destination is not None:
+        write_geojson(destination, result)
+    metrics = {"items": len(items), "left_out": len(search.log.left_out), "tiles": search.n_decoded}
+    log_to_run("similar", {"count": count}, metrics, [] if destination is None else [destination.href])
     return result
 
 
@@ -184,78 +179,118 @@ def _find_items(sources: Sources, options: SearchOptions) -> list[Document | Unr
     return items
 
 
-def _query_item(name: StacSource, searched: Sequence[Document]) -> Document:
-    """Read the Item that ``name`` stands for, or else find the one with that id among those searched."""
-    if is_document(name):
-        return one_item(name)
-    matching = [item for item in searched if item.id == name]
-    if len(matching) != 1:
-        ids = [item.id for item in searched[:_LISTED_IDS]]
-        if len(searched) > _LISTED_IDS:
-            ids.append("...")
-        raise HsiAeError(
-            f"{len(matching)} Items have the id {name}; give the Item's path, or one of: {', '.join(ids)}"
-        )
-    return matching[0]
+class _Search:
+    """One search of some Items, which are known by their indices. Those that fail on the way are left out."""
+
+    def __init__(
+        self,
+        items: Sequence[Document | Unreadable],
+        opener: Callable[[Document | Unreadable], Product],
+        target: Target,
+        engine: Engine,
+        progress: bool | None,
+    ) -> None:
+        self.log = SearchLog()
+        self.comparisons: dict[int, Comparison] = {}
+        self.n_decoded = 0
+        self._items = items
+        self._product = lru_cache(_OPEN_PRODUCTS)(lambda index: opener(items[index]))
+        self._target = target
+        self._engine = engine
+        self._progress = progress
+
+    def by_codes(self, count: int) -> list[Neighbour]:
+        """Find the pixels whose approximations are nearest."""
+        tasks = ((comparison, chunk, None) for comparison, chunk in self._chunks())
+        best = self._nearest_of([], tasks, count)
+        self.log.refuse_if_all_left_out(len(self._items))
+        return best
+
+    def by_spectra(self, count: int) -> list[Neighbour]:
+        """Find the pixels whose decoded spectra are nearest."""
+        tiles = list(itertools.chain.from_iterable(self._engine.map(_summarise, self._chunks())))
+        while True:
+            self.log.refuse_if_all_left_out(len(self._items))
+            n_left_out = len(self.log.left_out)
+            tiles = [tile for tile in tiles if tile.product in self.comparisons]
+            best = self._decode_likely_tiles(tiles, max(count, _LEAST_SOUGHT))
+            # The hits of an Item that turned out to be damaged have displaced others, so the search starts again.
+            if len(self.log.left_out) == n_left_out:
+                return best
+
+    def hits(self, neighbours: Sequence[Neighbour]) -> list[Hit]:
+        """Name the neighbours, place them on Earth, and give their distances in physical units."""
+        unit = max(comparison.match.unit for comparison in self.comparisons.values())
+        hits = {}
+        for index in {each.product for each in neighbours}:
+            product = self._product(index)
+            own = [each for each in neighbours if each.product == index]
+            centres = pixel_centres(product, [(each.row, each.column) for each in own])
+            for each, centre in zip(own, centres, strict=True):
+                distance = each.distance**0.5 / unit
+                hits[each.place] = Hit(product.name, product.href, each.row, each.column, distance, centre)
+        return [hits[each.place] for each in neighbours]
+
+    def _chunks(self) -> Iterator[tuple[Comparison, Window]]:
+        """Open the Items one by one, and yield the chunks of their codes."""
+        with bar(len(self._items), "searching codes", "Item", self._progress) as progress_bar:
+            for index, item in enumerate(self._items):
+                try:
+                    comparison = self.comparisons[index] = self._compare(index)
+                except (HsiAeError, OSError) as error:
+                    self.log.leave_out(item, error)
+                else:
+                    yield from ((comparison, chunk) for chunk in comparison.chunks(_CHUNK_BYTES))
+                progress_bar.update()
+
+    def _compare(self, index: int) -> Comparison:
+        product = self._product(index)
+        bands, sample = survey_codes(product)
+        match = self._target.match(product.meta, bands, sample)
+        if len(match.bands) < _BAND_COVERAGE * len(bands):
+            raise HsiAeError(f"the target covers only {len(match.bands)} of its {len(bands)} usable bands")
+        self.log.admit(product.name, match)
+        return Comparison(index, product, match)
+
+    def _decode_likely_tiles(self, tiles: Sequence[TileSummary], count: int) -> list[Neighbour]:
+        queue = TileQueue(tiles)
+        best: list[Neighbour] = []
+        with bar(None, "decoding", "tile", self._progress) as progress_bar:
+            while chosen := queue.next_round(best, count):
+                tasks = (
+                    (self.comparisons[tile.product], tile.window, self._product(tile.product))
+                    for tile in chosen
+                    if tile.product in self.comparisons
+                )
+                best = self._nearest_of(best, tasks, count)
+                self.n_decoded += len(chosen)
+                progress_bar.update(len(chosen))
+        return best
+
+    def _nearest_of(self, best: list[Neighbour], tasks: Iterator["_Task"], count: int) -> list[Neighbour]:
+        """Merge the nearest pixels of each task's window into the best so far."""
+        for index, found in self._engine.map(partial(_nearest, count), tasks):
+            if not isinstance(found, Exception):
+                best = heapq.nsmallest(count, best + found)
+            elif self.comparisons.pop(index, None):
+                self.log.leave_out(self._items[index], found)
+        return best
 
 
-def _chunks(
-    items: Sequence[Document | Unreadable],
-    query: Query,
-    sign: Signer,
-    left_out: list[Json],
-    progress: bool | None,
-) -> Iterator[_Chunk]:
-    """Open the Items one by one and yield their chunks. Those that cannot be searched are added to ``left_out``."""
-    with bar(len(items), "searching", "Item", progress) as progress_bar:
-        for item in items:
-            try:
-                product = open_product(item, sign=sign)
-                codes = product.codes
-                encoded = query.encode_for(product)
-            except (HsiAeError, OSError) as error:
-                name = item.href if isinstance(item, Unreadable) else item.id
-                left_out.append({"item": storage.redact(name), "reason": storage.redact(error)})
-            else:
-                for window in codes.chunks(max_bytes=_CHUNK_BYTES):
-                    yield _Chunk(codes, window, encoded)
-            progress_bar.update()
+# A window to search, with the product if its spectra are to be decoded.
+_Task = tuple[Comparison, Window, Product | None]
 
 
-def _search(chunks: Iterator[_Chunk], count: int, first: _Hit | None, master: str | None) -> list[_Hit]:
-    """Find the ``count`` nearest pixels of all chunks. The hit ``first`` heads them, and is not found twice."""
-    best = [] if first is None else [first]
-    with open_engine(master) as engine:
-        for hits in engine.map(partial(_search_chunk, count), chunks):
-            best += [hit for hit in hits if first is None or hit.place != first.place]
-            best = heapq.nsmallest(count, best, key=lambda hit: hit.distance)
-    return best
+def _summarise(task: tuple[Comparison, Window]) -> list[TileSummary]:
+    comparison, chunk = task
+    return comparison.summarise(chunk)
 
 
-def _search_chunk(count: int, chunk: _Chunk) -> list[_Hit]:
-    codes = chunk.codes
-    neighbours = nearest_in_window(codes, chunk.window, chunk.query, count)
-    return [_Hit(*neighbour, codes.name, codes.href, codes.meta) for neighbour in neighbours]
-
-
-def _feature(rank: int, hit: _Hit) -> Json:
-    properties = {
-        "rank": rank,
-        "item": hit.item_id,
-        "href": None if hit.href is None else storage.redact(hit.href),
-        "row": hit.row,
-        "column": hit.column,
-        "distance": hit.distance,
-    }
-    return {"type": "Feature", "geometry": _centre(hit), "properties": properties}
-
-
-def _centre(hit: _Hit) -> Json | None:
-    """Give the middle of a pixel's outline as a GeoJSON point, if its scene is georeferenced."""
-    outline, _ = footprint(hit.grid.window(Window(hit.column, hit.row, 1, 1)))
-    if outline is None:
-        return None
-    # A pixel on the antimeridian is cut into two polygons, of which the first will do.
-    polygon = outline["coordinates"] if outline["type"] == "Polygon" else outline["coordinates"][0]
-    corners = np.array(polygon[0][:-1])  # a ring ends by repeating its first corner
-    return {"type": "Point", "coordinates": corners.mean(axis=0).round(_COORDINATE_DECIMALS).tolist()}
+def _nearest(count: int, task: _Task) -> tuple[int, list[Neighbour] | Exception]:
+    comparison, window, product = task
+    try:
+        return comparison.index, comparison.nearest(window, count, product)
+    except (HsiAeError, OSError) as error:
+        if product is None:  # The codes were checked when the Item was opened, so this is not its fault.
+            raise
+        return comparison.index, error

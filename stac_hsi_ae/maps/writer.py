@@ -1,11 +1,13 @@
 """Writing a map, chunk by chunk, as COGs and their STAC Item."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+from rasterio.windows import Window
 from sklearn.base import BaseEstimator
 
 from stac_hsi_ae import storage
@@ -22,10 +24,12 @@ from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery.names import SIDECAR_SUFFIXES
 from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
-from stac_hsi_ae.sources.finding import one_item
+from stac_hsi_ae.sources.finding import FoundSource, one_item
 from stac_hsi_ae.sources.item_extent import item_footprint, item_time
-from stac_hsi_ae.sources.options import Source
 from stac_hsi_ae.sources.outputs import Input, Output
+
+# A window of a map, and a (band, row, column) block of each of its layers.
+Piece = tuple[Window, Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,20 +80,20 @@ class MapWriter:
         Whether an earlier map may be replaced.
     progress : bool or None
         Whether to show a progress bar. With None a terminal gets one.
-    other_inputs : iterable of str
+    other_inputs : iterable of Scene, Document, str or path-like
         The files that the analysis reads besides the scene, such as labels.
     """
 
     def __init__(
         self,
         command: str,
-        source: Source,
+        source: FoundSource,
         scene: Scene,
         output: storage.Href,
         keys: Sequence[str],
         overwrite: bool,
         progress: bool | None,
-        other_inputs: Iterable[str] = (),
+        other_inputs: Iterable[Input] = (),
     ) -> None:
         name = Path(storage.file_name(output))
         if name.suffix.lower() not in (".tif", ".tiff"):
@@ -119,37 +123,50 @@ class MapWriter:
         """Write every layer and the Item, or else nothing, and log them if an MLflow run is active."""
         estimator_on_one_line = " ".join(repr(unwrap(predictor.estimator)).split())
         settings = {"estimator": estimator_on_one_line, "on": predictor.extractor.on}
+        with closing(self._predict(predictor, engine)) as pieces:
+            files = self.write_pieces(predictor.layers, pieces, settings)
+        log_to_run(self._command, {"source": self._scene.href, **settings}, metrics, files)
+        return MapResult(self._output.href, files[0], predictor.estimator, dict(metrics), report)
+
+    def write_pieces(
+        self, layers: Sequence[Layer], pieces: Iterable[Piece], settings: Mapping[str, object]
+    ) -> list[Path | str]:
+        """Write the layers from pieces that cover the scene, and the Item, or else nothing.
+
+        ``settings`` go into the Item's lineage. The result lists the files, with the Item first.
+        """
         with self._output.staged() as main:
             paths = {key: main.with_name(name) for key, name in self._layer_names.items()}
-            self._write_layers(predictor, paths, engine)
-            main_layer = predictor.layers[0]
-            if main_layer.legend:
-                main.with_name(f"{main.name}.aux.xml").write_bytes(main_layer.aux_xml())
-            item = self._build_item(main.stem, predictor.layers, paths, settings)
+            self._write_layers(layers, pieces, paths)
+            if layers[0].legend:
+                main.with_name(f"{main.name}.aux.xml").write_bytes(layers[0].aux_xml())
+            item = self._build_item(main.stem, layers, paths, settings)
             main.with_name(self._item_name).write_bytes(items.to_bytes(item))
+        return [self._output.sibling(name) for name in (self._item_name, *self._layer_names.values())]
 
-        item_href = self._output.sibling(self._item_name)
-        files = [item_href, *map(self._output.sibling, self._layer_names.values())]
-        log_to_run(self._command, {"source": self._scene.href, **settings}, metrics, files)
-        return MapResult(self._output.href, item_href, predictor.estimator, dict(metrics), report)
-
-    def _write_layers(self, predictor: Predictor, paths: Mapping[str, Path], engine: Engine) -> None:
+    def _predict(self, predictor: Predictor, engine: Engine) -> Generator[Piece, None, None]:
         raster = feature_raster(self._scene, predictor.extractor.on)
         windows = raster.chunks(workers=engine.parallelism)
-        with ExitStack() as stack:
-            cogs = []
-            for layer in predictor.layers:
-                cog = cog_writer(paths[layer.key], layer.metadata(self._scene.meta), colormap=layer.colormap)
-                cogs.append(stack.enter_context(cog))
-            progress_bar = stack.enter_context(bar(len(windows), self._command, "chunk", self._progress))
-            results = engine.map(partial(predictor.predict_window, raster), windows)
-            for window, blocks in zip(windows, results, strict=True):
-                for writer, block in zip(cogs, blocks, strict=True):
-                    writer.write(block, window)
+        results = engine.map(partial(predictor.predict_window, raster), windows)
+        with bar(len(windows), self._command, "chunk", self._progress) as progress_bar:
+            for piece in zip(windows, results, strict=True):
+                yield piece
                 progress_bar.update()
 
+    def _write_layers(
+        self, layers: Sequence[Layer], pieces: Iterable[Piece], paths: Mapping[str, Path]
+    ) -> None:
+        with ExitStack() as stack:
+            cogs = []
+            for layer in layers:
+                cog = cog_writer(paths[layer.key], layer.metadata(self._scene.meta), colormap=layer.colormap)
+                cogs.append(stack.enter_context(cog))
+            for window, blocks in pieces:
+                for writer, block in zip(cogs, blocks, strict=True):
+                    writer.write(block, window)
+
     def _build_item(
-        self, name: str, layers: Sequence[Layer], paths: Mapping[str, Path], settings: Mapping[str, str]
+        self, name: str, layers: Sequence[Layer], paths: Mapping[str, Path], settings: Mapping[str, object]
     ) -> Json:
         meta = self._scene.meta
         geometry, bbox = item_footprint(self._scene, self._source_item)

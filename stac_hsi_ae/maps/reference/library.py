@@ -18,6 +18,8 @@ _ENVI_SUFFIXES = (".sli", ".hdr", ".lib")
 # Libraries mark deleted channels with -9999, -32768 or -1.23e34, so values up to this one are missing.
 _MAX_FILL_VALUE = -9000
 _NANOMETRES_PER_MICROMETRE = 1000
+# The classes, and the names of spectra, that a message lists before it trails off.
+_LISTED_NAMES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,8 @@ class Library:
         What messages call the library.
     files : tuple of str
         Every file that was read.
+    spectrum_names : ndarray of str of shape (n_spectra,) or None
+        The name of each spectrum, where the file has them.
     """
 
     spectra: np.ndarray
@@ -46,6 +50,31 @@ class Library:
     factor: float | None = None
     name: str = "the library"
     files: tuple[str, ...] = ()
+    spectrum_names: np.ndarray | None = None
+
+    def rows_named(self, name: str) -> np.ndarray:
+        """Mark the spectra of the class ``name``, or else those of that name. Case and spacing may differ."""
+        labels = {"classes": self.classes}
+        if self.spectrum_names is not None and not np.array_equal(self.spectrum_names, self.classes):
+            labels["spectra"] = self.spectrum_names
+        for spelling in (str.strip, _loose_spelling):
+            for column in labels.values():
+                rows = np.array([spelling(str(label)) == spelling(name) for label in column])
+                if rows.any():
+                    return rows
+        choices = "; ".join(f"its {kind} are {_listed(column)}" for kind, column in labels.items())
+        raise HsiAeError(
+            f"{self.name} has no class or spectrum {name!r}; {choices}; `field` names another column of classes"
+        )
+
+
+def _loose_spelling(name: str) -> str:
+    return " ".join(name.replace("_", " ").casefold().split())
+
+
+def _listed(labels: np.ndarray) -> str:
+    distinct = list(dict.fromkeys(map(str, labels)))
+    return ", ".join(distinct[:_LISTED_NAMES]) + (", ..." if len(distinct) > _LISTED_NAMES else "")
 
 
 # What a user may pass as a library: a path, a URL, an open binary file or a Library.
@@ -82,8 +111,8 @@ def read_library(source: LibrarySource, field: str | None = None, *, argument: s
     else:
         from stac_hsi_ae.maps.reference.library_tables import read_spectra  # pandas is slow to import
 
-        spectra, classes, wavelengths = read_spectra(href, field, argument)
-        library = Library(spectra, classes, wavelengths, files=(href,))
+        spectra, classes, names, wavelengths = read_spectra(href, field, argument)
+        library = Library(spectra, classes, wavelengths, files=(href,), spectrum_names=names)
     return _check_and_tidy(library, name)
 
 
@@ -118,19 +147,23 @@ def _read_envi(href: str, field: str | None, argument: str) -> Library:
     samples_href, header_href = _find_envi_pair(href)
     header = read_header(header_href)
     spectra, wavelengths = _read_envi_samples(samples_href, header)
-    classes = split_list(header.get("spectra_names", ""))
-    if len(classes) != len(spectra):
-        classes = [str(number) for number in range(1, len(spectra) + 1)]
+    names = split_list(header.get("spectra_names", ""))
+    if len(names) != len(spectra):
+        names = [str(number) for number in range(1, len(spectra) + 1)]
+    classes = names
     table_name = f"{PurePath(storage.file_name(samples_href)).stem}.csv"
     tables = find_side_files(samples_href, [table_name])
     if tables:
         from stac_hsi_ae.maps.reference.library_tables import read_classes  # pandas is slow to import
 
-        classes = read_classes(tables[0], classes, field, argument)
+        classes = read_classes(tables[0], names, field, argument)
     elif field:
         raise HsiAeError(f"`{argument}` names a column of {table_name}, which does not exist")
     files = (samples_href, header_href, *tables)
-    return Library(spectra, np.array(classes), wavelengths, reflectance_factor(header), files=files)
+    factor = reflectance_factor(header)
+    return Library(
+        spectra, np.array(classes), wavelengths, factor, files=files, spectrum_names=np.array(names)
+    )
 
 
 def _find_envi_pair(href: str) -> tuple[str, str]:

@@ -9,8 +9,9 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.reference.class_names import find_class_field, plain_name
 from stac_hsi_ae.maps.reference.tables import Table, is_number, read_table
 
-# The spectra (n_spectra, n_bands), their classes, and the wavelengths in the file's unit if it has any.
-Contents = tuple[np.ndarray, np.ndarray, np.ndarray | None]
+# The spectra (n_spectra, n_bands), their classes, and, if the file has them, their names and the wavelengths
+# in its own unit.
+Contents = tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray | None]
 
 # A header such as 550, "0.55 µm", "550 (nm)", wl_550, or X550 as R writes it. The group is the number.
 _WAVELENGTH = (
@@ -29,6 +30,7 @@ _GARBLED_WAVELENGTH = re.compile(
 _WAVELENGTH_COLUMN = r"(?:wave|wvl|lambda|λ|nanomet|micromet).*|wl|[nuμ]m|band"
 _NOT_SPECTRA = ("", "fwhm", "bbl", "index")
 _NAME_COLUMNS = ("name", "names", "spectranames")
+_OTHER_IDENTIFIERS = ("spectrum", "sample", "id")
 # Wavelengths step back where detectors overlap, but at less than this share of the steps. A spectrum that
 # is mistaken for the header does so all the time.
 _MAX_REVERSALS = 0.05
@@ -76,7 +78,8 @@ def _from_columns(table: Table, holds_wavelengths: np.ndarray) -> Contents:
     # Tables need distinct headers, so the second spectrum of soil is saved as soil.1, soil_2 or "soil 2".
     stems = spectra.columns.str.replace(r"[._ ]+\d+$", "", regex=True)
     classes = stems if stems.nunique() > 1 else spectra.columns
-    return table.to_numbers(spectra).T, np.array(classes), table.to_numbers(cells.iloc[:, [column]])[:, 0]
+    wavelengths = table.to_numbers(cells.iloc[:, [column]])[:, 0]
+    return table.to_numbers(spectra).T, np.array(classes), np.array(spectra.columns), wavelengths
 
 
 def _from_rows(table: Table, field: str | None, argument: str) -> Contents:
@@ -100,7 +103,14 @@ def _from_rows(table: Table, field: str | None, argument: str) -> Contents:
         classes = np.arange(1, len(others) + 1).astype(str)
     if len(classes) > 1 and plain_name(classes[-1]) == "total":
         raise HsiAeError(f"{table.name}, line {others.index[-1]}: a total is no spectrum; remove that row")
-    return table.to_numbers(table.cells.loc[:, is_band]), classes, wavelengths
+    return table.to_numbers(table.cells.loc[:, is_band]), classes, _spectrum_names(others), wavelengths
+
+
+def _spectrum_names(cells: pd.DataFrame) -> np.ndarray | None:
+    """Give the column that tells the spectra apart, if there is one."""
+    keys = [plain_name(header) for header in cells.columns]
+    key = next((key for key in (*_NAME_COLUMNS, *_OTHER_IDENTIFIERS) if key in keys), None)
+    return None if key is None else np.array(cells.iloc[:, keys.index(key)])
 
 
 def _header_wavelengths(table: Table, centres: pd.Index) -> np.ndarray:

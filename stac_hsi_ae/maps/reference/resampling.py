@@ -21,6 +21,8 @@ _MIN_AVERAGED_STEPS = 1.5
 # The scene's brightness is that of its brighter pixels, so that one that is mostly water or shadow still
 # compares with a library of land.
 _BRIGHTNESS_QUANTILE = 0.9
+# A library whose brightness differs from the scene's by more than this factor is taken to be in other units.
+_MAX_BRIGHTNESS_RATIO = 5.0
 
 
 def resample(library: Library, meta: Metadata) -> np.ndarray:
@@ -34,9 +36,7 @@ def resample(library: Library, meta: Metadata) -> np.ndarray:
         The spectra, with NaN in the bands that the library does not cover.
     """
     spectra = library.spectra
-    usable = np.isfinite(spectra).all(axis=0)
-    if len(spectra) > 1:
-        usable &= (spectra > 0).any(axis=0)  # Water absorptions are filled with 0 or -0.01.
+    usable = np.isfinite(spectra).all(axis=0) & ~filled_bands(spectra)
     if not usable.any():
         raise HsiAeError(f"{library.name} has no band in which every spectrum has a value")
 
@@ -67,6 +67,11 @@ def resample(library: Library, meta: Metadata) -> np.ndarray:
     return np.where(weights.any(axis=1), spectra[:, order] @ weights.T, np.nan)
 
 
+def filled_bands(spectra: np.ndarray) -> np.ndarray:
+    """Mark the bands in which none of several spectra is positive, as water absorptions filled with 0 or -0.01."""
+    return ~(spectra > 0).any(axis=0) & (len(spectra) > 1)
+
+
 def _band_response(wavelengths: np.ndarray, step: float, centre: float, fwhm: float) -> np.ndarray:
     """Compute one band's weights on the rising ``wavelengths``. All are 0 outside them or in a gap."""
     weights = np.zeros(len(wavelengths))
@@ -93,7 +98,6 @@ def in_scene_units(
     bands: Sequence[int],
     pixels: np.ndarray,
     scale: float | None = None,
-    tolerance: float = 5.0,
 ) -> np.ndarray:
     """Convert a library's resampled spectra to the physical units of a scene.
 
@@ -112,37 +116,49 @@ def in_scene_units(
     scale : float, optional
         The factor that turns the library's values into the scene's stored ones. Without it they may be
         physical or stored values, whichever is nearest in brightness to the pixels.
-    tolerance : float, default=5.0
-        The greatest factor by which that brightness may differ.
 
     Returns
     -------
     ndarray of shape (n_spectra, n_bands)
         The spectra in the units of ``pixels``.
     """
-    gains = np.array([meta.bands[band].scale for band in bands])
-    offsets = np.array([meta.bands[band].offset for band in bands])
+    gains, offsets = calibration(meta)[:, bands]
     if scale is not None:
-        if not 0 < scale < np.inf:
-            raise HsiAeError(f"`library_scale` must be a positive number, not {scale}")
+        check_scale(scale)
         return spectra * scale * gains + offsets
 
     if_reflectance = spectra / (library.factor or 1)
     if_stored = spectra * gains + offsets
     candidates = [if_reflectance, spectra, if_stored]
-    level = np.quantile(_brightness(pixels), _BRIGHTNESS_QUANTILE)
+    level = scene_brightness(pixels)
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = [level / np.median(_brightness(candidate)) for candidate in candidates]
         best = int(np.argmin(np.abs(np.log(ratios))))
-        if 1 / tolerance <= ratios[best] <= tolerance:
+        if 1 / _MAX_BRIGHTNESS_RATIO <= ratios[best] <= _MAX_BRIGHTNESS_RATIO:
             return candidates[best]
-        stored_level = np.quantile(_brightness((pixels - offsets) / gains), _BRIGHTNESS_QUANTILE)
+        stored_level = scene_brightness((pixels - offsets) / gains)
         power_of_ten = 10 ** np.round(np.log10(stored_level / np.median(_brightness(spectra))))
     raise HsiAeError(
         f"{library.name} has values around {np.median(spectra):.4g} but the scene around {stored_level:.4g}; "
         "pass `library_scale` with the factor that brings the library to the scene's stored values, "
         f"probably {power_of_ten:g}"
     )
+
+
+def check_scale(scale: float) -> None:
+    """Refuse a ``library_scale`` that is not a positive number."""
+    if not 0 < scale < np.inf:
+        raise HsiAeError(f"`library_scale` must be a positive number, not {scale}")
+
+
+def calibration(meta: Metadata) -> np.ndarray:
+    """Give the bands' scales and their offsets, as the two rows of an array."""
+    return np.array([(band.scale or 1.0, band.offset) for band in meta.bands]).T
+
+
+def scene_brightness(pixels: np.ndarray) -> float:
+    """Give the brightness of a scene, from a sample of shape (n_pixels, n_bands)."""
+    return float(np.quantile(_brightness(pixels), _BRIGHTNESS_QUANTILE))
 
 
 def _brightness(spectra: np.ndarray) -> np.ndarray:

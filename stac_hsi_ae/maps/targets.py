@@ -1,0 +1,289 @@
+"""The spectrum that ``similar`` and ``detect`` look for, on each scene's own bands and in its units."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from rasterio.windows import Window
+
+from stac_hsi_ae import storage
+from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.maps.features import find_live_bands
+from stac_hsi_ae.maps.reference.library import Library, LibrarySource, read_library
+from stac_hsi_ae.maps.reference.resampling import (
+    calibration,
+    check_scale,
+    filled_bands,
+    resample,
+    scene_brightness,
+)
+from stac_hsi_ae.pixels.blocks import Pixels
+from stac_hsi_ae.pixels.sampling import subsample
+from stac_hsi_ae.pixels.validity import undeclared_fill
+from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.metadata import Metadata
+
+# A pixel is compared on the bands in which it is valid, if those are at least this share of the compared ones.
+PIXEL_COVERAGE = 0.5
+# Integer reflectance is nearly always stored with this scale, whether or not the file says so.
+_USUAL_SCALE = 1e-4
+# Values may be reflectance from 0 to 1 if their brightness is at most this, which allows for glint.
+_MAX_REFLECTANCE = 1.5
+# The least and the greatest plausible brightness of a target, as a multiple of the scene's.
+# For units that were stated, these lie halfway to the usual scale and to its inverse.
+_STATED_RANGE = (0.01, 100.0)
+# For a library that may be in stored or physical units. Water is far darker than land, and percent stays out.
+_UNSTATED_RANGE = (0.02, 10.0)
+# For a scale that is only assumed. A scene that holds reflectance times 1,000 mostly stays out.
+_ASSUMED_RANGE = (0.02, 5.0)
+# The tiles that a sample comes from. Units and dead bands need only a rough idea of a scene.
+_SAMPLED_TILES = 4
+# The pixels that each of them gives.
+_SAMPLED_PIXELS = 500
+
+
+class Match(NamedTuple):
+    """A target in the terms of one scene.
+
+    Attributes
+    ----------
+    bands : ndarray of int of shape (n_compared,)
+        The scene's bands that are compared.
+    spectrum : ndarray of shape (n_compared,)
+        The target on those bands, in the scene's physical units.
+    unit : float
+        One of those units, in the target's own. It makes distances in different scenes comparable.
+    assumed_scale : float or None
+        If the scene states no scale and is in other units than the target, the factor that was assumed to
+        lead from its values to the target's.
+    stored_scale : float or None
+        The scene's scale, if it has one and the target was taken to be its stored values.
+    """
+
+    bands: np.ndarray
+    spectrum: np.ndarray
+    unit: float = 1.0
+    assumed_scale: float | None = None
+    stored_scale: float | None = None
+
+
+class _Reading(NamedTuple):
+    """One way to understand a target's units. One that is stated goes before others that fit better."""
+
+    match: Match
+    plausible: tuple[float, float]
+    is_stated: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A spectrum to look for. Make one with ``from_library`` or ``from_pixel``.
+
+    Attributes
+    ----------
+    library : Library
+        The spectrum, as a library of one.
+    units : {"unstated", "stored", "physical"}
+        What is known of its values.
+    context : float
+        The brightness of the library or scene that it comes from, as a multiple of its own. Units are judged
+        by that, since one spectrum may be of water or of snow.
+    origin : (float, float) or None
+        For a pixel of a scene that states them, the scale and the offset of its typical band.
+    """
+
+    library: Library
+    units: Literal["unstated", "stored", "physical"]
+    context: float = 1.0
+    origin: tuple[float, float] | None = None
+
+    @classmethod
+    def from_library(
+        cls,
+        source: LibrarySource | ArrayLike,
+        name: str | None = None,
+        field: str | None = None,
+        scale: float | None = None,
+        *,
+        is_absorption: bool = False,
+    ) -> Self:
+        """Take an array, or the mean of the spectra that ``name`` picks from a library, by default of all."""
+        is_array = not (isinstance(source, str | os.PathLike | Library) or storage.is_open_file(source))
+        if is_array and (name is not None or field is not None):
+            raise HsiAeError("`name` and `field` choose from a library, but the spectrum is an array")
+        library = _read_array(source) if is_array else read_library(source, field)  # type: ignore[arg-type]
+        spectra = library.spectra
+        if not is_absorption:  # Zero is a true coefficient of absorption.
+            spectra = np.where(filled_bands(spectra), np.nan, spectra)
+        spectrum = (spectra if name is None else spectra[library.rows_named(name)]).mean(axis=0)
+        if not np.isfinite(spectrum).any():
+            raise HsiAeError(f"{library.name} has no band in which every spectrum has a value")
+        context = _relative_brightness(np.nanmedian(np.nanmean(np.abs(spectra), axis=1)), spectrum)
+
+        factor = library.factor
+        if scale is not None:
+            check_scale(scale)
+            spectrum, factor = spectrum * scale, None
+        label = library.name if name is None else f"{name} of {library.name}"
+        chosen = Library(spectrum[None], np.array([label]), library.wavelengths, factor, label, library.files)
+        return cls(chosen, "unstated" if scale is None and not is_array else "stored", context)
+
+    @classmethod
+    def from_pixel(cls, scene: Scene, row: int, column: int) -> Self:
+        """Take the spectrum of one pixel, on the bands in which it is valid and that are live in its scene."""
+        _, height, width = scene.shape
+        if not (0 <= row < height and 0 <= column < width):
+            raise HsiAeError(
+                f"{scene.name} has rows 0 to {height - 1} and columns 0 to {width - 1}, "
+                f"so row {row}, column {column} is outside it"
+            )
+        label = f"the pixel at row {row}, column {column} of {scene.name}"
+        pixel = scene.read_pixels(Window(column, row, 1, 1))
+        bands, sample = survey_codes(scene) if isinstance(scene, Product) else survey(scene)
+        scales, offsets = calibration(scene.meta)
+        is_known = np.isin(np.arange(len(scales)), bands) & (pixel.valid is None or pixel.valid[0])
+        if not is_known.any():
+            raise HsiAeError(f"{label} is nodata")
+        spectrum = np.where(is_known, pixel.values[0] * scales + offsets, np.nan)
+        context = _relative_brightness(scene_brightness(sample[:, bands]), spectrum)
+        library = Library(spectrum[None], np.array([label]), scene.meta.wavelengths, name=label)
+        return cls(library, "physical", context, _typical_calibration(scene.meta, bands))
+
+    def resampled(self, meta: Metadata, bands: np.ndarray) -> Match:
+        """Give the target, still in its own units, on those of a scene's ``bands`` that it covers."""
+        values = resample(self.library, meta)[0]
+        covered = bands[np.isfinite(values[bands])]
+        if not len(covered):
+            raise HsiAeError(f"{self.library.name} covers none of the scene's {len(bands)} usable bands")
+        return Match(covered, values[covered])
+
+    def match(
+        self, meta: Metadata, bands: np.ndarray, sample: np.ndarray, *, shape_only: bool = False
+    ) -> Match:
+        """Resample the target and settle its units for one scene, or say why that cannot be done.
+
+        ``bands`` and ``sample`` are what ``survey`` gives. With ``shape_only``, the target may have any
+        brightness, and its units matter only where the scene has offsets or unequal scales.
+        """
+        own = self.resampled(meta, bands)
+        level = scene_brightness(sample[:, own.bands])
+        readings = self._readings(own, meta, level)
+        if not level or not own.spectrum.any():  # Black has no brightness to tell units by.
+            return readings[0].match
+        ranked = []
+        for reading in readings:
+            ratio = self.context * np.abs(reading.match.spectrum).mean() / level
+            if reading.plausible[0] <= ratio <= reading.plausible[1]:
+                ranked.append((not reading.is_stated, abs(np.log(ratio)), reading.match))
+        *_, best = min(ranked, key=lambda entry: entry[:2], default=[None])
+        if shape_only:
+            return Match(own.bands, (best or own).spectrum)
+        if best:
+            return best
+        problem = (
+            f"{self.library.name} has values around {np.abs(own.spectrum).mean():.4g} but the scene's physical "
+            f"ones are around {level:.4g}, so their units differ"
+        )
+        if self.units == "physical":
+            raise HsiAeError(problem)
+        # No factor is suggested, since one that is guessed from this scene may be wrong for the others.
+        raise HsiAeError(
+            f"{problem}; give the `library_scale` that turns the spectrum into physical values, such as 0.01 "
+            "for percent, or search a scene that lacks its scale by itself, with the factor to its stored values"
+        )
+
+    def _readings(self, own: Match, meta: Metadata, level: float) -> list[_Reading]:
+        """List what the target's values may mean in a scene of the brightness ``level``."""
+        values, factor = own.spectrum, self.library.factor
+        plausible = _UNSTATED_RANGE if self.units == "unstated" else _STATED_RANGE
+        readings = []
+        if factor:
+            readings.append(
+                _Reading(own._replace(spectrum=values / factor, unit=factor), _STATED_RANGE, True)
+            )
+        typical = _typical_calibration(meta, own.bands)
+        if typical and not self.origin:
+            scales, offsets = calibration(meta)[:, own.bands]
+            stored = Match(own.bands, values * scales + offsets, 1 / abs(typical[0]), stored_scale=typical[0])
+            readings.append(_Reading(stored, plausible, is_stated=self.units == "stored"))
+        readings.append(_Reading(own, plausible))
+        if typical:
+            return readings
+
+        # The scene states no scale. It may be stored as the target's own scene is, or as reflectance usually is.
+        def assume(scale: float, offset: float = 0.0) -> Match:
+            return Match(own.bands, (values - offset) / scale, abs(scale), assumed_scale=scale)
+
+        if self.origin:
+            return [*readings, _Reading(assume(*self.origin), _STATED_RANGE)]
+        if not factor and np.abs(values).mean() <= _MAX_REFLECTANCE:
+            readings.append(_Reading(assume(_USUAL_SCALE), _ASSUMED_RANGE))
+        elif factor and factor * _USUAL_SCALE != 1:
+            readings.append(_Reading(assume(factor * _USUAL_SCALE), _ASSUMED_RANGE))
+        elif level <= _MAX_REFLECTANCE:
+            readings.append(_Reading(assume(1 / _USUAL_SCALE), _ASSUMED_RANGE))
+        return readings
+
+
+def survey(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+    """Find a scene's live bands, and a sample of shape (n_pixels, n_bands) in physical units, from a few tiles.
+
+    A missing sample stands at its band's mean.
+    """
+    pixels = _sample_tiles(scene, has_border=True)
+    scales, offsets = calibration(scene.meta)
+    values = np.ma.masked_array(pixels.values, None if pixels.valid is None else ~pixels.valid, float)
+    return find_live_bands(scene, pixels), values.filled(values.mean(axis=0).filled(0)) * scales + offsets
+
+
+def survey_codes(product: Product) -> tuple[np.ndarray, np.ndarray]:
+    """Do as ``survey`` does, from a product's codes alone."""
+    codes = _sample_tiles(product.codes, has_border=False).values
+    scales, offsets = calibration(product.meta)
+    spectra = product.decoder(codes.astype(np.float64)) * scales + offsets
+    good = np.array([band.good for band in product.meta.bands])
+    live = product.live_bands & good
+    return np.flatnonzero(live if live.any() else good), spectra
+
+
+def _sample_tiles(scene: Scene, has_border: bool) -> Pixels:
+    """Draw pixels from random tiles that hold any. With ``has_border``, undeclared fill does not count."""
+    rng = np.random.default_rng(0)
+    tiles = scene.chunks(max_bytes=1)
+    parts = []
+    for index in rng.permutation(len(tiles)):
+        pixels = scene.read_pixels(tiles[index])
+        is_filled = np.ones(len(pixels), bool) if pixels.valid is None else pixels.valid.any(axis=1)
+        if has_border:
+            is_filled &= ~undeclared_fill(pixels.values.T)
+        filled = np.flatnonzero(is_filled)
+        if len(filled):
+            parts.append(pixels[filled[subsample(len(filled), _SAMPLED_PIXELS, rng)]])
+        if len(parts) == _SAMPLED_TILES:
+            break
+    if not parts:
+        raise HsiAeError(f"{scene.name} has no valid pixel")
+    return Pixels.concatenate(parts)
+
+
+def _read_array(spectrum: ArrayLike) -> Library:
+    values = np.array(spectrum, np.float64)
+    if values.ndim != 1:
+        raise HsiAeError(f"a spectrum is one value a band, but this array has the shape {values.shape}")
+    return Library(np.where(np.isfinite(values), values, np.nan)[None], np.array([""]), name="the spectrum")
+
+
+def _relative_brightness(brightness: float, spectrum: np.ndarray) -> float:
+    own = np.nanmean(np.abs(spectrum))
+    return float(brightness / own) if own and brightness else 1.0
+
+
+def _typical_calibration(meta: Metadata, bands: np.ndarray) -> tuple[float, float] | None:
+    """Give the median scale and offset of some bands, or None if none of them states either."""
+    scales, offsets = calibration(meta)[:, bands]
+    if (scales == 1).all() and not offsets.any():
+        return None
+    return float(np.median(scales)), float(np.median(offsets))
