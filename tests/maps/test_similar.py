@@ -40,10 +40,9 @@ def places(result):
     ]
 
 
-def test_a_pixel_is_found_under_every_model_and_other_sensors_are_listed(archives, monkeypatch):
-    for method in ("_read", "_read_mask"):  # no tile of any residual may be read
-        monkeypatch.setattr(Product, method, None)
-    result = similar(archives, pixel=("a", 20, 30), count=3)
+@pytest.mark.parametrize("on", ["spectra", "codes"])
+def test_a_pixel_is_found_under_every_model_and_other_sensors_are_listed(archives, on):
+    result = similar(archives, pixel=("a", 20, 30), count=3, on=on)
     assert places(result)[0] == ("a", 20, 30) and set(places(result)[1:]) == {("b", 66, 135), ("c", 9, 8)}
     assert [each["item"] for each in result["left_out"]] == ["thermal"]
     assert "none of the scene's bands" in result["left_out"][0]["reason"]
@@ -58,10 +57,14 @@ def test_the_pixel_asked_for_goes_before_its_equals_and_only_where_it_is_searche
     assert places(similar(archives[1], pixel=(archives[0] / "b/b.json", 66, 135), count=1)) == [("c", 9, 8)]
 
 
-def test_the_search_is_that_of_all_decoded_codes_and_recalls_the_full_spectras(archives):
+def test_the_search_on_codes_is_that_of_all_decoded_codes_and_recalls_the_full_spectras(
+    archives, monkeypatch
+):
+    for method in ("_read", "_read_mask"):  # no tile of any residual may be read
+        monkeypatch.setattr(Product, method, None)
     item = archives[0] / "a/a.json"
     product = open_scene(item)
-    result = similar(item, spectrum=QUERY, count=50)
+    result = similar(item, spectrum=QUERY, count=50, on="codes")
     decoded = product.decoder(product.codes.read().reshape(-1, 70 * 140).T.astype(float))
     expected = np.sort(np.sqrt(((decoded - QUERY) ** 2).mean(axis=1)))[:50] * 1e-4
     assert [each["properties"]["distance"] for each in result["features"]] == pytest.approx(
