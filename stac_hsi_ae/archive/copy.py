@@ -14,12 +14,16 @@ from stac_hsi_ae.archive.copy_results import CopiedItem, CopyError, CopyResult
 from stac_hsi_ae.catalog.collection import FILE, MARK, MODEL_KEYS, description_of
 from stac_hsi_ae.catalog.descriptions import differing_fields
 from stac_hsi_ae.catalog.documents import Document, Json, Unreadable, read_document
+from stac_hsi_ae.catalog.exact_layer import attach_layer, without_layer
 from stac_hsi_ae.catalog.layout import own_path, stated_sha256
 from stac_hsi_ae.catalog.listing import as_ids, summarise
+from stac_hsi_ae.catalog.provenance import EXACT_KEY, has_layer
 from stac_hsi_ae.catalog.transfer import Transfer, plan_transfer
 from stac_hsi_ae.catalog.writer import ArchiveWriter, writing_archive
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.product.assets import naming, read_model_file
+from stac_hsi_ae.product.exact import naming_layer
+from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.sources.archives import choose_items, item_id
 from stac_hsi_ae.sources.opening import open_product, signer
@@ -36,6 +40,7 @@ def copy(
     output: storage.Href,
     ids: str | Sequence[str] = (),
     *,
+    exact: bool | None = None,
     overwrite: bool = False,
     sign: Signer = None,
     progress: bool | None = None,
@@ -53,6 +58,9 @@ def copy(
         The archive to copy into, which need not exist: a folder, or an ``s3://``, ``gs://`` or ``az://`` prefix.
     ids : str or sequence of str, optional
         The ids of the Items to copy, by default all.
+    exact : bool, optional
+        Whether to copy the products' exact layers. By default each that an Item lists is copied, and the Item
+        fails if its file is missing. False copies the products without them. True fails a lossy one that has none.
     overwrite : bool
         Whether to replace the output's product of the same source. One of another source is never replaced.
     sign : callable or str, optional
@@ -95,7 +103,7 @@ def copy(
         writing_archive(store, overwrite, _description(items)) as writer,
         bar(len(items), "copying", "Item", progress) as progress_bar,
     ):
-        copier = _Copier(writer, sign_href)
+        copier = _Copier(writer, sign_href, exact)
         for item in items:
             result.products.append(copier.attempt(item))
             progress_bar.update()
@@ -107,9 +115,10 @@ def copy(
 class _Copier:
     """Copies products one by one through the scratch folder, and fetches each model once."""
 
-    def __init__(self, writer: ArchiveWriter, sign: Callable[[str], str]) -> None:
+    def __init__(self, writer: ArchiveWriter, sign: Callable[[str], str], exact: bool | None) -> None:
         self._writer = writer
         self._sign = sign
+        self._exact = exact
         self._models = writer.scratch / "fetched"
         self._models.mkdir()
 
@@ -129,10 +138,17 @@ class _Copier:
             return CopiedItem(item_id(item), "failed", error=storage.redact(message))
 
     def _copy(self, document: Document) -> CopiedItem:
+        if self._exact is False:
+            document = Document(without_layer(document.data), document.href)
+        elif self._exact:
+            open_product(document, sign=self._sign, exact=True)
         transfer = plan_transfer(document)
         checksums = self._checksums(transfer)
         status, size = "skipped", 0
-        stored = self._writer.find_copy(transfer.item, checksums)
+        if stored := self._copy_without_layer(transfer.item, checksums):
+            status, size = "copied", self._add_layer(transfer, checksums, stored)
+        else:
+            stored = self._writer.find_copy(transfer.item, checksums)
         if stored is None:
             with tempfile.TemporaryDirectory(dir=self._writer.scratch) as name:
                 folder = Path(name)
@@ -150,6 +166,26 @@ class _Copier:
             differing_fields(summarise(transfer.item), stored),
         )
 
+    def _copy_without_layer(self, item: Json, checksums: dict[str, str]) -> Json | None:
+        """Find the output's copy of this very product, if all that it lacks is the exact layer."""
+        if not has_layer(item):
+            return None
+        stored = self._writer.find_copy(without_layer(item), checksums)
+        if stored is None or EXACT_KEY in stored["assets"]:
+            return None
+        ours, theirs = (stated_sha256(each["assets"]["residual"]) for each in (item, stored))
+        return stored if ours == theirs else None
+
+    def _add_layer(self, transfer: Transfer, checksums: dict[str, str], stored: Json) -> int:
+        """Copy a product's exact layer alone, and give its size."""
+        with tempfile.TemporaryDirectory(dir=self._writer.scratch) as folder:
+            path = self._fetch(transfer, EXACT_KEY, Path(folder), checksums)
+            size = path.stat().st_size
+            product = open_product(self._writer.href(stored["id"]))
+            Product(product.hrefs | {EXACT_KEY: str(path)}, product.name, exact=True)  # It refuses another's.
+            attach_layer(self._writer.store, stored, transfer.item["assets"][EXACT_KEY], Path(folder))
+        return size
+
     def _checksums(self, transfer: Transfer) -> dict[str, str]:
         """Give the SHA-256 of each file of the Item's folder. An asset that a user added may state none."""
         checksums: dict[str, str] = {}
@@ -166,7 +202,7 @@ class _Copier:
         """Bring an asset into the scratch folder, and refuse it unless it has its size and checksum."""
         asset, href = transfer.item["assets"][key], self._sign(transfer.sources[key])
         path = own_path(asset)
-        with naming(key, href):
+        with naming_layer(href) if key == EXACT_KEY else naming(key, href):
             if path is None:
                 return self._fetch_model(asset, href)
             target = folder / path

@@ -1,5 +1,6 @@
 """Giving an exact layer to a product that an archive holds already. Its other files stay as they are."""
 
+import logging
 import tempfile
 from pathlib import Path
 
@@ -8,8 +9,10 @@ from rasterio.windows import Window
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.product_assets import rename_and_describe
 from stac_hsi_ae.archive.read_back import check_tiles
+from stac_hsi_ae.catalog.collection import asset_key
 from stac_hsi_ae.catalog.documents import PREFIX, read_document
 from stac_hsi_ae.catalog.exact_layer import attach_layer
+from stac_hsi_ae.catalog.layout import own_path
 from stac_hsi_ae.catalog.provenance import EXACT_KEY, has_layer
 from stac_hsi_ae.catalog.writer import ArchiveWriter
 from stac_hsi_ae.codec.tile import hash_values
@@ -23,11 +26,20 @@ from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.sources.opening import open_product
 
+_log = logging.getLogger(__name__)
+
 
 def add_missing_layer(archive: ArchiveWriter, item_id: str, scene: Scene, progress: bool | None) -> bool:
     """Add the exact layer to a lossy product of this scene, and tell whether it lacked one."""
     item = read_document(archive.href(item_id))
-    if has_layer(item.data) or item.properties[f"{PREFIX}mode"] == "lossless":
+    if has_layer(item.data):
+        asset = item.assets[EXACT_KEY]
+        if own_path(asset) and archive.store.size(asset_key(item_id, asset["href"])) is None:
+            _log.warning(
+                "the exact layer of %s is not in the archive; if it is lost, overwrite the product", item_id
+            )
+        return False
+    if item.properties[f"{PREFIX}mode"] == "lossless":
         return False
     with tempfile.TemporaryDirectory(dir=archive.scratch) as folder:
         path = Path(folder, LAYER_FILE)

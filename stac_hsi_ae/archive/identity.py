@@ -9,6 +9,7 @@ from stac_hsi_ae.catalog import provenance
 from stac_hsi_ae.catalog.collection import MARK
 from stac_hsi_ae.catalog.documents import Json
 from stac_hsi_ae.catalog.items import SHA256_MULTIHASH, safe_id
+from stac_hsi_ae.catalog.replacing import refuse_losing_layer
 from stac_hsi_ae.catalog.writer import ArchiveWriter
 from stac_hsi_ae.delivery.file_state import FileState
 from stac_hsi_ae.errors import DamagedError
@@ -64,6 +65,10 @@ def find_unchanged(archive: ArchiveWriter, scene: Scene, state: str, options: Ba
     item = archive.earlier(safe_id(scene.name), state) or _find_version_1(archive, scene, options)
     if item and archive.stands(item, provenance.other_options(item, options.recorded_options)):
         return item
+    if item and not options.keep_exact and options.request.mode != "lossless":
+        refuse_losing_layer(
+            archive.href(item["id"]), item
+        )  # The archive would too, but only after the coding.
     return None
 
 
@@ -124,7 +129,7 @@ def _holds_source(item: Json, href: str, scene: Scene) -> bool:
     if _has_small_local_files(scene) or all(map(storage.is_remote, scene.files)):
         return True
     try:
-        return has_original_samples(scene, open_product(href))
+        return has_original_samples(scene, open_product(href, exact=False))
     except DamagedError:
         return False
 

@@ -3,8 +3,9 @@
 from typing import Any
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.archive.summary import Summariser
+from stac_hsi_ae.archive.summary import Summariser, layer_bytes
 from stac_hsi_ae.catalog.documents import Document
+from stac_hsi_ae.catalog.provenance import has_layer
 from stac_hsi_ae.sources.archives import one_or_many_items
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer, StacSource
@@ -30,7 +31,7 @@ def info(item: StacSource, *, sign: Signer = None) -> dict[str, Any]:
         ``height``, ``width``, ``dtype``, ``nodata``, ``crs`` and ``wavelengths`` (the range, in µm) describe
         the scene, and ``assets`` gives the bytes of each asset that decoding reads. The others are the
         Item's ``hsi_ae:`` fields without their prefix, such as ``mode``, ``max_error``, ``measured_rmse``
-        and ``ratio``.
+        and ``ratio``. They describe the product without any exact layer, which is never read.
 
     Examples
     --------
@@ -56,7 +57,7 @@ def _describe_product(item: Document, sign: Signer) -> dict[str, Any]:
     # The codec is slow to import, and a summary does not need it.
     from stac_hsi_ae.product.reader import NEEDED
 
-    product = open_product(item, sign=sign)
+    product = open_product(item, sign=sign, exact=False)
     meta, wavelengths = product.meta, product.meta.wavelengths
     return {
         "id": product.name,
@@ -69,5 +70,6 @@ def _describe_product(item: Document, sign: Signer) -> dict[str, Any]:
         "crs": meta.crs.to_string() if meta.crs else None,
         "wavelengths": None if wavelengths is None else [float(wavelengths.min()), float(wavelengths.max())],
         **product.fields,
+        **({"exact_size": layer_bytes(item)} if has_layer(item.data) else {}),
         "assets": {key: storage.size(product.hrefs[key]) for key in NEEDED},
     }

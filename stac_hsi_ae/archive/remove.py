@@ -6,6 +6,7 @@ from typing import Any
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import FILE
+from stac_hsi_ae.catalog.exact_layer import remove_layers
 from stac_hsi_ae.catalog.listing import as_ids, open_archive_store
 from stac_hsi_ae.catalog.removal import remove_items
 from stac_hsi_ae.errors import HsiAeError
@@ -21,10 +22,12 @@ class RemoveResult:
         The path or URL of the archive's Collection.
     removed : dict of str to int
         The bytes that each product's files took, by its id. It includes those of an interrupted removal.
+        With ``exact``, it is those of each layer, or 0 if there was none in the archive.
     models : dict of str to int
         The bytes of each model file that no product used and that was deleted, by its name.
     kept : list of str
         The files that stay in the products' folders, such as a user's own, as paths from the archive.
+        With ``exact``, they are the hrefs of layers that had been moved elsewhere.
     unreadable : list of str
         The Items that could not be read. Each may use any model, so if there is one, no model is deleted.
     """
@@ -51,7 +54,7 @@ class RemoveResult:
         return asdict(self) | {"freed_bytes": self.freed_bytes}
 
 
-def remove(archive: storage.Href, ids: str | Sequence[str]) -> RemoveResult:
+def remove(archive: storage.Href, ids: str | Sequence[str], *, exact: bool = False) -> RemoveResult:
     """Delete products from an archive for good, with the models that no other product uses.
 
     Only files that ``encode`` wrote are deleted, and none through a link. The Collection's extent shrinks to
@@ -63,6 +66,9 @@ def remove(archive: storage.Href, ids: str | Sequence[str]) -> RemoveResult:
         The archive's folder, or its ``s3://``, ``gs://`` or ``az://`` prefix.
     ids : str or sequence of str
         The ids of the Items, which may be damaged.
+    exact : bool, default=False
+        Whether to delete only their exact layers, and leave them as lossy products. If that is interrupted,
+        repeat it.
 
     Returns
     -------
@@ -89,4 +95,5 @@ def remove(archive: storage.Href, ids: str | Sequence[str]) -> RemoveResult:
         raise HsiAeError("name the id of at least one Item to remove")
     store = open_archive_store(archive)
     with store.scratch():
-        return RemoveResult(store.href(FILE), *remove_items(store, wanted))
+        removal = remove_layers(store, wanted) if exact else remove_items(store, wanted)
+    return RemoveResult(store.href(FILE), *removal)

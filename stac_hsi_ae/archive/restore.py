@@ -3,7 +3,7 @@
 import posixpath
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -33,16 +33,17 @@ def restore(
     output: storage.Href,
     *,
     ids: str | Sequence[str] = (),
+    exact: bool | None = None,
     overwrite: bool = False,
     sign: Signer = None,
     progress: bool | None = None,
 ) -> RestoreResult:
     """Write the files that an archive was made from, with their names, folders, formats and times.
 
-    A lossless product gives the same bytes or, where the samples were compressed, the same content. From a
-    lossy one only the cube's values differ. Files that are not identical are listed in
-    ``stac-hsi-ae-restored.json`` beside them, from which a later ``encode`` adds up the bounds. A product that
-    has no record of its files gives its decoded cube and its companions.
+    A product that is lossless or has an exact layer gives the same bytes or, where the samples were
+    compressed, the same content. From a lossy one only the cube's values differ. Files that are not identical
+    are listed in ``stac-hsi-ae-restored.json`` beside them, from which a later ``encode`` adds up the bounds. A
+    product that has no record of its files gives its decoded cube and its companions.
 
     Parameters
     ----------
@@ -53,6 +54,9 @@ def restore(
         path as an earlier one goes into a subfolder named by its id.
     ids : str or list of str, optional
         The ids of the Items to restore. By default, all.
+    exact : bool, optional
+        Whether to apply the products' exact layers. By default each that an Item lists is applied, and the
+        Item fails if its file is missing. False gives the lossy values. True fails a lossy Item without one.
     overwrite : bool, default=False
         Replace existing files. An original, and a file of an archive or of a source, is never replaced.
     sign : callable or str, optional
@@ -91,7 +95,7 @@ def restore(
         _scratch_for(href) as scratch,
         bar(len(items), "restoring", "scene", progress if len(items) > 1 else False) as progress_bar,
     ):
-        run = _Run(folder, scratch, sign, progress)
+        run = _Run(folder, scratch, partial(Contents, sign=sign, exact=exact), progress)
         for item, outcome in zip(items, outcomes, strict=True):
             with recording_failure(outcome):
                 run.take(item, outcome)
@@ -118,10 +122,16 @@ def _scratch_for(output: str) -> Iterator[Path]:
 class _Run:
     """The state of one call of ``restore``."""
 
-    def __init__(self, folder: OutputFolder, scratch: Path, sign: Signer, progress: bool | None) -> None:
+    def __init__(
+        self,
+        folder: OutputFolder,
+        scratch: Path,
+        contents_of: Callable[[Document], Contents],
+        progress: bool | None,
+    ) -> None:
         self._folder = folder
         self._scratch = scratch
-        self._sign = sign
+        self._contents_of = contents_of
         self._progress = progress
         self._names = Names()
         self._waiting: list[BuiltItem] = []
@@ -129,7 +139,7 @@ class _Run:
 
     def take(self, item: Document | Unreadable, outcome: RestoredItem) -> None:
         """Check every path of an Item, and then build those of its files that are not there already."""
-        contents = Contents(read_document(item), self._sign)
+        contents = self._contents_of(read_document(item))
         outcome.errors += contents.errors
         placed = self._names.place(outcome.id, contents.claims())
         for path in contents.decoded.paths if contents.decoded else []:

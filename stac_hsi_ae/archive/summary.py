@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable
+from stac_hsi_ae.catalog.provenance import EXACT_SIZE, has_layer
 from stac_hsi_ae.sources.archives import ArchiveSize, source_bytes
 from stac_hsi_ae.sources.options import StacSource
 
@@ -47,6 +48,8 @@ class ArchiveSummary(TypedDict):
     archive_bytes : int
         The size of all files in the archive's folder. For a remote archive, or a single Item, it is that of
         the documents and their assets.
+    exact_layers, exact_bytes : int
+        The number of products that have an exact layer, and the size of those layers, wherever they are kept.
     saving : float
         ``source_bytes`` over ``archive_bytes``.
     modes, format_versions : dict of str to int
@@ -68,6 +71,8 @@ class ArchiveSummary(TypedDict):
     scenes: int
     source_bytes: int
     archive_bytes: int
+    exact_layers: int
+    exact_bytes: int
     saving: float
     modes: dict[str, int]
     format_versions: dict[str, int]
@@ -85,6 +90,7 @@ class Summariser:
     def __init__(self, archive: StacSource) -> None:
         self._size = ArchiveSize(archive)
         self._source_bytes = 0
+        self._layer_bytes: list[int] = []
         self._errors: list[RecordedErrors] = []
         self._versions: Counter[str] = Counter()
         self._guessed_times: list[str] = []
@@ -106,6 +112,7 @@ class Summariser:
         try:
             errors = _recorded_errors(item, name)
             size = source_bytes(item)
+            layers = [layer_bytes(item)] if has_layer(item.data) else []
             not_kept = [str(text) for text in fields.get(f"{PREFIX}not_kept") or []]
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             self._unreadable[item.where] = f"one of its {PREFIX} fields is missing or invalid: {error}"
@@ -113,6 +120,7 @@ class Summariser:
         self._ids.add(name)
         self._size.add(item)
         self._source_bytes += size
+        self._layer_bytes += layers
         self._errors.append(errors)
         self._versions[str(fields[f"{PREFIX}format_version"])] += 1
         if fields.get(f"{PREFIX}datetime_from") in _GUESSED_TIMES:
@@ -132,6 +140,8 @@ class Summariser:
             scenes=len(self._errors),
             source_bytes=self._source_bytes,
             archive_bytes=archive_bytes,
+            exact_layers=len(self._layer_bytes),
+            exact_bytes=sum(self._layer_bytes),
             saving=self._source_bytes / max(archive_bytes, 1),
             modes=dict(Counter(errors["mode"] for errors in self._errors).most_common()),
             format_versions=dict(sorted(self._versions.items())),
@@ -164,10 +174,19 @@ def size_rows(summary: ArchiveSummary) -> list[tuple[str, str]]:
         if has_version_1
         else ""
     )
-    return [
+    rows = [
         ("Sources", f"{summary['source_bytes']:,} bytes{remark}"),
         ("On disk", f"{summary['archive_bytes']:,} bytes, a saving of {summary['saving']:.2f}:1"),
     ]
+    if summary["exact_layers"]:
+        share = f"{summary['exact_layers']:,} of {summary['scenes']:,}"
+        rows.append(("Exact layers", f"{summary['exact_bytes']:,} bytes, which make {share} scenes lossless"))
+    return rows
+
+
+def layer_bytes(item: Document) -> int:
+    """Give the size that an Item states for its exact layer."""
+    return int(item.properties.get(EXACT_SIZE, 0))
 
 
 def notes(summary: ArchiveSummary) -> dict[str, list[str]]:
@@ -192,7 +211,7 @@ def _recorded_errors(item: Document, name: str) -> RecordedErrors:
 
 
 def _why_not_restorable(item: Document) -> str | None:
-    if item.properties[f"{PREFIX}mode"] == "codes-only":
+    if item.properties[f"{PREFIX}mode"] == "codes-only" and not has_layer(item.data):
         return "it holds only codes, with no bound on the error"
     if item.properties[f"{PREFIX}format_version"] == 1:
         return "format version 1 holds the samples, metadata and companions, but not the files"

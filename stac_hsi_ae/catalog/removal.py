@@ -122,11 +122,11 @@ def _carry_out(store: Store, plan: Json) -> Removal:
             keys = [item_id]
         else:
             keys = [item_key(item_id), *(asset_key(item_id, path) for path in plan[item_id]["files"])]
-        removal.products[item_id] = sum(_delete(store, key) for key in keys if key not in used)
+        removal.products[item_id] = sum(delete(store, key) for key in keys if key not in used)
         removal.kept.extend(asset_key(item_id, path) for path in store.files(item_id))
     if not removal.unreadable:
         for name in _unused_models(store, list(remaining.items.values())):
-            removal.models[name] = _delete(store, f"{MODELS}/{name}")
+            removal.models[name] = delete(store, f"{MODELS}/{name}")
     store.remove(PLAN)
     return removal
 
@@ -141,7 +141,7 @@ def _unused_models(store: Store, items: list[Json]) -> list[str]:
     return [name for name in store.files(MODELS) if MODEL_FILE.fullmatch(name) and name not in used]
 
 
-def _delete(store: Store, key: str) -> int:
+def delete(store: Store, key: str) -> int:
     """Delete a file, and count the bytes that this frees."""
     size = None if store.is_link(key) else store.size(key)
     store.remove(key)

@@ -5,7 +5,7 @@ from stac_hsi_ae.catalog.collection import MODEL_KEYS, asset_key, own_links
 from stac_hsi_ae.catalog.descriptions import with_descriptions_of
 from stac_hsi_ae.catalog.documents import PREFIX, Json
 from stac_hsi_ae.catalog.layout import own_files, own_path, stated_sha256
-from stac_hsi_ae.catalog.provenance import PRODUCT_KEYS, same_source
+from stac_hsi_ae.catalog.provenance import EXACT_KEY, PRODUCT_KEYS, has_layer, same_source
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.storage.stores import Store
 
@@ -27,6 +27,8 @@ def refuse_loss(href: str, old: Json, new: Json, overwrite: bool) -> None:
     ``overwrite`` allows it for files that were rewritten where they lay. A file that is gone may have been
     deleted because the archive has it, and the same samples from elsewhere may be a decoded file.
     """
+    if not has_layer(new) and new["properties"].get(f"{PREFIX}mode") != "lossless":
+        refuse_losing_layer(href, old)
     checksums = set(map(stated_sha256, new["assets"].values()))
     for key, asset in old["assets"].items():
         is_companion = (own_path(asset) or "").startswith("companions-")
@@ -48,9 +50,20 @@ def refuse_loss(href: str, old: Json, new: Json, overwrite: bool) -> None:
         )
 
 
+def refuse_losing_layer(href: str, old: Json) -> None:
+    """Refuse to replace a product that has an exact layer with one that is merely lossy."""
+    if has_layer(old):
+        raise HsiAeError(
+            f"{href} has an exact layer and the new product would have none, so it may be the only copy of "
+            "those samples; encode with `keep_exact=True`, or remove that layer first"
+        )
+
+
 def refuse_larger_error(href: str, old: Json, new: Json) -> None:
     """Refuse to copy a product over a more exact one. Unlike ``encode``, a copy has no source to show for it."""
-    before, after = (item["properties"][f"{PREFIX}measured_max_error"] for item in (old, new))
+    before, after = (
+        0 if has_layer(item) else item["properties"][f"{PREFIX}measured_max_error"] for item in (old, new)
+    )
     if after > before:
         raise HsiAeError(
             f"{href} is off by at most {before:g} and the copy by {after:g}, so it may be the only copy of "
@@ -101,10 +114,14 @@ def has_files(store: Store, item: Json, checksums: dict[str, str]) -> bool:
 
 
 def is_present(store: Store, item_id: str, asset: Json) -> bool:
-    """Tell whether an asset's file has the size that it states. One on another server is taken to have it."""
+    """Tell whether an asset's file has the size that it states.
+
+    One on another server is taken to have it, and an exact layer that is not there to be in cold storage.
+    """
     if storage.scheme_of(asset["href"]) or "file:size" not in asset:
         return True
-    return store.size(asset_key(item_id, asset["href"])) == asset["file:size"]
+    size = store.size(asset_key(item_id, asset["href"]))
+    return size == asset["file:size"] or (size is None and EXACT_KEY in (asset.get("roles") or ()))
 
 
 def _source_bytes(item: Json) -> int:

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 @click.option(
     "-o", "--output", required=True, metavar="ARCHIVE", help="A folder, or an s3://, gs:// or az:// prefix."
 )
+@click.option(
+    "--exact/--no-exact",
+    default=None,
+    help="Refuse any product that is merely lossy, or leave the exact layers behind.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace the output's products of the same sources.")
 @options.sign
 @options.as_json

@@ -12,6 +12,9 @@ from stac_hsi_ae.cli.messages import echo, echo_json, for_terminal
 @click.argument("archive")
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("-o", "--output", required=True, metavar="FOLDER", help="A folder, which may be in a bucket.")
+@click.option(
+    "--exact/--no-exact", default=None, help="Insist on exact values, or leave the exact layers unread."
+)
 @options.overwrite
 @options.sign
 @options.as_json

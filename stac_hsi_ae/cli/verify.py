@@ -22,9 +22,16 @@ if TYPE_CHECKING:
 @click.option(
     "--removable", is_flag=True, help="Print only the files that may be deleted, one a line. Needs --source."
 )
+@click.option(
+    "--exact/--no-exact",
+    default=None,
+    help="Fail any product that is merely lossy, or leave the exact layers unread.",
+)
 @options.sign
 @options.as_json
-def command(item: str, source: tuple[str, ...], removable: bool, sign: str | None, as_json: bool) -> None:
+def command(
+    item: str, source: tuple[str, ...], removable: bool, exact: bool | None, sign: str | None, as_json: bool
+) -> None:
     """Check every checksum and decode every tile of a product, or of all those in a folder.
 
     With --source, the exit status is 0 only if restore can give back every file of the source. Each is rebuilt
@@ -37,7 +44,7 @@ def command(item: str, source: tuple[str, ...], removable: bool, sign: str | Non
     from stac_hsi_ae import VerifyError, verify
 
     try:
-        verdicts = verify(item, source=list(source) or None, sign=sign)
+        verdicts = verify(item, source=list(source) or None, exact=exact, sign=sign)
     except VerifyError as error:
         verdicts = error.verdicts
     for verdict in verdicts:
@@ -88,7 +95,9 @@ def _bound(verdict: "Verdict") -> str:
         bound = f"{verdict.mode}, largest error {verdict.measured_max_error:g}"
     if verdict.combined_max_error is not None:
         bound += f"; at most {format_range(verdict.combined_max_error, ' by band')} from the first source"
-    return bound
+    if verdict.exact:
+        return f"lossless with its exact layer; without it, {bound}"
+    return f"{bound}; its exact layer was not read" if verdict.exact is False else bound
 
 
 def _list_removable(verdicts: list["Verdict"]) -> None:

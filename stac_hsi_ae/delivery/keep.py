@@ -124,7 +124,7 @@ def _carried(file: KeptFile, product: Product, bands: Sequence[int]) -> KeptFile
     """Describe a file of a product's record for a product of some of its bands."""
     if file.cube is None:
         return file
-    if product.fields["mode"] == "codes-only":
+    if product.fields["mode"] == "codes-only" and not product.is_lossless:
         # The new product's mode would hide this, and the original would pass for safe to delete.
         return replace(file, cube=None, lost="an earlier product kept only the codes of its samples")
     indices = {band: index for index, band in enumerate(bands)}

@@ -95,7 +95,7 @@ def rebuild_and_hash(
 
 def must_be_identical(product: Product, file: KeptFile) -> bool:
     """Tell whether a file is promised to come back with the same bytes."""
-    return file.cube is None or (file.cube.placement.is_exact and product.fields["mode"] == "lossless")
+    return file.cube is None or (file.cube.placement.is_exact and product.is_lossless)
 
 
 def copy_companion(product: Product, file: KeptFile, path: Path) -> None:

@@ -37,6 +37,7 @@ from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.windows import relative_window
 
 NEEDED = ("codes", "residual", "model")  # the keys of the assets that decoding reads
+_BOUND_DIGITS = 12  # of a difference of two bounds, so that 2.3 less 0.3 is 2 and not just below it
 _RECENT_TILES = 4  # decoded tiles to keep, for callers that walk through a tile in small windows
 
 
@@ -154,6 +155,11 @@ class Product(Scene):
         return self._plan
 
     @property
+    def is_lossless(self) -> bool:
+        """Whether reading is promised to give the source bit for bit, by the mode or by the exact layer."""
+        return self.layer is not None or self._header.bound_fields["mode"] == "lossless"
+
+    @property
     def promised_bounds(self) -> np.ndarray:
         """The largest error that the residual allows in each band, or infinity, in the shape (n_bands,)."""
         return np.full(self.shape[0], self._header.bound_fields.get("max_error", np.inf), float)
@@ -215,8 +221,11 @@ class Product(Scene):
         """Give the bound on each band's error against the first source, in the shape (n_bands,)."""
         bound = self.trailer.combined_max_error or self._largest_error()
         bounds = np.broadcast_to(bound, self.shape[0]).astype(float)
+        if self.layer is None:
+            return bounds
         # The layer takes away this product's own error, and leaves any that its source had.
-        return np.maximum(bounds - self._largest_error(), 0) if self.layer else bounds
+        earlier = np.maximum(bounds - self._largest_error(), 0)
+        return np.array([float(f"{bound:.{_BOUND_DIGITS}g}") for bound in earlier])
 
     def check_assets(self) -> None:
         """Check what decoding every tile would not: the trailer, and each byte of the codes file."""

@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from stac_hsi_ae import storage
@@ -17,10 +18,11 @@ from stac_hsi_ae.quality.verifying.archive_files import ArchiveFiles
 from stac_hsi_ae.quality.verifying.index import RecordIndex
 from stac_hsi_ae.quality.verifying.listing import NamedSources
 from stac_hsi_ae.quality.verifying.reading import SourcePass
-from stac_hsi_ae.quality.verifying.soundness import check_item, decode_tiles
+from stac_hsi_ae.quality.verifying.soundness import Opener, check_item, decode_tiles
 from stac_hsi_ae.quality.verifying.verdicts import Verdict, VerifyError
 from stac_hsi_ae.sources.archives import archive_items
 from stac_hsi_ae.sources.finding import document_in_folder, source_label
+from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer, Sources, StacSource
 
 __all__ = ["Verdict", "VerifyError", "verify"]
@@ -29,55 +31,65 @@ _NO_SOURCE = "no source given has the samples that it was made from"
 
 
 def verify(
-    item: StacSource, *, source: "Sources | None" = None, sign: Signer = None, progress: bool | None = None
+    item: StacSource,
+    *,
+    source: "Sources | None" = None,
+    exact: bool | None = None,
+    sign: Signer = None,
+    progress: bool | None = None,
 ) -> list[Verdict]:
     """Check every checksum and tile of a product or an archive, and find which sources may be deleted.
 
-    Parameters
-    ----------
-    item : str, path-like, dict or pystac object
-        An Item that ``encode`` wrote, a Collection, or a folder that holds any number of either.
-    source : str, path-like, file, ndarray, Scene, STAC object, or a list of these, optional
-        Folders, of which every file counts, or scenes, which count with their headers, sidecars and
-        companions. A file is cleared if a sound product records its content and, on trial, gives it back
-        within the bound. Any other file is a failure, except that one Item need only hold its own.
-    sign : callable or str, optional
-        A function that turns an href into the one to request, or its name as ``"module:function"``.
-    progress : bool, optional
-        Whether to show a progress bar. By default a terminal gets one.
+        Parameters
+        ----------
+        item : str, path-like, dict or pystac object
+            An Item that ``encode`` wrote, a Collection, or a folder that holds any number of either.
+        source : str, path-like, file, ndarray, Scene, STAC object, or a list of these, optional
+            Folders, of which every file counts, or scenes, which count with their headers, sidecars and
+            companions. A file is cleared if a sound product records its content and, on trial, gives it back
+            within the bound. Any other file is a failure, except that one Item need only hold its own.
+        exact : bool, optional
+            Whether to apply the products' exact layers. By default each that an Item lists is checked, and a
+            missing one is a failure. False checks the products without them. True fails a lossy one that has none.
+        sign : callable or str, optional
+            A function that turns an href into the one to request, or its name as ``"module:function"``.
+        progress : bool, optional
+            Whether to show a progress bar. By default a terminal gets one.
 
-    Returns
-    -------
-    list of Verdict
-        One for each Item, whose ``removable`` lists the files that it clears. None has a problem.
+        Returns
+        -------
+        list of Verdict
+            One for each Item, whose ``removable`` lists the files that it clears. None has a problem.
 
-    Raises
-    ------
-    VerifyError
-        If anything is wrong. All Items and files are checked first. The error holds the verdicts on the
-        Items, whose ``removable`` is as reliable as ever, and one on each file that is not cleared.
+        Raises
+        ------
+        VerifyError
+            If anything is wrong. All Items and files are checked first. The error holds the verdicts on the
+            Items, whose ``removable`` is as reliable as ever, and one on each file that is not cleared.
 
-    Examples
-    --------
-    >>> from pathlib import Path
-    >>> import numpy as np
-    >>> from stac_hsi_ae import encode, verify
-    >>> np.save("plot.npy", np.random.default_rng(0).integers(1000, size=(6, 20, 20), dtype="int16"))
-    >>> _ = encode("plot.npy", "verified", max_error=2, axes="band,row,column")
-    >>> (verdict,) = verify("verified", source="plot.npy")
-    >>> verdict.item, verdict.measured_max_error, [Path(file).name for file in verdict.removable]
-    ('plot', 2.0, ['plot.npy'])
+        Examples
+        --------
+        >>> from functools import partial
+    from pathlib import Path
+        >>> import numpy as np
+        >>> from stac_hsi_ae import encode, verify
+        >>> np.save("plot.npy", np.random.default_rng(0).integers(1000, size=(6, 20, 20), dtype="int16"))
+        >>> _ = encode("plot.npy", "verified", max_error=2, axes="band,row,column")
+        >>> (verdict,) = verify("verified", source="plot.npy")
+        >>> verdict.item, verdict.measured_max_error, [Path(file).name for file in verdict.removable]
+        ('plot', 2.0, ['plot.npy'])
     """
     items = archive_items(item)
+    opener = partial(open_product, sign=sign, exact=exact)
     with bar(len(items), "Verifying", "Item", progress) as progress_bar:
         if source is None:
             verdicts = []
             for document in items:
-                verdicts.append(check_item(document, sign, decode_tiles))
+                verdicts.append(check_item(document, opener, decode_tiles))
                 progress_bar.update()
         else:
             is_one_item = len(items) == 1 and _names_one_item(item)
-            verdicts = _verify_sources(items, source, sign, is_one_item, progress_bar.update)
+            verdicts = _verify_sources(items, source, sign, opener, is_one_item, progress_bar.update)
     if any(verdict.problems for verdict in verdicts):
         raise VerifyError(verdicts)
     return verdicts
@@ -95,16 +107,17 @@ def _verify_sources(
     items: Sequence[Document | Unreadable],
     source: Sources,
     sign: Signer,
+    opener: Opener,
     is_one_item: bool,
     on_checked: Callable[[], object],
 ) -> list[Verdict]:
     """Give the verdicts on the Items, and then those on whatever of the sources is not kept."""
-    index = RecordIndex(items, sign)
+    index = RecordIndex(items, opener)
     sources = NamedSources(source, sign, index)
     archive = ArchiveFiles(items)
     matches = arrays.ArrayMatches(sources.arrays, items, sign)
     with _scratch() as scratch:
-        source_pass = SourcePass(items, index, sign, scratch, on_checked)
+        source_pass = SourcePass(items, index, opener, scratch, on_checked)
         source_pass.run(sources.files(archive), matches.scenes)
     # The files are listed again, so that the verdicts are on what is there at the end.
     files = sources.files(archive)

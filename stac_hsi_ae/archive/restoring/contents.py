@@ -50,6 +50,8 @@ class Contents:
         The Item, which may be a stranger's.
     sign : callable or str or None
         As in ``SourceOptions``.
+    exact : bool or None
+        As for ``open_product``.
 
     Attributes
     ----------
@@ -67,16 +69,20 @@ class Contents:
         As in ``RestoredItem``, as far as they are known before any file is written.
     """
 
-    def __init__(self, item: Document, sign: Signer) -> None:
+    def __init__(self, item: Document, sign: Signer, exact: bool | None) -> None:
         self.missing: list[str] = []
         self.errors: list[str] = []
-        product = open_product(item, sign=sign)
+        product = open_product(item, sign=sign, exact=exact)
         _refuse_understated(item, "source_size", product.meta.nbytes)
         companions = _whole_companions(item, product)
         self.product = product.replace(
             companion_files={key: product.companion_files[key] for key in companions}
         )
         self._fields = product.fields
+        self._is_approximate = self._fields["mode"] == "codes-only" and not product.is_lossless
+        self._was_lossy = bool(np.any(self._fields.get("combined_max_error")))
+        if product.layer:
+            self._was_lossy = bool(np.any(product.inherited_error()))
         self.digest = provenance.digest(self._fields)
         self.record = self._open_record(item)
 
@@ -112,13 +118,13 @@ class Contents:
         bands = file.cube.bands
         bounds = self._bounds(bands)
         if sha256 == file.sha256:
-            if not np.any(self._fields.get("combined_max_error")):
+            if not self._was_lossy:
                 return RestoredFile(path, "identical")
             difference = f"to a file that was lossy already; {self._error_in_words(bands)}"
             return RestoredFile(path, "identical", difference, one_or_list(bounds))
         if not bounds.any() and not file.cube.placement.is_exact:
             return RestoredFile(path, "recompressed", "the same values and metadata, compressed again")
-        status = "approximate" if self._fields["mode"] == "codes-only" else "lossy"
+        status = "approximate" if self._is_approximate else "lossy"
         return RestoredFile(path, status, self._error_in_words(bands), one_or_list(bounds))
 
     def describe_decoded(self, cube: DecodedCube, path: str) -> RestoredFile:
@@ -135,9 +141,9 @@ class Contents:
         if not bounds.any():
             return "the cube's values are exact"
         within = f"within {_span(bounds)}"
-        if np.any(self._fields.get("combined_max_error")):
+        if self._was_lossy:
             within += " of the first source"
-        if self._fields["mode"] == "codes-only":
+        if self._is_approximate:
             return f"the cube's values come from the codes alone, and were measured {within}"
         return f"the cube's values are {within}"
 

@@ -58,7 +58,9 @@ class SourceIndex:
         # Without a record, a source that has moved is known by its name and its samples.
         for item in self._unrecorded.get(stem(href), []):
             with suppress(HsiAeError, OSError):
-                if has_original_samples(open_original(item, href), open_product(item, sign=self._sign)):
+                if has_original_samples(
+                    open_original(item, href), open_product(item, sign=self._sign, exact=False)
+                ):
                     return True
         return False
 
@@ -72,7 +74,7 @@ class SourceIndex:
                 self._places.update(map(_place, [*source.files, *source.companion_files.values()]))
 
     def _add_originals(self, item: Document) -> None:
-        product = open_product(item, sign=self._sign)
+        product = open_product(item, sign=self._sign, exact=False)
         record = None
         with suppress(HsiAeError):
             record = open_record(product)
@@ -80,6 +82,7 @@ class SourceIndex:
             for link in item.links("derived_from"):
                 self._unrecorded[stem(link)].append(item)
             return
+        # An exact layer does not count, since its file may be out of reach.
         is_lossy = np.asarray(product.inherited_error()).any()
         for file in record.files:
             if file.lost is not None or (file.cube and is_lossy):

@@ -56,7 +56,7 @@ class ArrayMatches:
                     self._match(place, open_original(item, array), way)
 
     def _add_product(self, number: int, item: Document, sign: Signer) -> None:
-        product = open_product(item, sign=sign)
+        product = open_product(item, sign=sign, exact=False)
         way = json.dumps(recorded_options(item), sort_keys=True)
         self._ways.setdefault(way, item)
         self._tilings[product.shape].add(product.tiling)

@@ -12,9 +12,8 @@ from stac_hsi_ae.delivery.rebuild import must_be_identical, open_record
 from stac_hsi_ae.delivery.record import KeptFile
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.quality.verifying.soundness import Opener
 from stac_hsi_ae.sources.archives import item_id
-from stac_hsi_ae.sources.opening import open_product
-from stac_hsi_ae.sources.options import Signer
 
 _CODES_ONLY = "it holds only codes, whose error has no bound"
 _VERSION_1 = "it is of format version 1, which records no files; `encode` with `overwrite=True` mends that"
@@ -83,7 +82,7 @@ class RecordIndex:
         The products without a record, by the name of the file or folder that their Items link to.
     """
 
-    def __init__(self, items: Sequence[Document | Unreadable], sign: Signer) -> None:
+    def __init__(self, items: Sequence[Document | Unreadable], open_product: Opener) -> None:
         self.ids = [item_id(item) for item in items]
         self.entries: list[list[Entry]] = [[] for _ in items]
         self.clears_nothing: dict[int, str] = {}
@@ -95,7 +94,7 @@ class RecordIndex:
         for number, item in enumerate(items):
             if isinstance(item, Document):
                 with suppress(HsiAeError, OSError):
-                    self._add_product(number, item, open_product(item, sign=sign))
+                    self._add_product(number, item, open_product(item))
 
     def recorded_at(self, href: str, sha256: str | None = None) -> Iterator[Entry]:
         """Yield the entries whose paths are the end of this one, the longest first, and have any given hash."""
@@ -114,7 +113,7 @@ class RecordIndex:
                 self.unrecorded[storage.file_name(link)] = number
             return
         cubes = [file for file in record.files if file.cube and not holds_overviews(file)]
-        if product.fields["mode"] == "codes-only":
+        if product.fields["mode"] == "codes-only" and not product.is_lossless:
             self.clears_nothing[number] = _CODES_ONLY
         elif not cubes:
             lost = [f"{file.path} cannot be rebuilt: {file.lost}" for file in record.files if file.lost]

@@ -14,10 +14,9 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.quality.verifying.index import Entry, RecordIndex
 from stac_hsi_ae.quality.verifying.listing import SourceFile, cause
 from stac_hsi_ae.quality.verifying.proof import Evidence, Proof
-from stac_hsi_ae.quality.verifying.soundness import check_item, decode_tiles
+from stac_hsi_ae.quality.verifying.soundness import Opener, check_item, decode_tiles
 from stac_hsi_ae.quality.verifying.verdicts import Verdict
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.sources.options import Signer
 
 # The bytes that are hashed and copied at a time: few enough to stay in the processor's cache.
 _PIECE_BYTES = 1 << 20
@@ -35,8 +34,8 @@ class SourcePass:
         The Items.
     index : RecordIndex
         Their records.
-    sign : callable or str, optional
-        As in ``SourceOptions``.
+    open_product : callable
+        Opens an Item's product.
     scratch : Path
         An empty temporary folder.
     on_checked : callable
@@ -58,7 +57,7 @@ class SourcePass:
         self,
         items: Sequence[Document | Unreadable],
         index: RecordIndex,
-        sign: Signer,
+        open_product: Opener,
         scratch: Path,
         on_checked: Callable[[], object],
     ) -> None:
@@ -68,7 +67,7 @@ class SourcePass:
         self.rebuilt: dict[int, set[str]] = defaultdict(set)
         self._items = items
         self._index = index
-        self._sign = sign
+        self._open_product = open_product
         self._scratch = scratch
         self._on_checked = on_checked
         self._copy_numbers = count()
@@ -157,11 +156,11 @@ class SourcePass:
         if earlier and earlier.problems:
             verdict = earlier
         elif isinstance(item, Unreadable):
-            verdict = check_item(item, self._sign, decode_tiles)
+            verdict = check_item(item, self._open_product, decode_tiles)
         else:
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
                 proof = Proof(item, evidence, Path(folder))
-                verdict = check_item(item, self._sign, proof)
+                verdict = check_item(item, self._open_product, proof)
             self.rebuilt[number] |= proof.rebuilt
         for copy in filter(None, evidence.cubes.values()):
             copy.unlink(missing_ok=True)

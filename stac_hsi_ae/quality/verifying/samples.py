@@ -104,7 +104,7 @@ def _combined_bounds(product: Product, parts: Sequence[Part]) -> np.ndarray | No
         return None
     if len(parts) == 1 and has_original_samples(parts[0].scene, product):
         return None
-    return np.reshape(product.trailer.combined_max_error, (-1, 1, 1))
+    return np.reshape(np.asarray(product.inherited_error()), (-1, 1, 1))
 
 
 def _compare_chunk(

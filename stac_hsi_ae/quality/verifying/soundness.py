@@ -11,6 +11,7 @@ from rasterio.windows import Window
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable
 from stac_hsi_ae.catalog.items import SHA256_MULTIHASH
+from stac_hsi_ae.catalog.provenance import has_layer
 from stac_hsi_ae.delivery.rebuild import open_record
 from stac_hsi_ae.delivery.record import ASSET_KEY, Record
 from stac_hsi_ae.engine.cores import map_threads
@@ -18,23 +19,25 @@ from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.product.assets import naming
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.quality.verifying.verdicts import Verdict
-from stac_hsi_ae.sources.opening import open_product
-from stac_hsi_ae.sources.options import Signer
 
 # A check that decodes every tile of a product, given with its record, and raises if anything is wrong.
 TileCheck: TypeAlias = Callable[[Product, Record | None], None]
+# ``open_product`` with the user's options.
+Opener: TypeAlias = Callable[[Document], Product]
 
 # The share by which a measured error in the Item may differ from the residual's, since JSON may be rounded.
 _STATED_ERROR_TOLERANCE = 1e-3
 
 
-def check_item(document: Document | Unreadable, sign: Signer, check_tiles: TileCheck) -> Verdict:
+def check_item(document: Document | Unreadable, open_product: Opener, check_tiles: TileCheck) -> Verdict:
     """Check an Item's assets against their checksums and each other and, if they agree, its tiles."""
     if isinstance(document, Unreadable):
         return Verdict(storage.redact(document.href), [storage.redact(document.error)])
     verdict = Verdict(document.id, not_kept=list(document.properties.get(f"{PREFIX}not_kept") or []))
     try:
-        product = open_product(document, sign=sign)
+        product = open_product(document)
+        if has_layer(document.data):
+            verdict.exact = product.layer is not None
         with storage.reading_whole(product.hrefs.values()):
             verdict.problems += _checksum_problems(document, product)
             if verdict.problems:
@@ -65,7 +68,8 @@ def _checksum_problems(document: Document, product: Product) -> Iterator[str]:
     """Name each asset that is missing or does not have the SHA-256 checksum that the Item states."""
     for key, asset in document.assets.items():
         stated = str(asset.get("file:checksum"))
-        if not stated.startswith(SHA256_MULTIHASH):
+        is_unused_layer = key not in product.hrefs
+        if is_unused_layer or not stated.startswith(SHA256_MULTIHASH):
             continue
         try:
             with naming(key, product.hrefs[key]):

@@ -36,6 +36,9 @@ class Verdict:
         Their size. A symbolic link counts as nothing.
     clears_nothing : str or None
         Why the product, though it may be sound, cannot stand in for any file. It is set only with a source.
+    exact : bool or None
+        Whether the product's exact layer was applied, or None if it has none. The mode and the errors above
+        are those of the product without it.
     """
 
     item: str
@@ -50,6 +53,7 @@ class Verdict:
     removable: list[str] = field(default_factory=list)
     removable_bytes: int = 0
     clears_nothing: str | None = None
+    exact: bool | None = None
 
 
 class VerifyError(DamagedError):
