@@ -1,16 +1,17 @@
 """A product's error and its source's noise in each band, at each level of brightness."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
-from stac_hsi_ae.quality.noise import find_noiseless_bands, measure_noise
+from stac_hsi_ae.quality.noise import find_noiseless_bands, measure_noise, without_shores
 from stac_hsi_ae.quality.results import BrightnessLevel, finite_or_none
 from stac_hsi_ae.quality.sample import DARKEST_PIXELS, SampledPixels
 
-# Besides the darkest pixels there are up to this many levels, which hold equal shares of the scene.
+# Besides the darkest pixels there are up to this many levels, which hold about equal shares of the scene.
 _MOST_LEVELS = 6
+# Up to this many pixels are too few to stand for their kind, since half of all pairs are dropped.
+_MOST_STRAY_PIXELS = 48
 # Fewer bands than this lie too far apart to share the ground's texture, which then counts as noise.
 _FEWEST_BANDS = 16
 # Noise is the same between pixels that are two apart as between adjacent ones, and smooth signal is twice as large.
@@ -99,7 +100,6 @@ def measure_levels(
     is_noiseless = find_noiseless_bands(random)
     brightness = np.empty((len(groups), 3))
     counts, rmse, bias = np.empty((3, len(groups), len(is_changed)))
-    estimates = np.full((2, 2, *counts.shape), np.nan)  # (distance, direction, level, band)
     for level, pixels in enumerate(groups.values()):
         brightness[level] = np.quantile(pixels.brightness, [0, 0.5, 1])
         errors = pixels.errors.astype(np.float64)
@@ -107,11 +107,11 @@ def measure_levels(
         divisors = np.where(counts[level], counts[level], np.nan)
         rmse[level] = np.sqrt(np.nansum(errors**2, axis=1) / divisors)
         bias[level] = np.nansum(errors, axis=1) / divisors
-        for neighbour in np.ndindex(2, 2):
-            estimates[*neighbour, level, ~is_noiseless] = measure_noise(
-                pixels.changes[neighbour][~is_noiseless]
-            )
 
+    estimates = np.full((2, 2, *counts.shape), np.nan)  # (distance, direction, level, band)
+    for neighbour in np.ndindex(2, 2) if groups else ():
+        changes = [without_shores(pixels, neighbour)[~is_noiseless] for pixels in groups.values()]
+        estimates[neighbour][:, ~is_noiseless] = measure_noise(changes)
     if is_whole:
         estimates = np.maximum(estimates, _ROUNDING_NOISE)
     estimates[estimates == 0] = np.nan
@@ -125,12 +125,28 @@ def _split_by_brightness(random: SampledPixels, darkest: SampledPixels) -> dict[
     """Give the pixels of each level by its name. A scene with few pixels has few levels, and an empty one none."""
     n_levels = min(len(random) // DARKEST_PIXELS, _MOST_LEVELS)
     if n_levels < 2:
-        return {"all pixels": random} if len(random) else {}
+        return {"the whole scene": random} if len(random) else {}
+    darkest = darkest[: _count_before_gap(darkest.brightness)]
     groups = {f"the darkest {len(darkest)} pixels": darkest}
-    for low, high in itertools.pairwise(np.linspace(0, 1, n_levels + 1)):
-        name = f"brightness percentiles {100 * low:.0f} to {100 * high:.0f}"
-        groups[name] = random[round(low * len(random)) : round(high * len(random))]
+    start = 0
+    for level in range(1, n_levels + 1):
+        stop = len(random) * level // n_levels
+        if level < n_levels:
+            stop = start + _count_before_gap(random.brightness[start:stop])
+        name = f"brightness percentiles {100 * start / len(random):.0f} to {100 * stop / len(random):.0f}"
+        groups[name] = random[start:stop]
+        start = stop
     return groups
+
+
+def _count_before_gap(brightness: np.ndarray) -> int:
+    """Count a level's pixels, in ascending order, without the last few if those are far brighter than the rest.
+
+    A few pixels of land would make most of the error in a level of water, and be too few to show their noise.
+    """
+    steps = np.diff(brightness)[-_MOST_STRAY_PIXELS:]
+    has_gap = steps.max() > (brightness[-1] - brightness[0]) / 2
+    return len(brightness) - len(steps) + int(steps.argmax()) if has_gap else len(brightness)
 
 
 def _is_noise(growth: np.ndarray) -> np.ndarray:

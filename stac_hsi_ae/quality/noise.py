@@ -4,6 +4,8 @@ The encoder sets its bounds from a regression of each band on all others. To che
 code, sample or model with it. See "The noise" in docs/evaluate.md.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from stac_hsi_ae.quality.sample import SampledPixels
@@ -12,6 +14,8 @@ from stac_hsi_ae.quality.sample import SampledPixels
 _FEWEST_PAIRS = 50
 # Pairs compete in runs of this many of about the same brightness, or else only the dark ones would count as alike.
 _RUN_PAIRS = 8
+# A neighbour that is brighter by more than this many times a pixel's own size has 1.7 times its shot noise.
+_MOST_RISE = 2
 # The largest differences, such as those at a fire or a dead detector, are cut back to this quantile.
 _CUT_QUANTILE = 0.95
 # The root mean square of a standard normal law that is cut there.
@@ -39,34 +43,63 @@ def find_noiseless_bands(pixels: SampledPixels) -> np.ndarray:
     return is_noiseless
 
 
-def measure_noise(changes: np.ndarray) -> np.ndarray:
-    """Estimate the standard deviation of each band's noise among pixels of about one brightness.
+def without_shores(pixels: SampledPixels, neighbour: tuple[int, ...]) -> np.ndarray:
+    """Give the changes to one (distance, direction) of neighbour, with NaN where that is far brighter.
+
+    Along a river most pairs reach the land, whose noise is not the water's.
+    """
+    changes = pixels.changes[neighbour]
+    rises = np.nansum(changes, axis=0, dtype=np.float64)
+    sizes = np.nansum(np.abs(pixels.values), axis=0, dtype=np.float64)
+    return np.where(rises > _MOST_RISE * sizes, np.nan, changes)
+
+
+def measure_noise(changes_by_level: Sequence[np.ndarray]) -> np.ndarray:
+    """Estimate the standard deviation of each band's noise at each level of brightness.
 
     Parameters
     ----------
-    changes : ndarray of shape (n_bands, n_pixels)
+    changes_by_level : sequence of ndarray of shape (n_bands, n_pixels)
         The difference to a neighbour, from dark pixels to bright, with NaN for a sample that is missing.
 
     Returns
     -------
-    ndarray of shape (n_bands,)
-        The noise, or NaN for a band with too few pairs.
+    ndarray of shape (n_levels, n_bands)
+        The noise, or NaN where there are too few pairs.
     """
-    noise = np.full(len(changes), np.nan)
-    magnitudes = np.abs(changes, dtype=np.float64)
-    n_pairs = np.count_nonzero(np.isfinite(changes), axis=1)
-    n_changed = np.count_nonzero(magnitudes > 0, axis=1)
+    varied = np.array([_in_varied_bands(changes) for changes in changes_by_level])
+    flat = np.array([_in_flat_bands(changes) for changes in changes_by_level])
+    # The few changes in flat water may all be at its shore, so they count for no more than any other level's noise.
+    flat = np.minimum(flat, np.nan_to_num(np.fmin.reduce(varied), nan=np.inf))
+    return np.where(np.isnan(varied), flat, varied) / np.sqrt(
+        2
+    )  # A difference holds the noise of two pixels.
+
+
+def _in_varied_bands(changes: np.ndarray) -> np.ndarray:
+    """Give the size of the changes that is not texture, or NaN for a band in which few pairs differ."""
+    sizes = np.full(len(changes), np.nan)
+    n_changed = np.count_nonzero(np.abs(changes) > 0, axis=1)
     is_varied = n_changed >= 2 * _FEWEST_PAIRS  # Half of the pairs are dropped.
     if is_varied.any():
+        changes = changes[is_varied]
+        changes = changes.compress(_are_distinct(changes), axis=1)
         # In units of each band's mean change, no square overflows and all bands count alike.
-        scales = np.nansum(magnitudes[is_varied], axis=1) / n_changed[is_varied]
-        scaled = changes[is_varied] / scales[:, None]
-        own = _robust_rms(_without_texture(_most_alike(scaled.compress(_are_distinct(scaled), axis=1))))
-        noise[is_varied] = np.where(own > _LEAST_OWN_SHARE, own * scales, np.nan)
-    # Where most neighbours are equal, as in clipped or coarsely rounded water, there is no texture to take out.
-    is_flat = ~is_varied & (n_pairs >= 2 * np.maximum(n_changed, _FEWEST_PAIRS))
-    noise[is_flat] = np.sqrt(np.nansum(magnitudes[is_flat] ** 2, axis=1) / n_pairs[is_flat])
-    return noise / np.sqrt(2)  # A difference holds the noise of two pixels.
+        scales = np.nansum(np.abs(changes), axis=1, dtype=np.float64) / n_changed[is_varied]
+        own = _robust_rms(_without_texture(_most_alike(changes / scales[:, None])))
+        sizes[is_varied] = np.where(own > _LEAST_OWN_SHARE, own * scales, np.nan)
+    return sizes
+
+
+def _in_flat_bands(changes: np.ndarray) -> np.ndarray:
+    """Give the mean size of the changes in the bands where most pairs are equal, as in clipped water, or else NaN."""
+    n_equal = np.count_nonzero(changes == 0, axis=1)
+    n_changed = np.count_nonzero(np.isfinite(changes), axis=1) - n_equal
+    is_flat = n_equal >= np.maximum(n_changed, _FEWEST_PAIRS)
+    sizes = np.full(len(changes), np.nan)
+    sums = np.nansum(np.abs(changes[is_flat]), axis=1, dtype=np.float64)
+    sizes[is_flat] = sums / np.maximum(n_changed[is_flat], 1)
+    return sizes
 
 
 def _are_distinct(changes: np.ndarray) -> np.ndarray:
@@ -102,23 +135,21 @@ def _without_texture(changes: np.ndarray) -> np.ndarray:
 
 
 def _robust_rms(values: np.ndarray) -> np.ndarray:
-    """Give the root mean square of each band of (band, pair), without outliers. It is NaN with too few pairs.
+    """Give the root mean square of each band of (band, pair), with outliers cut back, or NaN for too few pairs.
 
-    Each pair is first scaled to a size of 1. Otherwise the land in a level of mostly water would be cut as outliers,
-    and its errors would be held against the water's noise.
+    An outlier is large for its own pair. Otherwise the land in a level of mostly water would be cut, and its errors
+    would be held against the water's noise.
     """
+    magnitudes = np.abs(values)
+    pair_sizes = _quantile((magnitudes / _quantile(magnitudes, 0.5)[:, None]).T, 0.5)
+    cuts = np.outer(_quantile(magnitudes / pair_sizes, _CUT_QUANTILE), pair_sizes)
     counts = np.count_nonzero(np.isfinite(values), axis=1)
-    counts = np.where(counts >= _FEWEST_PAIRS, counts, np.nan)
-    means = np.nansum(np.abs(values), axis=1) / counts
-    with np.errstate(divide="ignore", invalid="ignore"):  # A band or a pair of zeros becomes NaN.
-        pair_sizes = _cut_rms((values / means[:, None]).T)
-        scaled = _cut_rms(values / pair_sizes)
-    return scaled * np.sqrt(np.nansum(pair_sizes**2 * np.isfinite(values), axis=1) / counts)
+    squares = np.nansum(np.minimum(magnitudes, cuts) ** 2, axis=1)
+    return np.sqrt(squares / np.where(counts >= _FEWEST_PAIRS, counts, np.nan)) / _CUT_RMS
 
 
-def _cut_rms(values: np.ndarray) -> np.ndarray:
-    """Estimate each row's standard deviation about zero, with its largest values cut back."""
-    magnitudes = np.sort(np.abs(values), axis=1)  # NaN comes last.
-    counts = np.count_nonzero(np.isfinite(magnitudes), axis=1)
-    cuts = magnitudes[np.arange(len(values)), (_CUT_QUANTILE * counts).astype(int)]
-    return np.sqrt(np.nansum(np.minimum(magnitudes, cuts[:, None]) ** 2, axis=1) / counts) / _CUT_RMS
+def _quantile(magnitudes: np.ndarray, share: float) -> np.ndarray:
+    """Give a quantile of the values above zero in each row, or NaN. ``np.nanquantile`` would loop over the rows."""
+    is_counted = magnitudes > 0
+    ordered = np.sort(np.where(is_counted, magnitudes, np.nan), axis=1)  # NaN comes last.
+    return ordered[np.arange(len(ordered)), (share * is_counted.sum(axis=1)).astype(int)]

@@ -32,10 +32,11 @@ _BANDS_NAMED = 5
 
 
 class Finding(NamedTuple):
-    """One way in which a product's error shows, as a sentence."""
+    """One way in which a product's error shows, as a sentence. A local one is about single bands or samples."""
 
     is_harmful: bool
     text: str
+    is_local: bool = False
 
 
 class Judgement(NamedTuple):
@@ -66,6 +67,10 @@ def judge(levels: Levels, peaks: BandPeaks, validity_changes: int, within_bound:
             "the noise cannot be told from signal, for lack of bands or pixels, or because there is none."
         )
         return Judgement("unknown", verdict, findings)
+    if found and found[0].is_local:
+        return Judgement(
+            "noticeable", f"The error is well within the noise, with exceptions. {findings[0]}", findings
+        )
     if found:
         return Judgement(
             "noticeable", f"An analysis that is limited by noise may suffer. {findings[0]}", findings
@@ -114,8 +119,11 @@ def _errors_above_noise(levels: Levels, peaks: BandPeaks) -> Iterator[Finding]:
 
     ratio, (level, band) = _largest(over_noise)
     if ratio > _BAND_RMSE.noticeable:
-        text = f"In {levels.names[level]}, the RMSE of band {band + 1} is {_times(ratio)} its noise."
-        yield Finding(ratio > _BAND_RMSE.harmful, text)
+        text = f"In {levels.names[level]}, the RMSE of band {band + 1} is {_times(ratio)} its noise"
+        n_bands = np.count_nonzero((over_noise > _BAND_RMSE.noticeable).any(axis=0))
+        if n_bands > 1:
+            text += f", and {n_bands} bands in all exceed theirs at some brightness"
+        yield Finding(ratio > _BAND_RMSE.harmful, f"{text}.", is_local=True)
 
     ratio, band = worst_sample(levels, peaks)
     if ratio > _SAMPLE_ERROR.noticeable:
@@ -123,7 +131,7 @@ def _errors_above_noise(levels: Levels, peaks: BandPeaks) -> Iterator[Finding]:
             f"At row {peaks.rows[band]}, column {peaks.columns[band]}, band {band + 1} is off by "
             f"{peaks.errors[band]:.4g}, or {_times(ratio)} its noise, which can erase a small target."
         )
-        yield Finding(ratio > _SAMPLE_ERROR.harmful, text)
+        yield Finding(ratio > _SAMPLE_ERROR.harmful, text, is_local=True)
 
 
 def worst_sample(levels: Levels, peaks: BandPeaks) -> tuple[float, int]:
