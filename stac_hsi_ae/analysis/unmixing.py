@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from stac_hsi_ae.analysis.batches import map_batches
-from stac_hsi_ae.analysis.scaling import safe_divisor, unit_rows
+from stac_hsi_ae.analysis.scaling import safe_divisor, squared_lengths, unit_rows
 from stac_hsi_ae.analysis.validation import (
     BELOW_ONE,
     BOOLEAN,
@@ -26,6 +26,13 @@ from stac_hsi_ae.analysis.validation import (
 # That fractions sum to 1 is one more band, of this value in every spectrum and pixel. Spectra have a mean
 # length of 1, so it outweighs all other bands.
 _SUM_WEIGHT = 100.0
+# A spectrum shorter than this share of the library's mean length, such as that of deep water, can pass for shade.
+_DARK_LENGTH = 0.2
+# Dark spectra are used only where they bring the squared error below this share. Standing in for shade gains a
+# few percent, and real water nearly all.
+_DARK_ERROR_SHARE = 0.8
+# A smaller squared error than this, for spectra of length 1, is the rounding of an exact fit.
+_ROUNDING_ERROR = 1e-12
 
 
 class Unmixer(TransformerMixin, BaseEstimator):
@@ -134,6 +141,8 @@ class LeastSquaresUnmixer(Unmixer):
     ----------
     shade : bool, default=True
         Add a black spectrum to the library, so that a pixel's brightness does not change its fractions.
+        Real shade is not quite black, so a nearly black spectrum, such as that of water, would take its place.
+        Such spectra are used only in the pixels whose squared error they lower by a fifth.
 
     Attributes
     ----------
@@ -173,16 +182,37 @@ class LeastSquaresUnmixer(Unmixer):
         self.gram_ = self.endmembers_ @ self.endmembers_.T + _SUM_WEIGHT**2
 
     def _fractions(self, pixels: np.ndarray) -> np.ndarray:
-        from stac_hsi_ae.analysis.active_set import solve_nonnegative  # Numba is slow to import
-
         class_matrix = self._class_matrix()
         n_spectra = len(class_matrix)
+        dark = np.flatnonzero(np.linalg.norm(self.endmembers_[:n_spectra], axis=1) < _DARK_LENGTH)
 
         def unmix(batch: np.ndarray) -> np.ndarray:
-            products = batch / self.scale_ @ self.endmembers_.T + _SUM_WEIGHT**2
-            return solve_nonnegative(self.gram_, products)[:, :n_spectra] @ class_matrix
+            batch = batch / self.scale_
+            abundances = self._solve(batch)
+            if self.shade and len(dark):
+                rows = np.flatnonzero(abundances[:, dark].any(axis=1))
+                abundances[rows] = self._prefer_shade(batch[rows], abundances[rows], dark)
+            return abundances[:, :n_spectra] @ class_matrix
 
         return without_shade(map_batches(unmix, pixels, len(self.gram_)))
+
+    def _solve(self, pixels: np.ndarray, without: ArrayLike = ()) -> np.ndarray:
+        """Find the abundances (n_pixels, n_endmembers) of scaled pixels, with those of ``without`` held at 0."""
+        from stac_hsi_ae.analysis.active_set import solve_nonnegative  # Numba is slow to import
+
+        used = np.setdiff1d(np.arange(len(self.gram_)), without)
+        products = pixels @ self.endmembers_[used].T + _SUM_WEIGHT**2
+        abundances = np.zeros((len(pixels), len(self.gram_)))
+        abundances[:, used] = solve_nonnegative(self.gram_[np.ix_(used, used)], products)
+        return abundances
+
+    def _prefer_shade(self, pixels: np.ndarray, abundances: np.ndarray, dark: np.ndarray) -> np.ndarray:
+        """Replace the abundances of the pixels that fit nearly as well without the endmembers ``dark``."""
+        shaded = self._solve(pixels, without=dark)
+        errors = squared_lengths(abundances @ self.endmembers_ - pixels)
+        shaded_errors = squared_lengths(shaded @ self.endmembers_ - pixels)
+        needs_dark = errors + _ROUNDING_ERROR < _DARK_ERROR_SHARE * shaded_errors
+        return np.where(needs_dark[:, None], abundances, shaded)
 
 
 class SparseUnmixer(Unmixer):
