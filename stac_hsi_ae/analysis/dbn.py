@@ -102,7 +102,9 @@ class DeepBeliefUnmixer(SyntheticUnmixer):
     def _fit_mixtures(self, features: Features, fractions: np.ndarray, rng: np.random.RandomState) -> None:
         self._fit_whitening(features)
         inputs = self._whiten(features)
-        stack = RBMStack(self.layers, epochs=self.epochs, batch_size=self.batch_size, random_state=rng)
+        stack = RBMStack(
+            self.layers, balance=False, epochs=self.epochs, batch_size=self.batch_size, random_state=rng
+        )
         stack.fit(inputs)
         hidden_layers = [np.vstack(layer) for layer in zip(stack.weights_, stack.biases_, strict=True)]
         softmax_layer = np.zeros((self.layers[-1] + 1, fractions.shape[1]))

@@ -10,8 +10,10 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
-from stac_hsi_ae.analysis.scaling import band_scales
+from stac_hsi_ae.analysis.principal_components import principal_axes
+from stac_hsi_ae.analysis.scaling import band_scales, safe_divisor
 from stac_hsi_ae.analysis.validation import (
+    BOOLEAN,
     COUNT,
     COUNTS,
     POSITIVE,
@@ -26,6 +28,10 @@ from stac_hsi_ae.analysis.validation import (
 _INITIAL_WEIGHT_LENGTH = 0.1
 # Gaussian units are unbounded and diverge at the rate that suits binary ones, so theirs is divided by this.
 _GAUSSIAN_SLOWDOWN = 10
+# The variance of the first balanced axis. Gaussian units have a noise of 1, and much more saturates the hidden ones.
+_FIRST_AXIS_VARIANCE = 4.0
+# An axis with less than this share of the first one's variance holds only rounding error, and is not raised further.
+_ROUNDING_VARIANCE = 1e-12
 
 
 class RBMStack(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -38,6 +44,10 @@ class RBMStack(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
     ----------
     layers : sequence of int, default=(14, 12)
         The number of hidden units in each RBM.
+    balance : bool, default=True
+        Train the first RBM on as many leading principal axes as it has units, each with the square root of
+        its relative variance. Bands are so correlated that otherwise nearly every unit saturates on
+        brightness. Turn it off for inputs that are whitened already.
     epochs : int, default=20
         The passes over the pixels for each RBM.
     batch_size : int, default=50
@@ -54,7 +64,7 @@ class RBMStack(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
     scale_ : ndarray of shape (n_bands,)
         The standard deviation of each band.
     weights_ : list of ndarray of shape (n_inputs, n_units)
-        The weights of each RBM.
+        The weights of each RBM. Those of the first apply to the standardised bands.
     biases_ : list of ndarray of shape (n_units,)
         The biases of each RBM's hidden units.
     n_features_in_ : int
@@ -63,6 +73,7 @@ class RBMStack(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
 
     _parameter_rules: ClassVar[Rules] = {
         "layers": COUNTS,
+        "balance": BOOLEAN,
         "epochs": COUNT,
         "batch_size": COUNT,
         "learning_rate": POSITIVE,
@@ -73,12 +84,14 @@ class RBMStack(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         self,
         layers: Sequence[int] = (14, 12),
         *,
+        balance: bool = True,
         epochs: int = 20,
         batch_size: int = 50,
         learning_rate: float = 0.1,
         random_state: RandomStateLike = 0,
     ) -> None:
         self.layers = layers
+        self.balance = balance
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
@@ -108,7 +121,12 @@ class RBMStack(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         self.biases_: list[np.ndarray] = []
         activations = (pixels - self.mean_) / self.scale_
         for depth, n_units in enumerate(self.layers):
-            weights, biases = self._train_layer(activations, n_units, rng, gaussian=depth == 0)
+            if depth == 0 and self.balance:
+                axes = _balanced_axes(activations, n_units)
+                weights, biases = self._train_layer(activations @ axes, n_units, rng, gaussian=True)
+                weights = axes @ weights
+            else:
+                weights, biases = self._train_layer(activations, n_units, rng, gaussian=depth == 0)
             self.weights_.append(weights)
             self.biases_.append(biases)
             activations = expit(activations @ weights + biases)
@@ -157,3 +175,12 @@ class RBMStack(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
                 visible_biases += rate * (visible - reconstruction).sum(axis=0)
                 hidden_biases += rate * (hidden - hidden_again).sum(axis=0)
         return weights, hidden_biases
+
+
+def _balanced_axes(pixels: np.ndarray, count: int) -> np.ndarray:
+    """Give the leading principal axes (n_bands, count), scaled halfway to whitening, which would raise the noise."""
+    variances, axes = principal_axes(pixels)
+    largest = safe_divisor(variances[0])
+    shares = np.maximum(variances[:count] / largest, _ROUNDING_VARIANCE)
+    wanted_variances = _FIRST_AXIS_VARIANCE * np.sqrt(shares)
+    return axes[:, :count] * np.sqrt(wanted_variances / (shares * largest))

@@ -26,8 +26,8 @@ from stac_hsi_ae.analysis.validation import (
 
 REDUCTIONS = ("none", "pca", "isomap", "lle", "autoencoder", "rbm", "sparse")
 
-# The first RBM has twice the units of the second, and at least as many as RBMStack's default.
-_MIN_FIRST_RBM_UNITS = 14
+# The RBM always takes about this many steps. Fixed epochs would be too few steps on a small sample.
+_RBM_STEPS = 3000
 # The weight of the L1 penalty while the dictionary is learned, for pixels with a total variance of 1.
 _DICTIONARY_PENALTY = 0.05
 # The passes over the pixels that learn the dictionary.
@@ -45,8 +45,8 @@ class Reduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     ----------
     method : {"none", "pca", "isomap", "lle", "autoencoder", "rbm", "sparse"}, default="pca"
         "none" keeps every band. "isomap", "lle", "autoencoder" and "rbm" are `LandmarkIsomap`,
-        `LandmarkLLE`, `SparkAutoencoder` and `RBMStack`. "sparse" codes each pixel with a few atoms of a
-        learned dictionary.
+        `LandmarkLLE`, `SparkAutoencoder` and an `RBMStack` of one layer. "sparse" codes each pixel with
+        a few atoms of a learned dictionary.
     n_components : int or float, default=10
         The number of dimensions, as far as the bands and pixels allow; a dictionary may have more atoms than
         there are bands. Below 1 it is the share of the eigenvalue sum to keep, such as 0.95: of the geodesic
@@ -112,7 +112,7 @@ class Reduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.scale_ = float(safe_divisor(np.sqrt(variances.sum())))
         pixels = (pixels - self.mean_) / self.scale_
         count = count_components(self.n_components, variances[: len(pixels)])
-        self.transformer_ = self._make_transformer(count).fit(pixels)
+        self.transformer_ = self._make_transformer(count, len(pixels)).fit(pixels)
         self.n_components_ = self._n_features_out = self.transformer_.transform(pixels[:1]).shape[1]
         return self
 
@@ -132,7 +132,7 @@ class Reduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         pixels = (check_pixels(self, X) - self.mean_) / self.scale_
         return np.asarray(self.transformer_.transform(pixels), np.float64)
 
-    def _make_transformer(self, count: int) -> BaseEstimator:
+    def _make_transformer(self, count: int, n_pixels: int) -> BaseEstimator:
         match self.method:
             case "pca":
                 return PCA(count, svd_solver="covariance_eigh")
@@ -145,7 +145,10 @@ class Reduction(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
                 return SparkAutoencoder(n_components=count, random_state=self.random_state)
             case "rbm":
-                return RBMStack((max(2 * count, _MIN_FIRST_RBM_UNITS), count), random_state=self.random_state)
+                # A second RBM would keep only the strongest directions of the first.
+                rbm = RBMStack((count,), random_state=self.random_state)
+                steps_per_epoch = math.ceil(n_pixels / rbm.batch_size)
+                return rbm.set_params(epochs=math.ceil(_RBM_STEPS / steps_per_epoch))
             case "sparse":
                 return MiniBatchDictionaryLearning(
                     n_components=max(count, int(self.n_components)),

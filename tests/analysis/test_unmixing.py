@@ -41,6 +41,21 @@ def test_shade_does_not_change_the_fractions(unmixer):
     assert np.abs(unmixer.fit(*fields.library()).transform(0.4 * pixels) - fractions).mean() < 0.01
 
 
+def test_dark_water_does_not_stand_in_for_shade_and_is_still_found():
+    rng = np.random.default_rng(0)
+    land, water = fields.SPECTRA[:2], np.geomspace(600, 20, 24)
+    shares = rng.dirichlet([1, 1], 200)
+    noise = rng.normal(0, 100, (200, 24))
+    # The sky lights shade, which gives it a little of the blue of water.
+    shaded = 0.4 * shares @ land + 0.1 * water + noise
+    shore = 0.1 * shares @ land + 0.9 * water + 0.1 * noise
+    unmixer = analysis.LeastSquaresUnmixer().fit([*land, water], ["a", "b", "water"])
+    assert unmixer.transform(shaded)[:, 2].mean() < 0.04
+    assert unmixer.transform(shore)[:, 2] == pytest.approx(0.9, abs=0.03)
+    exact = unmixer.transform([0.5 * land[0] + 0.02 * water, water])
+    np.testing.assert_allclose(exact, [[0.5 / 0.52, 0, 0.02 / 0.52], [0, 0, 1]], atol=1e-5)
+
+
 def test_the_scene_decides_between_spectra_that_look_alike():
     spectra = np.vstack([fields.SPECTRA[:2], fields.SPECTRA[:2].mean(axis=0)])
     share = np.random.default_rng(0).random((500, 1)) ** 4
@@ -125,6 +140,16 @@ def test_the_dbns_gradient_is_that_of_its_loss():
         return cross_entropy(layers, inputs, fractions)
 
     assert evaluate(weights)[1] == pytest.approx(approx_fprime(weights, lambda w: evaluate(w)[0]), abs=1e-5)
+
+
+@pytest.mark.parametrize("n_pixels", [100, 1000])
+def test_the_rbm_reduction_keeps_what_brightness_outweighs(n_pixels):
+    rng = np.random.default_rng(0)
+    shapes = np.cos(np.outer(np.arange(6), np.linspace(0, np.pi, 100)))
+    causes = rng.normal(size=(n_pixels + 500, 6))
+    pixels = causes * [100, 30, 10, 6, 5, 4] @ shapes + rng.normal(size=(len(causes), 100))
+    features = analysis.Reduction("rbm", 10).fit(pixels[:n_pixels]).transform(pixels)
+    assert LinearRegression().fit(features, causes).score(features, causes) > 0.8
 
 
 def test_contrastive_divergence_learns_features_that_tell_classes_apart():
