@@ -1,8 +1,8 @@
 """``xarray.open_dataset(item, engine="stac_hsi_ae")``."""
 
 import os
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
 
 import xarray as xr
 from xarray.backends import BackendEntrypoint
@@ -21,7 +21,14 @@ class Backend(BackendEntrypoint):
         filename_or_obj: Any,
         *,
         drop_variables: str | Iterable[str] | None = None,
-        mask_and_scale: bool = True,
+        mask_and_scale: bool | Mapping[str, bool] = True,
+        decode_times: bool | xr.coders.CFDatetimeCoder | Mapping[str, Any] = True,
+        decode_timedelta: bool | xr.coders.CFTimedeltaCoder | Mapping[str, Any] | None = None,
+        use_cftime: bool | Mapping[str, bool] | None = None,
+        concat_characters: bool | Mapping[str, bool] = True,
+        decode_coords: bool | Literal["coordinates", "all"] = "all",
+        ortho: bool = False,
+        exact: bool | None = None,
         salvage: bool = False,
         sign: Callable[[str], str] | str | None = None,
     ) -> xr.Dataset:
@@ -33,8 +40,16 @@ class Backend(BackendEntrypoint):
             The product's Item, or a folder or Collection that holds just one.
         drop_variables : str or iterable of str, optional
             Variables and coordinates to leave out.
-        mask_and_scale : bool, default=True
+        mask_and_scale : bool or dict, default=True
             Apply each band's scale and offset, and give NaN for nodata and masked pixels.
+        decode_times, decode_timedelta, use_cftime, concat_characters
+            As in `xarray.open_dataset`. The coordinate ``time`` is the only one that they change.
+        decode_coords : bool or {"coordinates", "all"}, default="all"
+            As in `xarray.open_dataset`. With False, only ``band``, ``y`` and ``x`` are coordinates.
+        ortho : bool, default=False
+            Put a swath and its masks on the map. Otherwise it has the coordinates ``latitude`` and ``longitude``.
+        exact : bool, optional
+            Whether to apply the exact layer. By default it is applied if the product has one.
         salvage : bool, default=False
             Mask damaged tiles, and decode the rest.
         sign : callable or str, optional
@@ -46,11 +61,28 @@ class Backend(BackendEntrypoint):
             Reading a part of it decodes only the tiles that this part touches.
         """
         # xarray imports every backend whenever it opens anything, so the real work loads only now.
-        from stac_hsi_ae.plugins.xarray_dataset import to_dataset
+        from stac_hsi_ae.scene.formats.xarray.dataset import CUBE, to_dataset
+        from stac_hsi_ae.scene.geolocation import geolocation
+        from stac_hsi_ae.scene.ortho import orthorectified
+        from stac_hsi_ae.scene.wavelength_index import with_wavelength_index
         from stac_hsi_ae.sources.opening import open_product
 
-        dataset = to_dataset(open_product(filename_or_obj, salvage=salvage, sign=sign), mask_and_scale)
-        return dataset.drop_vars(drop_variables or (), errors="ignore")
+        product = open_product(filename_or_obj, salvage=salvage, sign=sign, exact=exact)
+        located = geolocation(product)
+        if isinstance(mask_and_scale, Mapping):
+            mask_and_scale = mask_and_scale.get(CUBE, True)
+        dataset = to_dataset(orthorectified(product, located) if ortho else product, mask_and_scale, located)
+        dataset = xr.decode_cf(
+            dataset,
+            mask_and_scale=False,  # It cannot give each band its own scale.
+            decode_times=decode_times,
+            decode_timedelta=decode_timedelta,
+            use_cftime=use_cftime,
+            concat_characters=concat_characters,
+            decode_coords=decode_coords,
+            drop_variables=drop_variables,
+        )
+        return with_wavelength_index(dataset)
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         """Tell whether this is the local Item of a product."""

@@ -49,7 +49,7 @@ def open_file(
     source : str, path-like or open file
         A path, a URL, or a seekable binary file.
     variable : str, optional
-        The array of an HDF5, netCDF or .mat file.
+        The array of a Zarr store, or of an HDF5, netCDF or .mat file.
     axes : str or sequence of str, optional
         The order of the axes of that array, or of a .npy file.
     bands : str, int or sequence of int, optional
@@ -65,12 +65,12 @@ def refuse_array_options(source: str, variable: str | None, axes: AxesOption | N
     """Refuse any ``variable`` or ``axes`` for a source that is described as in "x.tif is a GeoTIFF"."""
     if variable is not None:
         raise HsiAeError(
-            f"{source}, which has no variables; `variable` is only for HDF5, netCDF and .mat files"
+            f"{source}, which has no variables; `variable` is only for HDF5, netCDF, Zarr and .mat files"
         )
     if axes is not None:
         raise HsiAeError(
             f"{source}, which states the order of its axes; "
-            "`axes` is only for HDF5, netCDF, .mat and .npy files"
+            "`axes` is only for HDF5, netCDF, Zarr, .mat and .npy files"
         )
 
 
@@ -91,6 +91,11 @@ def _open(href: str, options: _ArrayOptions, bands: Bands | None) -> Scene:
     is_local = not storage.is_remote(href)
     if is_local:
         href = os.path.abspath(href)
+    if names.is_zarr_store(href):
+        from stac_hsi_ae.scene.formats.xarray.zarr import open_zarr  # xarray is slow to import.
+
+        return _with_bands(open_zarr(href, options.variable, options.axes), bands)
+    if is_local:
         path = Path(href)
         if os.path.isdir(path):
             return _open_folder(path, options, bands)
@@ -101,6 +106,10 @@ def _open(href: str, options: _ArrayOptions, bands: Bands | None) -> Scene:
     scene = open_with_plugin(href, options.variable, options.axes) or _open_format(href, options)
     if is_local and scene.href:
         scene = _with_companions(scene, Path(scene.href))
+    return _with_bands(scene, bands)
+
+
+def _with_bands(scene: Scene, bands: Bands | None) -> Scene:
     return scene if bands is None else Subset(scene, bands=band_indices(scene.meta, bands))
 
 

@@ -8,19 +8,25 @@ import numpy as np
 from rasterio import Affine, warp
 from rasterio.crs import CRS
 from rasterio.transform import rowcol
-from rasterio.windows import Window
+from rasterio.windows import Window, get_data_window
 
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.formats.gdal.errors import GDAL_ERRORS
-from stac_hsi_ae.scene.metadata import MAX_BANDS, Metadata
+from stac_hsi_ae.scene.gather import NO_PIXEL
+from stac_hsi_ae.scene.geolocation import Geolocation
+from stac_hsi_ae.scene.metadata import MAX_BANDS, WGS84_EPSG, Metadata
 from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES
 
 # What users pass as ``bands`` and as ``wavelengths``: one value, several, or text such as "1-5,7".
 Bands = str | int | Sequence[int]
 Wavelengths = str | float | Sequence[float]
 
+# The colours of a picture, as GDAL names them.
+COLORS = ("red", "green", "blue")
 # The wavelengths of red, green and blue, in µm.
 _TRUE_COLOR = (0.64, 0.55, 0.46)
+# The µm by which a band may miss its colour: half the distance to the next colour.
+_COLOR_REACH = 0.045
 # Where red, green and blue lie in the list of bands, as shares of it, if wavelengths cannot tell.
 _FALSE_COLOR = (0.4, 0.2, 0.1)
 # The decimals of a nanometre that are compared, so that rounding cannot move a band out of a range.
@@ -29,6 +35,8 @@ _NANOMETRE_DIGITS = 6
 _REACH_IN_SPACINGS = 2
 # The share of a pixel that a box may overlap without taking it, so that rounding adds no row or column.
 _PIXEL_SLACK = 1e-6
+# The places along each side of a box whose pixels are taken from a swath, also if their centres lie outside.
+_BOX_POINTS = 64
 
 
 def band_numbers(bands: Bands) -> list[int]:
@@ -62,12 +70,24 @@ def band_indices(
 
 def picture_bands(meta: Metadata, live: np.ndarray) -> list[int]:
     """Pick red, green and blue among the bands where ``live`` is True, in true colour if wavelengths allow."""
-    usable = np.flatnonzero(live) if live.any() else np.arange(len(meta.bands))
+    colors = [band.color for band in meta.bands]
+    if set(COLORS) <= set(colors):
+        return [colors.index(color) for color in COLORS]
+    good = live & [band.good for band in meta.bands]
+    usable = next(np.flatnonzero(bands) for bands in (good, live, np.ones_like(live)) if bands.any())
     centres = meta.wavelengths
     _, green, _ = _TRUE_COLOR
     if centres is not None and centres[usable].min() < green:
         return [int(usable[np.abs(centres[usable] - color).argmin()]) for color in _TRUE_COLOR]
-    return [int(usable[int(share * len(usable))]) for share in _FALSE_COLOR]
+    # Of a few bands the first three are taken, where the shares would take one of them twice.
+    places = np.maximum(np.multiply(_FALSE_COLOR, len(usable)).astype(int), [2, 1, 0])
+    return usable[places.clip(max=len(usable) - 1)].tolist()
+
+
+def is_true_color(meta: Metadata, bands: Sequence[int]) -> bool:
+    """Tell whether these bands lie in red, green and blue light, in this order."""
+    centres = [meta.bands[band].wavelength or 0 for band in bands]
+    return len(bands) == len(_TRUE_COLOR) and np.allclose(centres, _TRUE_COLOR, rtol=0, atol=_COLOR_REACH)
 
 
 def pixel_window(
@@ -75,10 +95,19 @@ def pixel_window(
     window: Window | Sequence[int] | None = None,
     bbox: Sequence[float] | None = None,
     bbox_crs: str | CRS | None = None,
+    located: Geolocation | None = None,
 ) -> Window | None:
-    """Turn (column, row, width, height) or (west, south, east, north) into a window. Give None for neither."""
+    """Turn (column, row, width, height) or (west, south, east, north) into a window. Give None for neither.
+
+    ``located`` is given for a swath, in the sensor's geometry or on the map. Its box is in degrees by default.
+    """
     if window is not None and bbox is not None:
         raise HsiAeError("pass `window` or `bbox`, not both")
+    if bbox is not None and located is not None:
+        degrees = CRS.from_epsg(WGS84_EPSG)
+        if meta.transform is None:
+            return _window_of_swath(located, _box_in(degrees, bbox, bbox_crs), bbox)
+        bbox_crs = bbox_crs or degrees
     if bbox is not None:
         return _window_of_box(meta, bbox, bbox_crs)
     if window is None or isinstance(window, Window):
@@ -132,14 +161,7 @@ def _window_of_box(meta: Metadata, bbox: Sequence[float], bbox_crs: str | CRS | 
     """Find the smallest window that holds the part of the box inside the scene."""
     if meta.transform is None or meta.transform.is_degenerate or (bbox_crs and not meta.crs):
         raise HsiAeError("the scene is not on a map grid, so `bbox` cannot place a box on it; use `window`")
-    if len(bbox) != 4 or not all(map(math.isfinite, bbox)) or bbox[1] >= bbox[3]:
-        raise HsiAeError(f"`bbox` takes west, south, east and north; got {' '.join(map(str, bbox))}")
-    west, south, east, north = bbox
-    if bbox_crs:
-        try:
-            west, south, east, north = warp.transform_bounds(CRS.from_user_input(bbox_crs), meta.crs, *bbox)
-        except (*GDAL_ERRORS, ValueError) as error:
-            raise HsiAeError(f"cannot use `bbox_crs={str(bbox_crs)!r}`: {error}") from None
+    west, south, east, north = _box_in(meta.crs, bbox, bbox_crs)
     if meta.crs and meta.crs.is_geographic:
         west, east = _longitudes_near(west, east, meta.transform, meta.width)
     rows, columns = rowcol(meta.transform, [west, west, east, east], [south, north, south, north], op=float)
@@ -149,6 +171,36 @@ def _window_of_box(meta: Metadata, bbox: Sequence[float], bbox_crs: str | CRS | 
         hint = "" if bbox_crs else "; it is in the scene's CRS unless you pass, say, `bbox_crs='EPSG:4326'`"
         raise HsiAeError(f"the box {' '.join(map(str, bbox))} does not overlap the scene{hint}")
     return Window(int(left), int(top), int(right - left), int(bottom - top))
+
+
+def _box_in(crs: CRS | None, bbox: Sequence[float], bbox_crs: str | CRS | None) -> Sequence[float]:
+    """Check a box and, if it names a CRS, give its bounds in ``crs``."""
+    if len(bbox) != 4 or not all(map(math.isfinite, bbox)) or bbox[1] >= bbox[3]:
+        raise HsiAeError(f"`bbox` takes west, south, east and north; got {' '.join(map(str, bbox))}")
+    if not bbox_crs:
+        return bbox
+    try:
+        return warp.transform_bounds(CRS.from_user_input(bbox_crs), crs, *bbox)
+    except (*GDAL_ERRORS, ValueError) as error:
+        raise HsiAeError(f"cannot use `bbox_crs={str(bbox_crs)!r}`: {error}") from None
+
+
+def _window_of_swath(located: Geolocation, degrees: Sequence[float], bbox: Sequence[float]) -> Window:
+    """Find the smallest window that holds the pixels in a box, and those on its edges."""
+    west, south, east, north = degrees
+    if east < west:
+        east += 360
+    longitude, latitude = located.positions()
+    is_inside = ((longitude - west) % 360 <= east - west) & (south <= latitude) & (latitude <= north)
+    x, y = np.meshgrid(np.linspace(west, east, _BOX_POINTS), np.linspace(south, north, _BOX_POINTS))
+    rows, columns = located.nearest(x.ravel(), y.ravel())
+    is_inside[rows[rows != NO_PIXEL], columns[rows != NO_PIXEL]] = True
+    if not is_inside.any():
+        raise HsiAeError(
+            f"the box {' '.join(map(str, bbox))} does not overlap the swath; "
+            "it is in degrees unless you pass `bbox_crs`"
+        )
+    return get_data_window(is_inside, nodata=False)
 
 
 def _longitudes_near(west: float, east: float, transform: Affine, width: int) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """The xarray index that selects bands by wavelength, in whatever order they are."""
 
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -10,6 +11,7 @@ from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES
 
 # The decimals of a µm that are compared, so that 418.24 nm finds the band at 0.41824 µm.
 _DIGITS = 9
+_NAME = "wavelength"
 
 
 class WavelengthIndex(PandasIndex):
@@ -41,6 +43,37 @@ class WavelengthIndex(PandasIndex):
         )
         result.dim_indexers[self.dim] = xr.apply_ufunc(known[firsts].take, result.dim_indexers[self.dim])
         return result
+
+    # ``swap_dims`` makes the wavelengths the dimension without telling their index, whose ``dim`` is then
+    # wrong. But for the methods below, xarray would go on to pair wavelengths with the wrong bands.
+
+    def isel(self, indexers: Mapping[Any, Any]) -> PandasIndex | None:
+        """Take some bands, along the dimension that is named."""
+        (dimension,) = indexers
+        return PandasIndex.isel(type(self)(self.index, dimension, self.coord_dtype), indexers)
+
+    def create_variables(self, variables: Mapping[Any, xr.Variable] | None = None) -> dict[Any, xr.Variable]:
+        """Make the coordinate, which stays a dimension if it has become one."""
+        is_swapped = any({_NAME, self.index.name} & set(old.dims) for old in (variables or {}).values())
+        dimension = self.index.name if is_swapped else self.dim
+        return PandasIndex(self.index, dimension, self.coord_dtype).create_variables(variables)
+
+    def join(self, other: Self, how: str = "inner") -> Self:
+        """Join two indexes, of which one may know that it has become the dimension."""
+        dimension = other.dim if other.dim == other.index.name else self.dim
+        return type(self)(super().join(other, how).index, dimension, self.coord_dtype)
+
+    def reindex_like(self, other: Self, method: Any = None, tolerance: Any = None) -> dict[Hashable, Any]:
+        """Find the bands that match another index, under both names that their dimension may have."""
+        positions = super().reindex_like(other, method, tolerance)[self.dim]
+        return dict.fromkeys((self.dim, self.index.name), positions)
+
+
+def with_wavelength_index(dataset: xr.Dataset) -> xr.Dataset:
+    """Index wavelengths that do not rise. Without an index xarray selects on the others, and can swap them."""
+    if _NAME not in dataset.coords or (np.diff(dataset[_NAME].values) > 0).all():
+        return dataset
+    return dataset.set_xindex(_NAME, WavelengthIndex)
 
 
 def _micrometres(label: Any) -> np.ndarray:

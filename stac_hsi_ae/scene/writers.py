@@ -41,7 +41,9 @@ def samples_name(name: str) -> str:
         inner_suffix = PurePath(path.stem).suffix.lower()
         return path.stem if inner_suffix and inner_suffix in ENVI_SUFFIXES else f"{path.stem}.img"
     if not name or path.suffix.lower() not in _CREATORS:
-        raise HsiAeError(f"cannot tell a format from the name {name}; end it in .tif, .img (ENVI) or .npy")
+        raise HsiAeError(
+            f"cannot tell a format from the name {name}; end it in .tif, .img (ENVI), .npy, .nc, .zarr or .png"
+        )
     return name
 
 

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
-import numpy as np
-
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import FILE
 from stac_hsi_ae.catalog.documents import (
@@ -21,6 +19,7 @@ from stac_hsi_ae.catalog.search import SearchOptions, find_items, has_terms, is_
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.readers import list_scenes
+from stac_hsi_ae.sources.arrays import is_array
 from stac_hsi_ae.sources.options import Source, Sources, StacSource, check_options
 
 # What ``find_sources`` gives and ``open_scene`` takes.
@@ -75,7 +74,9 @@ def find_sources(sources: Sources, **options: Unpack[SearchOptions]) -> list[Fou
 
 def as_list(sources: Sources) -> list[Any]:
     """Put one source into a list, or list several. An open file is one source, though it is iterable."""
-    is_one = is_file_or_url(sources) or is_item_search(sources) or isinstance(sources, dict | np.ndarray)
+    is_one = (
+        is_array(sources) or is_file_or_url(sources) or is_item_search(sources) or isinstance(sources, dict)
+    )
     if is_one or not isinstance(sources, Iterable):
         return [sources]
     return list(sources)
@@ -121,7 +122,7 @@ def source_label(source: Any) -> str:
         return storage.redact(getattr(source, "full_name", None) or getattr(source, "name", "the open file"))
     if isinstance(source, str | os.PathLike):
         return storage.redact(os.fspath(source))
-    return "the array" if isinstance(source, np.ndarray) else "the STAC object"
+    return "the array" if is_array(source) else "the STAC object"
 
 
 def _expand(source: Any, search: SearchOptions) -> list[FoundSource]:

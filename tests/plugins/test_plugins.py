@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -7,11 +8,12 @@ import pytest
 import rioxarray  # noqa: F401 (adds the accessor)
 import xarray as xr
 
-from stac_hsi_ae import decode
-from stac_hsi_ae.plugins.xarray_dataset import to_dataset
+from stac_hsi_ae import HsiAeError, decode
 from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.scene.base import ArrayScene
+from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.formats.xarray.dataset import to_dataset
 from stac_hsi_ae.scene.metadata import Band, Metadata
+from stac_hsi_ae.scene.wavelength_index import with_wavelength_index
 from tests.support.archives import NODATA
 from tests.support.scenes import GRID, numbered_cube
 
@@ -78,6 +80,54 @@ def test_a_mask_band_becomes_nan_or_a_variable():
     raw = to_dataset(scene, False)
     np.testing.assert_array_equal(raw["valid"], mask)
     np.testing.assert_array_equal(xr.decode_cf(raw)["data"], samples / 2 + 1)
+
+
+def test_the_decoding_arguments_mean_what_they_do_for_a_file(archive, stored):
+    def opened(**options):
+        return xr.open_dataset(archive.item, engine="stac_hsi_ae", **options)
+
+    raw = opened(decode_cf=False)
+    np.testing.assert_array_equal(raw["data"], stored, strict=True)
+    assert set(raw.coords) == {"band", "y", "x"} and raw["data"].attrs["grid_mapping"] == "spatial_ref"
+    decoded = xr.decode_cf(raw, decode_coords="all")
+    assert decoded.time == opened().time and decoded["data"].rio.crs.to_epsg() == 32633
+    assert opened(mask_and_scale={"data": False})["data"].dtype == np.int16
+    assert opened(decode_times=False).time.item() == 1_658_659_526_000_000
+    assert opened(decode_times=xr.coders.CFDatetimeCoder(time_unit="us")).time.dtype == "datetime64[us]"
+    assert "wavelength" in opened(decode_coords=False).data_vars
+    assert opened(decode_coords=True)["data"].attrs["grid_mapping"] == "spatial_ref"
+    assert opened(decode_timedelta=False, concat_characters=False).coords.keys() == opened().coords.keys()
+    assert opened().variables.keys() - opened(drop_variables="time").variables.keys() == {"time"}
+    assert "data" not in opened(drop_variables=["data", "unknown"])
+    assert opened(drop_variables="spatial_ref")["data"].wavelength.size == 12
+    with pytest.raises(HsiAeError, match="no exact layer"):
+        opened(exact=True)
+
+
+def test_wavelengths_select_where_two_detectors_overlap():
+    centres = [0.8, 0.9, 0.99, 0.91, 0.99, 1.1, None]
+    meta = Metadata(7, 9, "int16", [Band(wavelength=centre) for centre in centres])
+    data = with_wavelength_index(xr.decode_cf(to_dataset(ArrayScene(numbered_cube(7), meta), True)))["data"]
+    data = pickle.loads(pickle.dumps(data.chunk(y=2)))
+    np.testing.assert_array_equal(data.sel(wavelength=0.92, method="nearest"), numbered_cube(7)[3])
+    assert data.sel(wavelength=[1.2, 0.98], method="nearest").band.values.tolist() == [6, 3]
+    assert data.sel(wavelength=xr.DataArray([0.91], dims="line")).dims == ("line", "y", "x")
+    assert data.sel(wavelength=slice(0.85, 1)).band.values.tolist() == [2, 3, 4, 5]
+    assert data.sel(band=[4, 2, 1]).sel(wavelength=0.9).band == 2
+    assert (data.isel(band=[0, 1]) + data.isel(band=[1, 2])).band.values.tolist() == [2]
+    with pytest.raises(KeyError):
+        data.sel(wavelength=0.5, method="nearest", tolerance=0.01)
+    assert data.swap_dims(band="wavelength").sortby("wavelength").sel(wavelength=0.91).band == 4
+    swapped = data[:4].swap_dims(band="wavelength")
+    plain = data[:4].drop_indexes("wavelength").swap_dims(band="wavelength")
+    for step in (
+        lambda array: array + array.sortby("wavelength"),
+        lambda array: array.rename(wavelength="centre").sortby("centre").rename(centre="wavelength"),
+    ):
+        found, expected = step(swapped), step(plain)
+        assert found.variable.equals(expected.variable) and found.wavelength.variable.equals(
+            expected.wavelength.variable
+        )
 
 
 def test_rio_runs_the_commands(archive, stored, tmp_path):

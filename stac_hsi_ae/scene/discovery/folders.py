@@ -63,6 +63,10 @@ def folder_contents(folder: storage.Href) -> FolderContents:
             children.clear()
             continue
         visited.add(os.path.realpath(parent))
+        if names.is_zarr_store(parent):
+            found.append(parent)
+            children.clear()
+            continue
         hidden = [name for name in files if name.startswith(".") and not is_litter(name)]
         left_out += [
             file for child in children if child.startswith(".") for file in _all_files(parent, child)

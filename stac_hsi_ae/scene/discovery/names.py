@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote, urlsplit
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.storage.hrefs import WEB_SCHEMES
 
 # The file in which ``restore`` says how the files of its folder differ from the originals.
 RESTORE_RECORD = "stac-hsi-ae-restored.json"
@@ -19,6 +21,9 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 RASTER_SUFFIXES = (*TIFF_SUFFIXES, ".jp2")
 ARCHIVE_SUFFIXES = (".zip", ".npz", ".tar", ".tgz", ".tar.gz")
 ARRAY_SUFFIXES = (".npy", ".mat", ".h5", ".hdf5", ".he5", ".nc", ".nc4")
+ZARR_SUFFIX = ".zarr"
+# The files that describe a Zarr group or array: that of format 3, and those of format 2.
+ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 # GDAL's statistics and metadata, overviews and mask. Each is added to the whole name of its raster.
 SIDECAR_SUFFIXES = (".aux.xml", ".ovr", ".msk")
 _HEADER_SUFFIXES = (".hdr", ".HDR", ".Hdr")
@@ -75,6 +80,21 @@ def pattern_stem(pattern: str) -> str:
 def may_hold_samples(name: str) -> bool:
     """Tell whether the name could be that of an ENVI file, which may have any suffix but a known one."""
     return not name.lower().endswith(_NOT_ENVI_SUFFIXES)
+
+
+def is_zarr_store(href: storage.Href) -> bool:
+    """Tell whether an href is a Zarr store: a local folder with Zarr's metadata, or a URL that ends in .zarr."""
+    if storage.is_remote(href):
+        return storage.file_name(href).lower().endswith(ZARR_SUFFIX)
+    return any(os.path.isfile(os.path.join(href, name)) for name in ZARR_METADATA)
+
+
+def in_folder(folder: str, path: str) -> str:
+    """Give the URL of a file at any depth of a remote folder. A web URL keeps its password and its query."""
+    if storage.scheme_of(folder) in WEB_SCHEMES:
+        parts = urlsplit(folder)
+        return parts._replace(path=f"{parts.path.rstrip('/')}/{quote(path)}").geturl()
+    return f"{folder.rstrip('/')}/{path}"
 
 
 def header_of(href: str) -> str | None:

@@ -48,6 +48,17 @@ def axis_named(name: str) -> str | None:
     return None
 
 
+def named_axes(names: Sequence[str]) -> Axes | None:
+    """Infer the order of three axes from their names, or give None if these do not tell."""
+    named = [axis_named(name) for name in names]
+    known = [axis for axis in named if axis]
+    if len(known) >= 2 and len(set(known)) == len(known):
+        # Where two are known, the third is the one that is left.
+        left = [axis for axis in BAND_FIRST if axis not in known]
+        return tuple(axis or left[0] for axis in named)
+    return next((order for order in INTERLEAVES.values() if named[order.index("band")] == "band"), None)
+
+
 def reorder(values: Sequence[Value], source: Axes, target: Axes) -> tuple[Value, ...]:
     """Put values that are listed for the axes ``source``, such as a shape, in the order of ``target``."""
     return tuple(values[source.index(axis)] for axis in target)
@@ -101,12 +112,12 @@ def _axis_words(text: str) -> Sequence[str]:
     return list(text) if len(text) == 3 else re.split(r"\s*,\s*|\s+", text)
 
 
-def shown_axes(cube: np.ndarray) -> Axes | None:
+def shown_axes(cube: np.ndarray, min_lead: float = _MIN_LEAD) -> Axes | None:
     """Infer the order of the axes from the samples, or give None if they leave any doubt.
 
     Bands are mixtures of a few pictures, while rows or columns that lie far apart have little in common. So
     the leading principal components of the slices along the band axis leave far less variance unexplained
-    than those along the other two.
+    than those along the other two: at least ``min_lead`` times less.
     """
     side = min(*cube.shape, _MAX_LATTICE_SIDE)
     if side < _MIN_LATTICE_SIDE or cube.dtype.kind not in "iuf":
@@ -121,7 +132,7 @@ def shown_axes(cube: np.ndarray) -> Axes | None:
     floor = _VARIANCE_FLOOR * samples.var()
     unexplained = [np.linalg.eigvalsh(np.cov(along))[:-leading].sum() + floor for along in slices]
     best, second, _ = np.argsort(unexplained)
-    has_lead = unexplained[second] > _MIN_LEAD * unexplained[best]
+    has_lead = unexplained[second] > min_lead * unexplained[best]
     has_contrast = slices[best].mean(axis=1).var() > _MIN_CONTRAST * samples.var()
     return list(INTERLEAVES.values())[best] if has_lead and has_contrast else None
 

@@ -5,6 +5,7 @@ import io
 import os
 import tempfile
 import threading
+import uuid
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -100,6 +101,21 @@ class _SpooledScene(Subset):
             bands = range(first, min(first + step, count))
             layout.write(file, self._scene.read(block, bands), relative_window(block, block), first)
         release_memory()  # Another thread may unpack the next block, and cannot reuse what this one has freed.
+
+
+class ComputedScene(_SpooledScene):
+    """A scene without files whose blocks are costly to read, such as a lazy array. Each is read only once.
+
+    ``block_bands`` are the bands of one block.
+    """
+
+    def __init__(self, scene: Scene, block_bands: int) -> None:
+        super().__init__(scene, block_bands, uuid.uuid4())
+
+    def fingerprint(self) -> str:
+        """Hash the samples as they are now, in a new spool, which then serves the reads that follow."""
+        self._key = uuid.uuid4()
+        return Scene.fingerprint(self)
 
 
 class _Spool:

@@ -1,5 +1,6 @@
 """Finding the cube and its bands among the named arrays of a .mat, HDF5 or netCDF file."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ WAVELENGTH_NAMES = re.compile(
     r"(cent(er|re|ral)_?)?(wave_?lengths?|wl|wvl|wav|wave|lambda)(_?(nm|um|cent(er|re)s?))?", re.I
 )
 _FWHM_NAMES = re.compile(r"fwhms?(_?(?P<unit>nm|um))?", re.I)
-_GOOD_BAND_NAMES = re.compile(r"good_wavelengths|good_bands|bbl", re.I)
+_GOOD_BAND_NAMES = re.compile(r"good(_wavelengths|_bands)?|bbl", re.I)
 _CUBE_NAMES = re.compile(r"(surface_|toa_)?(reflectance|radiance)(_data)?", re.I)
 # The most variables that a message lists.
 _MAX_LISTED = 30
@@ -23,6 +24,11 @@ _MAX_LISTED = 30
 def leaf(path: str) -> str:
     """Give the name of a variable without the groups that hold it."""
     return path.rpartition("/")[2]
+
+
+def is_cube(shape: Sequence[int]) -> bool:
+    """Tell whether an array has three axes, after any such as time that have the length one."""
+    return len(shape) >= 3 and math.prod(shape[:-3]) == 1
 
 
 def choose_variable(

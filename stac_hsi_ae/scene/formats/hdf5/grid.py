@@ -2,39 +2,25 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numpy as np
 from rasterio import Affine
 from rasterio.crs import CRS
 
+from stac_hsi_ae.scene.formats import cf
 from stac_hsi_ae.scene.formats.envi.metadata import georeference
 from stac_hsi_ae.scene.formats.hdf5.file import as_text, attributes
 from stac_hsi_ae.scene.formats.variables import leaf
-from stac_hsi_ae.scene.metadata import DEGREE_DIGITS, MIN_CONTROL_POINTS, WGS84_EPSG, ControlPoint
+from stac_hsi_ae.scene.metadata import WGS84_EPSG
 
 Arrays = Mapping[str, h5py.Dataset]
 Shape = tuple[int, int]
 
-# The control points along each side of a swath.
-_CONTROL_POINTS = 5
-# The share of a pixel by which coordinates may stray from even spacing.
-_SPACING_TOLERANCE = 0.01
 # The EPSG code of a UTM zone on WGS 84 is one of these plus the zone's number.
 _UTM_NORTH_EPSG = 32600
 _UTM_SOUTH_EPSG = 32700
-_LONGITUDES = "lon|longitude"
-_LATITUDES = "lat|latitude"
-
-
-class _RegularAxis(NamedTuple):
-    step: float
-    first_edge: float
-
-
-# Coordinates that are 0, 1, 2 and so on only number the pixels.
-_PIXEL_NUMBERS = _RegularAxis(1, -0.5)
 
 
 def locate(arrays: Arrays, cube: h5py.Dataset, dimensions: Mapping[str, str], shape: Shape) -> dict[str, Any]:
@@ -60,7 +46,7 @@ def find_array(arrays: Arrays, pattern: str, shape: tuple[int, ...] | None = Non
 
 def swath_shape(arrays: Arrays) -> tuple[int, ...] | None:
     """Give the rows and columns of a table with each pixel's longitude, if the file has one."""
-    longitudes = find_array(arrays, _LONGITUDES)
+    longitudes = find_array(arrays, cf.LONGITUDES)
     return longitudes.shape if longitudes is not None and longitudes.ndim == 2 else None
 
 
@@ -102,16 +88,15 @@ def _cf_grid(
     crs = None
     if wkt := mapping.get("crs_wkt") or mapping.get("spatial_ref"):
         crs = CRS.from_wkt(wkt)
-    elif re.fullmatch(_LONGITUDES, dimensions["column"], re.I):
+    elif re.fullmatch(cf.LONGITUDES, dimensions["column"], re.I):
         crs = CRS.from_epsg(WGS84_EPSG)
     y = _regular_axis(find_array(arrays, re.escape(dimensions["row"]), (shape[0],)))
     x = _regular_axis(find_array(arrays, re.escape(dimensions["column"]), (shape[1],)))
     # Coordinates come first: the GeoTransform attribute is not updated when a cube is cropped or flipped.
-    if x and y and (crs or not x == y == _PIXEL_NUMBERS):
+    if x and y and (crs or not x == y == cf.PIXEL_NUMBERS):
         return {"transform": Affine(x.step, 0, x.first_edge, 0, y.step, y.first_edge), "crs": crs}
-    numbers = mapping.get("GeoTransform", "").replace(",", " ").split()
-    if len(numbers) == 6:
-        return {"transform": Affine.from_gdal(*map(float, numbers)), "crs": crs}
+    if (transform := cf.stated_transform(mapping.get("GeoTransform", ""))) is not None:
+        return {"transform": transform, "crs": crs}
     return {}
 
 
@@ -122,40 +107,14 @@ def _grid_mapping(arrays: Arrays, cube: h5py.Dataset) -> dict[str, str]:
     return {} if mapping is None else {key: as_text(value) for key, value in attributes(mapping).items()}
 
 
-def _regular_axis(centres: h5py.Dataset | None) -> _RegularAxis | None:
-    """Describe the coordinates of pixel centres, if they are evenly spaced."""
-    if centres is None or len(centres) < 2 or centres.dtype.kind not in "iuf":
-        return None
-    stored = centres[()]
-    values = stored.astype(float)
-    step = (values[-1] - values[0]) / (len(values) - 1)
-    tolerance = _SPACING_TOLERANCE * abs(step)
-    if stored.dtype.kind == "f":
-        # A coordinate and the ends that it is held against are each rounded, and float32 rounds coarsely.
-        tolerance += 2 * np.abs(np.spacing(stored)).max()
-    deviation = np.abs(values - np.linspace(values[0], values[-1], len(values))).max()
-    if step and deviation <= tolerance:
-        return _RegularAxis(float(step), float(values[0] - step / 2))
-    return None
+def _regular_axis(centres: h5py.Dataset | None) -> cf.RegularAxis | None:
+    return None if centres is None else cf.regular_axis(centres[()])
 
 
 def _swath_control_points(arrays: Arrays, shape: Shape) -> dict[str, Any]:
     """Take control points from each pixel's longitude and latitude. The scene keeps the sensor's geometry."""
-    longitudes = find_array(arrays, _LONGITUDES, shape)
-    latitudes = find_array(arrays, _LATITUDES, shape)
+    longitudes = find_array(arrays, cf.LONGITUDES, shape)
+    latitudes = find_array(arrays, cf.LATITUDES, shape)
     if longitudes is None or latitudes is None:
         return {}
-    rows, columns = (
-        np.unique(np.linspace(0, side - 1, _CONTROL_POINTS).round().astype(int)) for side in shape
-    )
-    x, y = (array[rows][:, columns].astype(float) for array in (longitudes, latitudes))
-    known = np.argwhere((np.abs(x) <= 360) & (np.abs(y) <= 90))  # Anything else is a fill value.
-    if len(known) < MIN_CONTROL_POINTS:
-        return {}
-    x -= 360 * np.rint((x - x[tuple(known[0])]) / 360)  # Longitudes run on across 180°, without a jump.
-    x, y = x.round(DEGREE_DIGITS), y.round(DEGREE_DIGITS)
-    points = [(rows[i] + 0.5, columns[j] + 0.5, x[i, j], y[i, j]) for i, j in known]
-    return {
-        "gcps": tuple(ControlPoint(*map(float, point)) for point in points),
-        "gcp_crs": CRS.from_epsg(WGS84_EPSG),
-    }
+    return cf.swath_control_points(longitudes, latitudes)

@@ -7,32 +7,22 @@ from typing import Any
 import h5py
 import numpy as np
 
-from stac_hsi_ae.scene.formats.axes import BAND_LAST, INTERLEAVES, Axes, axis_named, guess_axes, reorder
+from stac_hsi_ae.scene.formats.axes import BAND_LAST, Axes, guess_axes, named_axes, reorder
+from stac_hsi_ae.scene.formats.cf import NODATA_KEYS, SCALE_FIELDS
 from stac_hsi_ae.scene.formats.hdf5.file import as_text, attributes, dimension_scales
 from stac_hsi_ae.scene.formats.hdf5.grid import Arrays, find_array, locate, swath_shape
 from stac_hsi_ae.scene.formats.variables import WAVELENGTH_NAMES, bands_from_lists, is_band_list, leaf
 from stac_hsi_ae.scene.metadata import BAND_FIRST, MAX_BANDS, Band, Metadata
 from stac_hsi_ae.scene.tags import interpret
 
-# The attributes that may give nodata. The first that the cube has counts.
-_NODATA_KEYS = ("_FillValue", "missing_value", "Data_Ignore_Value", "data_ignore_value", "nodata")
-# CF's attributes, and the fields of a Band that they fill.
-_SCALE_FIELDS = {"scale_factor": "scale", "add_offset": "offset"}
 # NEON's cube is (row, column, band), although its dimensions have no names.
 _NEON_CUBE = "Reflectance_Data"
 
 
 def infer_axes(arrays: Arrays, cube: h5py.Dataset, label: str) -> Axes:
     """Infer the order of the cube's last three axes from their names, or else from the arrays beside it."""
-    named = [axis_named(name) for name in _dimension_names(cube)]
-    known = [axis for axis in named if axis]
-    if len(known) >= 2 and len(set(known)) == len(known):
-        # Where two are known, the third is the one that is left.
-        left = [axis for axis in BAND_FIRST if axis not in known]
-        return tuple(axis or left[0] for axis in named)
-    for order in INTERLEAVES.values():
-        if named[order.index("band")] == "band":
-            return order
+    if order := named_axes(_dimension_names(cube)):
+        return order
     if leaf(cube.name) == _NEON_CUBE:
         return BAND_LAST
     shape = cube.shape[-3:]
@@ -61,7 +51,7 @@ def read_metadata(arrays: Arrays, cube: h5py.Dataset, order: Axes) -> Metadata:
         replace(
             meta,
             bands=_bands(arrays, cube, dimensions["band"], meta.shape[0]),
-            nodata=next((numbers[key] for key in _NODATA_KEYS if key in numbers), None),
+            nodata=next((numbers[key] for key in NODATA_KEYS if key in numbers), None),
             tags=tags,
             **locate(arrays, cube, dimensions, meta.shape[1:]),
         )
@@ -79,7 +69,7 @@ def _tags(cube: h5py.Dataset) -> dict[str, str]:
     found: dict[str, np.ndarray] = {}
     for group in reversed(PurePosixPath(cube.name).parents):
         found |= attributes(cube.file[str(group)])
-    become_fields = (*_NODATA_KEYS, *_SCALE_FIELDS, "units")
+    become_fields = (*NODATA_KEYS, *SCALE_FIELDS, "units")
     found |= {key: values for key, values in attributes(cube).items() if key not in become_fields}
     return {key: as_text(values) for key, values in found.items() if not is_band_list(key)}
 
@@ -127,7 +117,7 @@ def _band_fields(arrays: Arrays, cube: h5py.Dataset, count: int) -> dict[str, li
         fields["name"] = [as_text(name) for name in names[()]]
     if (unit := own.get("units", own.get("Units"))) is not None:
         fields["unit"] = [as_text(unit)] * count
-    for key, field in _SCALE_FIELDS.items():
+    for key, field in SCALE_FIELDS.items():
         values = own.get(key, np.empty(0))
         if values.dtype.kind in "iuf" and values.size in (1, count) and np.isfinite(values).all():
             # Through text, so that a float32 0.1 is 0.1 and not 0.10000000149.

@@ -1,6 +1,5 @@
 """A cube in an HDF5 or netCDF file, such as EMIT's and NEON's."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,7 +15,7 @@ from stac_hsi_ae.scene.formats.hdf5.ancillary import ANCILLARY_KEY, Ancillary
 from stac_hsi_ae.scene.formats.hdf5.file import Hdf5Source, datasets, external_datasets
 from stac_hsi_ae.scene.formats.hdf5.metadata import infer_axes, read_metadata
 from stac_hsi_ae.scene.formats.spool import streamable
-from stac_hsi_ae.scene.formats.variables import choose_variable, leaf
+from stac_hsi_ae.scene.formats.variables import choose_variable, is_cube, leaf
 from stac_hsi_ae.scene.metadata import BAND_FIRST, Metadata
 
 
@@ -29,7 +28,7 @@ def open_hdf5(
     with source.open() as file:
         arrays = datasets(file)
         shapes = {name: array.shape for name, array in arrays.items() if array.dtype.kind in "iuf"}
-        cubes = [name for name, shape in shapes.items() if _is_cube(shape)]
+        cubes = [name for name, shape in shapes.items() if is_cube(shape)]
         name = choose_variable(shapes, cubes, variable, label)
         if name not in cubes:
             raise HsiAeError(f"{name} in {label} has the shape {shapes[name]}, but a scene has three axes")
@@ -55,11 +54,6 @@ def open_cube(href: str, variable: str, order: Axes, meta: Metadata, not_kept: S
     with source.open() as file:
         cube = datasets(file)[variable]
         return _scene_of(source, cube, order, replace(meta, dtype=cube.dtype), not_kept, None)
-
-
-def _is_cube(shape: tuple[int, ...]) -> bool:
-    """Tell whether an array has three axes, after any such as time that have the length one."""
-    return len(shape) >= 3 and math.prod(shape[:-3]) == 1
 
 
 def _scene_of(

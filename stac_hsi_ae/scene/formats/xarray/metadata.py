@@ -1,0 +1,188 @@
+"""What the coordinates and attributes of a DataArray say about it. Its dimensions are band, row and column."""
+
+import datetime as dt
+import re
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyproj
+import xarray as xr
+from rasterio import Affine
+from rasterio.crs import CRS
+
+from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.formats import cf
+from stac_hsi_ae.scene.formats.hdf5.file import as_text
+from stac_hsi_ae.scene.formats.variables import WAVELENGTH_NAMES, bands_from_lists, is_band_list
+from stac_hsi_ae.scene.metadata import WGS84_EPSG, Band, Metadata
+from stac_hsi_ae.scene.tags import interpret, reflectance_factor
+
+# Where rioxarray keeps scales and offsets that differ by band, for each of CF's attributes.
+_RIOXARRAY_LISTS = {"scale_factor": "scales", "add_offset": "offsets"}
+# The attributes that may name a CRS: those of a grid mapping, of odc-geo and stackstac, and of GeoZarr.
+_CRS_KEYS = ("crs_wkt", "spatial_ref", "crs", "proj:wkt2", "proj:code")
+# The attributes that become fields of the metadata, or only say how the array is stored.
+_NOT_TAGS = (*cf.NODATA_KEYS, *cf.SCALE_FIELDS, *_RIOXARRAY_LISTS.values(), *_CRS_KEYS, "units", "long_name")
+_METRES_IN_KM = 1000
+# The share of a pixel within which coordinates agree with a stated transform, which has no rounding errors.
+_SAME_GRID = 1e-6
+
+
+def read_metadata(array: xr.DataArray, dims: tuple[Hashable, ...], shared: Mapping[Any, Any]) -> Metadata:
+    """Read an array's metadata. ``dims`` are its band, row and column, and ``shared`` its Dataset's attributes."""
+    band, row, column = dims
+    attrs = {str(key): value for key, value in {**shared, **array.attrs}.items()}
+    meta = Metadata.plain([array.sizes[name] for name in dims], array.dtype)
+    return interpret(
+        replace(
+            meta,
+            bands=_bands(array, band, attrs),
+            nodata=_nodata(array),
+            tags=_tags(array, attrs),
+            datetime=_time(array),
+            **(_grid(array, row, column, attrs) or _swath(array, row, column)),
+        )
+    )
+
+
+def _nodata(array: xr.DataArray) -> float | None:
+    for key in cf.NODATA_KEYS:
+        stated = np.ravel(array.attrs.get(key, ()))
+        if stated.size and stated.dtype.kind in "iuf":
+            return stated[0].item()
+    # xarray moves the fill value to the encoding once it has replaced it with NaN.
+    is_masked = array.dtype.kind == "f" and array.encoding.get("_FillValue") is not None
+    return np.nan if is_masked else None
+
+
+def _tags(array: xr.DataArray, attrs: dict[str, Any]) -> dict[str, str]:
+    """Spell the attributes and the scalar coordinates that are numbers or text."""
+    scalars = {str(name): value.values for name, value in array.coords.items() if not value.ndim}
+    scalars.pop(str(_grid_mapping_name(array)), None)
+    tags = {
+        key: as_text(value)
+        for key, value in (scalars | attrs).items()
+        if _as_array(value).dtype.kind in "biufSU"
+        and not (key in _NOT_TAGS or key.startswith("_") or is_band_list(key))
+    }
+    if array.encoding.get("scale_factor", 1) != 1:  # The values have been scaled already.
+        return {key: text for key, text in tags.items() if not reflectance_factor({key: text})}
+    return tags
+
+
+def _as_array(value: object) -> np.ndarray:
+    """Flatten an attribute. One that is no plain list gives an array of objects."""
+    try:
+        return np.ravel(value)  # type: ignore[call-overload]
+    except ValueError:
+        return np.empty(0, object)
+
+
+def _time(array: xr.DataArray) -> dt.datetime | None:
+    """Take the time from a coordinate that holds just one, by preference from that named ``time``."""
+    for name in sorted(array.coords, key=lambda name: name != "time"):
+        if array[name].size == 1:
+            (time,) = np.ravel(xr.coders.CFDatetimeCoder().decode(array[name].variable))
+            if isinstance(time, np.datetime64) and not np.isnat(time):
+                return time.astype("datetime64[us]").item().replace(tzinfo=dt.UTC)
+    return None
+
+
+def _bands(array: xr.DataArray, dimension: Hashable, attrs: dict[str, Any]) -> tuple[Band, ...]:
+    count = array.sizes[dimension]
+    coords = {str(name): value for name, value in array.coords.items() if value.dims == (dimension,)}
+    if not any(map(WAVELENGTH_NAMES.fullmatch, coords)) and "units" in array[dimension].attrs:
+        coords["wavelength"] = array[dimension]
+    lists = {name: value.values for name, value in coords.items()}
+    lists |= {key: _as_array(value) for key, value in attrs.items() if key not in lists}
+    lists = {name: values for name, values in lists.items() if values.size == count}
+    units = {name: str(value.attrs.get("units", "")) for name, value in coords.items()}
+    wavelength_units = next((units[name] for name in units if WAVELENGTH_NAMES.fullmatch(name)), None)
+
+    fields: dict[str, list[Any]] = {}
+    for name in ("band_name", str(dimension), "long_name"):
+        if name in lists and all(isinstance(text, str | bytes) for text in lists[name]):
+            fields.setdefault("name", [as_text(text) or None for text in lists[name]])
+    if isinstance(unit := array.attrs.get("units"), str):
+        fields["unit"] = [unit] * count
+    for key, field in cf.SCALE_FIELDS.items():
+        stated = (
+            coords[key].values if key in coords else attrs.get(_RIOXARRAY_LISTS[key], array.attrs.get(key))
+        )
+        if stated is None:
+            continue
+        if np.size(stated) not in (1, count):
+            raise HsiAeError(
+                f"the array has {count} bands, but its attributes give {np.size(stated)} {field}s"
+            )
+        # Through text, so that a float32 0.1 is 0.1 and not 0.10000000149.
+        fields[field] = [float(str(value)) for value in np.broadcast_to(np.ravel(stated), count)]
+    return tuple(
+        replace(band, **{field: values[index] for field, values in fields.items()})
+        for index, band in enumerate(bands_from_lists(count, lists, wavelength_units, units))
+    )
+
+
+def _grid_mapping_name(array: xr.DataArray) -> Hashable | None:
+    """Name the coordinate that the array gives as its grid mapping, or else one that looks like one."""
+    named = array.encoding.get("grid_mapping") or array.attrs.get("grid_mapping")
+    if named in array.coords:
+        return named
+    marks = {"crs_wkt", "spatial_ref", "grid_mapping_name", "GeoTransform"}
+    return next((name for name, value in array.coords.items() if marks & value.attrs.keys()), None)
+
+
+def _crs(mapping: dict[str, Any], attrs: dict[str, Any], column: Hashable) -> CRS | None:
+    try:
+        for stated in (source.get(key) for source in (mapping, attrs) for key in _CRS_KEYS):
+            if stated:
+                return CRS.from_user_input(stated)
+        if "grid_mapping_name" in mapping:
+            return CRS.from_wkt(pyproj.CRS.from_cf(mapping).to_wkt())
+        if stated := attrs.get("_CRS", {}).get("wkt"):  # GDAL's form in Zarr
+            return CRS.from_wkt(stated)
+    except (ValueError, KeyError, pyproj.exceptions.CRSError) as error:
+        raise HsiAeError(f"the array's CRS is not understood: {error}") from None
+    return CRS.from_epsg(WGS84_EPSG) if re.fullmatch(cf.LONGITUDES, str(column), re.I) else None
+
+
+def _grid(array: xr.DataArray, row: Hashable, column: Hashable, attrs: dict[str, Any]) -> dict[str, Any]:
+    """Read the grid. Coordinates come first, since cropping or flipping leaves the stated transform as it was."""
+    name = _grid_mapping_name(array)
+    mapping = {} if name is None else array[name].attrs
+    transform = cf.stated_transform(as_text(mapping.get("GeoTransform", "")))
+    crs = _crs(mapping, attrs, column)
+    if row in array.coords and column in array.coords:
+        x = _axis(array[column], None if transform is None else transform.a, crs)
+        y = _axis(array[row], None if transform is None else transform.e, crs)
+        if not (x and y) or (crs is None and x == y == cf.PIXEL_NUMBERS):
+            return {}
+        found = Affine(x.step, 0, x.first_edge, 0, y.step, y.first_edge)
+        if transform is None or not transform.almost_equals(found, _SAME_GRID * abs(x.step)):
+            transform = found
+    return {} if transform is None or transform.is_identity else {"transform": transform, "crs": crs}
+
+
+def _axis(coordinate: xr.DataArray, stated_step: float | None, crs: CRS | None) -> cf.RegularAxis | None:
+    """Describe evenly spaced centres in the CRS's units. A single one needs the stated step."""
+    centres, units = coordinate.values, coordinate.attrs.get("units")
+    if units in ("rad", "radian", "radians"):  # A geostationary sensor's angles are no positions.
+        return None
+    if units == "km" and crs and crs.linear_units == "metre":
+        centres = centres * _METRES_IN_KM
+    if len(centres) == 1 and stated_step:
+        return cf.RegularAxis(stated_step, float(centres[0]) - stated_step / 2)
+    return cf.regular_axis(centres)
+
+
+def _swath(array: xr.DataArray, row: Hashable, column: Hashable) -> dict[str, Any]:
+    """Take control points from each pixel's longitude and latitude, if the array has them."""
+    tables = {str(name): value for name, value in array.coords.items() if set(value.dims) == {row, column}}
+    positions = [
+        next((table for name, table in tables.items() if re.fullmatch(pattern, name, re.I)), None)
+        for pattern in (cf.LONGITUDES, cf.LATITUDES)
+    ]
+    found = [table.transpose(row, column).values for table in positions if table is not None]
+    return cf.swath_control_points(*found) if len(found) == len(positions) else {}
