@@ -1,7 +1,8 @@
-"""A product back to a raster or an array."""
+"""A product back to a raster, a picture or an array."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypedDict, Unpack, overload
 
@@ -10,19 +11,25 @@ from rasterio.windows import Window, intersect
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.product.png import write_picture
 from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.product.vrt import NOTE, write_vrt
+from stac_hsi_ae.product.vrt import NOTE, style_name, write_vrt
 from stac_hsi_ae.progress import bar
-from stac_hsi_ae.scene.discovery.names import described_by
-from stac_hsi_ae.scene.selection import Bands, Wavelengths, band_indices, pixel_window
+from stac_hsi_ae.scene.discovery.names import SIDECAR_SUFFIXES, ZARR_SUFFIX, described_by
+from stac_hsi_ae.scene.geolocation import Geolocation, geolocation
+from stac_hsi_ae.scene.ortho import orthorectified
+from stac_hsi_ae.scene.selection import COLORS, Bands, Wavelengths, band_indices, picture_bands, pixel_window
 from stac_hsi_ae.scene.writers import header_name, read_scene, samples_name, side_file_names, write_scene
 from stac_hsi_ae.sources.finding import one_item
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer, StacSource
 from stac_hsi_ae.sources.outputs import Input, Output, is_among
+from stac_hsi_ae.sources.store_output import StoreOutput
 
 # A warning names this many damaged tiles, so that it stays readable.
 _MOST_TILES_LISTED = 10
+# The outputs that follow the CF conventions, and so can hold a swath's positions and masks.
+_CF_SUFFIXES = (".nc", ZARR_SUFFIX)
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +42,8 @@ class _DecodeOptions(TypedDict, total=False):
     window: Window | Sequence[int] | None
     bbox: Sequence[float] | None
     bbox_crs: str | None
+    ortho: bool
+    exact: bool | None
     salvage: bool
     overwrite: bool
     sign: Signer
@@ -54,6 +63,8 @@ def decode(
     window: Window | Sequence[int] | None = None,
     bbox: Sequence[float] | None = None,
     bbox_crs: str | None = None,
+    ortho: bool = False,
+    exact: bool | None = None,
     salvage: bool = False,
     overwrite: bool = False,
     sign: Signer = None,
@@ -67,9 +78,11 @@ def decode(
         The product's Item, or a folder or Collection that holds just one.
     output : str or path-like, optional
         The path or URL to write. The suffix picks the format: .tif, ENVI (.img, .hdr, .bil and the like),
-        .npy, or .vrt for an approximate view of the codes. Without it, an array is returned.
+        .npy, .nc (CF netCDF), .zarr, .png for a picture, or .vrt for an approximate view of the codes.
+        Without it, an array is returned.
     bands : int, list of int or str, optional
-        The bands to take, counted from 1, such as ``[29, 20, 12]`` or ``"1-5,7"``.
+        The bands to take, counted from 1, such as ``[29, 20, 12]`` or ``"1-5,7"``. A picture shows
+        three as red, green and blue, and one as grey. Among more it finds true colour.
     wavelengths : float, list of float or str, optional
         The bands to take, as values or ranges in nm or µm, such as ``"450-900,2200"``.
     window : Window or sequence of 4 ints, optional
@@ -77,7 +90,13 @@ def decode(
     bbox : sequence of 4 floats, optional
         Take the pixels that touch this box, given as (west, south, east, north).
     bbox_crs : str, optional
-        The CRS of ``bbox``, by default that of the scene.
+        The CRS of ``bbox``, by default that of the scene, and for a swath longitude and latitude.
+    ortho : bool, default=False
+        Put a swath, such as EMIT's or PACE's, on the map through its own geolocation. ``window`` then counts
+        the map's pixels. A scene that is on a map grid stays as it is.
+    exact : bool, optional
+        Whether to apply the exact layer, which gives back the source bit for bit. By default it is applied
+        if the product has one. True refuses a lossy product without one.
     salvage : bool, default=False
         Mask and log damaged tiles, and decode the rest. An array is then a masked array.
     overwrite : bool, default=False
@@ -110,37 +129,81 @@ def decode(
     >>> print(decode(item, "restored.tif"))
     restored.tif
     """
+    suffix = "" if output is None else Path(storage.file_name(output)).suffix.lower()
     document = one_item(item)
-    product = open_product(document, salvage=salvage, sign=sign)
-    chosen_bands = band_indices(product.meta, bands, wavelengths)
-    area = product.checked_window(pixel_window(product.meta, window, bbox, bbox_crs))
+    if suffix == ".vrt":
+        _refuse_for_vrt(salvage=salvage, exact=exact)
+        exact = False
+    product = open_product(document, salvage=salvage, sign=sign, exact=exact)
+    located = geolocation(product) if ortho or bbox is not None or suffix in _CF_SUFFIXES else None
+    scene = orthorectified(product, located) if ortho else product
+    chosen_bands = band_indices(scene.meta, bands, wavelengths)
+    area = scene.checked_window(pixel_window(scene.meta, window, bbox, bbox_crs, located))
 
-    if output is not None and storage.file_name(output).lower().endswith(".vrt"):
-        if salvage:
-            raise HsiAeError(
-                "a .vrt reads the codes as they are, so it cannot be combined with `salvage=True`"
-            )
-        view = Output(output, overwrite, [document, product])
-        with view.staged() as path:
-            write_vrt(product, path, view.href, area, chosen_bands)
-        _log.warning("%s is %s", storage.redact(view.href), NOTE)
-        return view.href
+    target = None if output is None else _output(output, suffix, overwrite, [document, product])
+    if target is not None and suffix == ".vrt":
+        _refuse_for_vrt(ortho=scene is not product)
+        with target.staged() as path:
+            write_vrt(product, path, target.href, area, chosen_bands)
+        _log.warning("%s is %s", storage.redact(target.href), NOTE)
+        return target.href
 
-    raster = None if output is None else _raster_output(output, overwrite, [document, product])
-    if area == product.checked_window(None) and not salvage:
+    if suffix == ".png":
+        chosen_bands = _shown_bands(product, chosen_bands)
+    if area == scene.checked_window(None) and not salvage:
         product.check_assets()
     result: np.ndarray | Path | str
     with bar(area.height * area.width, "decoding", "pixel", progress) as shown:
-        if raster is None:
+        if target is None:
             result = read_scene(
-                product, window=area, bands=chosen_bands, on_progress=shown.update, masked=salvage
+                scene, window=area, bands=chosen_bands, on_progress=shown.update, masked=salvage
             )
         else:
-            with raster.staged() as path:
-                write_scene(product, path, window=area, bands=chosen_bands, on_progress=shown.update)
-            result = raster.href
-    _warn_of_lost_tiles(product, area)
+            write = _writer(suffix, located)
+            with target.staged() as path:
+                write(scene, path, window=area, bands=chosen_bands, on_progress=shown.update)
+            result = target.href
+    _warn_of_lost_tiles(product, area if scene is product else product.checked_window(None))
     return result
+
+
+def _refuse_for_vrt(**options: bool | None) -> None:
+    for name, is_set in options.items():
+        if is_set:
+            raise HsiAeError(
+                f"a .vrt reads the codes as they are, so it cannot be combined with `{name}=True`"
+            )
+
+
+def _shown_bands(product: Product, bands: list[int] | None) -> list[int]:
+    """Give the one or three bands of a picture: those that were chosen, or else the best among them."""
+    if bands is not None and len(bands) in (1, len(COLORS)):
+        return bands
+    bands = product.checked_bands(bands)
+    return [
+        bands[band] for band in picture_bands(product.meta.window(bands=bands), product.live_bands[bands])
+    ]
+
+
+def _writer(suffix: str, located: Geolocation | None) -> Callable[..., object]:
+    """Give the function that writes a format, which has the parameters of ``write_scene``."""
+    if suffix in _CF_SUFFIXES:
+        from stac_hsi_ae.scene.formats.xarray.writer import write_cf  # xarray is slow to import.
+
+        return partial(write_cf, located=located)
+    return write_picture if suffix == ".png" else write_scene
+
+
+def _output(href: storage.Href, suffix: str, overwrite: bool, inputs: list[Input]) -> Output | StoreOutput:
+    """Guard an output with the files that go with it."""
+    name = storage.file_name(href)
+    if suffix == ZARR_SUFFIX:
+        return StoreOutput(href, overwrite, inputs)
+    if suffix == ".vrt":
+        return Output(href, overwrite, inputs, [style_name(name)])
+    if suffix in (".nc", ".png"):
+        return Output(href, overwrite, inputs, [name + sidecar for sidecar in SIDECAR_SUFFIXES])
+    return _raster_output(href, overwrite, inputs)
 
 
 def _raster_output(href: storage.Href, overwrite: bool, inputs: list[Input]) -> Output:

@@ -86,6 +86,11 @@ def percentile_limits(plane: np.ndarray, clipped_percent: float = 2) -> tuple[fl
     return float(low * _HEADROOM), float(high * _HEADROOM)
 
 
+def plane_medians(planes: np.ndarray) -> np.ndarray:
+    """Find the median of each plane's finite values, or 0 where it has none."""
+    return np.array([percentile_limits(plane, 50)[0] for plane in planes])
+
+
 def stretch_to_rgba(planes: np.ndarray, limits: Sequence[tuple[float, float]] | None = None) -> np.ndarray:
     """Stretch one grey plane, or a red, a green and a blue one, linearly to 8-bit colours.
 

@@ -14,9 +14,11 @@ from rasterio.windows import Window
 from stac_hsi_ae import storage
 from stac_hsi_ae.model.portable import Perceptron
 from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.product.stretch import Stretch
 from stac_hsi_ae.scene.formats.gdal import dataset as gdal
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.selection import COLORS, picture_bands
 
 NOTE = "approximate: decoded from the codes alone; the residual is not applied, so no error bound holds"
 
@@ -26,12 +28,14 @@ _RELU = "0:0,1e300:1e300"
 _EMPTY = -(2.0**100)
 # The side of a block in pixels. GDAL holds every band of a block as float64, so it must be small.
 _BLOCK_SIDE = 128
+# QGIS stretches along a line. With white at this multiple of the grey, it keeps near the thumbnails' curve.
+_WHITE_IN_GREYS = 2.5
 
 
 def write_vrt(
     product: Product, path: Path, final_href: storage.Href, area: Window, bands: list[int] | None
 ) -> None:
-    """Write a VRT that runs the decoder on the product's codes.
+    """Write a VRT that runs the decoder on the product's codes, and beside it a style for QGIS.
 
     Parameters
     ----------
@@ -44,14 +48,21 @@ def write_vrt(
     area : Window
         The part of the scene to show.
     bands : list of int or None
-        The bands to show, counted from 0.
+        The bands to show, counted from 0. Three of them are red, green and blue.
     """
+    is_chosen = bands is not None and len(bands) == len(COLORS)
     bands = product.checked_bands(bands)
     meta = product.meta.window(area, bands)
     has_finite_nodata = meta.stored_nodata is not None and math.isfinite(meta.stored_nodata)
     nodata = float(meta.stored_nodata or 0) if has_finite_nodata else _EMPTY
     dtype = np.result_type(meta.dtype, np.float32)
-    meta = replace(meta, dtype=dtype, nodata=nodata, tags=meta.tags | {"NOTE": NOTE})
+    shown = list(range(len(bands))) if is_chosen else picture_bands(meta, product.live_bands[bands])
+    colors = dict(zip(shown, COLORS, strict=True)) if len(set(shown)) == len(COLORS) else {}
+    colored = tuple(
+        replace(band, color=colors.get(index, None if band.color in COLORS else band.color))
+        for index, band in enumerate(meta.bands)
+    )
+    meta = replace(meta, dtype=dtype, nodata=nodata, bands=colored, tags=meta.tags | {"NOTE": NOTE})
     with gdal.open_dataset(path, "w", driver="VRT", **gdal.profile(meta)) as dataset:
         gdal.annotate(dataset, meta)
 
@@ -61,6 +72,37 @@ def write_vrt(
     _add_decoder(tree.getroot(), codes, product.decoder, bands, nodata)
     ElementTree.indent(tree)
     tree.write(path, encoding="utf-8")
+
+    # Codes are centred, so zeros decode to about the mean spectrum.
+    means = product.decoder(np.zeros((1, len(product.decoder.linear))))[0, bands]
+    if colors and (stretch := Stretch.of(meta, shown, means[shown])):
+        _write_style(path.with_name(style_name(path.name)), shown, stretch)
+
+
+def style_name(name: str) -> str:
+    """Give the name of the style that QGIS loads with the layer in a file."""
+    return f"{Path(name).stem}.qml"
+
+
+def _write_style(path: Path, bands: list[int], stretch: Stretch) -> None:
+    """Name the bands and their limits for QGIS, which would show the first three whatever their colours."""
+    numbers = {f"{color}Band": str(band + 1) for color, band in zip(COLORS, bands, strict=True)}
+    root = Element("qgis", version="3.0.0")
+    renderer = SubElement(
+        SubElement(root, "pipe"),
+        "rasterrenderer",
+        numbers,
+        type="multibandcolor",
+        opacity="1",
+        alphaBand="-1",
+    )
+    for color, grey in zip(COLORS, stretch.greys.ravel(), strict=True):
+        limits = SubElement(renderer, f"{color}ContrastEnhancement")
+        SubElement(limits, "minValue").text = "0"
+        SubElement(limits, "maxValue").text = f"{_WHITE_IN_GREYS * grey:.6g}"
+        SubElement(limits, "algorithm").text = "StretchToMinimumMaximum"
+    ElementTree.indent(root)
+    ElementTree.ElementTree(root).write(path, encoding="utf-8")
 
 
 def _source_file(codes_href: str, vrt_href: storage.Href) -> Element:
