@@ -13,8 +13,11 @@ from stac_hsi_ae.scene.geolocation import MapGrid, transformed
 from stac_hsi_ae.scene.windows import relative_window
 from stac_hsi_ae.sources.products import ListedProduct, physical_values
 
-# The rows and columns of a chunk on a grid that is not the scenes' own. Most tiles lie inside one of these.
-_RESAMPLED_CHUNK = (256, 256)
+# The rows and columns of a chunk that cannot follow the tiles. Most tiles lie inside one of these.
+_LARGE_CHUNK = (256, 256)
+# The most times with tiles at different offsets that get chunks of one tile. With more, a tile that several
+# chunks share leaves the cache before all have read it.
+_MAX_SHIFTS = 4
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +46,8 @@ class Mosaic:
         self.dtype = dtype
         self._steps = steps
         self._grid = grid
-        self._tiles = tile_cache(math.prod(_tile_shape(steps[0][0].product)) * n_bands * dtype.itemsize)
+        first = steps[0][0].product
+        self._tiles = tile_cache(math.prod(_tile_shape(first)) * n_bands * first.meta.dtype.itemsize)
 
     def chunks(self) -> tuple[object, ...]:
         """Cut the array where the tiles of a usual scene end, if that lies on this grid."""
@@ -53,15 +57,21 @@ class Mosaic:
         cells = ~self._grid.transform @ own
         is_on_grid = usual.grid.crs == self._grid.crs and usual.product.meta.transform is not None
         if not (is_on_grid and np.allclose(np.abs([cells.a, cells.b, cells.d, cells.e]), [1, 0, 0, 1])):
-            return 1, -1, *_RESAMPLED_CHUNK
+            return 1, -1, *_LARGE_CHUNK
         # Tiles start at the scene's first row, which on a south-up grid is the bottom one.
         starts = (
             window.row_off + window.height * (cells.e < 0),
             window.col_off + window.width * (cells.a < 0),
         )
+        size = _tile_shape(usual.product)
+        shifts = {
+            (step[0].window.row_off % size[0], step[0].window.col_off % size[1]) for step in self._steps
+        }
+        if len(shifts) > _MAX_SHIFTS:
+            size = max(size, _LARGE_CHUNK)
         sides = []
-        for start, tile, length in zip(starts, _tile_shape(usual.product), self.shape[2:], strict=True):
-            cuts = np.unique([0, *range(start % tile, length, tile), length])
+        for start, side, length in zip(starts, size, self.shape[2:], strict=True):
+            cuts = np.unique([0, *range(start % side, length, side), length])
             sides.append(tuple(np.diff(cuts).tolist()))
         return 1, -1, *sides
 

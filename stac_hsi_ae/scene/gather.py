@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from rasterio.windows import Window
 
+from stac_hsi_ae.engine.blas import single_threaded_blas
 from stac_hsi_ae.scene.base import TILE, Scene
 
 Value = TypeVar("Value")
@@ -113,4 +114,6 @@ def gather(
 
 
 def _read_tile(scene: Scene, tile: Window, bands: Sequence[int]) -> tuple[np.ndarray, np.ndarray | None]:
-    return scene.read(tile, bands), scene.read_mask(tile)
+    # Other threads, such as Dask's, fill the cores. With BLAS's own beside them, decoding is much slower.
+    with single_threaded_blas():
+        return scene.read(tile, bands), scene.read_mask(tile)

@@ -28,6 +28,8 @@ _POLAR_LATITUDE = 80
 # The polar stereographic projections on WGS 84.
 _ARCTIC_EPSG = 3413
 _ANTARCTIC_EPSG = 3031
+# The share of its diagonal that a pixel reaches. It is a little over half, so that rounding leaves no holes.
+_REACH = 0.51
 # How many times the usual reach a pixel's may be. A scanner's pixels grow toward the swath's edge, PACE's
 # about fivefold, but a stray position or a gap between scans must not spread one over the map.
 _MAX_REACH_FACTOR = 8
@@ -142,11 +144,11 @@ class Geolocation:
         return rows, columns
 
     def _build_tree(self) -> tuple["KDTree", np.ndarray, np.ndarray]:
-        """Index the known centres, and give each one's number in the swath and half of its diagonal."""
+        """Index the known centres, and give each one's number in the swath and its reach in metres."""
         from scipy.spatial import KDTree  # It is slow to import, and a swath with a table may not need it.
 
         centres = _on_sphere(*self.positions())
-        reach = np.hypot(*self._spacings(centres)).ravel() / 2
+        reach = np.hypot(*self._spacings(centres)).ravel() * _REACH
         numbers = np.flatnonzero(np.isfinite(reach))
         reach = reach[numbers].clip(max=_MAX_REACH_FACTOR * np.median(reach[numbers]))
         tree = KDTree(centres.reshape(-1, 3)[numbers], balanced_tree=False, compact_nodes=False)

@@ -73,6 +73,9 @@ class ArchiveOptions(TypedDict, total=False):
 class ListedProduct(Scene):
     """A product whose metadata comes from its Item. Its assets are opened only when they are needed.
 
+    ``meta`` has the size, the type, the grid and the bands' wavelengths and units. The scales and the nodata
+    value are those of the product that `open` gives.
+
     Attributes
     ----------
     item : Document
@@ -103,7 +106,7 @@ class ListedProduct(Scene):
             )
             return product, geolocation(product)
 
-        return self._opened.get(tuple(self.files), open_both)
+        return self._opened.get((self.item.id, *self.files), open_both)
 
     def grid(self) -> MapGrid | None:
         """Give the product's own grid or that of its lookup table, or None if it is not on the map."""
@@ -161,7 +164,7 @@ def find_products(
         # A range that is given in whole seconds holds all of its last one.
         if not (time and moment) or (time[0] <= moment and moment.replace(microsecond=0) <= time[1]):
             product = ListedProduct(item, options, opened)
-            products[*product.files] = product  # One that was named twice counts once.
+            products[product.name, *product.files] = product  # One that was named twice counts once.
     if not products:
         raise HsiAeError(f"{name} has no Items{' at that `time`' if time else ''}")
     return sorted(products.values(), key=lambda product: (product.time, product.name))

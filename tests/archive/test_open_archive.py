@@ -78,6 +78,17 @@ def test_opening_reads_only_items_and_each_tile_is_decoded_once(tiles, monkeypat
     assert len(decoded) == len(set(decoded)) == 9
 
 
+def test_many_times_with_shifted_tiles_get_larger_chunks(tiles):
+    items = [pystac.Item.from_file(tiles / "july/july.json") for _ in range(5)]
+    for day, item in enumerate(items):
+        item.id, item.datetime = f"day{day}", JULY + timedelta(day)
+        item.properties["proj:transform"][2] += 30 * day
+    assert open_archive(items[:4]).chunks[2:] == ((64, 4), (128, 16))
+    data = open_archive(items)
+    assert data.chunks[2:] == ((68,), (145,))
+    np.testing.assert_array_equal(data[4, :, :, 4:], physical(WHOLE[:, 2:, 9:], scale=2))
+
+
 def test_a_box_and_a_time_choose_cells_and_scenes(tiles):
     box = (*(GRID @ (130.5, 20)), *(GRID @ (145, 10)))
     data = open_archive(tiles, bbox=box, bbox_crs=UTM, time="2024-06", bands="3,1")

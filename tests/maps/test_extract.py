@@ -12,7 +12,7 @@ import shapely
 from rasterio import Affine
 from rasterio.crs import CRS
 
-from stac_hsi_ae import HsiAeError, classify, encode, extract
+from stac_hsi_ae import HsiAeError, classify, encode, extract, open_archive
 from tests.support import fields, swaths
 from tests.support.commands import command
 from tests.support.placed import CENTRES, JUNE, UTM, physical, placed_scene
@@ -243,6 +243,17 @@ def test_the_points_are_never_replaced_and_other_bands_are_refused(two_dates, tm
     with pytest.raises(HsiAeError, match="different bands"):
         extract([two_dates, tmp_path / "other"], points=path)
     assert len(extract([two_dates, tmp_path / "other"], points=plots((30, 60)))) == 1
+
+
+def test_an_exact_layer_is_read_unless_it_is_declined(tmp_path):
+    samples = fields.cube()
+    encode(placed_scene("lossy", samples, GRID), tmp_path, max_error=50, keep_exact=True)
+    points, expected = plots((5, 6)), physical(samples[:, 5, 6])
+    np.testing.assert_array_equal(bands_of(extract(tmp_path, points=points))[0], expected)
+    lossy = bands_of(extract(tmp_path, points=points, exact=False))[0]
+    assert 0 < np.abs(lossy - expected).max() < 51e-4
+    np.testing.assert_array_equal(open_archive(tmp_path)[0, :, 5, 6], expected)
+    np.testing.assert_array_equal(open_archive(tmp_path, exact=False)[0, :, 5, 6], lossy)
 
 
 def test_classify_takes_the_same_csv_points(tmp_path):

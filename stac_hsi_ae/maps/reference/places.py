@@ -161,7 +161,9 @@ def _from_frame(frame: pd.DataFrame, crs: CRS | None, xy: str | Sequence[str] | 
         fields = pd.DataFrame(frame.drop(columns=geometry.name)).rename(columns=str)
         return Places(name, geometry.to_numpy(object), fields, own_crs and CRS.from_user_input(own_crs))
     fields = frame.set_axis(unique_names(list(map(str, frame))), axis="columns")
-    places = _from_table(Table(name, fields.astype(str).fillna(""), 0, ","), crs, xy, "points")
+    places = _from_table(
+        Table(name, fields.astype("string").fillna("").astype(object), 0, ","), crs, xy, "points"
+    )
     return replace(places, fields=fields)
 
 
