@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 import numpy as np
 from rasterio import Affine
@@ -20,6 +20,8 @@ from stac_hsi_ae.scene.tags import interpret_bands
 if TYPE_CHECKING:
     import xarray as xr
 
+Array: TypeAlias = "np.ndarray | xr.DataArray | xr.Dataset"
+
 # The length from which the first two axes may be a picture's sides, where the samples do not tell.
 _LEAST_PICTURE_SIDE = 64
 # The bands of a colour picture or a multispectral scene, which are too few to be known by their samples.
@@ -29,7 +31,7 @@ _SUSPICIOUS_LEAD = 2
 
 
 def as_scene(
-    array: "np.ndarray | xr.DataArray | xr.Dataset",
+    array: Array,
     *,
     name: str | None = None,
     wavelengths: Sequence[float] | np.ndarray | None = None,
@@ -106,11 +108,16 @@ def as_scene(
     return scene.replace(meta=meta, name=name or scene.name)
 
 
-def is_array(source: object) -> bool:
+def is_array(source: object) -> TypeGuard[Array]:
     """Tell whether a source is an array of NumPy or xarray, without importing xarray."""
     xarray = sys.modules.get("xarray")
     is_labelled = xarray is not None and isinstance(source, xarray.DataArray | xarray.Dataset)
     return is_labelled or isinstance(source, np.ndarray)
+
+
+def is_dataset(source: object) -> bool:
+    """Tell whether a source is an xarray Dataset, which is the only kind of array that has variables."""
+    return is_array(source) and not hasattr(type(source), "shape")
 
 
 def _band_first(

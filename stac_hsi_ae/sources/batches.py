@@ -7,7 +7,7 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery.names import ARRAY_SUFFIXES, ZARR_SUFFIX
-from stac_hsi_ae.sources.arrays import is_array
+from stac_hsi_ae.sources.arrays import is_dataset
 from stac_hsi_ae.sources.finding import FoundSource, source_label
 from stac_hsi_ae.sources.opening import open_source
 from stac_hsi_ae.sources.options import SourceOptions
@@ -25,4 +25,4 @@ def batch_opener(sources: Sequence[FoundSource], options: SourceOptions) -> Call
 
 def _takes_options(source: FoundSource) -> bool:
     name = storage.file_name(source_label(source)).lower()
-    return isinstance(source, Document) or is_array(source) or name.endswith((*ARRAY_SUFFIXES, ZARR_SUFFIX))
+    return isinstance(source, Document) or is_dataset(source) or name.endswith((*ARRAY_SUFFIXES, ZARR_SUFFIX))

@@ -89,6 +89,15 @@ def is_zarr_store(href: storage.Href) -> bool:
     return any(os.path.isfile(os.path.join(href, name)) for name in ZARR_METADATA)
 
 
+def enclosing_store(href: storage.Href) -> str | None:
+    """Find the outermost Zarr store that an href is, or lies in."""
+    if storage.is_remote(href):
+        found = re.match(rf".*?{re.escape(ZARR_SUFFIX)}(?=/|$)", str(href), re.IGNORECASE)
+        return found[0] if found else None
+    path = Path(os.path.realpath(href))
+    return next((str(folder) for folder in (*reversed(path.parents), path) if is_zarr_store(folder)), None)
+
+
 def in_folder(folder: str, path: str) -> str:
     """Give the URL of a file at any depth of a remote folder. A web URL keeps its password and its query."""
     if storage.scheme_of(folder) in WEB_SCHEMES:
