@@ -101,11 +101,11 @@ def _with_tilts(
 def _fit_estimate(levels: np.ndarray, band: int, wanted: np.ndarray, coded: np.ndarray) -> np.ndarray:
     """Regress a band's true levels (pixel) on its neighbours' decoded ones: give the weights, gain and offset."""
     fitted = np.zeros(STRENGTH, np.int64)
-    others = intervals.neighbours_of(band, len(levels))
-    columns = [column for column, other in enumerate(others) if other is not None]
-    if not columns or not coded.any():
+    others = band + np.array(intervals.NEIGHBOURS)
+    columns = np.flatnonzero((others >= 0) & (others < len(levels)))
+    if not len(columns) or not coded.any():
         return fitted
-    features = levels[[other for other in others if other is not None]][:, coded].astype(np.float64)
+    features = levels[others[columns]][:, coded].astype(np.float64)
     means = features.mean(axis=1)
     features -= means[:, None]
     target = wanted[coded].astype(np.float64)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy import int64, uint64
+from numpy import int32, int64
 
 from stac_hsi_ae.codec import packing
 from stac_hsi_ae.codec.entropy import bits
@@ -89,31 +89,22 @@ class Intervals:
 
     def choices(self, decoded: np.ndarray, levels: np.ndarray, skip: np.ndarray) -> Choices:
         """Find the interval and the tilt of each sample."""
-        n_bands = len(decoded)
-        flat_levels = levels.reshape(n_bands, -1)
-        found = Choices(*np.empty((3, *flat_levels.shape), np.int32))
-        with np.errstate(invalid="ignore"):  # A signalling NaN is skipped.
-            values = decoded.astype(np.float64)
+        flat_levels = levels.reshape(len(levels), -1)
+        lows, highs, tilts = np.empty((3, *flat_levels.shape), np.int32)
+        values = np.where(skip, 0, decoded).astype(np.float64)  # A skipped sample need not be finite.
         bounds = np.broadcast_to(self.local_bounds.at(values, self.largest), values.shape)
-        for band in range(n_bands):
-            _fill_choices(
-                values[band].ravel(),
-                bounds[band].flatten(),
-                skip[band].ravel(),
-                self.lattice.units[band],
-                self.lattice.depths[band] > 0,
-                *self._ranks_of(band),
-                weighted_neighbours(flat_levels, band, self.parameters[band, :GAIN]),
-                self.parameters[band],
-                *(each[band] for each in found),
-            )
-        return found
+        for band, (unit, depth) in enumerate(zip(self.lattice.units, self.lattice.depths, strict=True)):
+            _fill_ends(values[band].ravel(), bounds[band].flatten(), unit, depth > 0, lows[band], highs[band])
+            _fill_tilts(flat_levels, band, self.parameters[band], lows[band], highs[band], tilts[band])
+        highs += 1
+        counts = self._to_ranks(highs)
+        counts -= self._to_ranks(lows)
+        counts *= ~skip.reshape(counts.shape)
+        return Choices(lows, np.clip(counts, 1, _MAX_COUNT, out=counts), tilts)
 
     def places(self, wanted: np.ndarray, choices: Choices) -> np.ndarray:
         """Count how far into its interval each level (band, ...) lies. One outside it gets the nearest place."""
-        ranks = wanted.reshape(choices.firsts.shape).copy()
-        for band in self._gapped_bands:
-            _to_ranks(ranks[band], *self._ranks_of(band))
+        ranks = self._to_ranks(wanted.reshape(choices.firsts.shape).copy())
         ranks -= choices.firsts
         return np.clip(ranks, 0, choices.counts - 1, out=ranks)
 
@@ -148,78 +139,52 @@ class Intervals:
         packing.within(columns[GAIN:], -MAX_PARAMETER, MAX_PARAMETER, "a parameter of a tilt")
         return cls(lattice, local_bounds, largest, Gaps.from_bytes(gaps, n_bands), columns.T.copy())
 
-    @property
-    def _gapped_bands(self) -> list[int]:
-        return [band for band, present in enumerate(self.gaps.present) if len(present)]
-
-    def _ranks_of(self, band: int) -> tuple[int, np.ndarray]:
-        """Give a band's first listed level, and how many listed ones lie below each level from there on."""
-        return int(self.gaps.firsts[band]), np.append(0, np.cumsum(self.gaps.present[band], dtype=np.int64))
+    def _to_ranks(self, levels: np.ndarray) -> np.ndarray:
+        """Replace each level (band, pixel) by the rank of the lowest present one from there up, and return them."""
+        for own, first, present in zip(levels, self.gaps.firsts, self.gaps.present, strict=True):
+            if len(present):
+                n_absent_below = np.append(0, np.cumsum(~present))
+                own -= n_absent_below.take(own - first, mode="clip")
+        return levels
 
     def _put_levels(self, ranks: np.ndarray, levels: np.ndarray) -> None:
         """Write the level of each rank (band, pixel) into ``levels``."""
-        for band in self._gapped_bands:
-            first, listed = self.gaps.firsts[band], np.flatnonzero(self.gaps.present[band])
-            inside = np.clip(ranks[band] - first, 0, len(listed) - 1)
-            ranks[band] += listed[inside] - inside
+        for own, first, present in zip(ranks, self.gaps.firsts, self.gaps.present, strict=True):
+            if len(present):
+                n_absent_below = np.cumsum(~present)[present]
+                own += n_absent_below.take(own - first, mode="clip")
         levels[:] = ranks.reshape(levels.shape)
 
 
-def neighbours_of(band: int, n_bands: int) -> list[int | None]:
-    """List the bands at the distances ``NEIGHBOURS`` from a band, with None for those beyond the spectrum."""
-    return [band + distance if 0 <= band + distance < n_bands else None for distance in NEIGHBOURS]
-
-
-def weighted_neighbours(levels: np.ndarray, band: int, weights: np.ndarray) -> np.ndarray:
-    """Sum the levels (band, pixel) of a band's neighbours under their weights, as int64 (pixel)."""
-    total = np.zeros(levels.shape[1], np.int64)
-    for other, weight in zip(neighbours_of(band, len(levels)), weights, strict=True):
-        if other is not None and weight:
-            total += np.multiply(levels[other], weight, dtype=np.int64)
-    return total
-
-
-@inlined
-def _rank(level: Int, first: Int, below: np.ndarray) -> Int:
-    """Find the rank of the first present level from ``level`` on. Below ``first``, a rank equals its level."""
-    inside = min(max(level - first, 0), len(below) - 1)
-    return level - inside + below[uint64(inside)]
-
-
 @kernel
-def _to_ranks(levels: np.ndarray, first: Int, below: np.ndarray) -> None:
-    for i in range(len(levels)):
-        levels[i] = _rank(levels[i], first, below)
-
-
-@kernel
-def _fill_choices(
-    values: np.ndarray,
-    bounds: np.ndarray,
-    skip: np.ndarray,
-    unit: float,
-    has_fractions: bool,
-    first: Int,
-    below: np.ndarray,
-    neighbours: np.ndarray,
-    parameters: np.ndarray,
-    firsts: np.ndarray,
-    counts: np.ndarray,
-    tilts: np.ndarray,
+def _fill_ends(
+    values: np.ndarray, bounds: np.ndarray, unit: float, has_fractions: bool, lows: np.ndarray, highs: np.ndarray
 ) -> None:
-    """Fill one band's ``Choices``, from its decoded values, their bounds and the sums of their neighbours."""
-    gain, offset, strength = parameters[GAIN], parameters[OFFSET], parameters[STRENGTH]
+    """Fill in the lowest and the highest level within the bound of each of one band's values."""
     for i in range(len(values)):
-        if skip[i]:
-            firsts[i], counts[i], tilts[i] = 0, 1, 0
-            continue
         lowest = max((values[i] - bounds[i]) / unit, -LEVEL_LIMIT)
-        low = int64(np.floor(lowest) if has_fractions else np.ceil(lowest))
-        high = int64(np.floor(min((values[i] + bounds[i]) / unit, LEVEL_LIMIT)))
-        firsts[i] = _rank(low, first, below)
-        counts[i] = min(max(_rank(high + 1, first, below) - firsts[i], 1), _MAX_COUNT)
-        estimate = min(max((neighbours[i] * gain >> GAIN_BITS) + offset, -LEVEL_LIMIT), LEVEL_LIMIT)
-        tilt = np.floor((2 * estimate - low - high) * strength / max(high - low + 1, 1))
+        lows[i] = np.floor(lowest) if has_fractions else np.ceil(lowest)
+        highs[i] = np.floor(min((values[i] + bounds[i]) / unit, LEVEL_LIMIT))
+
+
+@kernel
+def _fill_tilts(
+    levels: np.ndarray, band: Int, parameters: np.ndarray, lows: np.ndarray, highs: np.ndarray, tilts: np.ndarray
+) -> None:
+    """Fill in one band's tilts, from the ends of its intervals and the levels (band, pixel) of its neighbours."""
+    totals = np.zeros(len(tilts), np.int64)
+    for column, distance in enumerate(NEIGHBOURS):
+        if 0 <= band + distance < len(levels):
+            weight, neighbour = int32(parameters[column]), levels[band + distance]
+            for i in range(len(tilts)):
+                totals[i] += weight * neighbour[i]
+    gain, offset, strength = parameters[GAIN], parameters[OFFSET], float(parameters[STRENGTH])
+    for i in range(len(tilts)):
+        tilts[i] = min(max((totals[i] * gain >> GAIN_BITS) + offset, -LEVEL_LIMIT), LEVEL_LIMIT)
+    # That is the estimate. This loop is apart so that it runs in vector registers.
+    for i in range(len(tilts)):
+        distance = int32(2 * tilts[i] - lows[i] - highs[i])
+        tilt = np.floor(distance * strength / max(int32(highs[i] - lows[i] + 1), int32(1)))
         tilts[i] = min(max(tilt, -MAX_TILT), MAX_TILT)
 
 
