@@ -61,7 +61,7 @@ class Intervals:
 
     def levels(self, data, decoded, near, skipped):
         words = iter(np.frombuffer(data, "<u4").tolist())
-        state = next(words) | next(words) << 32
+        states = [next(words) | next(words) << 32 for _ in range(2)]
         levels, padded = np.zeros_like(near), np.pad(near, ((3, 3), (0, 0)))
         for b, p in zip(*np.nonzero(~skipped), strict=True):
             y, unit, listed = float(decoded[b, p]), self.layer.unit[b], self.listed[b]
@@ -75,14 +75,17 @@ class Intervals:
                 float((2 * estimate - low - high) * int(self.strength[b])) / max(high - low + 1, 1)
             )
             t = min(max(t, -224), 224)
+            if n == 1:
+                levels[b, p] = level_of(listed, rank(listed, low))
+                continue
+            state = states.pop(0)
             slot = state % M
             i = bisect_right(range(n), slot, key=lambda i, n=n, t=t: first_slot(i, n, t)) - 1
             start, end = first_slot(i, n, t), first_slot(i + 1, n, t)
             state = (end - start) * (state >> 24) + slot - start
-            if state < 2**31:
-                state = state << 32 | next(words)
+            states.append(state << 32 | next(words) if state < 2**31 else state)
             levels[b, p] = level_of(listed, rank(listed, low) + i)
-        assert state == 2**31 and next(words, None) is None
+        assert states == [2**31, 2**31] and next(words, None) is None
         return levels
 
 

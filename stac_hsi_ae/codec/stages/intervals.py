@@ -39,9 +39,10 @@ _PRECISION = 24
 _TOTAL = 1 << _PRECISION
 # The most ranks in an interval, so that each has a frequency even under the steepest tilt.
 _MAX_COUNT = 1 << 18
-# The rANS state stays from this up to 2 ** 63, by giving or taking one word at a time.
+# A rANS state stays from this up to 2 ** 63, by giving or taking one word at a time.
 _LOWEST_STATE = 1 << 31
-_STATE_WORDS = 2
+# A stream starts with its two states, which take the samples in turn so that the processor works on both at once.
+_STATE_WORDS = 4
 
 
 class Choices(NamedTuple):
@@ -158,7 +159,12 @@ class Intervals:
 
 @kernel
 def _fill_ends(
-    values: np.ndarray, bounds: np.ndarray, unit: float, has_fractions: bool, lows: np.ndarray, highs: np.ndarray
+    values: np.ndarray,
+    bounds: np.ndarray,
+    unit: float,
+    has_fractions: bool,
+    lows: np.ndarray,
+    highs: np.ndarray,
 ) -> None:
     """Fill in the lowest and the highest level within the bound of each of one band's values."""
     for i in range(len(values)):
@@ -169,7 +175,12 @@ def _fill_ends(
 
 @kernel
 def _fill_tilts(
-    levels: np.ndarray, band: Int, parameters: np.ndarray, lows: np.ndarray, highs: np.ndarray, tilts: np.ndarray
+    levels: np.ndarray,
+    band: Int,
+    parameters: np.ndarray,
+    lows: np.ndarray,
+    highs: np.ndarray,
+    tilts: np.ndarray,
 ) -> None:
     """Fill in one band's tilts, from the ends of its intervals and the levels (band, pixel) of its neighbours."""
     totals = np.zeros(len(tilts), np.int64)
@@ -198,7 +209,7 @@ def _first_slot(place: Int, count: Int, width: Int, tilt: Int) -> Int:
 @kernel
 def _encode(places: np.ndarray, counts: np.ndarray, tilts: np.ndarray, words: np.ndarray) -> Int:
     """Write rANS words backwards from the end of ``words``, and return where they start."""
-    state, first_word = _LOWEST_STATE, len(words)
+    state, other, first_word = _LOWEST_STATE, _LOWEST_STATE, len(words)
     for i in range(len(places) - 1, -1, -1):
         place, count, tilt = int64(places[i]), int64(counts[i]), int64(tilts[i])
         if count == 1:
@@ -210,30 +221,36 @@ def _encode(places: np.ndarray, counts: np.ndarray, tilts: np.ndarray, words: np
             first_word -= 1
             words[first_word] = state
             state >>= bits.WORD_BITS
-        state += start + state // frequency * (_TOTAL - frequency)
-    words[first_word - 1] = state >> bits.WORD_BITS
-    words[first_word - 2] = state
-    return first_word - _STATE_WORDS
+        state, other = other, state + start + state // frequency * (_TOTAL - frequency)
+    for last in (state, other):
+        first_word -= 2
+        words[first_word], words[first_word + 1] = last, last >> bits.WORD_BITS
+    return first_word
 
 
 @kernel
 def _decode(words: np.ndarray, counts: np.ndarray, tilts: np.ndarray, ranks: np.ndarray) -> None:
     """Add each sample's place to ``ranks``. The words end in padding, beyond which a damaged stream never reads."""
-    state, word = int64(words[0]) | int64(words[1]) << bits.WORD_BITS, _STATE_WORDS
+    state = int64(words[0]) | int64(words[1]) << bits.WORD_BITS
+    other = int64(words[2]) | int64(words[3]) << bits.WORD_BITS
+    word = _STATE_WORDS
     for i in range(len(ranks)):
         count, tilt = int64(counts[i]), int64(tilts[i])
         if count == 1:
             continue
         width, slot = _TOTAL // count, state & (_TOTAL - 1)
-        # Bisect for the last place that starts at or before the slot.
-        place, n_left = 0, count
-        while n_left > 1:
-            half = n_left >> 1
-            place += half * (_first_slot(place + half, count, width, tilt) <= slot)
-            n_left -= half
+        # The root of ``_first_slot`` as a parabola nearly always gives the place, and integers then settle it.
+        slope = tilt / (1 << TILT_BITS)
+        even = 2 * slot / (1 - slope + np.sqrt((1 - slope) ** 2 + 4 * slope / _TOTAL * slot))
+        place = min(int64(even * (1 / width)), count - 1)
+        while _first_slot(place, count, width, tilt) > slot:
+            place -= 1
+        while _first_slot(place + 1, count, width, tilt) <= slot:
+            place += 1
         ranks[i] += place
         start = _first_slot(place, count, width, tilt)
         state = (_first_slot(place + 1, count, width, tilt) - start) * (state >> _PRECISION) + slot - start
         if state < _LOWEST_STATE:
             state = state << bits.WORD_BITS | int64(words[min(word, len(words) - 1)])
             word += 1
+        state, other = other, state
