@@ -106,8 +106,13 @@ def _sizes_by_band(lines: list[tuple[np.ndarray, dict[str, Any]]], meta: Metadat
 
 
 def _plot_by_band(axes: Axes, meta: Metadata, values: np.ndarray, **style: Any) -> None:
-    marker = "o" if len(meta.bands) <= _FEW_BANDS else None
-    axes.plot(*_along_spectrum(meta, values), marker=marker, **style)
+    positions, values = _along_spectrum(meta, values)
+    # A value between two gaps has no line, and zero is a gap on a logarithmic axis.
+    is_gap = np.pad(np.isnan(values) | (values == 0), 1, constant_values=True)
+    is_marked = (is_gap[:-2] & is_gap[2:] & ~is_gap[1:-1]) | (len(meta.bands) <= _FEW_BANDS)
+    axes.plot(
+        positions, values, marker="o" if is_marked.any() else None, markersize=4, markevery=is_marked, **style
+    )
     axes.set_xlabel("Band" if meta.wavelengths is None else "Wavelength (nm)")
     _tidy(axes)
 

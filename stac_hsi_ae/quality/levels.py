@@ -33,8 +33,8 @@ class Levels:
         What to call each level's pixels, such as "the darkest 256 pixels".
     brightness : ndarray of shape (n_levels, 3)
         The lowest, the median and the highest brightness of those pixels.
-    counts, rmse, bias, noise : ndarray of shape (n_levels, n_bands)
-        The number of samples measured, their RMSE and mean error, and the standard deviation of their noise.
+    rmse, bias, noise : ndarray of shape (n_levels, n_bands)
+        Their RMSE, their mean error, and the standard deviation of their noise.
     is_changed : ndarray of bool of shape (n_bands,)
         The bands in which any sample of the scene has an error.
     is_noiseless : ndarray of bool of shape (n_bands,)
@@ -45,7 +45,6 @@ class Levels:
 
     names: list[str]
     brightness: np.ndarray
-    counts: np.ndarray
     rmse: np.ndarray
     bias: np.ndarray
     noise: np.ndarray
@@ -71,11 +70,8 @@ class Levels:
         return np.where(np.isnan(noise), np.fmax.reduce(self.noise), noise)
 
     def rows(self) -> list[BrightnessLevel]:
-        """Sum up the bands of each level."""
-        counts = self.counts.sum(axis=1)
-        rmse = np.sqrt(np.nansum(self.counts * self.rmse**2, axis=1) / counts)
-        bias = np.nansum(self.counts * self.bias, axis=1) / counts
-        noise = self.in_median_band(self.noise)
+        """Give the figures of each level's median band."""
+        rmse, bias, noise = map(self.in_median_band, (self.rmse, self.bias, self.noise))
         error_over_noise = self.in_median_band(self.rmse / self.noise)
         bias_over_noise = self.in_median_band(np.abs(self.bias) / self.noise)
         return [
@@ -99,16 +95,16 @@ def measure_levels(
     groups = _split_by_brightness(random, darkest)
     is_noiseless = find_noiseless_bands(random)
     brightness = np.empty((len(groups), 3))
-    counts, rmse, bias = np.empty((3, len(groups), len(is_changed)))
+    rmse, bias = np.empty((2, len(groups), len(is_changed)))
     for level, pixels in enumerate(groups.values()):
         brightness[level] = np.quantile(pixels.brightness, [0, 0.5, 1])
         errors = pixels.errors.astype(np.float64)
-        counts[level] = np.count_nonzero(np.isfinite(errors), axis=1)
-        divisors = np.where(counts[level], counts[level], np.nan)
+        counts = np.count_nonzero(np.isfinite(errors), axis=1)
+        divisors = np.where(counts, counts, np.nan)
         rmse[level] = np.sqrt(np.nansum(errors**2, axis=1) / divisors)
         bias[level] = np.nansum(errors, axis=1) / divisors
 
-    estimates = np.full((2, 2, *counts.shape), np.nan)  # (distance, direction, level, band)
+    estimates = np.full((2, 2, *rmse.shape), np.nan)  # (distance, direction, level, band)
     for neighbour in np.ndindex(2, 2) if groups else ():
         changes = [without_shores(pixels, neighbour)[~is_noiseless] for pixels in groups.values()]
         estimates[neighbour][:, ~is_noiseless] = measure_noise(changes)
@@ -118,7 +114,7 @@ def measure_levels(
     # Resampling shares noise between adjacent pixels, so the estimate is that of pixels two apart.
     adjacent, noise = map(_in_quieter_direction, estimates)
     is_measured = _is_noise(_median(noise / adjacent, axis=0))
-    return Levels(list(groups), brightness, counts, rmse, bias, noise, is_changed, is_noiseless, is_measured)
+    return Levels(list(groups), brightness, rmse, bias, noise, is_changed, is_noiseless, is_measured)
 
 
 def _split_by_brightness(random: SampledPixels, darkest: SampledPixels) -> dict[str, SampledPixels]:

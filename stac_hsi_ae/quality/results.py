@@ -13,7 +13,8 @@ GRADES: tuple[Grade, ...] = get_args(Grade)
 class BrightnessLevel(TypedDict):
     """The error and the noise in the pixels of about one brightness, in stored units.
 
-    The median band is that of the bands which the product changes. A figure that is unknown is None.
+    Each figure is measured in each band, and given as its median over the bands that the product changes. One that
+    is unknown is None.
 
     Attributes
     ----------
@@ -22,11 +23,11 @@ class BrightnessLevel(TypedDict):
     brightness : float
         Their median brightness. That of a pixel is the mean of its good bands in the source.
     rmse, bias : float or None
-        The RMSE and the mean of the product less the source, over all bands.
+        The RMSE and the mean of the product less the source.
     noise : float or None
-        The standard deviation of the median band's noise. Where ``band_noise`` is None, it is an upper limit.
+        The standard deviation of the noise. Where ``band_noise`` is None, it is an upper limit.
     error_over_noise, bias_over_noise : float or None
-        The median over the bands of the RMSE, and of the size of the bias, in multiples of the band's noise.
+        The RMSE and the size of the bias, in multiples of the band's noise.
     """
 
     pixels: str

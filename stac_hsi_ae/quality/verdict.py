@@ -19,8 +19,8 @@ class _Limits(NamedTuple):
 
 # An RMSE of 0.45 adds a tenth to the noise, and one of 1 is as large as all of it.
 _MEDIAN_RMSE = _Limits(0.45, 1)
-# The worst of hundreds of bands is high by chance too, so it gets twice the room.
-_BAND_RMSE = _Limits(1, 2)
+# One band's error counts once it exceeds its noise, of which the estimate may be a fifth too low by chance.
+_BAND_RMSE = _Limits(1.2, 2)
 # A bias does not average out. A fifth of the noise is the standard error of the mean of 25 pixels.
 _MEDIAN_BIAS = _Limits(0.2, 0.5)
 # These are the usual thresholds for a likely and a certain detection, so a feature that strong may be lost.
@@ -120,7 +120,7 @@ def _errors_above_noise(levels: Levels, peaks: BandPeaks) -> Iterator[Finding]:
     ratio, (level, band) = _largest(over_noise)
     if ratio > _BAND_RMSE.noticeable:
         text = f"In {levels.names[level]}, the RMSE of band {band + 1} is {_times(ratio)} its noise"
-        n_bands = np.count_nonzero((over_noise > _BAND_RMSE.noticeable).any(axis=0))
+        n_bands = np.count_nonzero((over_noise > 1).any(axis=0))
         if n_bands > 1:
             text += f", and {n_bands} bands in all exceed theirs at some brightness"
         yield Finding(ratio > _BAND_RMSE.harmful, f"{text}.", is_local=True)

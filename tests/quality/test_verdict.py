@@ -78,7 +78,8 @@ def test_a_bound_that_suits_the_land_harms_the_lake(lake, tmp_path):
     brightness = lake[:-1].mean(axis=0)
     is_darkest = brightness.ravel().argsort(kind="stable")[:256]
     errors = (decode(item) - lake[:-1]).reshape(64, -1)[:, is_darkest]
-    assert [darkest["rmse"], darkest["bias"]] == pytest.approx([np.sqrt(np.mean(errors**2)), errors.mean()])
+    by_band = [np.sqrt(np.mean(errors**2, axis=1)), errors.mean(axis=1)]
+    assert [darkest["rmse"], darkest["bias"]] == pytest.approx(np.median(by_band, axis=1))
     assert brightness[*result["darkest_pixel"]] == brightness.min()
     page = (tmp_path / "r.html").read_text()
     assert "The product does harm." in page
@@ -139,7 +140,7 @@ def test_one_lost_sample_or_a_small_pond_is_found_in_a_scene_far_larger_than_the
         (1.3, 0, np.s_[:], "harmful", "median band's RMSE"),
         (0, 0.3, np.s_[:], "noticeable", "biased"),
         (0, -0.7, np.s_[:], "harmful", "biased"),
-        (1.3, 0, 9, "noticeable", "with exceptions"),
+        (1.5, 0, 9, "noticeable", "with exceptions"),
         (2.3, 0, 9, "harmful", "RMSE of band 10"),
     ],
 )
