@@ -53,7 +53,7 @@ def command(item: str, as_json: bool, **arguments: Any) -> None:
 
 def _finish_product(result: "Evaluation", as_json: bool, report: str | None) -> None:
     """Print the evaluation of one product, and fail if its bound is broken."""
-    from stac_hsi_ae.quality.results import format_number, summary_rows
+    from stac_hsi_ae.quality.text import format_number, summary_rows
 
     if as_json:
         echo_json(result)
@@ -73,7 +73,7 @@ def _finish_product(result: "Evaluation", as_json: bool, report: str | None) -> 
 
 
 def _verdict_rows(result: "Evaluation") -> list[tuple[str, str]]:
-    from stac_hsi_ae.quality.results import further_findings
+    from stac_hsi_ae.quality.text import further_findings
 
     rows = _wrapped("Verdict", result["verdict"])
     for finding in further_findings(result):
@@ -88,7 +88,7 @@ def _wrapped(label: str, text: str) -> list[tuple[str, str]]:
 
 def _echo_by_brightness(result: "Evaluation") -> None:
     """Print the table of the error, the bias and the noise by brightness, unless there is no error."""
-    from stac_hsi_ae.quality.results import brightness_table, noise_caveat
+    from stac_hsi_ae.quality.text import brightness_table, noise_caveat
 
     if result["grade"] == "exact":
         return
@@ -104,13 +104,7 @@ def _echo_by_brightness(result: "Evaluation") -> None:
 def _finish_archive(result: "ArchiveEvaluation", as_json: bool, report: str | None) -> None:
     """Print the evaluation of an archive, and fail if a bound is broken or a product could not be read."""
     from stac_hsi_ae.archive.summary import notes, total_rows
-    from stac_hsi_ae.quality.results import (
-        check_rows,
-        describe_check,
-        failure_lines,
-        format_number,
-        harm_lines,
-    )
+    from stac_hsi_ae.quality.text import check_rows, describe_check, failure_lines, format_number, harm_lines
 
     if as_json:
         echo_json(result)

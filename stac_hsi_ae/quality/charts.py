@@ -92,12 +92,13 @@ def _sizes_by_band(lines: list[tuple[np.ndarray, dict[str, Any]]], meta: Metadat
     """Draw lines of values that are not negative, each with its style."""
     chart = Figure(figsize=(11, 3.4), layout="constrained")
     axes = chart.subplots()
-    for values, style in lines:
-        _plot_by_band(axes, meta, values, **style)
     drawn = np.concatenate([values for values, _ in lines])
     positive = drawn[drawn > 0]
-    if len(positive) and positive.max() > _LOG_SCALE_RATIO * np.median(positive):
-        axes.set_yscale("log", nonpositive="mask")
+    is_logarithmic = len(positive) > 0 and positive.max() > _LOG_SCALE_RATIO * np.median(positive)
+    for values, style in lines:
+        _plot_by_band(axes, meta, np.where(is_logarithmic & (values == 0), np.nan, values), **style)
+    if is_logarithmic:
+        axes.set_yscale("log")
     else:
         axes.set_ylim(bottom=0)
     axes.set_ylabel("Stored units")
@@ -107,8 +108,8 @@ def _sizes_by_band(lines: list[tuple[np.ndarray, dict[str, Any]]], meta: Metadat
 
 def _plot_by_band(axes: Axes, meta: Metadata, values: np.ndarray, **style: Any) -> None:
     positions, values = _along_spectrum(meta, values)
-    # A value between two gaps has no line, and zero is a gap on a logarithmic axis.
-    is_gap = np.pad(np.isnan(values) | (values == 0), 1, constant_values=True)
+    # A value between two gaps has no line, so it gets a marker.
+    is_gap = np.pad(np.isnan(values), 1, constant_values=True)
     is_marked = (is_gap[:-2] & is_gap[2:] & ~is_gap[1:-1]) | (len(meta.bands) <= _FEW_BANDS)
     axes.plot(
         positions, values, marker="o" if is_marked.any() else None, markersize=4, markevery=is_marked, **style

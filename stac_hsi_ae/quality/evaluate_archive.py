@@ -13,15 +13,8 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.quality.measure import check_same_shape, measure
 from stac_hsi_ae.quality.pairing import open_exact_layer, pair_sources
-from stac_hsi_ae.quality.results import (
-    GRADES,
-    ArchiveEvaluation,
-    ItemEvaluation,
-    check_rows,
-    describe_check,
-    failure_lines,
-    harm_lines,
-)
+from stac_hsi_ae.quality.results import GRADES, ArchiveEvaluation, ItemEvaluation
+from stac_hsi_ae.quality.text import check_rows, describe_check, failure_lines, harm_lines
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.sources.archives import item_bytes, source_bytes
 from stac_hsi_ae.sources.finding import FoundSource, source_label

@@ -3,7 +3,7 @@
 import jinja2
 
 from stac_hsi_ae import __version__
-from stac_hsi_ae.quality.results import format_number
+from stac_hsi_ae.quality.text import format_number
 
 
 def render_page(template: str, **values: object) -> str:

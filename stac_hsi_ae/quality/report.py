@@ -17,7 +17,7 @@ from stac_hsi_ae.quality.measure import Measurement
 from stac_hsi_ae.quality.metrics import pixel_brightness
 from stac_hsi_ae.quality.pages import render_page
 from stac_hsi_ae.quality.pictures import ComparisonPictures
-from stac_hsi_ae.quality.results import (
+from stac_hsi_ae.quality.text import (
     brightness_table,
     format_number,
     further_findings,
