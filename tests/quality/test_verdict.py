@@ -3,6 +3,8 @@ import re
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from stac_hsi_ae import decode, encode, evaluate, open_scene
 from stac_hsi_ae.quality.levels import measure_levels
@@ -270,6 +272,22 @@ def test_a_product_is_not_passed_where_noise_cannot_be_told_from_signal(cube):
 def test_an_upper_limit_of_the_noise_still_shows_gross_harm():
     cube = counts(8, 48, 48)
     assert measured(cube, jittered(cube, 1000))[1].grade == "harmful"
+
+
+@given(
+    shape=st.tuples(st.integers(1, 20), st.integers(1, 40), st.integers(1, 40)),
+    dtype=st.sampled_from(["uint8", "int64", "float32"]),
+    n_values=st.sampled_from([1, 2, 200]),
+    missing=st.sampled_from([0, 0.5, 1]),
+)
+def test_any_cube_gets_figures_and_a_gross_error_never_passes(shape, dtype, n_values, missing):
+    rng = np.random.default_rng(0)
+    cube = rng.integers(n_values, size=shape).astype(dtype)
+    is_missing = rng.random(shape) < missing
+    cube[is_missing] = 255
+    levels, judgement = measured(cube, np.where(is_missing, cube, cube.dtype.type(254)), nodata=255)
+    json.dumps(levels.rows(), allow_nan=False)
+    assert judgement.grade in (("exact",) if is_missing.all() else ("harmful", "unknown"))
 
 
 def test_the_figures_do_not_depend_on_the_threads(monkeypatch):
