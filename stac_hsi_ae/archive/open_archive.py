@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 import dask.array
 import numpy as np
@@ -16,6 +16,7 @@ from stac_hsi_ae.archive.mosaic import Mosaic
 from stac_hsi_ae.archive.mosaic_grid import Box, Placed, lay_out
 from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.formats.xarray.coordinates import band_coordinates
 from stac_hsi_ae.scene.geolocation import MapGrid, longitudes_near, parse_crs
 from stac_hsi_ae.scene.metadata import WGS84_EPSG, Metadata
 from stac_hsi_ae.scene.wavelength_index import WavelengthIndex
@@ -108,6 +109,7 @@ def open_archive(
 
 
 def _in_degrees(bbox: Sequence[float], crs: CRS) -> list[float]:
+    """Check a box, and give it as a STAC search takes it."""
     is_box = len(bbox) == 4 and np.isfinite(bbox).all() and bbox[1] <= bbox[3]
     if crs.is_geographic and is_box and (np.abs(bbox) > (360, 90, 360, 90)).any():
         raise HsiAeError(
@@ -147,15 +149,12 @@ def _labelled(
     grid: MapGrid,
 ) -> xr.DataArray:
     """Add the times of each step's first scene, the bands of one product, and the grid."""
-    coords: dict = {
+    coords: dict[Any, Any] = {
         "time": np.array([each.time.replace(tzinfo=None) for each in firsts], "datetime64[ns]"),
+        **band_coordinates(meta),
         "band": np.add(product.chosen_bands(), 1),
         **xr_coords(GeoBox((grid.height, grid.width), grid.transform, grid.crs.to_wkt()), always_yx=True),
     }
-    for field in ("wavelength", "fwhm"):
-        numbers = [getattr(band, field) for band in meta.bands]
-        if any(numbers):
-            coords[field] = ("band", np.array(numbers, float), {"units": "micrometer"})
     units = {band.unit for band in meta.bands}
     attrs = {"units": units.pop()} if len(units) == 1 and None not in units else {}
     data = xr.DataArray(values, coords, ("time", "band", "y", "x"), "data", attrs)

@@ -35,7 +35,7 @@ coordinates = options.combine(
 @click.option("--filter", metavar="CQL2", help='Search an API by properties, such as "eo:cloud_cover < 10".')
 @options.bands
 @click.option("--wavelengths", metavar="LIST", help="The bands at these nm or µm, such as 450-900,2200.")
-@click.option("--exact/--no-exact", default=None, help="Require or ignore exact layers. [default: use any]")
+@click.option("--exact/--no-exact", default=None, help="Require or skip the exact layers. [default: use any]")
 @options.overwrite
 @options.sign
 def command(**arguments: Any) -> None:

@@ -25,7 +25,7 @@ from stac_hsi_ae.maps.reference.tables import is_number
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.gather import Cache, by_tile, gather
 from stac_hsi_ae.scene.metadata import WGS84_EPSG, Metadata
-from stac_hsi_ae.sources.outputs import Output
+from stac_hsi_ae.sources.outputs import Input, Output
 from stac_hsi_ae.sources.products import (
     ArchiveOptions,
     Archives,
@@ -123,7 +123,7 @@ def extract(
     crs = places.require_crs()
     boxes = _boxes_in_degrees(places, crs, buffer)
     products = find_products(archive, options, _search_box(boxes))
-    inputs = [*places.files, *(product.item for product in products)]
+    inputs: list[Input] = [*places.files, *(product.item for product in products)]
     target = None if output is None else Output(output, overwrite, inputs)
 
     covering: list[ListedProduct] = []
@@ -144,7 +144,10 @@ def extract(
     spectra = _assemble(places, tables, common_bands(covering), covering[0].chosen_bands())
     if target:
         with target.staged() as path:
-            _write_csv(spectra, path) if suffix == ".csv" else spectra.to_parquet(path, index=False)
+            if suffix == ".csv":
+                _write_csv(spectra, path)
+            else:
+                spectra.to_parquet(path, index=False)
     return spectra
 
 
@@ -213,11 +216,13 @@ def _read_spectra(
         adder = csr_array((np.ones(len(members)), (members, np.arange(len(members)))))
         return present, adder @ np.where(is_valid, values, 0), adder @ is_valid, adder @ is_valid.any(axis=1)
 
-    sums, counts = np.zeros((len(keys), len(bands))), np.zeros((len(keys), len(bands)), np.float32)
+    sums, counts = np.zeros((len(keys), len(bands))), np.zeros((len(keys), len(bands)))
     pixels = np.zeros(len(keys))
-    for present, *parts in map_threads(add_up, list(by_tile(scene, coverage.rows, coverage.columns))):
-        for total, part in zip((sums, counts, pixels), parts, strict=True):
-            total[present] += part
+    tiles = list(by_tile(scene, coverage.rows, coverage.columns))
+    for present, tile_sums, tile_counts, tile_pixels in map_threads(add_up, tiles):
+        sums[present] += tile_sums
+        counts[present] += tile_counts
+        pixels[present] += tile_pixels
     with np.errstate(invalid="ignore"):
         sums /= counts
     keys.insert(1, "item", product.name)

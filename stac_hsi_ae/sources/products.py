@@ -115,7 +115,7 @@ class ListedProduct(Scene):
             is_on_map = meta.crs and not meta.transform.is_degenerate
             return MapGrid(meta.crs, meta.transform, meta.height, meta.width) if is_on_map else None
         _, located = self.open()
-        return located and located.grid
+        return located.grid if located else None
 
     def chosen_bands(self) -> list[int]:
         """List the indices of the bands that ``bands`` or ``wavelengths`` takes."""
@@ -208,16 +208,15 @@ def _described(item: Document) -> Metadata | None:
         listed = item.properties["bands"]
         bands = [
             Band(
-                band["name"],
-                band.get("eo:center_wavelength"),
-                band.get("eo:full_width_half_max"),
+                wavelength=band.get("eo:center_wavelength"),
+                fwhm=band.get("eo:full_width_half_max"),
                 unit=band.get("unit"),
             )
             for band in listed
         ]
         crs, transform = inherit.grid(item, "residual", height, width)
         return Metadata(height, width, listed[0]["data_type"], tuple(bands), crs=crs, transform=transform)
-    except (KeyError, IndexError, TypeError, ValueError):
+    except (KeyError, IndexError, AttributeError, TypeError, ValueError):
         return None
 
 

@@ -59,11 +59,11 @@ def write_layer(path, shapes, crs="EPSG:32633", **options):
 
 def test_a_row_for_each_point_and_scene_and_each_needed_tile_decoded_once(two_dates, monkeypatch, caplog):
     pixels = [(66, 130), (1, 2), (500, 5), (30, 60), (3, 4), (69, 139), (11, 11)]
-    points = plots(*pixels).assign(plot=list("ABCDEFG"), time="noon")
+    points = plots(*pixels).assign(plot=list("ABCDEFG"), time="noon").set_index("plot")
     decoded = swaths.count_decodes(monkeypatch)
     spectra = extract(two_dates, points=points)
     assert sorted(decoded) == [("later", 0), ("whole", 0), ("whole", 3)]
-    keys = ["lon", "lat", "plot", "time", "feature", "item", "time_2", "pixels"]
+    keys = ["plot", "lon", "lat", "time", "feature", "item", "time_2", "pixels"]
     names = [f"{1000 * each:g}" for each in CENTRES]
     names[17] = "890_2"  # Both detectors have this wavelength.
     assert list(spectra) == keys + names

@@ -1,6 +1,7 @@
 """Which pixels of a scene belong to each point or polygon."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -56,7 +57,9 @@ def in_crs(shapes: np.ndarray, source: CRS, target: CRS, middle: float = 0, buff
         shapes = shapely.buffer(shapes, buffer + abs(buffer) * _BUFFER_SLACK, quad_segs=_PIECES_OF_A_QUARTER)
         points, owners = shapely.get_coordinates(shapes, return_index=True)
         points /= np.nan_to_num(metres[owners], nan=1)
-    return np.where(is_lost, None, shapely.set_coordinates(shapes.copy(), points))
+    shapes = shapely.set_coordinates(shapes.copy(), points)
+    shapes[is_lost] = None
+    return shapes
 
 
 def covered_pixels(shapes: np.ndarray, crs: CRS, buffer: float, ground: MapGrid | Geolocation) -> Coverage:
@@ -65,6 +68,7 @@ def covered_pixels(shapes: np.ndarray, crs: CRS, buffer: float, ground: MapGrid 
     An area has those whose centres it holds. A point has the pixel in which it lies, and so has an area that
     holds no centre, unless a negative buffer shrank it.
     """
+    pixels_at: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
     if isinstance(ground, MapGrid):
         shapes = in_crs(shapes, crs, ground.crs, ground.middle[0], buffer)
         pixels_at, pixels_in = ground.cells_at, partial(_cells_in, ground)

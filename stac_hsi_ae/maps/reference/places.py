@@ -101,7 +101,9 @@ def read_places(
     """
     crs = None if points_crs is None else parse_crs(points_crs, "points_crs")
     if isinstance(source, pd.DataFrame):
-        places = _from_frame(source.reset_index(drop=source.index.names == [None]), crs, xy)
+        # An index with a name, such as that of the plots, is a field too.
+        is_field = set(source.index.names).isdisjoint([None, *source])
+        places = _from_frame(source.reset_index(drop=not is_field), crs, xy)
     else:
         href = storage.href_of(source)
         name = storage.file_name(href)
@@ -156,10 +158,9 @@ def _from_layer(href: str, choose_layer: Callable[[list[str]], str], what: str) 
 
 def _from_frame(frame: pd.DataFrame, crs: CRS | None, xy: str | Sequence[str] | None) -> Places:
     name = "the DataFrame"
-    if xy is None and isinstance(geometry := getattr(frame, "geometry", None), pd.Series):
-        own_crs = getattr(frame, "crs", None)
-        fields = pd.DataFrame(frame.drop(columns=geometry.name)).rename(columns=str)
-        return Places(name, geometry.to_numpy(object), fields, own_crs and CRS.from_user_input(own_crs))
+    if xy is None and hasattr(frame, "set_crs"):  # It is a GeoDataFrame.
+        fields = pd.DataFrame(frame.drop(columns=frame.geometry.name)).rename(columns=str)
+        return Places(name, frame.geometry.to_numpy(), fields, frame.crs and CRS.from_user_input(frame.crs))
     fields = frame.set_axis(unique_names(list(map(str, frame))), axis="columns")
     places = _from_table(
         Table(name, fields.astype("string").fillna("").astype(object), 0, ","), crs, xy, "points"
@@ -177,7 +178,8 @@ def _from_table(table: Table, crs: CRS | None, xy: str | Sequence[str] | None, w
         coordinates = table._replace(delimiter=",").to_numbers(texts.replace(",", ".", regex=True))
     else:
         coordinates = table.to_numbers(texts)
-    shapes = np.where(np.isfinite(coordinates).all(axis=1), shapely.points(coordinates), None)
+    shapes = shapely.points(coordinates)
+    shapes[np.isnan(coordinates).any(axis=1)] = None
     fields = pd.DataFrame({name: _typed(table, cells[name]) for name in cells}).reset_index(drop=True)
     fields[columns] = coordinates
     return Places(table.name, shapes, fields, crs, tuple(columns))
