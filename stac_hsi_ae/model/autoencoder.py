@@ -37,6 +37,10 @@ class SparkAutoencoder(ModelTransformer):
         them better features, and raises the MSE in stored units. "noise" estimates it by regression across
         the bands, and leaves them as they are where it cannot, as with principal components. An array
         gives each band's standard deviation; 0 or NaN stands for the median of the others.
+    rmse : float, optional
+        Train for rate and distortion together: for the fewest bits at this RMSE, in stored units or, with
+        ``scaling``, in those of the scaled bands. ``fit`` then needs the image's ``width``. It trains on all
+        pixels, by default with 3 to 24 codes, 32 hidden units, 2,000 warm-up steps and 10 iterations.
     hidden : int, optional
         The width of the decoder's hidden layer; the encoder's has a quarter of it. 0 gives PCA. By default
         it is 256, or 128 with more than 16 codes. The paper's recipe has 140 in both layers.
@@ -118,6 +122,7 @@ class SparkAutoencoder(ModelTransformer):
         *,
         recipe: str = "default",
         scaling: ScalingLike = None,
+        rmse: float | None = None,
         hidden: int | None = None,
         max_iter: int | None = None,
         warmup_steps: int | None = None,
@@ -134,6 +139,7 @@ class SparkAutoencoder(ModelTransformer):
         self.n_components = n_components
         self.recipe = recipe
         self.scaling = scaling
+        self.rmse = rmse
         self.hidden = hidden
         self.max_iter = max_iter
         self.warmup_steps = warmup_steps
@@ -163,7 +169,7 @@ class SparkAutoencoder(ModelTransformer):
         """
         return cls(model.n_components, nodata=model.nodata)._set_model(model)
 
-    def fit(self, X: Table, y: object = None) -> Self:
+    def fit(self, X: Table, y: object = None, width: int | None = None) -> Self:
         """Train the network.
 
         Parameters
@@ -172,6 +178,9 @@ class SparkAutoencoder(ModelTransformer):
             Pixels as stored.
         y : None
             Ignored.
+        width : int, optional
+            The number of columns of the image whose pixels ``X`` lists row by row. Only ``rmse`` uses it, since
+            a code's bits depend on its neighbours.
 
         Returns
         -------
@@ -182,9 +191,13 @@ class SparkAutoencoder(ModelTransformer):
         is_warm = self.warm_start and hasattr(self, "model_")
         if is_warm and not hasattr(self, "result_"):
             raise HsiAeError("a loaded model holds no state of training to warm-start from")
+        if options.rmse and width is None:
+            raise HsiAeError(
+                "with `rmse`, give `fit` the `width` of the image whose pixels X lists row by row"
+            )
         with (
             checkpointing(self.checkpoint) as checkpoint,
-            self._distribute(X, reset=not is_warm) as (engine, blocks, statistics),
+            self._distribute(X, not is_warm, width if options.rmse else None) as (engine, blocks, statistics),
         ):
             result = fit_blocks(
                 engine,

@@ -11,7 +11,7 @@ import numpy as np
 from stac_hsi_ae.engine import Blocks
 from stac_hsi_ae.model.curvature import Preconditioner
 from stac_hsi_ae.model.lbfgs import Iterate, advance
-from stac_hsi_ae.model.network import loss_and_gradient, squared_error
+from stac_hsi_ae.model.network import loss_and_gradient, losses
 from stac_hsi_ae.model.options import Hyperparameters
 from stac_hsi_ae.model.recipes import Architecture
 
@@ -30,7 +30,7 @@ class OptimizerState:
     best : ndarray of shape (n_parameters,)
         The parameters to keep, which are those with the lowest held-out loss so far.
     best_loss : float
-        That loss, as the squared error of a pixel in the network's units.
+        That loss, as the squared error of a pixel in the network's units, plus twice any rate in nats.
     position : ndarray of shape (n_parameters,)
         The present parameters.
     curvature_position : ndarray of shape (n_parameters,)
@@ -39,6 +39,8 @@ class OptimizerState:
         The state of L-BFGS, once it has started.
     loss_curve, test_curve : list of float
         The training and the held-out loss before the first iteration and after each.
+    rate_curve : list of float
+        The rate in the held-out loss, in nats a pixel.
     iteration_seconds : list of float
         The time that each iteration took.
     n_evaluations : int
@@ -53,6 +55,7 @@ class OptimizerState:
     iterate: Iterate | None = None
     loss_curve: list[float] = field(default_factory=list)
     test_curve: list[float] = field(default_factory=list)
+    rate_curve: list[float] = field(default_factory=list)
     iteration_seconds: list[float] = field(default_factory=list)
     n_evaluations: int = 0
 
@@ -68,16 +71,17 @@ class OptimizerState:
         """The number of iterations done."""
         return len(self.iteration_seconds)
 
-    def move_to(self, parameters: np.ndarray, test_inputs: np.ndarray) -> float:
-        """Move to ``parameters``, keep them if they are the best so far, and give their held-out loss."""
+    def move_to(self, parameters: np.ndarray, test_inputs: np.ndarray) -> tuple[float, float]:
+        """Move to ``parameters``, keep them if they are the best so far, and give their held-out loss and rate."""
         network = self.architecture.network
         self.position = parameters.astype(np.float64)
         weights = self.position * self.architecture.scale
-        loss = squared_error(network, weights, test_inputs) / test_inputs.shape[1]
+        half_error, rate = losses(network, weights, test_inputs) / max(network.count_pixels(test_inputs), 1)
+        loss = float(2 * (half_error + rate))
         # The paper's recipe, whose network is not residual, keeps its last weights.
         if loss < self.best_loss or not network.residual:
             self.best, self.best_loss = self.position, loss
-        return loss
+        return loss, float(rate)
 
 
 def descend(
@@ -117,12 +121,16 @@ def descend(
 
     def record(iterate: Iterate) -> Iterate:
         state.iterate = iterate
-        # The objective is half the squared error plus the penalty; the curve shows the squared error alone.
+        # The objective is half of the loss that the curves show, plus the penalty.
         state.loss_curve.append(float(2 * iterate.value - decays @ iterate.position**2))
-        state.test_curve.append(state.move_to(iterate.position, test_inputs))
+        test_loss, rate = state.move_to(iterate.position, test_inputs)
+        state.test_curve.append(test_loss)
+        state.rate_curve.append(rate)
         return iterate
 
     iterate = state.iterate or record(Iterate(state.position, *objective(state.position)))
+    # The curvature is that of the squared error, which says too little about a loss with a rate term.
+    measures_curvature = architecture.network.residual and not architecture.network.has_rate
     precondition = None
     while state.n_iter < hyperparameters.max_iter:
         if _has_stalled(state.test_curve, architecture.omitted_error, hyperparameters.tol):
@@ -132,7 +140,7 @@ def descend(
             state.curvature_position = state.position
             precondition = None
         # A resumed run measures the curvature where the first run did, and so takes the same steps.
-        if architecture.network.residual and precondition is None:
+        if measures_curvature and precondition is None:
             precondition = Preconditioner(architecture, state.curvature_position, train_inputs, decay)
         following = advance(objective, iterate, precondition)
         if following is None:

@@ -11,7 +11,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-WORKSPACE_PIXELS = 1024  # the activations of this many pixels stay in the processor's cache
+from stac_hsi_ae.model.rate import Rate, rate_shapes
+
+WORKSPACE_PIXELS = (
+    1024  # the activations of this many pixels stay in the processor's cache; it is whole patches
+)
+_N_LAYERS = 4  # The matrices of a rate term follow them.
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,9 @@ class Network:
     zero the network is PCA.
 
     Any other network is the paper's plain stack, with a ReLU on the codes too.
+
+    A residual network that ``has_rate`` takes patches, as ``patches.lay_out`` gives them. Its loss includes
+    the rate of its codes.
     """
 
     n_inputs: int
@@ -31,6 +39,7 @@ class Network:
     n_components: int
     decoder_hidden: int
     residual: bool
+    has_rate: bool = False
 
     @cached_property
     def shapes(self) -> list[tuple[int, int]]:
@@ -45,6 +54,7 @@ class Network:
             (self.n_components, self.encoder_hidden + 1 + skipped_inputs),
             (self.decoder_hidden, 1 + self.n_components),
             (self.n_inputs, self.decoder_hidden + 1 + skipped_codes),
+            *(rate_shapes(self.n_components) if self.has_rate else []),
         ]
 
     @cached_property
@@ -53,12 +63,20 @@ class Network:
         return sum(rows * columns for rows, columns in self.shapes)
 
     def layers(self, weights: np.ndarray) -> list[np.ndarray]:
-        """View a flat vector as the four matrices."""
+        """View a flat vector as the matrices."""
         layers, start = [], 0
         for rows, columns in self.shapes:
             layers.append(weights[start : start + rows * columns].reshape(rows, columns))
             start += rows * columns
         return layers
+
+    def split_inputs(self, patches: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """View patches as their scores, the noise of their codes, and the row that says which pixels count."""
+        return patches[: self.n_inputs], patches[self.n_inputs : -1], patches[-1]
+
+    def count_pixels(self, pixels: np.ndarray) -> int:
+        """Count the pixels among some inputs over which the loss is summed."""
+        return int(np.count_nonzero(pixels[-1])) if self.has_rate else pixels.shape[1]
 
 
 class Workspace:
@@ -79,12 +97,15 @@ class Workspace:
         What each layer is multiplied with.
     deltas : list of 4 ndarrays
         The gradient of the loss with respect to each layer's output.
+    rate : Rate or None
+        That of the latest forward pass, if the network has a rate term.
     """
 
     def __init__(
         self, network: Network, n_pixels: int, allocate: Callable[[int], np.ndarray] | None = None
     ) -> None:
         self.network, self.n_pixels = network, n_pixels
+        self.rate: Rate | None = None
         encoder_hidden, decoder_hidden = network.encoder_hidden, network.decoder_hidden
         n_layer_inputs = [columns for _, columns in network.shapes]
         widest = max(encoder_hidden, network.n_components, decoder_hidden)
@@ -129,10 +150,13 @@ class Workspace:
     def forward(self, layers: list[np.ndarray], pixels: np.ndarray) -> np.ndarray:
         """Give the reconstruction of ``pixels`` (n_inputs, n_pixels) minus those pixels, in ``deltas[3]``."""
         n_codes, errors = self.network.n_components, self.deltas[3]
-        self._pixels[:] = pixels
+        self._pixels[:] = pixels[: self.network.n_inputs]
         self._relu_layer(layers[0], self.inputs[0], self._encoder_hidden)
         # The buffer of the codes' deltas is free until the backward pass.
         correction = np.matmul(layers[1], self.inputs[1], out=self.deltas[1])
+        if self.network.has_rate:
+            _, noise, counted = self.network.split_inputs(pixels)
+            correction += noise
         if self.network.residual:
             np.add(correction, self._pixels[:n_codes], out=self._codes)
         else:
@@ -145,10 +169,13 @@ class Workspace:
             errors[n_codes:] -= self._pixels[n_codes:]
         else:
             errors -= self._pixels
+        if self.network.has_rate:
+            errors *= counted
+            self.rate = Rate(layers[_N_LAYERS:], self._codes, noise, counted)
         return errors
 
-    def backward(self, layers: list[np.ndarray]) -> None:
-        """Carry ``deltas[3]`` back to the other three."""
+    def backward(self, layers: list[np.ndarray], rate_gradient: list[np.ndarray] | None = None) -> None:
+        """Carry ``deltas[3]`` back to the other three, with the rate's part if there is a place for its gradient."""
         network, deltas = self.network, self.deltas
         np.matmul(layers[3].T, deltas[3], out=self._carried_back)
         self._zero_inactive(deltas[2], self._decoder_hidden)
@@ -158,14 +185,22 @@ class Workspace:
             deltas[1] += deltas[3][: network.n_components]
         else:
             self._zero_inactive(deltas[1], self._codes)
+        if self.rate and rate_gradient:
+            self.rate.backward(deltas[1], rate_gradient)
         np.matmul(layers[1][:, : network.encoder_hidden].T, deltas[1], out=deltas[0])
         self._zero_inactive(deltas[0], self._encoder_hidden)
 
     def gradient(self, layers: list[np.ndarray], out: list[np.ndarray]) -> None:
-        """Write the gradient of half the sum of squared errors into ``out``. Call ``forward`` first."""
-        self.backward(layers)
-        for delta, inputs, gradient in zip(self.deltas, self.inputs, out, strict=True):
+        """Write the gradient of the loss into ``out``. Call ``forward`` first."""
+        self.backward(layers, out[_N_LAYERS:])
+        for delta, inputs, gradient in zip(self.deltas, self.inputs, out[:_N_LAYERS], strict=True):
             np.matmul(delta, inputs.T, out=gradient)
+
+    @property
+    def losses(self) -> np.ndarray:
+        """Half the sum of squared errors of the latest forward pass, and its rate in nats. The loss is their sum."""
+        errors = self.deltas[3]
+        return np.array([np.vdot(errors, errors) / 2, self.rate.nats if self.rate else 0], np.float64)
 
     def _zero_inactive(self, deltas: np.ndarray, activations: np.ndarray) -> None:
         """Zero the deltas of inactive units. On the floats' bits this needs no cast and half the time."""
@@ -195,7 +230,7 @@ _scratch = _Scratch()
 
 
 def loss_and_gradient(network: Network, weights: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """Compute half the sum of squared errors over ``pixels`` (n_inputs, n_pixels), and its gradient.
+    """Compute the loss over ``pixels`` (n_inputs, n_pixels), and its gradient.
 
     The result is one float64 vector, the loss first, so that the results of blocks can be added.
     """
@@ -203,26 +238,25 @@ def loss_and_gradient(network: Network, weights: np.ndarray, pixels: np.ndarray)
     gradient = np.empty(network.size, pixels.dtype)
     gradient_layers = network.layers(gradient)
     total = np.zeros(1 + network.size)
-    for workspace, errors in _forward_in_parts(network, layers, pixels):
-        total[0] += np.vdot(errors, errors) / 2
+    for workspace in _forward_in_parts(network, layers, pixels):
+        total[0] += workspace.losses.sum()
         workspace.gradient(layers, gradient_layers)
         total[1:] += gradient
     return total
 
 
-def squared_error(network: Network, weights: np.ndarray, pixels: np.ndarray) -> float:
-    """Compute the sum of squared errors over ``pixels`` (n_inputs, n_pixels)."""
+def losses(network: Network, weights: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """Compute ``Workspace.losses`` over ``pixels`` (n_inputs, n_pixels)."""
     layers = network.layers(weights.astype(pixels.dtype, copy=False))
-    return sum(float(np.vdot(errors, errors)) for _, errors in _forward_in_parts(network, layers, pixels))
+    return sum((workspace.losses for workspace in _forward_in_parts(network, layers, pixels)), np.zeros(2))
 
 
-def _forward_in_parts(
-    network: Network, layers: list[np.ndarray], pixels: np.ndarray
-) -> Iterator[tuple[Workspace, np.ndarray]]:
-    """Yield the workspace and the errors for each cache-sized part of the pixels. The next part overwrites both."""
+def _forward_in_parts(network: Network, layers: list[np.ndarray], pixels: np.ndarray) -> Iterator[Workspace]:
+    """Pass each cache-sized part of the pixels forwards, and yield the workspace. The next part overwrites it."""
     workspace = None
     for start in range(0, pixels.shape[1], WORKSPACE_PIXELS):
         part = pixels[:, start : start + WORKSPACE_PIXELS]
         if workspace is None or workspace.n_pixels != part.shape[1]:
             workspace = Workspace(network, part.shape[1], partial(_scratch.take, pixels.dtype))
-        yield workspace, workspace.forward(layers, part)
+        workspace.forward(layers, part)
+        yield workspace

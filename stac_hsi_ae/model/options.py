@@ -26,6 +26,8 @@ _WARMUP_RANGE = (2000, 4000)  # the fewest and the most steps that this may lead
 _WARMUP_STEPS_PER_ITERATION = 20  # with a given max_iter, so that it alone sets the time of a run
 _WEIGHT_DECAY = 2.0  # weighed against the sum of squared errors
 _TOLERANCE = 1e-3  # a share of the held-out error
+# With a rate term. The decoder is narrow because its weights count in a product's size. These are tuned.
+_RATE_DEFAULTS = {"hidden": 32, "max_iter": 10, "warmup_steps": 2000}
 _MAX_COUNT = 10**9  # of iterations or steps; more can only be a mistake
 _MAX_SEED = 2**32 - 1  # as in scikit-learn
 
@@ -39,6 +41,7 @@ class Hyperparameters:
 
     recipe: str
     scaling: str
+    rmse: float | None
     n_components: int
     hidden: int
     max_iter: int
@@ -58,6 +61,7 @@ class TrainingOptions:
 
     recipe: str = "default"
     scaling: ScalingLike = None
+    rmse: float | None = None
     n_components: int | float | None = None
     hidden: int | None = None
     max_iter: int | None = None
@@ -81,6 +85,7 @@ class TrainingOptions:
         values = {
             "n_components": n_components,
             "scaling": check_scaling(self.scaling),
+            "rmse": _check_number("rmse", self.rmse),
             "hidden": _check_count("hidden", self.hidden, least_hidden, MAX_HIDDEN),
             "max_iter": _check_count("max_iter", self.max_iter, 0, _MAX_COUNT),
             "warmup_steps": _check_count("warmup_steps", self.warmup_steps, 0, _MAX_COUNT),
@@ -91,12 +96,20 @@ class TrainingOptions:
         }
         if self.train_share is not None and not 0 < self.train_share <= 1:
             raise HsiAeError(f"`train_share` must be above 0 and at most 1, not {self.train_share!r}")
+        if self.rmse is not None and (
+            not self.rmse or self.recipe == "paper" or self.train_share is not None
+        ):
+            raise HsiAeError(
+                "`rmse` must be above 0, and trains the default `recipe` on all pixels, so leave out `train_share`"
+            )
         for name, value in values.items():
             object.__setattr__(self, name, value)
 
     @property
     def resolved_train_share(self) -> float:
         """The share of pixels to train on, which is needed before the other defaults can be known."""
+        if self.rmse:
+            return 1.0
         return self.train_share or _TRAIN_SHARES[self.recipe]
 
     def resolve(self, n_components: int, n_train: int) -> Hyperparameters:
@@ -112,10 +125,12 @@ class TrainingOptions:
                 "weight_decay": _WEIGHT_DECAY,
                 "tol": _TOLERANCE,
             }
+            if self.rmse:
+                values |= _RATE_DEFAULTS
             if self.max_iter is not None:
                 values["warmup_steps"] = _WARMUP_STEPS_PER_ITERATION * self.max_iter
         values |= {name: value for name, value in asdict(self).items() if value is not None}
-        values |= {"n_components": n_components, "train_share": self.resolved_train_share}
+        values |= {"rmse": self.rmse, "n_components": n_components, "train_share": self.resolved_train_share}
         values["scaling"] = "given" if isinstance(self.scaling, tuple) else self.scaling or "none"
         return Hyperparameters(**values)
 

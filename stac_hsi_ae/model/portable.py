@@ -138,6 +138,8 @@ class Model:
         The centre of each band in µm, where it is known.
     nodata : float or None
         A value that marks missing samples.
+    rmse : float or None
+        The RMSE for which the model was trained with a rate term, if it was.
     """
 
     encoder: Perceptron
@@ -148,6 +150,7 @@ class Model:
     loadings: np.ndarray
     wavelengths: tuple[float | None, ...] | None = None
     nodata: float | None = None
+    rmse: float | None = None
 
     @property
     def n_components(self) -> int:
@@ -272,6 +275,8 @@ class Model:
             # As text, since JSON has no NaN.
             "nodata": None if self.nodata is None else repr(float(self.nodata)),
         }
+        if self.rmse is not None:
+            header["rmse"] = self.rmse
         arrays = {"live": self.live.astype("<i4"), "fill": self.fill, "loadings": self.loadings}
         for part in ("encoder", "decoder"):
             arrays |= {f"{part}_{name}": getattr(getattr(self, part), name) for name in _WEIGHTS}
@@ -366,4 +371,5 @@ def _read_model(archive: zipfile.ZipFile) -> Model:
         _read_array(archive, "loadings", len(live), range(MAX_RANK + 1)),
         wavelengths,
         None if header["nodata"] is None else float(header["nodata"]),
+        float(header["rmse"]) if "rmse" in header else None,
     )

@@ -74,7 +74,7 @@ class Architecture:
         """Mark with a one the parameters that weight decay shrinks: those into and out of the hidden units."""
         mask = np.zeros(self.network.size, np.float32)
         layers = self.network.layers(mask)
-        for hidden, output in (layers[:2], layers[2:]):
+        for hidden, output in (layers[:2], layers[2:4]):
             hidden[:, 1:] = 1
             output[:, : len(hidden)] = 1
         return mask
@@ -132,12 +132,19 @@ def default_recipe(
         scale, parameters = _initialize_residual(network, principal.variances[:n_inputs] / input_unit**2, rng)
     else:
         scale, parameters = np.ones(network.size, np.float32), np.zeros(network.size, np.float32)
+    return principal_architecture(principal, network, scale, input_unit), parameters
 
+
+def principal_architecture(
+    principal: PrincipalAxes, network: Network, scale: np.ndarray, input_unit: float
+) -> Architecture:
+    """Lead the bands to a residual network, whose inputs are the leading principal scores over ``input_unit``."""
+    n_inputs = network.n_inputs
     axes = principal.axes[:, :n_inputs]
     score_unit = input_unit * principal.unit
     divisors = principal.relative_scale
     smallest, largest = _PLAIN_UNIT_RANGE
-    architecture = Architecture(
+    return Architecture(
         network,
         principal.centring,
         into=axes / divisors[:, None] / input_unit,
@@ -148,7 +155,6 @@ def default_recipe(
         omitted_error=float(principal.variances[n_inputs:].sum()) / input_unit**2,
         loss_unit=score_unit * score_unit / len(axes),  # unlike `**`, a product may overflow to infinity
     )
-    return architecture, parameters
 
 
 def paper_recipe(
@@ -185,13 +191,24 @@ def paper_recipe(
 def _initialize_residual(
     network: Network, variances: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Give the scale and the first parameters for inputs of these variances. The output layers start at zero."""
+    """Give the scale and the first parameters for inputs of these variances, to lower the squared error."""
+    largest_left = variances[network.n_components]
+    scale, parameters = initialize_hidden_layers(network, variances, largest_left, rng)
+    scales = network.layers(scale)
+    scales[1] *= _ENCODER_GAIN * largest_left
+    scales[3] *= _DECODER_GAIN * np.sqrt(largest_left)
+    return scale, parameters
+
+
+def initialize_hidden_layers(
+    network: Network, variances: np.ndarray, floor: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give a scale that whitens inputs of these variances, and first parameters. The output layers start at zero."""
     scale = np.ones(network.size, np.float32)
     parameters = np.zeros(network.size, np.float32)
     scales, layers = network.layers(scale), network.layers(parameters)
-    largest_left = variances[network.n_components]
     # The floor keeps axes that hold only noise from being blown up to the size of the signal.
-    whitening = 1 / np.sqrt(variances + largest_left)
+    whitening = 1 / np.sqrt(variances + floor)
     for index, n_data in ((0, network.n_inputs), (2, network.n_components)):
         hidden = layers[index]
         # Both the hidden layer and the skip connection of the layer after it see the data whitened.
@@ -200,8 +217,6 @@ def _initialize_residual(
         spread = np.sqrt(variances[:n_data] @ whitening[:n_data] ** 2)
         hidden[:] = rng.standard_normal(hidden.shape) / spread
         hidden[:, 0] = _BIAS_SPREAD * rng.standard_normal(len(hidden))
-    scales[1] *= _ENCODER_GAIN * largest_left
-    scales[3] *= _DECODER_GAIN * np.sqrt(largest_left)
     return scale, parameters
 
 

@@ -1,9 +1,10 @@
 """Training a model, on an array or on blocks that an engine holds."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,11 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.blocks import distribute_array
 from stac_hsi_ae.model.checkpoint import Checkpoint
 from stac_hsi_ae.model.descent import OptimizerState, descend
+from stac_hsi_ae.model.inputs import driver_inputs, training_inputs
 from stac_hsi_ae.model.moments import PrincipalAxes, find_principal_axes
 from stac_hsi_ae.model.options import Hyperparameters, TrainingOptions
 from stac_hsi_ae.model.portable import MAX_BANDS, Model
+from stac_hsi_ae.model.rate_recipe import count_codes, rate_recipe, start_rate_term
 from stac_hsi_ae.model.recipes import Architecture, default_recipe, paper_recipe
 from stac_hsi_ae.model.sampling import TEST_SAMPLE, TrainTestSplit, draw_driver_sample
 from stac_hsi_ae.model.warmup import count_steps, warm_up
@@ -46,6 +49,9 @@ class TrainResult:
     loss_curve, test_curve : list of float
         The MSE of all training pixels and that of the held-out ones, before the first L-BFGS iteration and
         after each. With ``scaling`` or the paper's recipe they are in the units of the scaled bands.
+    mse_curve, bits_curve : list of float, or None
+        With ``rmse``, those two curves hold the MSE plus the price of the bits, and these are the parts of
+        ``test_curve``: the MSE under the noise that stands in for the quantiser, and the codes' bits a pixel.
     timings : dict of str to float
         The seconds of the phases ``statistics``, ``sample``, ``moments``, ``warmup``, ``iterations`` and
         ``measure``, and of them all as ``fit``. ``train`` adds ``start``, the time to start the engine.
@@ -78,6 +84,8 @@ class TrainResult:
     scale: np.ndarray = field(repr=False)
     loss_curve: list[float]
     test_curve: list[float]
+    mse_curve: list[float] | None
+    bits_curve: list[float] | None
     timings: dict[str, float]
     iteration_seconds: list[float]
     n_evaluations: int
@@ -97,6 +105,7 @@ def fit_pixels(
     valid: np.ndarray | None = None,
     *,
     nodata: float | None = None,
+    width: int | None = None,
     engine: Engine | None = None,
     **options: Any,
 ) -> TrainResult:
@@ -110,6 +119,8 @@ def fit_pixels(
         False for further missing samples.
     nodata : float, optional
         A value that marks further missing samples.
+    width : int, optional
+        With the option ``rmse``, the number of columns of the image whose pixels these are, row by row.
     engine : Engine, optional
         Where to train, by default on this machine's threads.
     **options
@@ -118,7 +129,7 @@ def fit_pixels(
     training_options = TrainingOptions(**options)
     with ExitStack() as stack:
         engine = engine or stack.enter_context(ThreadEngine())
-        blocks = stack.enter_context(distribute_array(engine, pixels, valid, nodata))
+        blocks = stack.enter_context(distribute_array(engine, pixels, valid, nodata, width))
         return fit_blocks(engine, blocks, training_options, nodata=nodata)
 
 
@@ -141,7 +152,7 @@ def fit_blocks(
     engine : Engine
         The engine that holds the blocks.
     blocks : Blocks
-        Blocks of ``Pixels``, each pixel with a valid sample.
+        Blocks of ``Pixels``, each pixel with a valid sample. With ``options.rmse`` each must be an ``Image``.
     options : TrainingOptions
         What the user asked for.
     statistics : BandStatistics, optional
@@ -183,10 +194,11 @@ def fit_blocks(
             architecture, first_parameters = warm_start.state
         else:
             architecture, first_parameters = _set_up_network(principal, statistics, hyperparameters, rng)
-        is_pca = architecture.network.decoder_hidden == 0  # which leaves nothing to learn
-        train_inputs = architecture.inputs(sample.train[:0] if is_pca else sample.train)
-        test_inputs = architecture.inputs(sample.test)
+        train_inputs, test_inputs = driver_inputs(architecture, blocks, sample, split, statistics.n_pixels)
+        is_pca = not train_inputs.size  # which leaves nothing to learn
         if state is None:
+            if options.rmse and warm_start is None and not is_pca:
+                architecture, first_parameters = start_rate_term(architecture, first_parameters, test_inputs)
             state = OptimizerState.initial(architecture, first_parameters, test_inputs)
             if not is_pca and warm_start is None:
                 _run_warmup(state, train_inputs, test_inputs, hyperparameters, rng, progress)
@@ -194,24 +206,26 @@ def fit_blocks(
     with timed(timings, "iterations"):
         if not is_pca and hyperparameters.max_iter > 0:
             with (
-                blocks.cached(partial(_training_inputs, architecture, split)) as inputs,
+                blocks.cached(partial(training_inputs, architecture, split)) as inputs,
                 bar(hyperparameters.max_iter, "Training", "iteration", progress) as progress_bar,
             ):
                 progress_bar.update(state.n_iter)
-                for _ in descend(
-                    state, inputs, principal.n_pixels, train_inputs, test_inputs, hyperparameters
-                ):
+                n_train = (
+                    inputs.sum(architecture.network.count_pixels) if options.rmse else principal.n_pixels
+                )
+                for _ in descend(state, inputs, n_train, train_inputs, test_inputs, hyperparameters):
                     if checkpoint:
                         checkpoint.save(state)
                     progress_bar.update()
 
     with timed(timings, "measure"):
-        model = architecture.to_model(state.best, statistics, nodata)
+        model = replace(architecture.to_model(state.best, statistics, nodata), rmse=options.rmse)
         pca, pca_parameters = default_recipe(principal, model.n_components, hidden=0, rng=rng)
         train_mse = _mse(model, sample.train[:TEST_SAMPLE])
         test_mse = _mse(model, sample.test)
         pca_mse = _mse(pca.to_model(pca_parameters, statistics, nodata), sample.test)
     timings["fit"] = time.perf_counter() - began
+    errors = [loss - 2 * nats for loss, nats in zip(state.test_curve, state.rate_curve, strict=True)]
     return TrainResult(
         model,
         train_mse=train_mse,
@@ -220,6 +234,8 @@ def fit_blocks(
         scale=principal.scale_of_all(model.n_bands),
         loss_curve=architecture.reported_losses(state.loss_curve) or [train_mse],
         test_curve=architecture.reported_losses(state.test_curve) or [test_mse],
+        mse_curve=architecture.reported_losses(errors) if options.rmse else None,
+        bits_curve=[nats / math.log(2) for nats in state.rate_curve] if options.rmse else None,
         timings=timings,
         iteration_seconds=state.iteration_seconds,
         n_evaluations=state.n_evaluations,
@@ -250,18 +266,20 @@ def timed(timings: dict[str, float], phase: str) -> Iterator[None]:
 def _resolve_options(
     options: TrainingOptions, principal: PrincipalAxes, warm_start: TrainResult | None
 ) -> Hyperparameters:
+    if warm_start is None and options.rmse and options.n_components is None:
+        return options.resolve(count_codes(principal, options.rmse), principal.n_pixels)
     if warm_start is None:
         return options.resolve(principal.count_components(options.n_components), principal.n_pixels)
     # A share of variance could lead to another count on other pixels, so only a stated count is compared.
     stated = options.n_components
     n_components = stated if isinstance(stated, int) else warm_start.model.n_components
     hyperparameters = options.resolve(n_components, principal.n_pixels)
-    fixed = ("n_components", "hidden", "recipe")
+    fixed = ("n_components", "hidden", "recipe", "rmse")
     has_same_scale = np.array_equal(principal.scale, warm_start.scale[principal.centring.live])
     if not has_same_scale or any(
         getattr(hyperparameters, name) != warm_start.parameters[name] for name in fixed
     ):
-        raise HsiAeError("a warm start cannot change n_components, hidden, the scaling or the recipe")
+        raise HsiAeError("a warm start cannot change n_components, hidden, rmse, the scaling or the recipe")
     return hyperparameters
 
 
@@ -274,6 +292,8 @@ def _set_up_network(
     n_components, hidden = hyperparameters.n_components, hyperparameters.hidden
     if hyperparameters.recipe == "paper":
         return paper_recipe(principal, statistics, n_components, hidden, rng)
+    if hyperparameters.rmse:
+        return rate_recipe(principal, hyperparameters.rmse, n_components, hidden, rng)
     return default_recipe(principal, n_components, hidden, rng)
 
 
@@ -296,10 +316,6 @@ def _run_warmup(
                 state.move_to(parameters, test_inputs)
             progress_bar.update()
     state.position = state.best
-
-
-def _training_inputs(architecture: Architecture, split: TrainTestSplit, block: Pixels) -> np.ndarray:
-    return architecture.inputs(split.training_pixels(block))
 
 
 def _mse(model: Model, pixels: Pixels) -> float:

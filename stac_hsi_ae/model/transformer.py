@@ -138,18 +138,22 @@ class ModelTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return self
 
     @contextmanager
-    def _distribute(self, X: Table, reset: bool = True) -> Iterator[tuple[Engine, Blocks, BandStatistics]]:
+    def _distribute(
+        self, X: Table, reset: bool = True, width: int | None = None
+    ) -> Iterator[tuple[Engine, Blocks, BandStatistics]]:
         """Check the pixels to fit, hand them to an engine, and measure their bands."""
         engine: Engine
         with ExitStack() as stack:
             if _is_spark_frame(X):
+                if width is not None:
+                    raise HsiAeError("a Spark DataFrame's rows have no neighbours; use `train` on the scenes")
                 frame = self._validate_frame(X, reset)
                 engine = frame.engine
                 blocks = stack.enter_context(frame.blocks(partial(numbered_blocks, nodata=self.nodata)))
             else:
                 pixels = self._validate_array(X, reset)
                 engine = stack.enter_context(open_engine(self.master))
-                blocks = stack.enter_context(distribute_array(engine, pixels, None, self.nodata))
+                blocks = stack.enter_context(distribute_array(engine, pixels, None, self.nodata, width))
             statistics = check_trainable(blocks.sum(BandStatistics.of))
             n_usable = np.count_nonzero(statistics.counts)
             if isinstance(self.n_components, int | np.integer) and self.n_components > n_usable:

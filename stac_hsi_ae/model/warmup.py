@@ -8,10 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stac_hsi_ae.model.network import Workspace
+from stac_hsi_ae.model.network import Network, Workspace
+from stac_hsi_ae.model.patches import PATCH_PIXELS
 from stac_hsi_ae.model.recipes import Architecture
 
 _BATCH_PIXELS = 256  # in each step
+_BATCH_PATCHES = 4  # in each step of a network with a rate term
 _MAX_EPOCHS = 200  # cuts the warm-up short on a small sample
 _PEAK_RATE = 0.03  # the highest learning rate, for parameters that are all of like size
 _RISING_SHARE = 0.05  # the rate rises over this share of the steps, and then falls to zero
@@ -93,8 +95,12 @@ def warm_up(
     weight_layers, gradient_layers = network.layers(weights), network.layers(gradient)
     rotated_layers, update_layers = network.layers(rotated), network.layers(update)
     states = list(map(_LayerState, gradient_layers, network.layers(mean), network.layers(squares)))
-    batch_pixels = min(_BATCH_PIXELS, n_pixels)
-    batches = _batches(inputs, batch_pixels, rng)
+    if network.has_rate:
+        batch_pixels = min(_BATCH_PATCHES * PATCH_PIXELS, n_pixels)
+        batches = _patch_batches(network, inputs, batch_pixels, rng)
+    else:
+        batch_pixels = min(_BATCH_PIXELS, n_pixels)
+        batches = _batches(inputs, batch_pixels, rng)
     workspace = Workspace(network, batch_pixels)
     gradient_scale = architecture.scale / batch_pixels
     decays = architecture.decay_mask() * np.float32(weight_decay / n_pixels)
@@ -151,3 +157,17 @@ def _batches(inputs: np.ndarray, batch_pixels: int, rng: np.random.Generator) ->
         order = rng.permutation(len(rows))
         for start in range(0, len(rows) - batch_pixels + 1, batch_pixels):
             yield rows.take(order[start : start + batch_pixels], axis=0).T
+
+
+def _patch_batches(
+    network: Network, inputs: np.ndarray, batch_pixels: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Do as ``_batches`` does with whole patches. Each gets the noise of another, so that none is learned."""
+    patches = inputs.reshape(len(inputs), -1, PATCH_PIXELS)
+    _, noise, _ = network.split_inputs(patches)
+    numbers = np.arange(patches.shape[1])[None]
+    for (chosen,) in _batches(numbers, batch_pixels // PATCH_PIXELS, rng):
+        batch = patches.take(chosen, axis=1)
+        _, batch_noise, _ = network.split_inputs(batch)
+        batch_noise[:] = noise[rng.permutation(len(noise))[:, None], rng.choice(numbers[0], len(chosen))]
+        yield batch.reshape(len(inputs), -1)

@@ -13,7 +13,8 @@ from rasterio.windows import Window
 
 from stac_hsi_ae.engine import Blocks, Engine
 from stac_hsi_ae.engine.base import add_up, even_slices, split_evenly
-from stac_hsi_ae.model.blocks import split_pixels
+from stac_hsi_ae.model.blocks import as_one_block, split_pixels
+from stac_hsi_ae.model.patches import Image, split_images
 from stac_hsi_ae.model.training import check_trainable
 from stac_hsi_ae.pixels.bands import BandStatistics
 from stac_hsi_ae.pixels.blocks import Block, Pixels
@@ -67,14 +68,26 @@ class SceneChunk:
 
     def read(self) -> Iterator[Pixels]:
         """Read the pixels, in the blocks on which training works."""
+        block, numbers = self._read_window()
+        return split_pixels(block.pixels(numbers).without_empty()[self.start : self.stop])
+
+    def read_images(self) -> Iterator[Image]:
+        """Read the pixels as images. Each belongs to the run in which it starts, so runs are only about equal."""
+        position = 0
+        for image in split_images(*self._read_window()):
+            if self.start <= position and (self.stop is None or position < self.stop):
+                yield image
+            position += len(image)
+
+    def _read_window(self) -> tuple[Block, np.ndarray]:
+        """Read the whole window, and number its pixels."""
         block = self.scene.read_block(self.window)
         if not self.used_bands.all():
             valid = np.ones(block.samples.shape, bool) if block.valid is None else block.valid
             block = Block(block.samples, valid & self.used_bands[:, None, None])
         top, left = self.corner
         rows, columns = np.ogrid[top : top + self.window.height, left : left + self.window.width]
-        pixels = block.pixels(self.first_number + rows * self.scene_width + columns).without_empty()
-        return split_pixels(pixels[self.start : self.stop])
+        return block, self.first_number + rows * self.scene_width + columns
 
     def positions(self, pixels: Pixels) -> tuple[np.ndarray, np.ndarray]:
         """Give the row and the column in the whole scene of pixels that ``read`` gave."""
@@ -103,7 +116,7 @@ def partition_scenes(
         They differ by at most one such pixel.
     """
     chunks = list(_chunks_of(scenes, keep_bad_bands))
-    with engine.distribute(_as_one_block, split_evenly(chunks, engine.parallelism)) as blocks:
+    with engine.distribute(as_one_block, split_evenly(chunks, engine.parallelism)) as blocks:
         statistics_by_chunk = blocks.sum(_list_statistics)
     statistics = check_trainable(add_up(statistics_by_chunk))
     sizes = [each.n_pixels if each else 0 for each in statistics_by_chunk]
@@ -113,10 +126,10 @@ def partition_scenes(
 
 @contextmanager
 def scene_blocks(
-    engine: Engine, scenes: Sequence[Scene], partitions: list[list[SceneChunk]]
+    engine: Engine, scenes: Sequence[Scene], partitions: list[list[SceneChunk]], as_images: bool = False
 ) -> Iterator[Blocks]:
     """Hand out the partitions. Small scenes are read once and cached, and others anew on every pass."""
-    with engine.distribute(SceneChunk.read, partitions) as blocks:
+    with engine.distribute(SceneChunk.read_images if as_images else SceneChunk.read, partitions) as blocks:
         if sum(scene.meta.nbytes for scene in scenes) > _CACHED_SCENES_BYTES:
             yield blocks
         else:
@@ -132,10 +145,6 @@ def _chunks_of(scenes: Sequence[Scene], keep_bad_bands: bool) -> Iterator[SceneC
         for window in scene.chunks(max_bytes=_CHUNK_BYTES):
             yield SceneChunk(scene, window, used_bands, first_number, (window.row_off, window.col_off), width)
         first_number += height * width
-
-
-def _as_one_block(chunk: SceneChunk) -> list[SceneChunk]:
-    return [chunk]
 
 
 def _list_statistics(chunk: SceneChunk) -> list[BandStatistics | None]:

@@ -31,6 +31,7 @@ def train(
     master: str | None = None,
     recipe: str = "default",
     scaling: ScalingLike = None,
+    rmse: float | None = None,
     hidden: int | None = None,
     max_iter: int | None = None,
     warmup_steps: int | None = None,
@@ -64,6 +65,8 @@ def train(
     scaling : "noise" or array-like of shape (n_bands,), optional
         Divide each band by its noise first, which makes the codes better features. "noise" estimates it from
         the pixels, and an array gives it. The model still takes and gives pixels as stored.
+    rmse : float, optional
+        Train for rate and distortion together, for the smallest products of ``encode`` at this RMSE.
     hidden : int, optional
         The width of the decoder's hidden layer. 0 gives PCA.
     max_iter : int, optional
@@ -117,6 +120,7 @@ def train(
         recipe=recipe,
         n_components=components,
         scaling=scaling,
+        rmse=rmse,
         hidden=hidden,
         max_iter=max_iter,
         warmup_steps=warmup_steps,
@@ -173,7 +177,7 @@ def _fit_scenes(
         timings = {"start": time.perf_counter() - began}
         with timed(timings, "statistics"), bar(1, "Measuring the bands", "pass", progress):
             statistics, partitions = partition_scenes(engine, scenes)
-        with scene_blocks(engine, scenes, partitions) as blocks:
+        with scene_blocks(engine, scenes, partitions, as_images=bool(options.rmse)) as blocks:
             result = fit_blocks(
                 engine,
                 blocks,

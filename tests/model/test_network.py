@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stac_hsi_ae.model.lbfgs import Iterate, advance
-from stac_hsi_ae.model.network import WORKSPACE_PIXELS, Network, loss_and_gradient, squared_error
+from stac_hsi_ae.model.network import WORKSPACE_PIXELS, Network, loss_and_gradient, losses
 
 
 @given(st.integers(0, 10**6), st.integers(1, 5), st.integers(1, 4), st.booleans())
@@ -14,11 +14,11 @@ def test_gradient_matches_finite_differences(seed, hidden, codes, residual):
     weights, pixels = rng.normal(size=network.size), rng.normal(size=(5, 9))
     loss, *gradient = loss_and_gradient(network, weights, pixels)
     differences = [
-        (squared_error(network, weights + step, pixels) - squared_error(network, weights - step, pixels))
+        2 * (losses(network, weights + step, pixels) - losses(network, weights - step, pixels)).sum()
         / 4e-7
         for step in 1e-7 * np.eye(network.size)
     ]
-    assert 2 * loss == pytest.approx(squared_error(network, weights, pixels))
+    assert loss == pytest.approx(losses(network, weights, pixels).sum())
     np.testing.assert_allclose(gradient, differences, rtol=1e-4, atol=1e-6 * loss)
 
 

@@ -1,0 +1,19 @@
+"""Reverse water-filling: each axis of a Gaussian source keeps one level of error, or its own variance if less."""
+
+import numpy as np
+
+# The level is kept in this range of multiples of the largest variance. Below it, float32 could not hold the
+# axes in its units, and above it nothing is coded.
+_LEVEL_RANGE = (1e-9, 1.0)
+_TINY = 1e-290  # stands in for the largest variance of a constant source
+
+
+def water_level(variances: np.ndarray, rmse: float) -> float:
+    """Find the level at which axes with these falling variances have an RMSE."""
+    variances = np.maximum(variances, 0)
+    largest = max(float(variances[0]), _TINY)
+    # With the first n axes at the level, the others keep their variance. The right n gives the highest level.
+    kept = np.cumsum(variances[::-1])[::-1] - variances
+    total = len(variances) * min(rmse, np.sqrt(largest)) ** 2
+    levels = (total - kept) / np.arange(1, len(variances) + 1)
+    return float(np.clip(levels.max() / largest, *_LEVEL_RANGE)) * largest
