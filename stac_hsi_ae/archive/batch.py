@@ -38,6 +38,7 @@ from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.sources.archives import item_bytes, source_bytes
 from stac_hsi_ae.sources.finding import FoundSource, source_label
 from stac_hsi_ae.sources.outputs import is_among
+from stac_hsi_ae.tracking.lineage import Lineage
 
 SMALL_BYTES = 32 << 20  # In a batch, a scene up to this size is one task, whose files come back in memory.
 _SMALL_FILES_BYTES = 64 << 20  # The source's files must be small too, as all but their samples is sent back.
@@ -48,12 +49,16 @@ _SCENES_TO_TRAIN_ON = 16  # at most; they are spread evenly over the batch
 
 
 def encode_batch(
-    sources: list[FoundSource], archive: ArchiveWriter, engine: Engine, options: BatchOptions
+    sources: list[FoundSource],
+    archive: ArchiveWriter,
+    engine: Engine,
+    options: BatchOptions,
+    lineage: Lineage | None = None,
 ) -> list[Outcome]:
     """Encode each source into the archive, and say what became of it. One failure does not stop the rest."""
     progress = options.progress if len(sources) > 1 else False
     with bar(len(sources), "scenes", "scene", progress) as progress_bar:
-        return _Batch(sources, archive, engine, options, progress_bar).run()
+        return _Batch(sources, archive, engine, options, lineage, progress_bar).run()
 
 
 @dataclass(frozen=True)
@@ -75,12 +80,14 @@ class _Batch:
         archive: ArchiveWriter,
         engine: Engine,
         options: BatchOptions,
+        lineage: Lineage | None,
         progress_bar: tqdm,
     ) -> None:
         self._sources = sources
         self._archive = archive
         self._engine = engine
         self._options = options
+        self._lineage = lineage
         self._progress_bar = progress_bar
         self._models = ModelChooser(options.request, options.model, options.components)
         self._open = options.opener(sources)
@@ -182,6 +189,8 @@ class _Batch:
         item = assemble_item(
             task, written, pending.source_item, options.datetime, options.recorded_options, pending.identity
         )
+        if self._lineage:
+            self._lineage.record(item, task.model.model)
         for state in task.states.values():
             state.check_stat()
         status, stored_item = self._archive.add(item, folder, dict(task.model.files().values()))

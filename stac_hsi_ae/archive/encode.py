@@ -18,6 +18,7 @@ from stac_hsi_ae.sources.archives import archive_bytes
 from stac_hsi_ae.sources.finding import as_list, find_sources
 from stac_hsi_ae.sources.options import SourceAndSearchOptions, Sources, split_options
 from stac_hsi_ae.storage.stores import Store, open_store
+from stac_hsi_ae.tracking.lineage import Lineage
 
 
 def encode(
@@ -43,6 +44,9 @@ def encode(
 
     At most one of ``noise``, ``max_error``, ``lossless``, ``rmse`` and ``codes_only`` says how close the
     decoded scene must be. By default every sample is within half of the local noise.
+
+    Items record the active MLflow run and the URI of their model, which is logged to that run if MLflow does
+    not have it yet.
 
     Parameters
     ----------
@@ -135,7 +139,7 @@ def encode(
     store = open_store(output)
     found = find_sources(sources, **search_options)
     with writing_archive(store, overwrite) as archive, open_engine(master) as engine:
-        outcomes = encode_batch(found, archive, engine, checked)
+        outcomes = encode_batch(found, archive, engine, checked, Lineage(checked.model, archive.collection))
     return EncodeResult(store.href(FILE), outcomes, _shared_bytes(outcomes, store)).checked()
 
 

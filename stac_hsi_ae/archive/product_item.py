@@ -6,11 +6,12 @@ from pathlib import PurePosixPath
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.product_assets import ProductAssets, Task
-from stac_hsi_ae.catalog import inherit, items, provenance
+from stac_hsi_ae.catalog import inherit, items, mlm, provenance
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
 from stac_hsi_ae.delivery.record import KeptFile
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.sources.item_extent import item_footprint, item_time
+from stac_hsi_ae.tracking.models import shape_of
 
 # The readers' notes on what lies inside a file of samples, which comes back with that file. Any other note
 # stands, such as that on a variable ", which is stored in another file".
@@ -69,7 +70,8 @@ def assemble_item(
     if not_kept := not_restored([*task.files.not_kept, *written.missing], kept):
         fields["not_kept"] = not_kept
     codes = written.assets["codes"] | {"bands": _band_objects(written.codes_meta)}
-    assets = written.assets | {"codes": codes}
+    encoder = written.assets["encoder"] | {mlm.SHAPE: shape_of(task.model.model)}
+    assets = written.assets | {"codes": codes, "encoder": encoder}
     meta = scene.meta
     properties = {
         **(inherit.properties(source_item) if source_item else {}),

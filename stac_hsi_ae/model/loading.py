@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.origins import origin_of
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.model.portable import MAX_MODEL_BYTES, Model
 from stac_hsi_ae.model.training import TrainResult
@@ -77,17 +78,20 @@ def as_model(model: ModelSource) -> Model:
 
 def _from_href(href: str, name: str) -> Model:
     """Read a model's file or the folder of an MLflow model, which messages call ``name``."""
+    origin = origin_of(name, href)
     name = storage.redact(name)
     if os.path.isdir(href):
         href = _weights_in(Path(href), name)
     try:
         if storage.stat(href).size > MAX_MODEL_BYTES:
             raise HsiAeError(f"{name} is larger than the limit for a model, {MAX_MODEL_BYTES:,} bytes")
-        return Model.from_bytes(storage.read_bytes(href))
+        model = Model.from_bytes(storage.read_bytes(href))
     except FileNotFoundError:
         raise HsiAeError(f"there is no model at {name}") from None
     except DamagedError as error:
         raise DamagedError(f"{name}: {error}") from None
+    model.origin.update(origin)
+    return model
 
 
 def _weights_in(folder: Path, name: str) -> str:

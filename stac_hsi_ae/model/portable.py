@@ -157,6 +157,11 @@ class Model:
         """The number of codes."""
         return len(self.encoder.bias)
 
+    @cached_property
+    def origin(self) -> dict[str, str]:
+        """Where in MLflow it was loaded from, as fields of an Item. A saved or a changed copy has none."""
+        return {}
+
     def transform(self, pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
         """Turn pixels into codes. Missing samples are estimated from the rest of their pixel.
 

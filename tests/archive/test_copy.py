@@ -176,7 +176,10 @@ def test_an_archive_on_a_web_server_is_copied_with_each_model_fetched_once(three
             for asset in item["assets"].values():
                 asset["href"] = f"{server.url}/{os.path.normpath('archive/c/' + asset['href'])}?sig=SECRET"
         copy(f"{server.url}/archive", tmp_path / "out")
-        assert server.sent < 1.05 * sum(map(len, contents(three).values()))
+        sizes = {path: len(data) for path, data in contents(three).items()}
+        # The Collection is read for its links, and again for its description.
+        extra_bytes = server.sent - sum(sizes.values()) - sizes["collection.json"]
+        assert extra_bytes < min(map(len, contents(three / "models").values()))
     assert len(verify(tmp_path / "out")) == 3
     assert b"SECRET" not in (tmp_path / "out/c/c.json").read_bytes()
 
