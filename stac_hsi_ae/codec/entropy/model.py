@@ -55,7 +55,8 @@ class EntropyModel:
         return cls(np.zeros((n_planes, N_PARAMETERS), np.int32), roots)
 
     @cached_property
-    def _tables(self) -> Tables:
+    def tables(self) -> Tables:
+        """The frequencies of the tokens in each context."""
         return Tables.of(self.roots)
 
     def __reduce__(self) -> tuple:
@@ -66,13 +67,14 @@ class EntropyModel:
         """Code a tile's int32 indices (plane, row, column), which must be zero wherever ``skip`` is set."""
         if not indices.any():
             return b""
-        contexts = contexts_of(self.parameters, indices, skip, len(self.roots))
+        return self.encode_in(contexts_of(self.parameters, indices, skip, len(self.roots)), indices)
+
+    def encode_in(self, contexts: np.ndarray, indices: np.ndarray) -> bytes:
+        """Code int32 indices, each with the table that the uint8 array ``contexts`` names."""
         # Room for the worst case, and some words to spare. A token takes at most 15 bits, or half a word.
         words = np.empty(indices.size // 2 + 2 * rans.STATE_WORDS, np.uint32)
         raw = np.zeros(indices.size * _MAX_RAW_BITS // bits.WORD_BITS + 4, np.uint32)
-        first_word, first_bit = rans.encode(
-            indices.ravel(), contexts.ravel(), self._tables.ranges, words, raw
-        )
+        first_word, first_bit = rans.encode(indices.ravel(), contexts.ravel(), self.tables.ranges, words, raw)
         first_raw_word, first_raw_byte = divmod(first_bit // 8, bits.WORD_BYTES)
         stored_raw = bits.to_bytes(raw[first_raw_word:-1])[first_raw_byte:]
         return packing.join([bits.to_bytes(words[first_word:]), stored_raw])
@@ -81,16 +83,12 @@ class EntropyModel:
         """Decode a tile's int32 indices, which have the shape of ``skip`` (plane, row, column)."""
         if not data:
             return np.zeros(skip.shape, np.int32)
-        words, raw = packing.split(data, 2)
-        if len(words) < rans.STATE_WORDS * bits.WORD_BYTES:
-            raise DamagedError("an entropy-coded stream ends early")
         _, height, width = skip.shape
         indices = np.empty(skip.shape, np.int32)
         rans.decode(
-            bits.to_words(words, padding=width),
-            bits.to_words(raw),
-            self._tables.ranges,
-            self._tables.tokens,
+            *open_stream(data, width),
+            self.tables.ranges,
+            self.tables.tokens,
             new_activity(height, width),
             skip,
             self.parameters,
@@ -115,3 +113,11 @@ class EntropyModel:
         packing.within(columns[MIX:], 0, MIX_TOTAL, "a context weight")
         packing.within(roots, 0, MAX_ROOT, "a token count")
         return cls(np.ascontiguousarray(columns.T, np.int32), roots)
+
+
+def open_stream(data: bytes, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Split a stream into its words and its raw bits, padded as the kernels need for rows of this width."""
+    words, raw = packing.split(data, 2)
+    if len(words) < rans.STATE_WORDS * bits.WORD_BYTES:
+        raise DamagedError("an entropy-coded stream ends early")
+    return bits.to_words(words, padding=width), bits.to_words(raw)

@@ -142,47 +142,91 @@ def decode(
     features = np.empty((N_FEATURES, width), np.int32)
     contexts = np.empty(width, np.uint8)
     has_trellis = len(ranges) > TABLE_SIZE * TABLES_PER_QUANTISER
-    a, b, c, d = _state_at(words, 0), _state_at(words, 2), _state_at(words, 4), _state_at(words, 6)
-    word = uint64(STATE_WORDS)
-    # The raw bits start after the first one, which is in the first byte.
-    bit = 1
-    while bit < 8 and not get_bits(raw, bit - 1, 1):
-        bit += 1
+    cursor = new_cursor(words, raw)
     for plane in range(n_planes):
         for y in range(height):
             row_features(activity, y, features)
             row_contexts(features, parameters[plane], skip[plane, y], contexts)
-            row = out[plane, y]
-            word = min(word, uint64(len(words) - width))
             if has_trellis:
-                # Each index chooses the tables of the next, so it is completed at once.
-                trellis_state = uint64(0)
-                for x in range(width):
-                    context = contexts[x] + (trellis_state & uint64(1)) * uint64(TABLES_PER_QUANTISER)
-                    token, state, word = _take_token(a, context, ranges, tokens, words, word)
-                    a, b, c, d = b, c, d, state
-                    if token < N_DIRECT_TOKENS:
-                        index = _direct_index(token)
-                    else:
-                        index, bit = _index_with_raw_bits(token, raw, bit)
-                    row[x] = index
-                    trellis_state = uint64(NEXT_STATE[trellis_state, uint64(index & 1)])
+                decode_trellis_row(cursor, words, raw, ranges, tokens, contexts, out[plane, y])
             else:
-                # The tokens come first. A row without raw bits then becomes indices in vector registers.
-                for x in range(width):
-                    row[x], state, word = _take_token(a, contexts[x], ranges, tokens, words, word)
-                    a, b, c, d = b, c, d, state
-                largest = int32(0)
-                for x in range(width):
-                    largest = max(largest, row[x])
-                if largest < N_DIRECT_TOKENS:
-                    for x in range(width):
-                        row[x] = _direct_index(row[x])
-                else:
-                    for x in range(width):
-                        row[x], bit = _index_with_raw_bits(int64(row[x]), raw, bit)
-            note_row(activity, y, row, skip[plane, y], parameters[plane, SCALE])
+                _decode_row(cursor, words, raw, ranges, tokens, contexts, out[plane, y])
+            note_row(activity, y, out[plane, y], skip[plane, y], parameters[plane, SCALE])
         note_plane(activity, plane)
+
+
+@kernel
+def new_cursor(words: np.ndarray, raw: np.ndarray) -> np.ndarray:
+    """Start to decode a stream. The cursor holds the four states, the next unread word and the next raw bit."""
+    cursor = np.empty(6, np.uint64)
+    for state in range(4):
+        cursor[state] = _state_at(words, 2 * state)
+    # The raw bits start after the first one, which is in the first byte.
+    bit = 1
+    while bit < 8 and not get_bits(raw, bit - 1, 1):
+        bit += 1
+    cursor[4], cursor[5] = STATE_WORDS, bit
+    return cursor
+
+
+@inlined
+def decode_trellis_row(
+    cursor: np.ndarray,
+    words: np.ndarray,
+    raw: np.ndarray,
+    ranges: np.ndarray,
+    tokens: np.ndarray,
+    contexts: np.ndarray,
+    row: np.ndarray,
+) -> None:
+    """Decode a row of indices under two quantisers. Each index chooses the tables of the next."""
+    a, b, c, d, word, bit = _read_cursor(cursor, len(words) - len(row))
+    trellis_state = uint64(0)
+    for x in range(len(row)):
+        context = contexts[x] + (trellis_state & uint64(1)) * uint64(TABLES_PER_QUANTISER)
+        token, state, word = _take_token(a, context, ranges, tokens, words, word)
+        a, b, c, d = b, c, d, state
+        if token < N_DIRECT_TOKENS:
+            index = _direct_index(token)
+        else:
+            index, bit = _index_with_raw_bits(token, raw, bit)
+        row[x] = index
+        trellis_state = uint64(NEXT_STATE[trellis_state, uint64(index & 1)])
+    cursor[0], cursor[1], cursor[2], cursor[3], cursor[4], cursor[5] = a, b, c, d, word, bit
+
+
+@inlined
+def _decode_row(
+    cursor: np.ndarray,
+    words: np.ndarray,
+    raw: np.ndarray,
+    ranges: np.ndarray,
+    tokens: np.ndarray,
+    contexts: np.ndarray,
+    row: np.ndarray,
+) -> None:
+    """Decode a row of indices under one quantiser."""
+    a, b, c, d, word, bit = _read_cursor(cursor, len(words) - len(row))
+    # The tokens come first. A row without raw bits then becomes indices in vector registers.
+    for x in range(len(row)):
+        row[x], state, word = _take_token(a, contexts[x], ranges, tokens, words, word)
+        a, b, c, d = b, c, d, state
+    largest = int32(0)
+    for x in range(len(row)):
+        largest = max(largest, row[x])
+    if largest < N_DIRECT_TOKENS:
+        for x in range(len(row)):
+            row[x] = _direct_index(row[x])
+    else:
+        for x in range(len(row)):
+            row[x], bit = _index_with_raw_bits(int64(row[x]), raw, bit)
+    cursor[0], cursor[1], cursor[2], cursor[3], cursor[4], cursor[5] = a, b, c, d, word, bit
+
+
+@inlined
+def _read_cursor(cursor: np.ndarray, last_word: Int) -> tuple[Int, Int, Int, Int, Int, Int]:
+    """Unpack a cursor. That of a damaged stream is held at ``last_word``, so that a row reads only padding."""
+    return cursor[0], cursor[1], cursor[2], cursor[3], min(cursor[4], uint64(last_word)), int64(cursor[5])
 
 
 @inlined

@@ -81,14 +81,21 @@ def fit_entropy_model(indices: np.ndarray, skip: np.ndarray, n_quantisers: int) 
             parameters[plane, MIX:] = mix
             parameters[plane, SLOPE] = round(_QUARTERS_PER_OCTAVE * slope)
             parameters[plane, BIAS] = _bias(log_mean)
+    contexts = contexts_of(parameters, indices, skip, n_quantisers)
+    return EntropyModel(parameters, fit_roots(contexts, indices, n_quantisers))
+
+
+def fit_roots(contexts: np.ndarray, indices: np.ndarray, n_quantisers: int) -> np.ndarray:
+    """Fit an entropy model's ``roots`` to indices, each of which uses the table that ``contexts`` names."""
     # A count is uncertain by its square root, so its root is as precise as is worth storing.
-    roots = np.ceil(np.sqrt(_class_counts(parameters, indices, skip, n_quantisers)) / 2 - 0.5)
-    return EntropyModel(parameters, np.minimum(roots.astype(np.int64), MAX_ROOT))
+    roots = np.ceil(np.sqrt(_class_counts(contexts, indices, n_quantisers)) / 2 - 0.5)
+    return np.minimum(roots.astype(np.int64), MAX_ROOT)
 
 
 def coded_bits(indices: np.ndarray, skip: np.ndarray, n_quantisers: int) -> float:
     """Estimate the size of the indices without fitting their contexts, which is near enough to compare plans."""
-    counts = _class_counts(_usual_parameters(indices, skip), indices, skip, n_quantisers)
+    contexts = contexts_of(_usual_parameters(indices, skip), indices, skip, n_quantisers)
+    counts = _class_counts(contexts, indices, n_quantisers)
     totals = np.maximum(counts.sum(axis=-1, keepdims=True), 1)
     sign_bits = np.minimum(np.arange(N_CLASSES), 1)
     bits_each = CLASS_BITS + sign_bits - np.log2(np.maximum(counts, 1) / totals)
@@ -115,12 +122,10 @@ def _bias(log_mean: np.ndarray) -> np.ndarray:
     return np.clip(np.rint(_QUARTERS_PER_OCTAVE * log_mean) + 4 * UNIT_CONTEXT + 2, -MAX_BIAS, MAX_BIAS)
 
 
-def _class_counts(
-    parameters: np.ndarray, indices: np.ndarray, skip: np.ndarray, n_quantisers: int
-) -> np.ndarray:
+def _class_counts(contexts: np.ndarray, indices: np.ndarray, n_quantisers: int) -> np.ndarray:
     """Count the coded indices by (quantiser, context, class)."""
     counts = np.zeros((n_quantisers * TABLES_PER_QUANTISER, N_CLASSES), np.int64)
-    _count_classes(indices.ravel(), contexts_of(parameters, indices, skip, n_quantisers).ravel(), counts)
+    _count_classes(indices.ravel(), contexts.ravel(), counts)
     return counts.reshape(n_quantisers, -1, N_CLASSES)[:, :N_CONTEXTS]
 
 

@@ -13,7 +13,7 @@ import math
 import numpy as np
 from numpy import float32, int32, uint64
 
-from stac_hsi_ae.codec.entropy.trellis import N_STATES, NEXT_STATE, multiple_of
+from stac_hsi_ae.codec.entropy.trellis import BRANCHES_INTO, N_STATES, multiple_of
 from stac_hsi_ae.codec.stages.scan import CENTRE_BITS, HALF_LEVEL, N_TAPS, SUBLEVEL_BITS, column_mean_change
 from stac_hsi_ae.kernel import Int, inlined, kernel
 
@@ -35,8 +35,6 @@ _PRICE_OF_ODD_ZERO = 0.3 * HALF_STEP**2
 
 # The axes are padded to whole vectors of this many int32.
 _LANES = 16
-# For each state, the two branches that lead to it.
-_BRANCHES_INTO = np.argsort(NEXT_STATE.ravel(), kind="stable").reshape(N_STATES, 2)
 # The first subscript of a path's levels.
 _WEST = 0
 _TWO_WEST = 1
@@ -128,7 +126,7 @@ def _search(
         for x in range(width - 1, -1, -1):
             for axis in range(n_axes):
                 entry = history[x, uint64(states[axis]), axis]
-                states[axis] = _BRANCHES_INTO[uint64(states[axis]), uint64(entry & 1)] >> 1
+                states[axis] = BRANCHES_INTO[uint64(states[axis]), uint64(entry & 1)] >> 1
                 index = entry >> 1
                 indices[y, x, axis] = index
                 distance = multiple_of(abs(index), states[axis] & 1) * HALF_STEP
@@ -224,7 +222,7 @@ def _keep_cheaper_branches(
 ) -> None:
     """Extend the path into each state by the cheaper of its branches, a and b, and note which in ``history``."""
     for state in range(N_STATES):
-        a, b = _BRANCHES_INTO[state]
+        a, b = BRANCHES_INTO[state]
         cost_a, cost_b = branch_costs[a], branch_costs[b]
         index_a, index_b = branches[_INDEX, a], branches[_INDEX, b]
         level_a, level_b = branches[_LEVEL, a], branches[_LEVEL, b]
