@@ -1,5 +1,6 @@
 """The entry points main, train and encode. Their parameters are those of the package's functions."""
 
+from stac_hsi_ae.product.units import band_scales
 import inspect
 import os
 import tempfile
@@ -61,15 +62,19 @@ def main(
     request = Request(**_select(options, _named_parameters(Request)))  # refuses a bad bound before training
     _check_name(register)
     sources = _find_and_log_sources(source, options, "training")
-    if "components" not in options and "recipe" not in options:
+    scene = _open(sources[0], options)
+    rmse = None
+    if request.rmse and options.get("recipe") != "paper" and not {"train_share", "scaling"} & set(options):
+        # Training takes its target in stored units.
+        rmse = request.in_stored_units(band_scales(scene)).rmse
+    elif "components" not in options and "recipe" not in options:
         # Further codes cost more bytes than they save in the residual.
-        n_bands = _open(sources[0], options).shape[0]
-        options["components"] = min(LEAST_COMPONENTS, n_bands)
+        options["components"] = min(LEAST_COMPONENTS, scene.shape[0])
     if request.mode not in ("rmse", "codes-only") and options.get("recipe") != "paper":
         # Under a bound the residual mends the error, so the codes are free to be good features.
         options.setdefault("scaling", "noise")
     with _engine(master):
-        uri = _train(sources, options)
+        uri = _train(sources, options | {"rmse": rmse})
         if register:
             uri = _register(uri, register)
         _encode(sources, options | {"model": uri, "components": None})
@@ -152,7 +157,7 @@ def _train(sources: list[FoundSource], options: dict[str, Any]) -> str:
     uri = tracking.log_model(result.model)
     engine, seconds = result.parameters["engine"], result.timings["fit"]
     print(f"Trained {result.model.n_components} codes on {engine} in {seconds:.1f} s")
-    print(f"  held-out MSE {result.test_mse:.6g}, against {result.pca_mse:.6g} for PCA")
+    print(f"  {result.summary}")
     print(f"  model: {uri}")
     return uri
 

@@ -18,6 +18,7 @@ LAYERS = [
         "__main__",
         "plugins",
         "cli",
+        "ml",
         "quality",
         "archive",
         "maps",
@@ -90,7 +91,7 @@ def test_imports_point_down(graph):
 @pytest.mark.parametrize(
     ("library", "parts"),
     [
-        ("pyspark", {"engine", "training"}),
+        ("pyspark", {"engine", "training", "ml"}),
         ("py4j", {"engine"}),
         ("click", {"cli"}),
         ("numba", {"kernel", "codec"}),

@@ -11,7 +11,7 @@ from numpydoc.docscrape import NumpyDocString
 import stac_hsi_ae
 from tests.support import PROJECT
 
-MODULES = ("", ".analysis", ".tracking")
+MODULES = ("", ".analysis", ".tracking", ".ml")
 NAMES = (
     *(
         ".catalog.extension.HsiAeExtension",

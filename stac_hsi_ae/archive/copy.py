@@ -17,6 +17,7 @@ from stac_hsi_ae.catalog.documents import Document, Json, Unreadable, read_docum
 from stac_hsi_ae.catalog.exact_layer import attach_layer, without_layer
 from stac_hsi_ae.catalog.layout import own_path, stated_sha256
 from stac_hsi_ae.catalog.listing import as_ids, summarise
+from stac_hsi_ae.catalog.protection import canonical_href
 from stac_hsi_ae.catalog.provenance import EXACT_KEY, has_layer
 from stac_hsi_ae.catalog.transfer import Transfer, plan_transfer
 from stac_hsi_ae.catalog.writer import ArchiveWriter, writing_archive
@@ -28,7 +29,6 @@ from stac_hsi_ae.progress import bar
 from stac_hsi_ae.sources.archives import choose_items, item_id
 from stac_hsi_ae.sources.opening import open_product, signer
 from stac_hsi_ae.sources.options import Signer, StacSource
-from stac_hsi_ae.sources.outputs import canonical_href
 from stac_hsi_ae.storage.cache import REQUEST_BYTES
 from stac_hsi_ae.storage.stores import Store, open_store
 

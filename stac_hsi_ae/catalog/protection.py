@@ -12,7 +12,7 @@ from stac_hsi_ae.errors import HsiAeError
 # An archive names its files after their content, so they are known even where their Item is damaged.
 # A sidecar of such a file counts too, since GDAL would read it with the codes.
 _PRODUCT_FILE = re.compile(
-    r"(?P<folder>.*)/((codes|residual|thumbnail|original)-[0-9a-f]{12}\.[^/]+|companions-[0-9a-f]{12}/[^/]+)"
+    r"(?P<folder>.*)/((codes|residual|thumbnail|original|exact)-[0-9a-f]{12}\.[^/]+|companions-[0-9a-f]{12}/[^/]+)"
 )
 _MODEL_FILE = re.compile(r".*/models/[0-9a-f]{16}\.(hsm|npz)")
 

@@ -54,10 +54,4 @@ def command(sources: tuple[str, ...], output: str, **settings: Any) -> None:
         f"{output}: {model.n_bands} bands to {model.n_components} codes, from {fit.n_train:,} pixels "
         f"in {fit.n_iter} iterations and {fit.timings['fit']:.1f} s on {fit.parameters['engine']}"
     )
-    if fit.bits_curve and fit.mse_curve:
-        click.echo(
-            f"the codes take about {fit.bits_curve[-1]:.3g} bits a pixel at MSE {fit.mse_curve[-1]:.6g}"
-        )
-        return
-    measured = "held-out" if fit.n_train < fit.n_pixels else "training"
-    click.echo(f"{measured} MSE {fit.test_mse:.6g}; PCA with as many components has {fit.pca_mse:.6g}")
+    click.echo(fit.summary)

@@ -1,26 +1,19 @@
 """The one way in which commands write files, and the guard that keeps them off archives and sources."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import FILE, MARK
-from stac_hsi_ae.catalog.documents import MAX_BYTES, Document, is_document, read_document
+from stac_hsi_ae.catalog.documents import Document, is_document, read_document
+from stac_hsi_ae.catalog.protection import canonical_href, refusal, refuse_archive_file
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.sources.opening import open_product
 
 Input = Scene | Document | storage.Href
-
-# An archive names its files after their content, so they are known even where their Item is damaged.
-# A sidecar of such a file counts too, since GDAL would read it with the codes.
-_PRODUCT_FILE = re.compile(
-    r"(?P<folder>.*)/((codes|residual|thumbnail|original)-[0-9a-f]{12}\.[^/]+|companions-[0-9a-f]{12}/[^/]+)"
-)
-_MODEL_FILE = re.compile(r".*/models/[0-9a-f]{16}\.(hsm|npz)")
 
 
 class Output:
@@ -90,37 +83,18 @@ def refuse_protected(target: storage.Href, inputs: Iterable[Input]) -> None:
     inputs : iterable of Scene, Document, str or path-like
         Everything that the command reads.
     """
-    exists = storage.exists(target) and not os.path.isdir(target)
-    if has_archive_name(target) or (exists and _is_archive_document(target)):
-        raise _refusal(target, "an archive")
-    if not exists:
+    refuse_archive_file(target)
+    if not storage.exists(target) or os.path.isdir(target):
         return
     inputs = list(inputs)
     documents = list(_documents_among(inputs))
     for item in _archived_items(documents, target):
         if is_among(target, _files_of(item)):
-            raise _refusal(target, "an archive")
+            raise refusal(target, "an archive")
         if _is_source_of(item, target):
-            raise _refusal(target, "a source")
+            raise refusal(target, "a source")
     if any(is_among(target, _files_of(each)) for each in (*inputs, *documents)):
-        raise _refusal(target, "a source")
-
-
-def has_archive_name(href: storage.Href) -> bool:
-    """Tell whether a file, which need not exist, has the name and the place of an asset or a model."""
-    name = canonical_href(href)
-    if _MODEL_FILE.fullmatch(name):
-        return True
-    match = _PRODUCT_FILE.fullmatch(name)
-    if match is None:
-        return False
-    # A user's own file may have such a name, since a time of twelve digits looks like a hash.
-    folder = match["folder"]
-    if storage.is_remote(folder):
-        return storage.exists(f"{folder}/{storage.file_name(folder)}.json")
-    return any(Path(folder).glob("residual-*.hsr")) or _is_archive_document(
-        Path(folder, f"{Path(folder).name}.json")
-    )
+        raise refusal(target, "a source")
 
 
 def is_among(target: storage.Href, files: Iterable[storage.Href]) -> bool:
@@ -131,23 +105,6 @@ def is_among(target: storage.Href, files: Iterable[storage.Href]) -> bool:
             if canonical_href(file) == name or os.path.samefile(file, target):
                 return True
     return False
-
-
-def _refusal(target: storage.Href, owner: str) -> HsiAeError:
-    return HsiAeError(
-        f"{storage.redact(target)} is a file of {owner}, which is never replaced; choose another output"
-    )
-
-
-def canonical_href(href: storage.Href) -> str:
-    """Spell a path without its links, or a URL without its credentials, so that equal places compare equal."""
-    return storage.redact(href) if storage.is_remote(href) else Path(os.path.realpath(href)).as_posix()
-
-
-def _is_archive_document(href: storage.Href) -> bool:
-    """Whether a file is one of our Items or Collections. It is not parsed, since it may be damaged."""
-    is_json = storage.file_name(href).lower().endswith(".json")
-    return is_json and storage.exists(href) and f'"{MARK}"'.encode() in storage.read_bytes(href, 0, MAX_BYTES)
 
 
 def _files_of(source: Input) -> list[storage.Href]:

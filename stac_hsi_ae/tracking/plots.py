@@ -20,11 +20,14 @@ def loss_figure(result: TrainResult) -> Figure:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(result.loss_curve, marker=".", label="training")
-    axes.plot(result.test_curve, marker=".", label="held out")
-    errors = f"held-out MSE {result.test_mse:.4g}, against {result.pca_mse:.4g} for PCA"
-    axes.set(xlabel="L-BFGS iteration", ylabel="MSE", title=f"{result.model.n_components} codes: {errors}")
+    if result.bits_curve is None:
+        axes.plot(result.test_curve, marker=".", label="held out")
+    axes.set(xlabel="L-BFGS iteration", ylabel="MSE")
+    axes.set_title(f"{result.model.n_components} codes: {result.summary}", fontsize="medium")
     if result.parameters["recipe"] == "paper":  # from random weights, the error falls by orders of magnitude
         axes.set(yscale="log", ylabel="MSE of scaled pixels")
+    elif result.bits_curve is not None:
+        axes.set(ylabel="MSE plus the price of the bits")
     elif result.parameters["scaling"] != "none":
         axes.set(ylabel="MSE in units of the noise")
     axes.legend()

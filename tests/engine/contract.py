@@ -12,6 +12,7 @@ from stac_hsi_ae import DamagedError, RemoteError, SparkAutoencoder, SparkPCA, p
 from stac_hsi_ae.engine import ThreadEngine, open_engine
 from stac_hsi_ae.model.network import Network, loss_and_gradient
 from stac_hsi_ae.model.training import fit_pixels
+from tests.support.scenes import counts
 from tests.support.spectra import QUICK, pixels_of
 
 
@@ -64,6 +65,15 @@ class OnAnySession:
         expected = fit_pixels(pixels_of(data), nodata=-9999, n_components=2, scaling=scaling, **QUICK)
         assert result.scale == pytest.approx(expected.scale)
         assert result.parameters["engine"].startswith("spark") and result.parameters["partitions"] == 2
+        assert result.loss_curve == pytest.approx(expected.loss_curve, rel=1e-3)
+
+    def test_training_for_rate_gives_the_result_of_threads(self, spark):
+        cube = counts(12, 70, 90)
+        options = {"rmse": 40, "hidden": 4, "warmup_steps": 20, "max_iter": 3}
+        result = train(cube, **options)
+        expected = fit_pixels(pixels_of(cube), width=90, **options)
+        assert result.parameters["engine"].startswith("spark") and result.n_iter == 3
+        assert result.bits_curve == pytest.approx(expected.bits_curve, rel=1e-3)
         assert result.loss_curve == pytest.approx(expected.loss_curve, rel=1e-3)
 
     def test_the_pca_pipeline_fits_transforms_and_inverts_a_pixel_dataframe(self, spark, scene):
