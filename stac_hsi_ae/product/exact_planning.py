@@ -35,11 +35,12 @@ def plan_layer(
     windows = [window for _, window in tiling]
     order = np.argsort((np.arange(len(windows)) + 1) * GOLDEN_RATIO_FRACTION % 1).tolist()
     width = windows[0].width
-    pairs, n_changed = [], 0
+    pairs: list[np.ndarray] = []
+    n_changed = 0
     while order and n_changed < whole_scene_pixels(scene.shape[0]):
         window = windows[order.pop()]
         pair = np.array([scene.read(window), decode(window)])
-        changed = np.count_nonzero((bits_of(pair[0]) != bits_of(pair[1])).any(axis=0))
+        changed = int((bits_of(pair[0]) != bits_of(pair[1])).any(axis=0).sum())
         if changed or not pairs:
             # The padding is the same in both, so the fit skips it.
             pairs.append(np.pad(pair, [(0, 0), (0, 0), (0, 0), (0, width - window.width)]))

@@ -194,8 +194,8 @@ def _fill_tilts(
         tilts[i] = min(max((totals[i] * gain >> GAIN_BITS) + offset, -LEVEL_LIMIT), LEVEL_LIMIT)
     # That is the estimate. This loop is apart so that it runs in vector registers.
     for i in range(len(tilts)):
-        distance = int32(2 * tilts[i] - lows[i] - highs[i])
-        tilt = np.floor(distance * strength / max(int32(highs[i] - lows[i] + 1), int32(1)))
+        doubled = int32(2 * tilts[i] - lows[i] - highs[i])
+        tilt = np.floor(doubled * strength / max(int32(highs[i] - lows[i] + 1), int32(1)))
         tilts[i] = min(max(tilt, -MAX_TILT), MAX_TILT)
 
 
