@@ -50,12 +50,22 @@ class Hdf5Source:
                 elif storage.is_remote(self.href):
                     file = h5py.File(stack.enter_context(storage.open_binary(self.href)), "r")
                 else:
-                    file = h5py.File(self.href, "r", locking=False)
+                    file = _open_local(self.href)
                 yield stack.enter_context(file)
         except (OSError, KeyError, RuntimeError) as error:
             if getattr(error, "errno", None):  # The system's own errors, such as a full disk, pass unchanged.
                 raise
             raise HsiAeError(storage.redact(f"cannot read {self.href}: {error}")) from None
+
+
+def _open_local(path: str) -> h5py.File:
+    """Open a file without a lock, unless this process has it open with one, as xarray leaves it."""
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "file locking" not in str(error):
+            raise
+        return h5py.File(path, "r")
 
 
 @contextmanager

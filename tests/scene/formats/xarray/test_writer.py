@@ -36,7 +36,8 @@ def through_gdal(path):
 
 def test_stored_values_come_back_with_their_description(path):
     write_cf(as_scene(labelled()), path)
-    assert_is_labelled(open_scene(path))
+    with xr.open_dataset(path):  # It holds a netCDF file open, with HDF5's lock.
+        assert_is_labelled(open_scene(path))
     data = opened(path)
     np.testing.assert_allclose(data, CUBE * 1e-4)
     np.testing.assert_array_equal(data.wavelength, NANOMETRES / 1000)
