@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 # The pixels that are worked on at once, which then stay in the processor's cache.
 _BATCH_PIXELS = 1024
@@ -18,6 +19,11 @@ _GAP_BATCH_PIXELS = 16_384
 _CONSTANT_SHARE = 1e-12
 # A direction is empty if its eigenvalue is below this share of the largest, which is only rounding too.
 _EMPTY_SHARE = 1e-12
+# The least eigenvalue of a correlation matrix that may be measured in float32. It is some 80 times that
+# type's precision, and the rounding of many batches averages out.
+_FLOAT32_LEAST_EIGENVALUE = 1e-5
+# The standard deviations whose sums of squares neither overflow nor vanish in float32.
+_FLOAT32_RANGE = (1e-12, 1e12)
 # With fewer pixels than this for each band, a sample covariance loses over half of the signal-to-noise ratio
 # (Reed, Mallett and Brennan, 1974), and with fewer than one it is singular.
 _FEW_PIXELS_A_BAND = 2
@@ -35,17 +41,20 @@ class Moments:
     scatter: np.ndarray
 
     @classmethod
-    def of(cls, pixels: np.ndarray) -> "Moments | None":
-        """Measure pixels without missing samples, in float64. None stands for no pixels."""
+    def of(cls, pixels: np.ndarray, dtype: DTypeLike = np.float64) -> "Moments | None":
+        """Measure pixels without missing samples, with the products of each batch in ``dtype``.
+
+        None stands for no pixels.
+        """
         if not pixels.shape[1]:
             return None
         # About a point near the mean, the sums of squares do not cancel.
-        origin = pixels[:, :_BATCH_PIXELS].mean(axis=1, dtype=np.float64)
+        origin = pixels[:, :_BATCH_PIXELS].mean(axis=1, dtype=np.float64).astype(dtype)
         sums, products = np.zeros(len(pixels)), np.zeros((len(pixels), len(pixels)))
         for batch in _batches(pixels.shape[1], _BATCH_PIXELS):
-            centred = pixels[:, batch].astype(np.float64)
+            centred = pixels[:, batch].astype(dtype)
             centred -= origin[:, None]
-            sums += centred.sum(axis=1)
+            sums += centred @ np.ones(centred.shape[1], dtype)
             products += centred @ centred.T
         shift = sums / pixels.shape[1]
         return cls(pixels.shape[1], origin + shift, products - np.outer(sums, shift))
@@ -56,6 +65,15 @@ class Moments:
         return Moments(
             count, self.mean + step * (other.count / count), self.scatter + other.scatter + between
         )
+
+    @property
+    def suits_float32(self) -> bool:
+        """Whether every direction varies so much that products in float32 measure it well."""
+        deviations = np.sqrt(np.diag(self.scatter).clip(min=0) / self.count)
+        if not ((deviations > _FLOAT32_RANGE[0]) & (deviations < _FLOAT32_RANGE[1])).all():
+            return False
+        correlation = self.scatter / self.count / np.outer(deviations, deviations)
+        return bool(np.linalg.eigvalsh(correlation)[0] > _FLOAT32_LEAST_EIGENVALUE)
 
     def whitener(self) -> np.ndarray:
         """Give the matrix of shape (rank, n_bands) that turns centred pixels into uncorrelated unit variables.

@@ -20,9 +20,6 @@ from stac_hsi_ae.cli.messages import echo, echo_json
     default="spectra",
     help="Rank by the decoded spectra (the default), or by the codes alone, which is faster and rough.",
 )
-@click.option(
-    "--exact/--no-exact", default=None, help="Decode with the exact layer. [default: if there is one]"
-)
 @options.master
 @options.overwrite
 @options.sign

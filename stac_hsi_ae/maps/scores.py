@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 from rasterio.windows import Window
 
 from stac_hsi_ae.analysis.detection import Detector, Moments, spectral_angles
@@ -28,6 +29,8 @@ _Scoring = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 # The pixels whose gaps are interpolated at once. Each sample takes several 8-byte temporaries.
 _INTERPOLATED_PIXELS = 2048
+# From this many pixels on, a background is measured in float32 if it suits that type, in half the time.
+_MANY_PIXELS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +41,9 @@ class _Background:
     interpolated: Moments | None = None
 
     @classmethod
-    def of(cls, pixels: np.ndarray, valid: np.ndarray | None) -> "_Background":
+    def of(cls, pixels: np.ndarray, valid: np.ndarray | None, dtype: DTypeLike = np.float64) -> "_Background":
         if valid is None:
-            return cls(Moments.of(pixels))
+            return cls(Moments.of(pixels, dtype))
         is_complete = valid.all(axis=0)
         incomplete = np.flatnonzero(~is_complete & _is_usable(valid))
         interpolated = None
@@ -48,7 +51,7 @@ class _Background:
             batch = incomplete[start : start + _INTERPOLATED_PIXELS]
             filled = interpolate_gaps(pixels[:, batch].T.astype(np.float64), valid[:, batch].T)
             interpolated = add_up([interpolated, Moments.of(filled.T)])
-        return cls(Moments.of(pixels.compress(is_complete, axis=1)), interpolated)
+        return cls(Moments.of(pixels.compress(is_complete, axis=1), dtype), interpolated)
 
     def __add__(self, other: "_Background") -> "_Background":
         return _Background(
@@ -91,9 +94,8 @@ class Detection:
             settings["absorption" if self.is_absorption else "target"] = self.target.library.name
         return settings
 
-    def match(self, scene: Scene) -> Match:
-        """Choose a scene's bands and put the target on them, or say why it cannot be searched. RX gets zeros."""
-        bands, sample = survey(scene)
+    def match(self, scene: Scene, bands: np.ndarray, sample: np.ndarray) -> Match:
+        """Put the target on a surveyed scene's bands, or say why it cannot be searched. RX gets zeros."""
         if self.target is None:
             return Match(bands, np.zeros(len(bands)))
         if self.is_absorption:
@@ -112,8 +114,15 @@ class Scorer:
 
     def __init__(self, scene: Scene, detection: Detection) -> None:
         self.scene = scene
-        self.match = detection.match(scene)
+        bands, sample = survey(scene)
+        self.match = detection.match(scene, bands, sample)
         self._detection = detection
+        self._tries_float32 = False
+        is_large = scene.meta.height * scene.meta.width >= _MANY_PIXELS
+        if is_large and detection.method != "sam" and np.can_cast(scene.meta.dtype, np.float32):
+            scales, _ = calibration(scene.meta)
+            sampled = Moments.of((sample / scales)[:, self.match.bands].T)
+            self._tries_float32 = sampled is not None and sampled.suits_float32
 
     def scores(self, engine: Engine | None, progress: bool | None) -> Iterator[tuple[Window, np.ndarray]]:
         """Yield windows with their float32 scores, which are NaN for nodata. Without an engine, work here."""
@@ -139,11 +148,15 @@ class Scorer:
             angles = partial(spectral_angles, target=self.match.spectrum, scales=scales, offsets=offsets)
             score = partial(self._score, angles)
         else:
-            score = partial(self._score, self._detector(add_up(each_window(self._measure, "background"))))
+            for dtype in (np.float32, np.float64) if self._tries_float32 else (np.float64,):
+                moments = add_up(each_window(partial(self._measure, dtype), "background")).moments()
+                if dtype is np.float32 and moments and moments.suits_float32:
+                    break
+            score = partial(self._score, self._detector(moments))
         yield from zip(windows, each_window(score, "scores"), strict=True)
 
-    def _measure(self, window: Window) -> _Background:
-        return _Background.of(*_listed(self._read(window)))
+    def _measure(self, dtype: DTypeLike, window: Window) -> _Background:
+        return _Background.of(*_listed(self._read(window)), dtype)
 
     def _score(self, scoring: _Scoring, window: Window) -> np.ndarray:
         return _usable_scores(scoring, *_listed(self._read(window))).reshape(window.height, window.width)
@@ -155,7 +168,7 @@ class Scorer:
         for chunk in chunks:
             for column, pixels, valid in _columns(self._read(chunk), relative_window(chunk, strip)):
                 backgrounds[column] += _Background.of(pixels, valid)
-        detectors = [self._detector(backgrounds.pop(column)) for column in range(strip.width)]
+        detectors = [self._detector(backgrounds.pop(column).moments()) for column in range(strip.width)]
         scores = np.empty((strip.height, strip.width), np.float32)
         for chunk in chunks:
             in_strip = relative_window(chunk, strip)
@@ -164,11 +177,10 @@ class Scorer:
                 scores[rows, column] = _usable_scores(detectors[column], pixels, valid)
         return scores
 
-    def _detector(self, background: _Background) -> _Scoring:
+    def _detector(self, moments: Moments | None) -> _Scoring:
         """Make the detector, which works on stored values, since none of them depends on a band's scale."""
         method = self._detection.method
         assert method != "sam"
-        moments = background.moments()
         if moments is None:
             return _no_scores
         scales, offsets = calibration(self.scene.meta)[:, self.match.bands]

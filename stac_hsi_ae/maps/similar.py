@@ -48,7 +48,6 @@ def similar(
     library_scale: float | None = None,
     count: int = 20,
     on: Literal["spectra", "codes"] = "spectra",
-    exact: bool | None = None,
     master: str | None = None,
     sign: Signer = None,
     overwrite: bool = False,
@@ -58,7 +57,8 @@ def similar(
     """Find the pixels of an archive that are nearest to one pixel or spectrum.
 
     The codes say which tiles are likely to hold such pixels. Those tiles are decoded, and their pixels are
-    ranked by their spectra. The target is resampled, and its units are settled, for each Item.
+    ranked by their spectra. The target is resampled, and its units are settled, for each Item. Exact
+    layers are not read.
 
     Parameters
     ----------
@@ -83,8 +83,6 @@ def similar(
     on : {"spectra", "codes"}, default="spectra"
         With "codes" no tile is decoded. That is faster, and finds the same kind of surface but not the very
         nearest pixels.
-    exact : bool, optional
-        Whether to decode with the Items' exact layers. By default those that have one are.
     master : str, optional
         The Spark master to run on, such as ``"local[4]"``. By default an active Spark session is used, or
         else this machine's threads.
@@ -138,7 +136,7 @@ def similar(
     items = _find_items(named, options)
     inputs: list[Input] = [source for source in named if isinstance(source, str | os.PathLike)]
     inputs += [item.href if isinstance(item, Unreadable) else item for item in items]
-    opener = partial(open_product, sign=sign, exact=exact if on == "spectra" else False)
+    opener = partial(open_product, sign=sign, exact=False)
 
     own_pixel = None
     if pixel is not None:

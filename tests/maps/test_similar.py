@@ -9,7 +9,8 @@ from rasterio.warp import transform
 from stac_hsi_ae import HsiAeError, encode, open_scene, similar
 from stac_hsi_ae.cli import main
 from stac_hsi_ae.product.reader import Product
-from tests.support import fields
+from tests.support import fields, swaths
+from tests.support.commands import command
 
 
 def mixed(seed):
@@ -74,6 +75,58 @@ def test_the_search_on_codes_is_that_of_all_decoded_codes_and_recalls_the_full_s
     assert np.isin([row * 140 + column for _, row, column in places(result)], true).mean() >= 0.9
 
 
+def test_the_true_nearest_are_found_in_the_few_tiles_that_can_hold_them(tmp_path, monkeypatch):
+    """Of 12 tiles, three are soil, whose pixels differ mostly in what the codes cannot see."""
+    classes = np.repeat([0, 2, 1, 3, 0, 1, 2, 3, 3, 0, 2, 1], 256)[None].repeat(8, axis=0)
+    cube = fields.cube(classes)
+    cube[5, 2, 300] = cube[:13, 3, 300] = fields.NODATA
+    encode(fields.scene(cube), tmp_path)
+    decoded = np.ma.masked_equal(open_scene(tmp_path).read().reshape(24, -1), fields.NODATA)
+    target = np.where(cube[:, 2, 300] < 0, fields.SPECTRA[2], cube[:, 2, 300])
+    distances = np.sqrt(((decoded.T - target) ** 2).mean(axis=1))
+    distances[3 * 3072 + 300] = np.inf  # It lacks more than half of its bands.
+    tiles = swaths.count_decodes(monkeypatch)
+    result = similar(tmp_path, spectrum=target)
+    assert [row * 3072 + column for _, row, column in places(result)] == distances.argsort()[:20].tolist()
+    found = [each["properties"]["distance"] for each in result["features"]]
+    assert found == pytest.approx(np.sort(distances)[:20].tolist(), rel=1e-4)
+    assert len(tiles) <= 4
+
+
+def test_a_named_spectrum_is_found_in_items_of_any_units(archives, tmp_path):
+    plain = CUBES["c"][:, 5:25, :20]
+    encode(
+        [fields.scene(plain, "integers"), fields.scene((plain / 1e4).astype("f4"), "floats")],
+        tmp_path / "more",
+    )
+    rows = [["name", *1000 * fields.WAVELENGTHS], ["grass", *fields.SPECTRA[0]], ["mixture", *QUERY]]
+    (tmp_path / "library.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    arguments = ("similar", tmp_path / "more", archives[0], "--spectrum", tmp_path / "library.csv", "-n", 5)
+    for scale in ((), ("--library-scale", 0.0001)):
+        printed = command(*arguments, "--name", "mixture", *scale, status=0)
+        result = json.loads(printed.stdout)
+        assert set(places(result)[:4]) == {
+            ("a", 20, 30),
+            ("b", 66, 135),
+            ("integers", 4, 8),
+            ("floats", 4, 8),
+        }
+        distances = [each["properties"]["distance"] for each in result["features"]]
+        assert distances == sorted(distances) and distances[3] < 0.001 < distances[4] < 0.01
+        assert f"No scale is stated by {'integers' if scale else 'floats'}" in printed.stderr
+
+
+def test_an_item_with_a_damaged_tile_is_listed_and_displaces_no_hit(archives, tmp_path):
+    folder = shutil.copytree(archives[0], tmp_path / "copy")
+    residual = next((folder / "b").glob("residual*"))
+    data = bytearray(residual.read_bytes())
+    data[len(data) // 2] ^= 1
+    residual.write_bytes(data)
+    result = similar(folder, spectrum=QUERY)
+    assert [each["item"] for each in result["left_out"]] == ["b"]
+    assert places(result) == places(similar(archives[0] / "a", spectrum=QUERY))
+
+
 def test_the_command_takes_a_spectrum_on_other_wavelengths(archives, tmp_path):
     fine = np.arange(0.4, 2.4, 0.002)
     rows = zip(1000 * fine, np.interp(fine, fields.WAVELENGTHS, QUERY / 1e4), strict=True)
@@ -112,6 +165,7 @@ def test_a_damaged_item_is_listed_and_nodata_is_never_found(archives, tmp_path):
         ({"pixel": ("a", 70, 0)}, "rows 0 to 69"),
         ({"pixel": ("z", 9, 9)}, "one of: a, b"),
         ({"spectrum": [1, 2, 3]}, "no Item can be searched.*3 bands"),
+        ({"pixel": ("a", 9, 9), "name": "soil"}, "belong to `spectrum`"),
         ({"pixel": ("a", 9, 9), "count": 0}, "`count`"),
     ],
 )
