@@ -71,10 +71,14 @@ class TileSummary(NamedTuple):
 
 
 class Comparison:
-    """Measures how far the pixels of one product are from a target. It does not hold on to the product."""
+    """Measures how far the pixels of one product are from a target. It does not hold on to the product.
 
-    def __init__(self, index: int, product: Product, match: Match) -> None:
+    ``can_guide`` says whether the product's codes approximate its spectra. If not, all its tiles are decoded.
+    """
+
+    def __init__(self, index: int, product: Product, match: Match, can_guide: bool) -> None:
         self.index = index
+        self.can_guide = can_guide
         self.codes = product.codes
         self.match = match
         self._tiling = product.tiling
@@ -83,7 +87,7 @@ class Comparison:
 
         # Differences are measured in units of the spectra's size, so that their squares fit float32.
         decoder = product.decoder
-        size = max(np.abs(match.spectrum).max(), np.abs(decoder.bias[match.bands] * scales).max()) or 1.0
+        size = np.abs(match.spectrum).max() or np.abs(decoder.bias[match.bands] * scales).max() or 1.0
         self._weights = scales / size
         self._square_unit = float(size * match.unit) ** 2 / len(match.bands)
 
@@ -180,7 +184,7 @@ class TileQueue:
         # product's distances count from its own floor, and then all of them from the least that is left.
         farthest_first = sorted(tiles, key=lambda tile: tile.ranked[0], reverse=True)
         floors = {tile.product: tile.floor for tile in farthest_first}
-        least = min(tile.ranked[0] - floors[tile.product] for tile in tiles)
+        least = min(tile.ranked[0] - floors[tile.product] for tile in tiles) if tiles else 0
         self._origins = {product: floor + least for product, floor in floors.items()}
         self._ranked = np.array([tile.ranked - self._origins[tile.product] for tile in tiles])
         self._is_waiting = np.ones(len(tiles), bool)
@@ -190,10 +194,10 @@ class TileQueue:
         waiting = np.flatnonzero(self._is_waiting)
         # Rounds grow, so that a large search keeps many workers busy.
         size = max(_LEAST_ROUND, (len(self._tiles) - len(waiting)) // 2)
+        if not len(waiting) or (len(hits) == count and hits[-1].distance == 0):
+            return []
         if len(hits) < count:
             order = waiting[np.argsort(self._ranked[waiting, 0], kind="stable")]
-        elif hits[-1].distance == 0:
-            return []
         else:
             shares = self._expected_shares(hits)
             order = waiting[np.argsort(-shares[waiting], kind="stable")]
@@ -207,8 +211,11 @@ class TileQueue:
 
         Each hit's place is shared equally among all pixels whose approximations are about as near as its own.
         """
-        own = np.nan_to_num([hit.approximate - self._origins[hit.product] for hit in hits])
         last = hits[-1].distance
+        # A hit in a product whose codes are no guide has the full reach.
+        own = np.nan_to_num(
+            [hit.approximate - self._origins.get(hit.product, np.nan) for hit in hits], nan=last
+        )
         reaches = np.sort(np.maximum(own, np.clip(_WIDENING * own, _LEAST_REACH * last, last)))
         # For each rank of each tile: the pixels that it stands for, and the first hit within whose reach they are.
         n_pixels = np.broadcast_to(np.diff(_RANKS, prepend=0), self._ranked.shape)

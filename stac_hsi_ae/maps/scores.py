@@ -16,7 +16,8 @@ from stac_hsi_ae.engine.base import Result, add_up
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.features import interpolate_gaps
 from stac_hsi_ae.maps.reference.resampling import calibration
-from stac_hsi_ae.maps.targets import PIXEL_COVERAGE, Match, Target, survey
+from stac_hsi_ae.maps.surveys import Survey, survey_scene
+from stac_hsi_ae.maps.targets import PIXEL_COVERAGE, Match, Target
 from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.pixels.validity import undeclared_fill
 from stac_hsi_ae.progress import bar
@@ -94,14 +95,14 @@ class Detection:
             settings["absorption" if self.is_absorption else "target"] = self.target.library.name
         return settings
 
-    def match(self, scene: Scene, bands: np.ndarray, sample: np.ndarray) -> Match:
+    def match(self, scene: Scene, survey: Survey) -> Match:
         """Put the target on a surveyed scene's bands, or say why it cannot be searched. RX gets zeros."""
         if self.target is None:
-            return Match(bands, np.zeros(len(bands)))
+            return Match(survey.bands, np.zeros(len(survey.bands)))
         if self.is_absorption:
-            match = self.target.resampled(scene.meta, bands)
+            match = self.target.resampled(scene.meta, survey.bands)
         else:
-            match = self.target.match(scene.meta, bands, sample, shape_only=self.method == "sam")
+            match = self.target.match(scene.meta, survey, shape_only=self.method == "sam")
         if len(match.bands) < 2:
             raise HsiAeError(f"{self.target.library.name} covers only one usable band of {scene.name}")
         if not match.spectrum.any() and (self.is_absorption or self.method == "sam"):
@@ -114,14 +115,14 @@ class Scorer:
 
     def __init__(self, scene: Scene, detection: Detection) -> None:
         self.scene = scene
-        bands, sample = survey(scene)
-        self.match = detection.match(scene, bands, sample)
+        survey = survey_scene(scene)
+        self.match = detection.match(scene, survey)
         self._detection = detection
         self._tries_float32 = False
         is_large = scene.meta.height * scene.meta.width >= _MANY_PIXELS
         if is_large and detection.method != "sam" and np.can_cast(scene.meta.dtype, np.float32):
             scales, _ = calibration(scene.meta)
-            sampled = Moments.of((sample / scales)[:, self.match.bands].T)
+            sampled = Moments.of((survey.sample / scales)[:, self.match.bands].T)
             self._tries_float32 = sampled is not None and sampled.suits_float32
 
     def scores(self, engine: Engine | None, progress: bool | None) -> Iterator[tuple[Window, np.ndarray]]:

@@ -19,7 +19,8 @@ from stac_hsi_ae.maps.hits import Hit, SearchLog, check_count, pixel_centres, so
 from stac_hsi_ae.maps.nearest import Comparison, Neighbour, TileQueue, TileSummary
 from stac_hsi_ae.maps.reference.library import LibrarySource
 from stac_hsi_ae.maps.run_log import log_to_run
-from stac_hsi_ae.maps.targets import Target, survey_codes
+from stac_hsi_ae.maps.surveys import CodeChecker, survey_codes, survey_product
+from stac_hsi_ae.maps.targets import Target
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.sources.finding import as_list, find_sources, one_item, source_label
@@ -199,14 +200,15 @@ class _Search:
 
     def by_codes(self, count: int) -> list[Neighbour]:
         """Find the pixels whose approximations are nearest."""
-        tasks = ((comparison, chunk, None) for comparison, chunk in self._chunks())
+        tasks = ((comparison, chunk, None) for comparison, chunk in self._chunks(None))
         best = self._nearest_of([], tasks, count)
         self.log.refuse_if_all_left_out(len(self._items))
         return best
 
     def by_spectra(self, count: int) -> list[Neighbour]:
         """Find the pixels whose decoded spectra are nearest."""
-        tiles = list(itertools.chain.from_iterable(self._engine.map(_summarise, self._chunks())))
+        guiding = (task for task in self._chunks(CodeChecker()) if task[0].can_guide)
+        tiles = list(itertools.chain.from_iterable(self._engine.map(_summarise, guiding)))
         while True:
             self.log.refuse_if_all_left_out(len(self._items))
             n_left_out = len(self.log.left_out)
@@ -229,41 +231,49 @@ class _Search:
                 hits[each.place] = Hit(product.name, product.href, each.row, each.column, distance, centre)
         return [hits[each.place] for each in neighbours]
 
-    def _chunks(self) -> Iterator[tuple[Comparison, Window]]:
-        """Open the Items one by one, and yield the chunks of their codes."""
+    def _chunks(self, checker: CodeChecker | None) -> Iterator[tuple[Comparison, Window]]:
+        """Open the Items one by one, and yield the chunks of their codes. Without a checker, all are trusted."""
         with bar(len(self._items), "searching codes", "Item", self._progress) as progress_bar:
             for index, item in enumerate(self._items):
                 try:
-                    comparison = self.comparisons[index] = self._compare(index)
+                    comparison = self.comparisons[index] = self._compare(index, checker)
                 except (HsiAeError, OSError) as error:
                     self.log.leave_out(item, error)
                 else:
                     yield from ((comparison, chunk) for chunk in comparison.chunks(_CHUNK_BYTES))
                 progress_bar.update()
 
-    def _compare(self, index: int) -> Comparison:
+    def _compare(self, index: int, checker: CodeChecker | None) -> Comparison:
         product = self._product(index)
-        bands, sample = survey_codes(product)
-        match = self._target.match(product.meta, bands, sample)
-        if len(match.bands) < _BAND_COVERAGE * len(bands):
-            raise HsiAeError(f"the target covers only {len(match.bands)} of its {len(bands)} usable bands")
+        survey = survey_codes(product)
+        can_guide = checker is None or checker.can_guide(product, survey)
+        match = self._target.match(product.meta, survey if can_guide else survey_product(product.replace()))
+        if len(match.bands) < _BAND_COVERAGE * len(survey.bands):
+            raise HsiAeError(
+                f"the target covers only {len(match.bands)} of its {len(survey.bands)} usable bands"
+            )
         self.log.admit(product.name, match)
-        return Comparison(index, product, match)
+        return Comparison(index, product, match, can_guide)
 
     def _decode_likely_tiles(self, tiles: Sequence[TileSummary], count: int) -> list[Neighbour]:
+        """Decode the products whose codes are no guide, and then the others' tiles round by round."""
         queue = TileQueue(tiles)
+        unguided = [index for index, comparison in self.comparisons.items() if not comparison.can_guide]
+        chosen = [(index, window) for index in unguided for _, window in self._product(index).tiling]
         best: list[Neighbour] = []
         with bar(None, "decoding", "tile", self._progress) as progress_bar:
-            while chosen := queue.next_round(best, count):
+            while True:
                 tasks = (
-                    (self.comparisons[tile.product], tile.window, self._product(tile.product))
-                    for tile in chosen
-                    if tile.product in self.comparisons
+                    (self.comparisons[index], window, self._product(index))
+                    for index, window in chosen
+                    if index in self.comparisons
                 )
                 best = self._nearest_of(best, tasks, count)
                 self.n_decoded += len(chosen)
                 progress_bar.update(len(chosen))
-        return best
+                chosen = [(tile.product, tile.window) for tile in queue.next_round(best, count)]
+                if not chosen:
+                    return best
 
     def _nearest_of(self, best: list[Neighbour], tasks: Iterator["_Task"], count: int) -> list[Neighbour]:
         """Merge the nearest pixels of each task's window into the best so far."""

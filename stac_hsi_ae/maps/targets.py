@@ -10,7 +10,6 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.maps.features import find_live_bands
 from stac_hsi_ae.maps.reference.library import Library, LibrarySource, read_library
 from stac_hsi_ae.maps.reference.resampling import (
     calibration,
@@ -19,9 +18,7 @@ from stac_hsi_ae.maps.reference.resampling import (
     resample,
     scene_brightness,
 )
-from stac_hsi_ae.pixels.blocks import Pixels
-from stac_hsi_ae.pixels.sampling import subsample
-from stac_hsi_ae.pixels.validity import undeclared_fill
+from stac_hsi_ae.maps.surveys import Survey, survey_product, survey_scene
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.metadata import Metadata
@@ -39,10 +36,6 @@ _STATED_RANGE = (0.01, 100.0)
 _UNSTATED_RANGE = (0.02, 10.0)
 # For a scale that is only assumed. A scene that holds reflectance times 1,000 mostly stays out.
 _ASSUMED_RANGE = (0.02, 5.0)
-# The tiles that a sample comes from. Units and dead bands need only a rough idea of a scene.
-_SAMPLED_TILES = 4
-# The pixels that each of them gives.
-_SAMPLED_PIXELS = 500
 
 
 class Match(NamedTuple):
@@ -142,7 +135,7 @@ class Target:
             )
         label = f"the pixel at row {row}, column {column} of {scene.name}"
         pixel = scene.read_pixels(Window(column, row, 1, 1))
-        bands, sample = survey_codes(scene) if isinstance(scene, Product) else survey(scene)
+        bands, sample = survey_product(scene) if isinstance(scene, Product) else survey_scene(scene)
         scales, offsets = calibration(scene.meta)
         is_known = np.isin(np.arange(len(scales)), bands) & (pixel.valid is None or pixel.valid[0])
         if not is_known.any():
@@ -160,16 +153,14 @@ class Target:
             raise HsiAeError(f"{self.library.name} covers none of the scene's {len(bands)} usable bands")
         return Match(covered, values[covered])
 
-    def match(
-        self, meta: Metadata, bands: np.ndarray, sample: np.ndarray, *, shape_only: bool = False
-    ) -> Match:
+    def match(self, meta: Metadata, survey: Survey, *, shape_only: bool = False) -> Match:
         """Resample the target and settle its units for one scene, or say why that cannot be done.
 
-        ``bands`` and ``sample`` are what ``survey`` gives. With ``shape_only``, the target may have any
-        brightness, and its units matter only where the scene has offsets or unequal scales.
+        With ``shape_only`` the target may have any brightness, and its units matter only where the scene has
+        offsets or unequal scales.
         """
-        own = self.resampled(meta, bands)
-        level = scene_brightness(sample[:, own.bands])
+        own = self.resampled(meta, survey.bands)
+        level = scene_brightness(survey.sample[:, own.bands])
         readings = self._readings(own, meta, level)
         if not level or not own.spectrum.any():  # Black has no brightness to tell units by.
             return readings[0].match
@@ -226,47 +217,6 @@ class Target:
         elif level <= _MAX_REFLECTANCE:
             readings.append(_Reading(assume(1 / _USUAL_SCALE), _ASSUMED_RANGE))
         return readings
-
-
-def survey(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
-    """Find a scene's live bands, and a sample of shape (n_pixels, n_bands) in physical units, from a few tiles.
-
-    A missing sample stands at its band's mean.
-    """
-    pixels = _sample_tiles(scene, has_border=True)
-    scales, offsets = calibration(scene.meta)
-    values = np.ma.masked_array(pixels.values, None if pixels.valid is None else ~pixels.valid, float)
-    return find_live_bands(scene, pixels), values.filled(values.mean(axis=0).filled(0)) * scales + offsets
-
-
-def survey_codes(product: Product) -> tuple[np.ndarray, np.ndarray]:
-    """Do as ``survey`` does, from a product's codes alone."""
-    codes = _sample_tiles(product.codes, has_border=False).values
-    scales, offsets = calibration(product.meta)
-    spectra = product.decoder(codes.astype(np.float64)) * scales + offsets
-    good = np.array([band.good for band in product.meta.bands])
-    live = product.live_bands & good
-    return np.flatnonzero(live if live.any() else good), spectra
-
-
-def _sample_tiles(scene: Scene, has_border: bool) -> Pixels:
-    """Draw pixels from random tiles that hold any. With ``has_border``, undeclared fill does not count."""
-    rng = np.random.default_rng(0)
-    tiles = scene.chunks(max_bytes=1)
-    parts = []
-    for index in rng.permutation(len(tiles)):
-        pixels = scene.read_pixels(tiles[index])
-        is_filled = np.ones(len(pixels), bool) if pixels.valid is None else pixels.valid.any(axis=1)
-        if has_border:
-            is_filled &= ~undeclared_fill(pixels.values.T)
-        filled = np.flatnonzero(is_filled)
-        if len(filled):
-            parts.append(pixels[filled[subsample(len(filled), _SAMPLED_PIXELS, rng)]])
-        if len(parts) == _SAMPLED_TILES:
-            break
-    if not parts:
-        raise HsiAeError(f"{scene.name} has no valid pixel")
-    return Pixels.concatenate(parts)
 
 
 def _read_array(spectrum: ArrayLike) -> Library:

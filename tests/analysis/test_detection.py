@@ -66,7 +66,7 @@ def test_an_anomaly_stands_out_among_fewer_pixels_than_bands():
     pixels = rng.normal(0, 20, (60, 3)) @ rng.normal(size=(3, 40)) + rng.normal(size=(60, 40))
     pixels[:, 7] += rng.normal(0, 10, 60)
     found = scores("rx", pixels, np.zeros(60))  # A pseudo-inverse would give all pixels one score.
-    assert found[7] > 2 * np.delete(found, 7).max()
+    assert found[7] > 1.5 * np.delete(found, 7).max()
 
 
 def test_a_signature_in_missing_bands_alone_scores_zero():

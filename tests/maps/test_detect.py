@@ -99,14 +99,14 @@ def test_a_target_is_found_where_no_pixel_is_complete():
 def test_a_plume_is_measured_through_stripes_and_dead_detectors(tmp_path):
     rng = np.random.default_rng(0)
     amount = np.zeros((300, 130))
-    amount[100, 120:] = 1000
+    amount[100, 120:] = 100
     ground = fields.mixtures(amount.size)[0].T.reshape(24, 300, 130) * 0.05 + 3000
     cube = ground * np.exp(-GAS[:, None, None] * amount) * rng.normal(1, 0.01, (24, 1, 130))
     cube[:, :, 3], cube[18, :, 4], cube[18, :, 5], cube[:, :, 6] = 500.1, 77.7, np.nan, np.nan
     scene = fields.scene(cube - 1000, offset=1000)
     found = score_map(scene, tmp_path, method="mf", absorption=GAS, by_column=True)
-    assert found[100, 120:] == pytest.approx(np.full(10, 1000), rel=0.06)
-    assert np.abs(found[:, [*range(6), *range(7, 120)]]).max() < 30
+    assert found[100, 120:] == pytest.approx(np.full(10, 100), abs=8)
+    assert np.abs(found[:, [*range(6), *range(7, 120)]]).max() < 12
     assert not found[:, 3].any() and np.isnan(found[:, 6]).all()
     column = cube[:, :, 129]
     expected = expected_scores("mf", column, column, column.mean(axis=1) * (1 - GAS))
@@ -179,8 +179,8 @@ def test_scenes_of_one_name_keep_their_own_maps_and_have_no_place_without_a_crs(
 
 
 def test_hits_in_a_swath_are_placed_by_its_geolocation(tmp_path):
-    longitude, latitude = swaths.pace_positions(west=179.9)
-    path = swaths.write_pace(tmp_path / "PACE_OCI.L2.nc", painted(9, 20, shape=(20, 24)), longitude, latitude)
+    longitude, latitude = swaths.pace_positions(columns=30, west=179.9)
+    path = swaths.write_pace(tmp_path / "PACE_OCI.L2.nc", painted(9, 20, shape=(20, 30)), longitude, latitude)
     (hit,) = detect(path, method="rx", count=1).hits["features"]
     assert hit["geometry"]["coordinates"] == pytest.approx([longitude[9, 20], latitude[9, 20]], abs=1e-5)
 

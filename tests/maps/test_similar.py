@@ -90,7 +90,7 @@ def test_the_true_nearest_are_found_in_the_few_tiles_that_can_hold_them(tmp_path
     assert [row * 3072 + column for _, row, column in places(result)] == distances.argsort()[:20].tolist()
     found = [each["properties"]["distance"] for each in result["features"]]
     assert found == pytest.approx(np.sort(distances)[:20].tolist(), rel=1e-4)
-    assert len(tiles) <= 4
+    assert len(tiles) <= 5  # a first round of four, and one to check the codes
 
 
 def test_a_named_spectrum_is_found_in_items_of_any_units(archives, tmp_path):

@@ -6,7 +6,8 @@ import pytest
 from stac_hsi_ae import HsiAeError
 from stac_hsi_ae.maps.hits import SearchLog
 from stac_hsi_ae.maps.reference.library import Library
-from stac_hsi_ae.maps.targets import Target, survey
+from stac_hsi_ae.maps.surveys import survey_scene
+from stac_hsi_ae.maps.targets import Target
 from tests.support import fields
 
 SOIL = fields.SPECTRA[2]
@@ -24,7 +25,7 @@ def library(times=1.0, factor=None):
 
 
 def match(target, scene):
-    return target.match(scene.meta, *survey(scene))
+    return target.match(scene.meta, survey_scene(scene))
 
 
 @each_scene
