@@ -85,7 +85,8 @@ def recall(archive: Path, number: int, is_foreign: bool) -> tuple[float, float, 
         shares = [
             np.mean([(hit["item"], hit["row"], hit["column"]) in true for hit in each]) for each in hits
         ]
-        results.append([*shares, reads.call_count / n_tiles])
+        tiles = {(call.args[0].name, call.args[1]) for call in reads.call_args_list}
+        results.append([*shares, len(tiles) / n_tiles])
     return tuple(np.mean(results, axis=0))
 
 

@@ -1,6 +1,7 @@
 """The spectrum that ``similar`` and ``detect`` look for, on each scene's own bands and in its units."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -36,6 +37,8 @@ _STATED_RANGE = (0.01, 100.0)
 _UNSTATED_RANGE = (0.02, 10.0)
 # For a scale that is only assumed. A scene that holds reflectance times 1,000 mostly stays out.
 _ASSUMED_RANGE = (0.02, 5.0)
+# The ranks of the ways to read a target's units.
+_STATED, _POSSIBLE, _LAST_RESORT = range(3)
 
 
 class Match(NamedTuple):
@@ -64,11 +67,11 @@ class Match(NamedTuple):
 
 
 class _Reading(NamedTuple):
-    """One way to understand a target's units. One that is stated goes before others that fit better."""
+    """One way to understand a target's units. Of the plausible ones of the lowest rank, the best fit is taken."""
 
     match: Match
     plausible: tuple[float, float]
-    is_stated: bool = False
+    rank: int = _POSSIBLE
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,15 +164,15 @@ class Target:
         """
         own = self.resampled(meta, survey.bands)
         level = scene_brightness(survey.sample[:, own.bands])
-        readings = self._readings(own, meta, level)
+        readings = [*self._stated_readings(own, meta, level), *self._assumed_readings(own, meta, level)]
         if not level or not own.spectrum.any():  # Black has no brightness to tell units by.
             return readings[0].match
-        ranked = []
+        fitting = []
         for reading in readings:
             ratio = self.context * np.abs(reading.match.spectrum).mean() / level
-            if reading.plausible[0] <= ratio <= reading.plausible[1]:
-                ranked.append((not reading.is_stated, abs(np.log(ratio)), reading.match))
-        *_, best = min(ranked, key=lambda entry: entry[:2], default=[None])
+            if reading.plausible[0] < ratio <= reading.plausible[1]:
+                fitting.append((reading.rank, abs(np.log(ratio)), reading.match))
+        best = min(fitting, key=lambda entry: entry[:2])[2] if fitting else None
         if shape_only:
             return Match(own.bands, (best or own).spectrum)
         if best:
@@ -186,37 +189,46 @@ class Target:
             "for percent, or search a scene that lacks its scale by itself, with the factor to its stored values"
         )
 
-    def _readings(self, own: Match, meta: Metadata, level: float) -> list[_Reading]:
-        """List what the target's values may mean in a scene of the brightness ``level``."""
+    def _stated_readings(self, own: Match, meta: Metadata, level: float) -> Iterator[_Reading]:
+        """Read the target by what it and a scene of the brightness ``level`` state: as physical or stored values."""
         values, factor = own.spectrum, self.library.factor
-        plausible = _UNSTATED_RANGE if self.units == "unstated" else _STATED_RANGE
-        readings = []
         if factor:
-            readings.append(
-                _Reading(own._replace(spectrum=values / factor, unit=factor), _STATED_RANGE, True)
-            )
+            yield _Reading(own._replace(spectrum=values / factor, unit=factor), _STATED_RANGE, _STATED)
+        plausible = _UNSTATED_RANGE if self.units == "unstated" else _STATED_RANGE
+        is_fraction = np.abs(values).mean() <= _MAX_REFLECTANCE
+        candidates = [own]
         typical = _typical_calibration(meta, own.bands)
         if typical and not self.origin:
             scales, offsets = calibration(meta)[:, own.bands]
             stored = Match(own.bands, values * scales + offsets, 1 / abs(typical[0]), stored_scale=typical[0])
-            readings.append(_Reading(stored, plausible, is_stated=self.units == "stored"))
-        readings.append(_Reading(own, plausible))
-        if typical:
-            return readings
+            candidates.append(stored)
+            yield _Reading(stored, plausible, _STATED if self.units == "stored" else _POSSIBLE)
+            if level <= _MAX_REFLECTANCE and not is_fraction:  # The stored values of dark water are no glint.
+                plausible = _UNSTATED_RANGE
+        yield _Reading(own, plausible)
+        if self.units == "stored":
+            # Clear water can be hundreds of times darker than land, which is believed if it is not a mix-up of
+            # fractions with whole numbers.
+            for match in candidates:
+                if is_fraction == (level * match.unit <= _MAX_REFLECTANCE):
+                    yield _Reading(match, (0.0, 1.0), _LAST_RESORT)
 
-        # The scene states no scale. It may be stored as the target's own scene is, or as reflectance usually is.
-        def assume(scale: float, offset: float = 0.0) -> Match:
-            return Match(own.bands, (values - offset) / scale, abs(scale), assumed_scale=scale)
-
+    def _assumed_readings(self, own: Match, meta: Metadata, level: float) -> Iterator[_Reading]:
+        """Take a scene that states no scale to be stored as the target's own scene is, or as reflectance often is."""
+        if _typical_calibration(meta, own.bands):
+            return
+        factor = self.library.factor or 1
+        scale, offset, plausible = factor * _USUAL_SCALE, 0.0, _ASSUMED_RANGE
+        is_fraction = np.abs(own.spectrum).mean() / factor <= _MAX_REFLECTANCE
         if self.origin:
-            return [*readings, _Reading(assume(*self.origin), _STATED_RANGE)]
-        if not factor and np.abs(values).mean() <= _MAX_REFLECTANCE:
-            readings.append(_Reading(assume(_USUAL_SCALE), _ASSUMED_RANGE))
-        elif factor and factor * _USUAL_SCALE != 1:
-            readings.append(_Reading(assume(factor * _USUAL_SCALE), _ASSUMED_RANGE))
-        elif level <= _MAX_REFLECTANCE:
-            readings.append(_Reading(assume(1 / _USUAL_SCALE), _ASSUMED_RANGE))
-        return readings
+            (scale, offset), plausible = self.origin, _STATED_RANGE
+        elif level <= _MAX_REFLECTANCE and not is_fraction:
+            scale = 1 / _USUAL_SCALE
+        elif level <= _MAX_REFLECTANCE or not is_fraction or scale == 1:
+            return
+        yield _Reading(
+            Match(own.bands, (own.spectrum - offset) / scale, abs(scale), assumed_scale=scale), plausible
+        )
 
 
 def _read_array(spectrum: ArrayLike) -> Library:

@@ -82,9 +82,9 @@ def test_a_large_scene_gives_the_same_scores_in_less_precision(is_singular, tmp_
     cube = painted(66, 130)
     if is_singular:
         cube[5] = cube[6]
-    expected = score_map(cube, tmp_path, method="rx")
+    expected = score_map(fields.scene(cube), tmp_path, method="rx")
     monkeypatch.setattr(scores, "_MANY_PIXELS", 0)
-    found = score_map(cube, tmp_path, method="rx")
+    found = score_map(fields.scene(cube), tmp_path, method="rx")
     np.testing.assert_allclose(found, expected, rtol=2e-3)
     assert np.array_equal(found, expected) == is_singular
 
@@ -102,10 +102,11 @@ def test_a_plume_is_measured_through_stripes_and_dead_detectors(tmp_path):
     amount[100, 120:] = 100
     ground = fields.mixtures(amount.size)[0].T.reshape(24, 300, 130) * 0.05 + 3000
     cube = ground * np.exp(-GAS[:, None, None] * amount) * rng.normal(1, 0.01, (24, 1, 130))
-    cube[:, :, 3], cube[18, :, 4], cube[18, :, 5], cube[:, :, 6] = 500.1, 77.7, np.nan, np.nan
+    cube[:, :, 3], cube[18, :, 4], cube[18, :, 5], cube[:, :, 6] = 1500.1, 77.7, np.nan, np.nan
     scene = fields.scene(cube - 1000, offset=1000)
     found = score_map(scene, tmp_path, method="mf", absorption=GAS, by_column=True)
-    assert found[100, 120:] == pytest.approx(np.full(10, 100), abs=8)
+    # A plume is part of its own column's background, which takes about bands / rows of it away.
+    assert found[100, 120:] == pytest.approx(np.full(10, 100 * (1 - 24 / 300)), abs=10)
     assert np.abs(found[:, [*range(6), *range(7, 120)]]).max() < 12
     assert not found[:, 3].any() and np.isnan(found[:, 6]).all()
     column = cube[:, :, 129]

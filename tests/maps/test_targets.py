@@ -70,6 +70,15 @@ def test_a_dark_spectrum_has_the_units_of_its_library():
     )
 
 
+@pytest.mark.parametrize(
+    ("kind", "times"), [("scaled", 1), ("scaled", 1e-4), ("integers", 1), ("fractions", 1e-4)]
+)
+def test_the_darkest_water_is_taken_as_it_is_given(kind, times):
+    scene, physical = SCENES[kind]
+    found = match(Target.from_library(SOIL / 300 * times), scene)
+    assert found.spectrum == pytest.approx(SOIL / 300 * 1e-4 * physical)
+
+
 def test_a_scale_is_assumed_only_where_it_fits_and_is_then_reported():
     target, log = Target.from_library(library(1e-4)), SearchLog()
     log.admit("plain", match(target, fields.scene()))
