@@ -1,6 +1,7 @@
 """What the coordinates and attributes of a DataArray say about it. Its dimensions are band, row and column."""
 
 import datetime as dt
+import math
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
@@ -152,17 +153,40 @@ def _grid(array: xr.DataArray, row: Hashable, column: Hashable, attrs: dict[str,
     """Read the grid. Coordinates come first, since cropping or flipping leaves the stated transform as it was."""
     name = _grid_mapping_name(array)
     mapping = {} if name is None else array[name].attrs
-    transform = cf.stated_transform(as_text(mapping.get("GeoTransform", "")))
+    stated = cf.stated_transform(as_text(mapping.get("GeoTransform", "")))
     crs = _crs(mapping, attrs, column)
     if row in array.coords and column in array.coords:
-        x = _axis(array[column], None if transform is None else transform.a, crs)
-        y = _axis(array[row], None if transform is None else transform.e, crs)
-        if not (x and y) or (crs is None and x == y == cf.PIXEL_NUMBERS):
-            return {}
-        found = Affine(x.step, 0, x.first_edge, 0, y.step, y.first_edge)
-        if transform is None or not transform.almost_equals(found, _SAME_GRID * abs(x.step)):
-            transform = found
-    return {} if transform is None or transform.is_identity else {"transform": transform, "crs": crs}
+        transform = _transform_of_axes(array[column], array[row], stated, crs)
+    elif {"xc", "yc"} <= array.coords.keys() and min(array["xc"].shape) > 1:
+        transform = _transform_of_tables(*(array[name].transpose(row, column) for name in ("xc", "yc")))
+    else:
+        transform = stated
+    if transform is None or transform.is_identity:
+        return {}
+    tolerance = _SAME_GRID * math.hypot(transform.a, transform.d)
+    is_stated = stated is not None and stated.almost_equals(transform, tolerance)
+    return {"transform": stated if is_stated else transform, "crs": crs}
+
+
+def _transform_of_axes(
+    x: xr.DataArray, y: xr.DataArray, stated: Affine | None, crs: CRS | None
+) -> Affine | None:
+    """Find the grid of evenly spaced coordinates. On a rotated grid odc-geo's count pixels."""
+    is_rotated = stated is not None and bool(stated.b or stated.d)
+    steps = (None, None) if stated is None or is_rotated else (stated.a, stated.e)
+    across, down = _axis(x, steps[0], crs), _axis(y, steps[1], crs)
+    if not (across and down) or (crs is None and across == down == cf.PIXEL_NUMBERS):
+        return None
+    found = Affine(across.step, 0, across.first_edge, 0, down.step, down.first_edge)
+    return stated @ found if is_rotated else found
+
+
+def _transform_of_tables(x: xr.DataArray, y: xr.DataArray) -> Affine:
+    """Find a rotated grid from each pixel's centre, as rioxarray gives them."""
+    rows, columns = x.shape
+    first, right, below = (np.array([x[at], y[at]]) for at in ((0, 0), (0, -1), (-1, 0)))
+    across, down = (right - first) / (columns - 1), (below - first) / (rows - 1)
+    return Affine(*np.column_stack([across, down, first - (across + down) / 2]).ravel().tolist())
 
 
 def _axis(coordinate: xr.DataArray, stated_step: float | None, crs: CRS | None) -> cf.RegularAxis | None:

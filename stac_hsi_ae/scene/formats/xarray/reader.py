@@ -133,6 +133,9 @@ def _further_coordinates(
 ) -> dict[str, xr.Variable]:
     """Find the coordinates that the metadata does not hold, such as a swath's positions and masks."""
     held = {dims[0], "band_name", *cf.SCALE_FIELDS}
+    # Coordinates that only count the pixels, or their centres, say nothing.
+    counting = (cf.PIXEL_NUMBERS, cf.RegularAxis(1, 0))
+    held |= {name for name in dims[1:] if cf.regular_axis(array[name].values) in counting}
     if meta.transform is not None:
         held |= {*dims[1:], "xc", "yc"}  # The last two are rioxarray's for a rotated grid.
     return {

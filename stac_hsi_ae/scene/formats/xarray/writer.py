@@ -25,6 +25,8 @@ from stac_hsi_ae.scene.writers import ProgressCallback
 
 # The rows and columns of a stored chunk: whole tiles of a product, and few enough for a quick spectrum.
 _CHUNK_SHAPE = (128, 128)
+# The bytes that a thread reads at once. Several windows wait for the one thread that writes.
+_WINDOW_BYTES = 8 << 20
 # The bands of a Zarr chunk. Each chunk is a file, which this brings to about a megabyte.
 _ZARR_BANDS = 32
 # The attributes that HDF5 keeps for itself, and the one by which GDAL would take the last row for the first.
@@ -55,7 +57,7 @@ def write_cf(
     attrs = dict(cube.attrs)
     fill_value = attrs.pop("_FillValue", None)
     create = _zarr_array if path.suffix.lower() == ZARR_SUFFIX else _netcdf_variable
-    windows = part.chunks(tile=_CHUNK_SHAPE)
+    windows = part.chunks(tile=_CHUNK_SHAPE, max_bytes=_WINDOW_BYTES)
     with (
         create(path, others, cube, attrs, fill_value) as target,
         closing(map_threads(lambda chunk: cube[:, *chunk.toslices()].values, windows)) as blocks,

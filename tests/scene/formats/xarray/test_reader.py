@@ -19,7 +19,7 @@ from stac_hsi_ae.scene.geolocation import geolocation
 from stac_hsi_ae.sources.arrays import as_scene
 from tests.support import swaths
 from tests.support.arrays import CUBE, assert_is_labelled, labelled
-from tests.support.scenes import GRID, counts, write_source
+from tests.support.scenes import GRID, counts, write_source, write_tif
 
 
 @pytest.mark.parametrize("order", [("band", "y", "x"), ("x", "band", "y"), ("y", "x", "band")])
@@ -65,6 +65,17 @@ def test_the_grid_follows_the_coordinates_and_not_a_stale_transform():
     assert flipped.meta.transform == Affine(30, 0, 400_090, 0, 60, 5_799_385)
     uneven = as_scene(array.isel(x=[0, 1, 5]))
     assert uneven.meta.transform is None and list(uneven.companion_files) == ["ancillary"]
+
+
+def test_a_rotated_grid_follows_a_crop(tmp_path):
+    rotated = GRID["transform"] @ Affine.rotation(20)
+    path = write_tif(tmp_path / "x.tif", CUBE, crs=GRID["crs"], transform=rotated)
+    wrapped = odc.geo.xr.wrap_xr(CUBE, GeoBox((20, 24), rotated, GRID["crs"]), axis=1)
+    for array in (rioxarray.open_rasterio(path), wrapped):
+        assert as_scene(array).meta.transform.almost_equals(rotated)
+        cropped = as_scene(array[:, 3:, 5::2])
+        assert cropped.meta.transform.almost_equals(rotated @ Affine(2, 0, 4.5, 0, 1, 3))
+        assert not cropped.companion_files
 
 
 def test_what_rioxarray_opens_is_scaled_once(tmp_path):
