@@ -84,18 +84,18 @@ def as_scene(
     >>> encode(scene, "plots").scenes[0].id
     'plot'
     """
+    if not is_array(array):
+        raise TypeError(f"a {type(array).__name__} is not an array of NumPy or xarray")
     if isinstance(array, np.ndarray):
         if variable is not None:
             raise HsiAeError(
                 "the source is an array, which has no variables; `variable` is only for a Dataset"
             )
         scene: Scene = ArrayScene(_band_first(array, axes, wavelengths))
-    elif is_array(array):
+    else:
         from stac_hsi_ae.scene.formats.xarray.reader import open_xarray  # xarray is slow to import.
 
         scene = open_xarray(array, variable, axes)
-    else:
-        raise TypeError(f"a {type(array).__name__} is not an array of NumPy or xarray")
     meta = _with_grid(scene.meta, crs, transform)
     if wavelengths is not None:
         meta = replace(meta, bands=_with_wavelengths(meta.bands, wavelengths, fwhm))

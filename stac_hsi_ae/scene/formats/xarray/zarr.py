@@ -155,4 +155,4 @@ class _RemoteStore(Store):
         raise NotImplementedError
 
     # Zarr requires these, but reading calls none of them.
-    set = delete = list = list_prefix = _unsupported
+    set = delete = list = list_prefix = _unsupported  # type: ignore[assignment]
