@@ -1,4 +1,4 @@
-"""The network's decoder as a product stores it, and its integer form for a scene.
+"""The model file: the network's decoder, its integer form for a scene, and what else its products share.
 
 See "The model" and step 1 of "Decoding a tile" in docs/format.md.
 """
@@ -11,7 +11,9 @@ import numpy as np
 
 from stac_hsi_ae.codec import container, exact, packing
 from stac_hsi_ae.codec.caching import cached_property
+from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.matrix import Matrix
+from stac_hsi_ae.codec.stages.prediction import Correction
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 
 # Limits on what a damaged model can make a reader allocate.
@@ -38,10 +40,16 @@ class Decoder:
     ----------
     hidden : Matrix of shape (1 + n_components, n_hidden)
     output : Matrix of shape (1 + n_components + n_hidden, n_bands)
+    grid : CodeGrid or None
+        The quantiser of the codes in every product of this model. A model of version 1 has none.
+    correction : Correction or None
+        A correction stage that was fitted on many small scenes, which a plan may use in place of its own.
     """
 
     hidden: Matrix
     output: Matrix
+    grid: CodeGrid | None = None
+    correction: Correction | None = None
     # Another build of LZMA may pack the same weights differently, and the bytes are the model's identity.
     # So a decoder that was read from a file keeps that file.
     _file: bytes | None = field(default=None, repr=False, compare=False)
@@ -66,13 +74,18 @@ class Decoder:
         """The content of the model file."""
         if self._file is not None:
             return self._file
+        shared = {}
+        if self.grid:
+            shared["grid"] = self.grid.to_bytes()
+        if self.correction:
+            shared["stage"] = packing.join(self.correction.to_parts())
         shape = {"components": self.n_components, "hidden": self.n_hidden, "bands": self.n_bands}
         sections = {
-            "shape": json.dumps(shape).encode(),
+            "shape": json.dumps(shape | dict.fromkeys(shared, True)).encode(),
             "hidden": self.hidden.to_bytes(),
             "output": self.output.to_bytes(),
         }
-        return container.to_bytes(container.MODEL, sections)
+        return container.to_bytes(container.MODEL, sections | shared)
 
     @classmethod
     def from_bytes(cls, data: bytes, salvage: bool = False) -> "Decoder":
@@ -87,7 +100,13 @@ class Decoder:
         check_size(n_features, n_bands)
         hidden = Matrix.from_bytes(stored.read("hidden"), 1 + n_components, n_hidden)
         output = Matrix.from_bytes(stored.read("output"), n_features, n_bands)
-        return cls(hidden, output, data)
+        grid = correction = None
+        if shape.get("grid") and not salvage:  # Each plan repeats it, so decoding can do without.
+            grid = CodeGrid.from_bytes(stored.read("grid"), n_components)
+        if shape.get("stage"):
+            predictor, entropy = packing.split(stored.read("stage"), 2)
+            correction = Correction.from_parts(predictor, entropy, n_bands)
+        return cls(hidden, output, grid, correction, data)
 
     @property
     def digest(self) -> str:

@@ -1,23 +1,23 @@
 """Everything about one scene's coding that its tiles share. See "The plan" in docs/format.md."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stac_hsi_ae.codec import exact, packing
 from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
-from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.lattice import LEVEL_LIMIT, Lattice
 from stac_hsi_ae.codec.local_bounds import LocalBounds
-from stac_hsi_ae.codec.stages.prediction import Correction, Predictor
+from stac_hsi_ae.codec.stages.prediction import Correction
 from stac_hsi_ae.codec.stages.scan import BASE_LIMIT, SUBLEVEL_BITS
 from stac_hsi_ae.codec.stages.transform import Transform
+from stac_hsi_ae.errors import DamagedError
 
 # The weights that make the base count 2 ** -20 of a level.
 _WEIGHT_BITS = 20
-_N_PARTS = 6
+_N_PARTS = 7
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Plan:
         The transform stage, if the scene has one.
     correction : Correction or None
         The correction stage, if the scene has one.
+    is_shared : bool
+        Whether that stage is the decoder's, apart from its steps.
     """
 
     decoder: Decoder
@@ -46,6 +48,7 @@ class Plan:
     offsets: np.ndarray
     transform: Transform | None = None
     correction: Correction | None = None
+    is_shared: bool = False
 
     @cached_property
     def local_bounds(self) -> LocalBounds:
@@ -113,29 +116,37 @@ class Plan:
 
     def to_bytes(self) -> bytes:
         """Serialise the plan, without the decoder."""
-        return packing.join(
+        own_stage, own_steps = [b"", b""], b""
+        if self.correction and self.decoder.correction and self.is_shared:
+            own_steps = self.correction.predictor.steps_to_bytes(self.decoder.correction.predictor)
+        elif self.correction:
+            own_stage = self.correction.to_parts()
+        return packing.join_with_optional(
             [
                 self.grid.to_bytes(),
                 packing.pack_integers(self.offsets),
                 self.lattice.to_bytes(),
                 self.transform.to_bytes() if self.transform else b"",
-                self.correction.predictor.to_bytes() if self.correction else b"",
-                self.correction.entropy.to_bytes() if self.correction else b"",
-            ]
+                *own_stage,
+            ],
+            own_steps,
         )
 
     @classmethod
     def from_bytes(cls, data: bytes, decoder: Decoder, dtype: np.dtype, nodata: np.generic | None) -> "Plan":
         """Read what ``to_bytes`` wrote, for a scene whose samples have this type and nodata."""
-        grid, stored_offsets, lattice, transform, predictor, entropy = packing.split(data, _N_PARTS)
+        parts = packing.split(data, _N_PARTS, last_is_optional=True)
+        grid, stored_offsets, lattice, transform, predictor, entropy, own_steps = parts
         n_bands = decoder.n_bands
         (offsets,) = packing.unpack_integers(stored_offsets, (n_bands,))
         correction = None
-        if predictor:
-            correction = Correction(
-                Predictor.from_bytes(predictor, n_bands),
-                EntropyModel.from_bytes(entropy, n_bands, Correction.N_QUANTISERS),
-            )
+        if own_steps:
+            shared = decoder.correction
+            if shared is None:
+                raise DamagedError("its plan needs a stage that the model lacks")
+            correction = replace(shared, predictor=shared.predictor.with_stored_steps(own_steps))
+        elif predictor:
+            correction = Correction.from_parts(predictor, entropy, n_bands)
         return cls(
             decoder,
             CodeGrid.from_bytes(grid, decoder.n_components),
@@ -143,4 +154,5 @@ class Plan:
             packing.within(offsets, -2 * LEVEL_LIMIT, 2 * LEVEL_LIMIT, "a band's offset"),
             Transform.from_bytes(transform, n_bands) if transform else None,
             correction,
+            is_shared=bool(own_steps),
         )

@@ -1,11 +1,9 @@
 """Chooses how finely a scene's codes are quantised: as coarsely as leaves them useful without the residual."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from stac_hsi_ae.codec.decoder import Decoder
-from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
+from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE, shortened
 from stac_hsi_ae.codec.fit.sample import SceneSample
 from stac_hsi_ae.codec.grid import CODE_LIMIT, CodeGrid
 
@@ -119,14 +117,9 @@ class _StepSearch:
         """Find steps that are no smaller than ``at_least``, or None if such steps add too much error."""
         wanted = self._first_guess
         for _ in range(_MOST_ROUNDS):
-            steps = np.maximum(_shortened(wanted, np.floor), _shortened(at_least, np.ceil))
+            steps = np.maximum(shortened(wanted, _STEP_DIGITS, np.floor), shortened(at_least, _STEP_DIGITS, np.ceil))
             excess = self._added_error(np.rint(self._codes / steps) * steps) / self._allowed
             if excess <= _TOLERANCE:
                 return steps
             wanted = wanted / excess**_SHRINKING_POWER
         return None
-
-
-def _shortened(steps: np.ndarray, rounding: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    mantissas, exponents = np.frexp(steps)
-    return np.ldexp(rounding(mantissas * 2**_STEP_DIGITS), exponents - _STEP_DIGITS)

@@ -13,6 +13,8 @@ FEWEST_BANDS = 24
 # The regression needs several pixels for each of its coefficients, and a median needs some pixels in all.
 FEWEST_PIXELS_PER_BAND = 3
 FEWEST_PIXELS = 200
+# A regression on a few neighbouring bands needs only this many, as a scene of 8 by 8 has.
+_FEWEST_PIXELS_WITHIN_REACH = 60
 # A pixel is a candidate if more than this share of its bands is valid. Only complete ones are used in the end.
 _LEAST_VALID_SHARE = 0.98
 # To save time, the candidates are thinned to about this many, or to this many for each band if that is more.
@@ -55,6 +57,8 @@ class Regression:
         The matrix that turns centred values into errors.
     sigmas : ndarray of shape (n_bands,)
         A robust standard deviation of the errors.
+    n_terms : int
+        The number of terms that each band was regressed on, with the constant.
     """
 
     bands: np.ndarray
@@ -64,11 +68,12 @@ class Regression:
     errors: np.ndarray
     coefficients: np.ndarray
     sigmas: np.ndarray
+    n_terms: int
 
     @property
     def freedom(self) -> float:
-        """The factor by which noise exceeds the errors, since each band has fitted away one degree of freedom."""
-        return np.sqrt(len(self.pixels) / (len(self.pixels) - len(self.bands)))
+        """The factor by which noise exceeds the errors, since each term has fitted away one degree of freedom."""
+        return np.sqrt(len(self.pixels) / (len(self.pixels) - self.n_terms))
 
 
 def estimate_noise(samples: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -89,7 +94,7 @@ def estimate_noise(samples: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return noise
 
 
-def regress_bands(samples: np.ndarray, valid: np.ndarray) -> Regression | None:
+def regress_bands(samples: np.ndarray, valid: np.ndarray, reach: int | None = None) -> Regression | None:
     """Regress each band on the others, leaving out those that are mostly missing.
 
     Parameters
@@ -98,6 +103,8 @@ def regress_bands(samples: np.ndarray, valid: np.ndarray) -> Regression | None:
         Pixels in the order of the raster, without repeats.
     valid : ndarray of bool in the same shape
         Which samples count.
+    reach : int, optional
+        Use only so many bands on either side of each. That needs few pixels, and leaves more of the signal.
 
     Returns
     -------
@@ -109,7 +116,9 @@ def regress_bands(samples: np.ndarray, valid: np.ndarray) -> Regression | None:
     if len(bands) < FEWEST_BANDS:
         return None
     pixels = np.flatnonzero(valid[bands].mean(axis=0) > _LEAST_VALID_SHARE)
-    if len(pixels) < max(FEWEST_PIXELS_PER_BAND * len(bands), FEWEST_PIXELS):
+    n_terms = len(bands) if reach is None else 2 * reach + 1
+    fewest_pixels = FEWEST_PIXELS if reach is None else _FEWEST_PIXELS_WITHIN_REACH
+    if len(pixels) < max(FEWEST_PIXELS_PER_BAND * n_terms, fewest_pixels):
         return None
     run_stride = math.ceil(len(pixels) / max(_MOST_PIXELS, _MOST_PIXELS_PER_BAND * len(bands)))
     run_numbers = np.arange(len(pixels)) // _RUN_PIXELS
@@ -117,7 +126,7 @@ def regress_bands(samples: np.ndarray, valid: np.ndarray) -> Regression | None:
     known = valid[bands].take(pixels, axis=1)
     complete = known.all(axis=0)
     n_pixels = int(complete.sum())
-    if n_pixels < FEWEST_PIXELS_PER_BAND * len(bands):
+    if n_pixels < FEWEST_PIXELS_PER_BAND * n_terms:
         return None
 
     # Each band is scaled to 1, so that no square overflows, and centred.
@@ -130,7 +139,7 @@ def regress_bands(samples: np.ndarray, valid: np.ndarray) -> Regression | None:
     weights = np.ones(n_pixels)
     for _ in range(_REGRESSIONS):
         centred = values - (values @ weights / weights.sum())[:, None]
-        coefficients = _coefficients(centred, weights)
+        coefficients = _coefficients(centred, weights, n_terms)
         errors = coefficients @ centred
         sigmas = _robust_sigma(errors)
         # Fires, glints and dead detectors would bend the regression, so such pixels count for less next time.
@@ -139,15 +148,24 @@ def regress_bands(samples: np.ndarray, valid: np.ndarray) -> Regression | None:
     # Bands that do not explain each other, such as principal components, leave their signal unexplained too.
     if np.median(sigmas / (_robust_sigma(centred) + _TINY)) > _MOST_UNEXPLAINED:
         return None
-    return Regression(bands, pixels[complete], scales, values, errors, coefficients, sigmas)
+    return Regression(bands, pixels[complete], scales, values, errors, coefficients, sigmas, n_terms)
 
 
-def _coefficients(centred: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Regress each band of (band, pixel) on all the others, under weights for the pixels."""
+def _coefficients(centred: np.ndarray, weights: np.ndarray, n_terms: int) -> np.ndarray:
+    """Regress each band of (band, pixel) on the others of its ``n_terms`` nearest, under weights for the pixels."""
     weighted = centred * np.sqrt(weights)
     gram = weighted @ weighted.T
+    gram += np.diag(_RIDGE * np.diag(gram) + _TINY)
     # Each row of the inverse, divided by its diagonal entry, holds the coefficients of one band's regression.
-    precision = np.linalg.inv(gram + np.diag(_RIDGE * np.diag(gram) + _TINY))
+    if n_terms == len(gram):
+        precision = np.linalg.inv(gram)
+    else:
+        bands = np.arange(len(gram))
+        firsts = np.clip(bands - n_terms // 2, 0, len(gram) - n_terms)
+        nearest = firsts[:, None] + np.arange(n_terms)
+        inverses = np.linalg.inv(gram[nearest[:, :, None], nearest[:, None, :]])
+        precision = np.zeros_like(gram)
+        precision[bands[:, None], nearest] = inverses[bands, bands - firsts]
     return precision / np.diag(precision)[:, None]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stac_hsi_ae.codec.fit.noise import Regression, regress_bands
+from stac_hsi_ae.codec.fit.rounding import shortened
 from stac_hsi_ae.codec.fit.spectrum import find_sensor_bands
 
 # A line of pixels in each direction keeps ``a * row + b * column`` constant. These are the pairs (a, b).
@@ -14,7 +15,7 @@ _DIRECTIONS = ((1, 0), (0, 1), (1, 1), (1, -1))
 _NEIGHBOUR_SHIFTS = (2, -2, 1, -1)
 # Differences between neighbours may show this many times less noise than the regression without lowering the
 # estimate, since the least of several estimates is too low by chance. It is tuned.
-_NEIGHBOUR_ALLOWANCE = 1.15
+NEIGHBOUR_ALLOWANCE = 1.15
 # Errors that change by less than this share of what noise would, in every direction, are smooth signal.
 _SMOOTH_SHARE = 0.5
 # Those that change by less than this share in one direction hold a fixed pattern, such as the detectors' offsets.
@@ -22,6 +23,7 @@ _PATTERN_SHARE = 0.75
 
 # The quantiles of a band's level that part its bins. They are closest at the dark end, where noise changes fastest.
 _BIN_QUANTILES = np.array([1 / 48, 1 / 12, 1 / 4, 1 / 2, 3 / 4, 11 / 12])
+MOST_BINS = len(_BIN_QUANTILES) + 1
 # A bin of this many samples gives the noise to about 8%.
 _FEWEST_IN_BIN = 150
 # So no bin is given more than this many times the noise that it shows.
@@ -31,6 +33,10 @@ _MOST_CHANCE = 1.1
 _KEPT_SHARE = 0.75
 # That mean for a normal law of standard deviation 1.
 _KEPT_MEAN = 0.5149
+# A curve's levels are multiples of about this share of its least noise, so that it is short to store.
+_LEVEL_RESOLUTION = 1 / 4
+# Its noise has this many significant bits.
+_SIGMA_DIGITS = 8
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,11 @@ class NoiseCurve:
     def typical(self) -> float:
         """The noise at about the band's median."""
         return float(np.median(self.sigmas))
+
+    def at(self, levels: np.ndarray) -> np.ndarray:
+        """Interpolate the noise at some levels. Beyond the outer bins it is taken to stay as it is."""
+        darkest = self.sigmas[0]
+        return darkest * np.sqrt(np.interp(levels, self.levels, (self.sigmas / darkest) ** 2))
 
 
 def estimate_noise_curves(
@@ -78,7 +89,7 @@ def estimate_noise_curves(
     regression = regress_bands(samples, valid)
     if regression is None:
         return {}
-    changes = _changes_to_neighbours(samples, valid, positions, regression)
+    changes = changes_to_neighbours(samples, valid, positions, regression)
     # (direction, band, pixel): how the regression's errors change.
     error_changes = regression.coefficients.astype(np.float32) @ changes
     mixing = _mixing_factors(regression, error_changes)
@@ -95,16 +106,21 @@ def estimate_noise_curves(
             continue
         series = np.vstack([regression.errors[row], error_changes[:, row], changes[:, row]], dtype=np.float32)
         magnitudes, bins = np.abs(series.take(order, axis=1)), _bins(len(order))
-        sigmas = np.array([_trimmed_sigmas(magnitudes[:, part]) for part in bins]).T * regression.scales[row]
+        sigmas = np.array([trimmed_sigmas(magnitudes[:, part]) for part in bins]).T * regression.scales[row]
         of_errors, of_error_changes, of_changes = np.split(sigmas, [1, 1 + len(_DIRECTIONS)])
         noise = _least_noise(
             of_errors[0] * regression.freedom, of_error_changes * regression.freedom, of_changes, mixing[row]
         )
         middles = levels[order[[(part.start + part.stop) // 2 for part in bins]]]
         if noise.any():
-            curves[band] = NoiseCurve(middles[noise > 0], noise[noise > 0])
+            curves[band] = _rounded_curve(middles[noise > 0], noise[noise > 0])
     typical = np.array([curves[band].typical if band in curves else 0 for band in regression.bands])
     return {band: curves[band] for band in regression.bands[find_sensor_bands(regression, typical)].tolist()}
+
+
+def _rounded_curve(levels: np.ndarray, sigmas: np.ndarray) -> NoiseCurve:
+    unit = shortened(sigmas[:1] * _LEVEL_RESOLUTION, 1, np.floor)
+    return NoiseCurve(np.rint(levels / unit) * unit, shortened(sigmas, _SIGMA_DIGITS, np.rint))
 
 
 def _least_noise(
@@ -121,7 +137,7 @@ def _least_noise(
     if by_direction.min() < _PATTERN_SHARE * unexplained:
         between_neighbours = np.minimum(of_error_changes / mixing, of_changes)
     else:
-        between_neighbours = _NEIGHBOUR_ALLOWANCE * np.minimum(of_error_changes, of_changes)
+        between_neighbours = NEIGHBOUR_ALLOWANCE * np.minimum(of_error_changes, of_changes)
     noise = np.minimum(of_errors, between_neighbours.min(axis=0))
     # Where the noise seems to fall as the level rises, the bins meet halfway, as far as chance explains it.
     halfway = (np.maximum.accumulate(noise) + _lower_to_rising(noise)) / 2
@@ -143,7 +159,7 @@ def _mixing_factors(regression: Regression, error_changes: np.ndarray) -> np.nda
     return np.divide(mixed, sizes, out=np.ones_like(mixed), where=sizes > 0)
 
 
-def _changes_to_neighbours(
+def changes_to_neighbours(
     samples: np.ndarray, valid: np.ndarray, positions: np.ndarray, regression: Regression
 ) -> np.ndarray:
     """Subtract from each of the regression's pixels its neighbour, as float32 (direction, band, pixel).
@@ -184,7 +200,7 @@ def _bins(n_samples: int) -> list[slice]:
     return [slice(start, stop) for start, stop in zip(cuts, [*cuts[1:], n_samples], strict=True)]
 
 
-def _trimmed_sigmas(magnitudes: np.ndarray) -> np.ndarray:
+def trimmed_sigmas(magnitudes: np.ndarray) -> np.ndarray:
     """Estimate the standard deviation of each row from the smaller ones of its magnitudes."""
-    n_kept = int(_KEPT_SHARE * magnitudes.shape[1])
-    return np.partition(magnitudes, n_kept, axis=1)[:, :n_kept].mean(axis=1) / _KEPT_MEAN
+    n_kept = int(_KEPT_SHARE * magnitudes.shape[-1])
+    return np.partition(magnitudes, n_kept, axis=-1)[..., :n_kept].mean(axis=-1) / _KEPT_MEAN

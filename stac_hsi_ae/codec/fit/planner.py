@@ -23,8 +23,9 @@ from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.stages.gaps import Gaps
 from stac_hsi_ae.codec.stages.prediction import Correction, Predictor
 from stac_hsi_ae.codec.stages.scan import N_TAPS
+from stac_hsi_ae.codec.stages.steps import StepTable
 from stac_hsi_ae.codec.stages.transform import N_SMOOTHING, Axes, on_every_axis
-from stac_hsi_ae.codec.tile import measure, round_base, skipped_pixels
+from stac_hsi_ae.codec.tile import encode_tile, measure, round_base, skipped_pixels
 
 # A band gets an offset if the square of its mean is this many times the variance of that mean, which is about
 # 5.5 standard errors. A smaller offset would not repay its bytes.
@@ -101,6 +102,7 @@ class Planner:
     def __init__(self, sample: SceneSample, decoder: Decoder, grid: CodeGrid, codes: np.ndarray) -> None:
         self._sample = sample
         self._tile = sample.tile
+        self._codes = codes
         self._skipped_pixels = skipped_pixels(self._tile.skip)
         self._n_pixels = max(len(sample.coded), 1)
         self._steps = np.ones(decoder.n_bands, np.int64) if sample.steps is None else sample.steps
@@ -112,8 +114,18 @@ class Planner:
     def bounded(self, parallel_map: Callable[..., Iterable[_Draft]] = map) -> Plan:
         """Plan for the sample's bounds: the correction stage, alone or after the transform stage.
 
-        ``parallel_map`` works like ``map``, and fits the two candidates.
+        ``parallel_map`` works like ``map``, and fits the two candidates. Where the model has a correction stage
+        that makes the scene smaller than its own would, the plan uses that one.
         """
+        own = self._own_plan(parallel_map)
+        shared = self._shared_plan()
+        return shared if shared and self._bytes(shared) < self._bytes(own) else own
+
+    def correction(self) -> Correction | None:
+        """Fit a correction stage that follows the codes directly, for other scenes to share."""
+        return self._finish(self._with_correction(0)).correction
+
+    def _own_plan(self, parallel_map: Callable[..., Iterable[_Draft]]) -> Plan:
         n_axes = self._count_axes_above(_LEAST_VARIANCE_BEFORE_CORRECTION * _STEP_BEFORE_CORRECTION**2)
         is_noisy = np.median(self._principal.variances) > _MOST_MEDIAN_VARIANCE
         is_mostly_lossless = np.median(self._steps) == 1
@@ -121,6 +133,23 @@ class Planner:
             return self._finish(self._with_correction(0))
         alone, both = parallel_map(self._with_correction, (0, n_axes))
         return self._finish(both if self._bits(both) < _MUST_SHRINK_TO * self._bits(alone) else alone)
+
+    def _shared_plan(self) -> Plan | None:
+        """Plan with the model's correction stage, if it has one, under the steps that this scene needs."""
+        plan = self.codes_only
+        shared = plan.decoder.correction
+        if shared is None:
+            return None
+        lowest_steps, table = self._sample.rising_steps or (self._steps, StepTable.none(len(self._steps)))
+        table = replace(table, margins=shared.predictor.step_table.margins)
+        correction = replace(shared, predictor=shared.predictor.with_steps(lowest_steps, table))
+        # The predictor was fitted on scenes without offsets.
+        return replace(plan, offsets=np.zeros_like(plan.offsets), correction=correction, is_shared=True)
+
+    def _bytes(self, plan: Plan) -> float:
+        """Measure the bytes of a plan and, from the sample, those of the scene's tiles under it."""
+        payload, _ = encode_tile(plan, self._sample.error_bounds, self._tile, self._codes)
+        return len(plan.to_bytes()) + len(payload) / self._sample.share
 
     def for_rmse(self, target: float) -> tuple[Plan, float]:
         """Plan for a target RMSE: the transform stage alone, at the coarsest step that is found to meet it.

@@ -10,6 +10,7 @@ from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.fit.lattice import fit_lattice, fit_uniform_lattice, holds_integers, steps_within
 from stac_hsi_ae.codec.fit.noise import estimate_noise
 from stac_hsi_ae.codec.fit.noise_curves import NoiseCurve, estimate_noise_curves
+from stac_hsi_ae.codec.fit.pooled_noise import PooledNoise
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
 from stac_hsi_ae.codec.fit.spectrum import find_saturation
@@ -43,6 +44,8 @@ class SceneSample:
         The standard deviation of each band's noise, or 0 where it is unknown.
     rising_steps : tuple of ndarray and StepTable, or None
         Where the steps follow the level, each band's lowest step and the table of its rises.
+    curves : dict of int to NoiseCurve
+        The noise that those steps follow, by band.
     """
 
     request: Request
@@ -54,6 +57,7 @@ class SceneSample:
     steps: np.ndarray | None
     noise: np.ndarray
     rising_steps: tuple[np.ndarray, StepTable] | None
+    curves: dict[int, NoiseCurve]
 
     @property
     def is_whole_scene(self) -> bool:
@@ -80,6 +84,13 @@ class SceneSample:
         usable = self.tile.usable
         return of_coded(self.tile.block.samples), None if usable is None else of_coded(usable)
 
+    def pooled_noise(self) -> PooledNoise | None:
+        """Prepare the noise curves for use on smaller scenes, or give None if there are none."""
+        if not self.curves:
+            return None
+        block = self.tile.block
+        return PooledNoise.of(self.curves, *_distinct_pixels(block, _signal(block, self.statistics.live())))
+
     @cached_property
     def resolution(self) -> np.ndarray:
         """For each band, the step in stored units of a uniform quantiser that is as coarse as the request."""
@@ -100,7 +111,12 @@ class _Choices(NamedTuple):
 
 
 def analyse_sample(
-    block: Block, share: float, nodata: np.generic | None, request: Request, not_spectral: Sequence[int] = ()
+    block: Block,
+    share: float,
+    nodata: np.generic | None,
+    request: Request,
+    not_spectral: Sequence[int] = (),
+    pooled: PooledNoise | None = None,
 ) -> SceneSample:
     """Estimate the noise of a scene's sample, and settle each band's bound, unit and step.
 
@@ -116,6 +132,8 @@ def analyse_sample(
         What the user asks of the error, in stored units.
     not_spectral : sequence of int
         The bands that are known not to be part of the spectrum, and so to have no sensor noise.
+    pooled : PooledNoise, optional
+        The noise of other scenes of this sensor, for a scene that is too small to measure its own.
     """
     n_bands = len(block.samples)
     samples = block.samples.reshape(n_bands, -1)
@@ -126,43 +144,54 @@ def analyse_sample(
     constant_bands = np.flatnonzero(~live & (statistics.counts > 0)).tolist()
     fills = {band: samples[band, valid[band].argmax()] for band in constant_bands}
 
-    signal = valid & live[:, None]
-    if samples.dtype.kind == "f":
-        signal &= np.abs(samples) < MAX_FLOAT
-    distinct = np.flatnonzero(find_repeats(block.samples, block.mask) == 0)
+    signal = _signal(block, live)
+    distinct, distinct_signal, positions = _distinct_pixels(block, signal)
+    curves: dict[int, NoiseCurve] = {}
     if request.mode == "noise":
+        saturation = np.array(
+            [find_saturation(plane[known]) for plane, known in zip(samples, signal, strict=True)]
+        )
+        curves = estimate_noise_curves(distinct, distinct_signal, positions, saturation)
         # A part of a scene does not show how dark the rest is.
         lowest = statistics.low if share == 1 else np.full(n_bands, -np.inf)
-        curves, saturation = _measure_noise(block, signal, distinct)
+        if pooled and not curves:
+            curves = pooled.curves_for(distinct, distinct_signal, positions)
+            lowest = np.full(n_bands, -np.inf)  # so that the steps are those of the other scenes
         curves = {band: curve for band, curve in curves.items() if band not in not_spectral}
         choices = _follow_noise(samples, signal, nodata, curves, request.noise_multiple, lowest)
         if choices.bounds.any():
             choices = choices._replace(saturation=saturation)
     else:
-        noise = estimate_noise(samples.take(distinct, axis=1), signal.take(distinct, axis=1))
+        noise = estimate_noise(distinct, distinct_signal)
         if request.mode in ("rmse", "codes-only"):
             lattice = fit_uniform_lattice(samples, signal, nodata, request.rmse)
             choices = _Choices(noise, np.full(n_bands, np.inf), lattice)
         else:
             bounds = request.bounds(n_bands)
             choices = _Choices(noise, bounds, *fit_lattice(samples, signal, nodata, bounds))
+    del distinct, distinct_signal  # They are as large as the sample.
     noise, bounds, lattice, steps, rising_steps, _ = choices
     error_bounds = ErrorBounds(bounds, fills, choices.saturation)
     tile = Prepared.of(block, lattice, error_bounds)
-    return SceneSample(request, tile, share, statistics, lattice, error_bounds, steps, noise, rising_steps)
+    return SceneSample(request, tile, share, statistics, lattice, error_bounds, steps, noise, rising_steps, curves)
 
 
-def _measure_noise(
-    block: Block, signal: np.ndarray, distinct: np.ndarray
-) -> tuple[dict[int, NoiseCurve], np.ndarray]:
-    """Find the bands' noise curves and levels of saturation, from the pixels that are not repeats."""
-    samples = block.samples.reshape(signal.shape)
-    saturation = np.array(
-        [find_saturation(plane[known]) for plane, known in zip(samples, signal, strict=True)]
-    )
+def _signal(block: Block, live: np.ndarray) -> np.ndarray:
+    """Flag the samples (band, pixel) that are measurements: valid, in a live band, and no huge fill value."""
+    signal = np.broadcast_to(live[:, None, None], block.samples.shape).copy()
+    if block.valid is not None:
+        signal &= block.valid
+    if block.samples.dtype.kind == "f":
+        signal &= np.abs(block.samples) < MAX_FLOAT
+    return signal.reshape(len(signal), -1)
+
+
+def _distinct_pixels(block: Block, signal: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the samples and their ``signal`` (band, pixel) without repeats, and those pixels' rows and columns."""
+    distinct = np.flatnonzero(find_repeats(block.samples, block.mask) == 0)
     positions = np.array(np.divmod(distinct, block.samples.shape[2]))
-    samples, signal = samples.take(distinct, axis=1), signal.take(distinct, axis=1)
-    return estimate_noise_curves(samples, signal, positions, saturation), saturation
+    samples = block.samples.reshape(signal.shape)
+    return samples.take(distinct, axis=1), signal.take(distinct, axis=1), positions
 
 
 def _follow_noise(

@@ -3,7 +3,7 @@
 See part 5 of "The plan" in docs/format.md, and ``scan`` for the arithmetic.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -92,6 +92,34 @@ class Predictor:
             *self.step_table.for_scan(),
         )
 
+    def with_steps(self, lowest_steps: np.ndarray, table: StepTable) -> "Predictor":
+        """Copy the predictor with other steps: each plane's lowest, and the table of their rises."""
+        parameters = self.parameters.copy()
+        parameters[:, STEP] = lowest_steps
+        return replace(self, parameters=parameters, step_table=table)
+
+    def steps_to_bytes(self, shared: "Predictor") -> bytes:
+        """Serialise the steps of the planes in which they differ from those of a shared predictor."""
+        lowest_steps = self.parameters[:, STEP]
+        differs = (lowest_steps != shared.parameters[:, STEP]) | self.step_table.differs(shared.step_table)
+        own_table = StepTable.none(len(differs)).with_planes_of(self.step_table, differs)
+        return packing.join([packing.pack_integers(lowest_steps * differs), own_table.to_bytes()])
+
+    def with_stored_steps(self, data: bytes) -> "Predictor":
+        """Copy a shared predictor with the steps that ``steps_to_bytes`` wrote."""
+        n_planes = len(self.parameters)
+        stored_steps, stored_table = packing.split(data, 2)
+        (own_steps,) = packing.unpack_integers(stored_steps, (n_planes,))
+        differs = packing.within(own_steps, 0, MAX_STEP, "a quantiser step") > 0
+        table = self.step_table.with_planes_of(StepTable.from_bytes(stored_table, n_planes), differs)
+        return self.with_steps(np.where(differs, own_steps, self.parameters[:, STEP]), table)._checked()
+
+    def _checked(self) -> "Predictor":
+        """Return the predictor, unless the rises take a step out of range."""
+        highest_levels = np.full(len(self.parameters), LEVEL_LIMIT)
+        packing.within(self.steps_at(highest_levels), 1, MAX_STEP, "a quantiser step")
+        return self
+
     def quantise(
         self, levels: np.ndarray, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray
     ) -> np.ndarray:
@@ -132,8 +160,7 @@ class Predictor:
         predictor = cls(
             parameters, weights, Gaps.from_bytes(gaps, n_planes), StepTable.from_bytes(step_table, n_planes)
         )
-        packing.within(predictor.steps_at(np.full(n_planes, LEVEL_LIMIT)), 1, MAX_STEP, "a quantiser step")
-        return predictor
+        return predictor._checked()
 
 
 @dataclass(frozen=True)
@@ -147,6 +174,18 @@ class Correction:
 
     predictor: Predictor
     entropy: EntropyModel
+
+    def to_parts(self) -> list[bytes]:
+        """Serialise the predictor and the entropy model."""
+        return [self.predictor.to_bytes(), self.entropy.to_bytes()]
+
+    @classmethod
+    def from_parts(cls, predictor: bytes, entropy: bytes, n_planes: int) -> "Correction":
+        """Read what ``to_parts`` wrote."""
+        return cls(
+            Predictor.from_bytes(predictor, n_planes),
+            EntropyModel.from_bytes(entropy, n_planes, cls.N_QUANTISERS),
+        )
 
     def encode(self, levels: np.ndarray, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> bytes:
         """Code a tile's levels, and replace ``base`` by those that ``decode`` will give."""

@@ -38,6 +38,21 @@ class StepTable:
         empty = np.zeros((n_planes, 0), np.int64)
         return cls(empty, empty, np.zeros(n_planes, np.int64))
 
+    def differs(self, other: "StepTable") -> np.ndarray:
+        """Flag the planes whose edges or rises are not those of another table."""
+        return np.asarray((self._padded() != other._padded()).any(axis=(0, 2)))
+
+    def with_planes_of(self, other: "StepTable", chosen: np.ndarray) -> "StepTable":
+        """Copy the table with the chosen planes of another. The margins stay."""
+        edges, rises = np.where(chosen[:, None], other._padded(), self._padded())
+        used = rises.any(axis=0)
+        return StepTable(edges[:, used].copy(), rises[:, used].copy(), self.margins)
+
+    def _padded(self) -> np.ndarray:
+        """Give the edges and the rises as (2, plane, MAX_EDGES), with 0 for every unused edge."""
+        both = np.array([self.edges, self.rises]) * (self.rises > 0)
+        return np.pad(both, ((0, 0), (0, 0), (0, MAX_EDGES - both.shape[2])))
+
     def for_scan(self, planes: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Give the predictions at which the steps of some planes rise, and the rises, as ``scan`` reads them."""
         thresholds = self.edges[planes] + self.margins[planes, None]
