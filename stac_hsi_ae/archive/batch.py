@@ -1,6 +1,5 @@
 """Encoding many sources into an archive: large scenes one by one in chunks, and small ones side by side."""
 
-import math
 import tempfile
 import time
 import traceback
@@ -33,6 +32,7 @@ from stac_hsi_ae.delivery.file_state import FileState, SourceChangedError
 from stac_hsi_ae.delivery.keep import DISK_FULL
 from stac_hsi_ae.engine import Engine, ThreadEngine
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.product.sampling import spread_order
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.sources.archives import item_bytes, source_bytes
@@ -45,7 +45,7 @@ _SMALL_FILES_BYTES = 64 << 20  # The source's files must be small too, as all bu
 # Small scenes wait in a queue, whose limits bound the open files and the memory.
 _QUEUED_SCENES_PER_WORKER = 32
 _QUEUED_BYTES = 256 << 20
-_SCENES_TO_TRAIN_ON = 16  # at most; they are spread evenly over the batch
+_SCENES_TO_TRAIN_ON = 32  # at most; they are spread evenly over the batch
 
 
 def encode_batch(
@@ -150,10 +150,9 @@ class _Batch:
         return scene if any(map(storage.is_remote, scene.files)) else again
 
     def _open_training_scenes(self) -> Iterator[Scene]:
-        step = math.ceil(len(self._sources) / _SCENES_TO_TRAIN_ON)
-        for source in self._sources[::step]:
+        for index in spread_order(len(self._sources))[:_SCENES_TO_TRAIN_ON]:
             with suppress(Exception):  # A source that cannot be opened fails in its own turn.
-                yield self._open(source)
+                yield self._open(self._sources[index])
 
     def _is_queue_full(self) -> bool:
         workers = self._engine.parallelism

@@ -1,17 +1,33 @@
-"""Which model a scene is encoded with. Scenes with the same bands share one, so that their codes compare."""
+"""Which model a scene is encoded with. Scenes that one model suits share it, so that their codes compare."""
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from operator import itemgetter
 
-from stac_hsi_ae.catalog.collection import shared_models
+import numpy as np
+
+from stac_hsi_ae.catalog import listing
+from stac_hsi_ae.catalog.collection import MODEL_ID, shared_models
+from stac_hsi_ae.catalog.documents import Json
 from stac_hsi_ae.catalog.writer import ArchiveWriter
+from stac_hsi_ae.codec.fit.noise import fewest_pixels
 from stac_hsi_ae.codec.fit.request import Request
+from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.product.sampling import EncodedSample, pool_scenes
+from stac_hsi_ae.product.sampling import EncodedSample, pool_scenes, probe_scene, sample_scene
 from stac_hsi_ae.product.shared_model import SharedModel, prepare_model
+from stac_hsi_ae.product.suitability import Probe, repay_a_model
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import Scene
+
+_ITEM_LINK = ("item", ".json")  # the relation and the suffix of a Collection's link to one of its Items
+
+# Opens some scenes of the batch, the first time that it is called.
+_Batch = Callable[[], list[Scene]]
 
 
 class ModelChooser:
@@ -32,6 +48,11 @@ class ModelChooser:
         self._given = given
         self._components = components
         self._candidates: list[SharedModel] = []
+        # By a model's id, the scene that this run made it for.
+        self._made_for: dict[str, Probe] = {}
+        self._batch_probes: list[Probe] = []
+        # The ids of the models whose noise has been tried on a small scene of this run.
+        self._noise_is_settled: set[str] = set()
 
     def reuse_models_of(self, archive: ArchiveWriter) -> None:
         """Make the models of an archive candidates, the latest first."""
@@ -42,8 +63,10 @@ class ModelChooser:
                 shared = SharedModel.read(model_href, encoder_href)
             except (DamagedError, FileNotFoundError):
                 continue  # New scenes can do without it, and ``verify`` reports it.
-            if self._given is None or self._given.to_bytes() == shared.model.to_bytes():
-                self._candidates.append(shared)
+            if self._given is not None and self._given.to_bytes() != shared.model.to_bytes():
+                continue
+            if grid := shared.decoder.grid or _latest_grid(archive, shared):
+                self._candidates.append(replace(shared, decoder=replace(shared.decoder, grid=grid)))
 
     def choose(self, scene: Scene, others: Iterable[Scene]) -> tuple[SharedModel, EncodedSample | None]:
         """Take the first candidate that suits a scene, or else prepare a new one.
@@ -53,7 +76,7 @@ class ModelChooser:
         scene : Scene
             The scene to encode.
         others : iterable of Scene
-            Scenes of the same batch to train on. It is iterated only if a model is trained.
+            Scenes of the same batch to train on. It is iterated only where no model serves as it is.
 
         Returns
         -------
@@ -68,15 +91,95 @@ class ModelChooser:
             raise HsiAeError(
                 f"{self._components} components are more than the {scene.shape[0]} bands of {scene.name}"
             )
-        for shared in self._candidates:
-            if self._components in (None, shared.model.n_components) and _has_bands_of(shared.model, scene):
-                return shared, None
-        training_scene = pool_scenes(scene, others) if self._given is None else scene
-        shared, encoded_sample = prepare_model(
-            training_scene, self._request, model=self._given, components=self._components
+        batch = cache(lambda: list(others))
+        candidates = [shared for shared in self._candidates if self._is_eligible(shared.model, scene)]
+        if candidates:
+            found = candidates[0] if self._given else self._suitable(candidates, probe_scene(scene), batch)
+            if found:
+                return self._with_noise(found, scene, batch), None
+
+        pool = pool_scenes(scene, batch())
+        shared, encoded = prepare_model(
+            pool,
+            self._request,
+            model=self._given,
+            components=self._components,
+            pooled_for=None if pool is scene else scene,
+            is_successor=bool(candidates),
         )
         self._candidates.append(shared)
-        return shared, encoded_sample if training_scene is scene else None
+        if pool is scene:
+            self._made_for[shared.id] = Probe.of(encoded.sample.tile.block)
+            return shared, encoded
+        self._made_for[shared.id] = probe_scene(scene)
+        self._noise_is_settled.add(shared.id)
+        return shared, None
+
+    def _is_eligible(self, model: Model, scene: Scene) -> bool:
+        if self._given is not None:
+            return True
+        return self._components in (None, model.n_components) and _has_bands_of(model, scene)
+
+    def _suitable(self, candidates: list[SharedModel], probe: Probe, batch: _Batch) -> SharedModel | None:
+        """Find the first model that suits a scene. Where a new one would not pay, the least bad will do."""
+        usable = []
+        for shared in candidates:
+            if probe.can_use(shared.model, shared.grid):
+                misfit = probe.misfit(shared.model, shared.grid)
+                if misfit <= 1:
+                    return shared
+                usable.append((misfit, shared))
+        if not usable:
+            return None
+        _, least_bad = min(usable, key=itemgetter(0))
+        # Training on much the same scenes again would give much the same model.
+        was_tried = any(
+            probe.is_like(self._made_for[each.id]) for _, each in usable if each.id in self._made_for
+        )
+        return least_bad if was_tried or not self._would_repay_a_model(probe, batch) else None
+
+    def _would_repay_a_model(self, probe: Probe, batch: _Batch) -> bool:
+        """Tell whether a scene repays a model, alone or with those of its batch that are like it."""
+        if repay_a_model([probe]):
+            return True
+        if not self._batch_probes:
+            for other in batch():
+                with suppress(HsiAeError, OSError):  # It fails in its own turn.
+                    self._batch_probes.append(probe_scene(other))
+        return repay_a_model([other for other in self._batch_probes if probe.is_like(other)])
+
+    def _with_noise(self, shared: SharedModel, scene: Scene, batch: _Batch) -> SharedModel:
+        """Give a model the noise of this run's small scenes, if it has none that serves the first of them."""
+        n_bands, height, width = scene.shape
+        needs_noise = self._request.mode == "noise" and height * width < fewest_pixels(n_bands)
+        if not needs_noise or shared.id in self._noise_is_settled or not batch():
+            return shared
+        self._noise_is_settled.add(shared.id)
+        if sample_scene(scene, self._request, shared.noise).curves:
+            return shared
+        noise = sample_scene(pool_scenes(scene, batch()), self._request).pooled_noise()
+        renewed = replace(shared, noise=noise or shared.noise)
+        self._candidates = [renewed if each is shared else each for each in self._candidates]
+        return renewed
+
+
+def _latest_grid(archive: ArchiveWriter, shared: SharedModel) -> CodeGrid | None:
+    """Read the grid of the latest Item of a model that has none of its own, as those of version 1 have not."""
+    for link in reversed(archive.collection["links"]):
+        item_id, suffix = posixpath.splitext(posixpath.basename(str(link.get("href"))))
+        found = listing.read_item(archive.store, item_id) if (link.get("rel"), suffix) == _ITEM_LINK else None
+        if found and found.data and found.data["properties"][MODEL_ID] == shared.id:
+            with suppress(KeyError, TypeError, ValueError, IndexError, ArithmeticError, DamagedError):
+                return _grid_of(found.data["assets"]["codes"]["bands"], shared.decoder.n_components)
+    return None
+
+
+def _grid_of(bands: list[Json], n_components: int) -> CodeGrid:
+    """Rebuild a grid from the Band objects of a codes asset, and raise an error if they do not describe one."""
+    steps = [float(band.get("raster:scale", 1)) for band in bands]
+    origins = [round(band.get("raster:offset", 0) / step) for band, step in zip(bands, steps, strict=True)]
+    grid = CodeGrid(np.array(steps), np.array(origins), np.dtype(bands[0]["data_type"]))
+    return CodeGrid.from_bytes(grid.to_bytes(), n_components)  # which checks every number
 
 
 def _has_bands_of(model: Model, scene: Scene) -> bool:

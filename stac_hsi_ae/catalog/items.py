@@ -30,6 +30,8 @@ LONGEST_ID = 160
 _LONGEST_SUFFIX = 20
 # Percent: PROJ gives 90 to an equivalent CRS of another name. A lesser match may have another datum.
 _EPSG_CONFIDENCE = 90
+# Indenting further, through hundreds of bands, would make an Item half as large again.
+_DEPTH_IN_LINES = 2
 
 # By the prefix of their fields. pystac's own classes declare eo and raster 1.1, which lack `bands`.
 _EXTENSIONS = {
@@ -158,8 +160,22 @@ def timestamp(moment: datetime) -> str:
 
 
 def to_bytes(document: Json) -> bytes:
-    """Serialise a document as strict JSON."""
-    return json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
+    """Serialise a document as strict JSON, with a line for each property, asset and link."""
+    return _in_lines(document, depth=0).encode() + b"\n"
+
+
+def _in_lines(value: object, depth: int) -> str:
+    """Write JSON whose members each have a line, down to ``_DEPTH_IN_LINES``, and no white space below it."""
+    if depth == _DEPTH_IN_LINES or not value or not isinstance(value, dict | list):
+        return json.dumps(value, separators=(",", ":"), allow_nan=False)
+    if isinstance(value, dict):
+        members = [f"{json.dumps(str(key))}: {_in_lines(each, depth + 1)}" for key, each in value.items()]
+        opening, closing = "{}"
+    else:
+        members = [_in_lines(each, depth + 1) for each in value]
+        opening, closing = "[]"
+    indent = "\n" + " " * depth
+    return opening + ",".join(f"{indent} {member}" for member in members) + indent + closing
 
 
 def _field_prefixes(value: object) -> Iterator[str]:

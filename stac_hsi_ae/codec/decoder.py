@@ -5,6 +5,7 @@ See "The model" and step 1 of "Decoding a tile" in docs/format.md.
 
 import hashlib
 import json
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -89,7 +90,7 @@ class Decoder:
 
     @classmethod
     def from_bytes(cls, data: bytes, salvage: bool = False) -> "Decoder":
-        """Read a model file. With ``salvage``, damage outside its sections is accepted."""
+        """Read a model file. With ``salvage``, damage outside its weights is accepted."""
         stored = container.Container.from_bytes(data, container.MODEL, salvage)
         shape = packing.json_object(stored.read("shape"))
         sizes = [shape.get(name, -1) for name in ("components", "hidden", "bands")]
@@ -101,11 +102,13 @@ class Decoder:
         hidden = Matrix.from_bytes(stored.read("hidden"), 1 + n_components, n_hidden)
         output = Matrix.from_bytes(stored.read("output"), n_features, n_bands)
         grid = correction = None
-        if shape.get("grid") and not salvage:  # Each plan repeats it, so decoding can do without.
-            grid = CodeGrid.from_bytes(stored.read("grid"), n_components)
-        if shape.get("stage"):
-            predictor, entropy = packing.split(stored.read("stage"), 2)
-            correction = Correction.from_parts(predictor, entropy, n_bands)
+        # Each plan repeats the grid, and many have a stage of their own, so salvage may do without either.
+        with suppress(DamagedError) if salvage else nullcontext():
+            if shape.get("stage"):
+                predictor, entropy = packing.split(stored.read("stage"), 2)
+                correction = Correction.from_parts(predictor, entropy, n_bands)
+            if shape.get("grid"):
+                grid = CodeGrid.from_bytes(stored.read("grid"), n_components)
         return cls(hidden, output, grid, correction, data)
 
     @property

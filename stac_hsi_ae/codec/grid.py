@@ -1,4 +1,4 @@
-"""How a scene's codes are stored as integers. See part 1 of "The plan" in docs/format.md."""
+"""How a model's codes are stored as integers. See part 1 of "The plan" in docs/format.md."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ _MAX_STEP = 2.0**1000
 
 @dataclass(frozen=True)
 class CodeGrid:
-    """The quantiser of a scene's codes: a code is ``(stored + origin) * step``.
+    """The quantiser of a model's codes: a code is ``(stored + origin) * step``.
 
     Attributes
     ----------
@@ -36,10 +36,19 @@ class CodeGrid:
 
     def store(self, codes: np.ndarray) -> np.ndarray:
         """Quantise float codes (pixel, code) to stored codes (code, pixel)."""
-        limit = min(int(np.iinfo(self.dtype).max), CODE_LIMIT)
+        return np.clip(self._unclipped(codes).T, -self._limit, self._limit).astype(self.dtype)
+
+    def clips(self, codes: np.ndarray) -> np.ndarray:
+        """Flag the pixels that have a float code (pixel, code) beyond the range of the stored ones."""
+        return np.asarray((np.abs(self._unclipped(codes)) > self._limit).any(axis=1))
+
+    @property
+    def _limit(self) -> int:
+        return min(int(np.iinfo(self.dtype).max), CODE_LIMIT)
+
+    def _unclipped(self, codes: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
-            scaled = np.nan_to_num(np.rint(codes / self.steps) - self.origins)
-        return np.clip(scaled.T, -limit, limit).astype(self.dtype)
+            return np.nan_to_num(np.rint(codes / self.steps) - self.origins)
 
     def integers(self, stored: np.ndarray) -> np.ndarray:
         """Turn stored codes (code, ...) into int32 counts of steps (code, pixel), with 0 for nodata."""

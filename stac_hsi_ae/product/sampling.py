@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from rasterio.windows import Window
 
+from stac_hsi_ae.codec.fit.pooled_noise import PooledNoise
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.codec.fit.sample import SceneSample, analyse_sample
 from stac_hsi_ae.codec.grid import CodeGrid
@@ -16,6 +18,7 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.pixels.validity import undeclared_fill
+from stac_hsi_ae.product.suitability import Probe, repay_a_model
 from stac_hsi_ae.product.units import band_scales, refuse_wide_bound
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import ArrayScene, Scene
@@ -35,6 +38,8 @@ _MAX_FULL_PATCHES = 64  # Patches are made taller where the sample would need mo
 _MAX_OVERSIZE = 2  # Partly empty patches may make the sample this many times as large as wanted.
 _MAX_SHARE_IN_PATCHES = 0.999  # A share of 1 would say that the sample holds every pixel.
 _POOLED_PATCH_SIDE = 96  # pixels; of the patch that each scene of a batch adds to a pooled sample
+_MOST_POOLED_PIXELS = 16 * _POOLED_PATCH_SIDE**2  # which bounds the memory of those patches
+_PROBED_PIXELS = 8192  # in the patches from which a large scene's probe is drawn
 GOLDEN_RATIO_FRACTION = (math.sqrt(5) - 1) / 2
 
 
@@ -77,17 +82,19 @@ def whole_scene_pixels(n_bands: int) -> int:
     return int(np.clip(_MAX_VALUES_OF_WHOLE_SCENE // n_bands, _MIN_PIXELS, _MAX_PIXELS_OF_WHOLE_SCENE))
 
 
-def sample_scene(scene: Scene, request: Request) -> SceneSample:
-    """Draw a scene's sample, and find its noise and the error bounds that ``request`` means for it."""
-    n_bands, height, width = scene.shape
-    if height * width <= whole_scene_pixels(n_bands):
-        patches, share = [scene.read_block()], 1.0
-    else:
-        patches, share = _read_patches(scene)
-    if not any(map(_has_valid_sample, patches)):
-        raise HsiAeError(f"{scene.name} has no valid sample: every one is nodata, NaN, infinite or masked")
-    block = _stack(patches, scene)
-    del patches  # The block is a copy of them.
+def sample_scene(
+    scene: Scene, request: Request, pooled: PooledNoise | None = None, *, is_pool: bool = False
+) -> SceneSample:
+    """Draw a scene's sample, and find its noise and the error bounds that ``request`` means for it.
+
+    ``pooled`` serves a scene that is too small to measure its noise. ``is_pool`` says that the scene stands for
+    others, so that it counts as a part even if it is read whole.
+    """
+    n_bands = scene.shape[0]
+    wanted_pixels = int(np.clip(_VALUES_IN_PATCHES // n_bands, _MIN_PIXELS, _MAX_PIXELS_IN_PATCHES))
+    block, share = read_sample(scene, wanted_pixels, whole_up_to=whole_scene_pixels(n_bands))
+    if is_pool:
+        share = min(share, _MAX_SHARE_IN_PATCHES)
     refuse_wide_bound(scene, block, request)
     request = request.in_stored_units(band_scales(scene))
     not_spectral = [band for band, centre in enumerate(wavelengths_of(scene) or ()) if not centre]
@@ -96,7 +103,18 @@ def sample_scene(scene: Scene, request: Request) -> SceneSample:
     not_spectral += np.flatnonzero(is_alpha).tolist()
     if request.mode == "max-error" and is_alpha.any():
         request = Request(max_error=np.where(is_alpha, 0, request.bounds(n_bands)).tolist())
-    return analyse_sample(block, share, scene.meta.stored_nodata, request, not_spectral)
+    return analyse_sample(block, share, scene.meta.stored_nodata, request, not_spectral, pooled)
+
+
+def read_sample(scene: Scene, wanted_pixels: int, whole_up_to: int) -> tuple[Block, float]:
+    """Read a scene of up to so many pixels, or else patches of it, and say about what share of it that is."""
+    if scene.meta.height * scene.meta.width <= whole_up_to:
+        patches, share = [scene.read_block()], 1.0
+    else:
+        patches, share = _read_patches(scene, wanted_pixels)
+    if not any(map(_has_valid_sample, patches)):
+        raise HsiAeError(f"{scene.name} has no valid sample: every one is nodata, NaN, infinite or masked")
+    return _stack(patches, scene), share
 
 
 def scene_noise(scene: Scene) -> np.ndarray:
@@ -104,20 +122,45 @@ def scene_noise(scene: Scene) -> np.ndarray:
     return sample_scene(scene, Request()).noise
 
 
+def probe_scene(scene: Scene) -> Probe:
+    """Draw a few pixels from all over a scene, by which to judge whether a model suits it."""
+    return Probe.of(*read_sample(scene, _PROBED_PIXELS, whole_up_to=2 * _PROBED_PIXELS))
+
+
 def pool_scenes(scene: Scene, others: Iterable[Scene]) -> Scene:
     """Stack the middles of a batch's scenes to train on, since one small scene shows few materials.
 
-    Of ``others``, only those with the bands, type and nodata value of ``scene`` count. If there are not two
-    such scenes, the result is ``scene`` itself.
+    Of ``others``, only those with the bands, type, nodata value and units of ``scene`` count. If enough of them
+    have spectra like its own, only those do. Without two such scenes, the result is ``scene`` itself.
     """
-    width = min(scene.meta.width, _POOLED_PATCH_SIDE)
-    patches = []
+    patches = _read_middles(scene, others)
+    if len(patches) < 2:
+        return scene
+    own, probes = probe_scene(scene), [Probe.of(patch) for patch in patches]
+    chosen = [own.is_like(probe) for probe in probes]
+    if not (repay_a_model([own]) or repay_a_model(list(compress(probes, chosen)))):
+        chosen = [own.can_pool(probe) for probe in probes]
+    patches = list(compress(patches, chosen))
+    if len(patches) < 2:
+        return scene
+    width = min(patch.samples.shape[2] for patch in patches)
+    pooled = _stack([_middle_columns(patch, width) for patch in patches], scene)
+    meta = replace(scene.meta, height=pooled.samples.shape[1], width=width)
+    return ArrayScene(pooled.samples, meta, pooled.mask, scene.name)
+
+
+def _read_middles(scene: Scene, others: Iterable[Scene]) -> list[Block]:
+    """Read the middles of the other scenes that could be stacked with one of ``scene``, up to a limit."""
+    widest = min(scene.meta.width, _POOLED_PATCH_SIDE)
+    patches, n_pixels = [], 0
     for other in others:
         meta = other.meta
         # As text, a nodata value of NaN equals another.
-        if meta.dtype != scene.meta.dtype or str(meta.nodata) != str(scene.meta.nodata) or meta.width < width:
+        if meta.dtype != scene.meta.dtype or str(meta.nodata) != str(scene.meta.nodata):
             continue
-        height = min(meta.height, _POOLED_PATCH_SIDE)
+        if 2 * meta.width < widest:  # All others would have to be cut to its width.
+            continue
+        height, width = min(meta.height, _POOLED_PATCH_SIDE), min(meta.width, widest)
         middle = Window((meta.width - width) // 2, (meta.height - height) // 2, width, height)
         # This passes over other bands, and over a file that cannot be read, which fails in its own turn.
         with suppress(HsiAeError, OSError):
@@ -125,18 +168,21 @@ def pool_scenes(scene: Scene, others: Iterable[Scene]) -> Scene:
             patch = other.read_block(middle)
             if _count_filled_pixels(patch):
                 patches.append(patch)
-    if len(patches) < 2:
-        return scene
-    pooled = _stack(patches, scene)
-    meta = replace(scene.meta, height=pooled.samples.shape[1], width=width)
-    return ArrayScene(pooled.samples, meta, pooled.mask, scene.name)
+                n_pixels += height * width
+        if n_pixels >= _MOST_POOLED_PIXELS:
+            break
+    return patches
 
 
-def _read_patches(scene: Scene) -> tuple[list[Block], float]:
+def _middle_columns(block: Block, width: int) -> Block:
+    left = (block.samples.shape[2] - width) // 2
+    arrays = block.samples, block.valid, block.mask
+    return Block(*(None if array is None else array[..., left : left + width] for array in arrays))
+
+
+def _read_patches(scene: Scene, wanted_pixels: int) -> tuple[list[Block], float]:
     """Read patches that are not empty from all over a scene, and say about what share of it they are."""
-    n_bands, height, width = scene.shape
-    wanted_pixels = int(np.clip(_VALUES_IN_PATCHES // n_bands, _MIN_PIXELS, _MAX_PIXELS_IN_PATCHES))
-    windows = _patch_windows(height, width, wanted_pixels)
+    windows = _patch_windows(scene.meta.height, scene.meta.width, wanted_pixels)
     patches, filled_pixels, n_read = [], 0, 0
     only_border: list[Block] = []  # one patch, which stands in if the scene holds nothing else
     for window in windows:
@@ -165,9 +211,13 @@ def _patch_windows(height: int, width: int, wanted_pixels: int) -> list[Window]:
         for top in range(0, height, rows)
         for left in range(0, width, columns)
     ]
-    # The multiples of the golden ratio whose fractions are smallest lie at nearly even distances.
-    order = np.argsort(np.arange(len(windows)) * GOLDEN_RATIO_FRACTION % 1)
-    return [windows[index] for index in order]
+    return [windows[index] for index in spread_order(len(windows))]
+
+
+def spread_order(count: int) -> np.ndarray:
+    """Order the indices below ``count`` so that the first few, however many, lie at nearly even distances."""
+    # The multiples of the golden ratio whose fractions are smallest do that.
+    return np.argsort(np.arange(count) * GOLDEN_RATIO_FRACTION % 1)
 
 
 def _has_valid_sample(block: Block) -> bool:

@@ -1,21 +1,28 @@
 """The model that a Collection's products share: training one for the codec, and rounding it for storage."""
 
 import hashlib
-from dataclasses import dataclass, replace
+import io
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.fit.decoder import round_decoder
+from stac_hsi_ae.codec.fit.grid import choose_grid
+from stac_hsi_ae.codec.fit.planner import Planner
+from stac_hsi_ae.codec.fit.pooled_noise import PooledNoise
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.codec.fit.sample import SceneSample
 from stac_hsi_ae.codec.fit.sizing import decoder_resolution, estimate_bits, hidden_width
+from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.model.portable import Model
-from stac_hsi_ae.model.training import fit_pixels
+from stac_hsi_ae.model.training import TrainResult, fit_pixels
 from stac_hsi_ae.product.assets import naming, read_model_file
 from stac_hsi_ae.product.format import as_perceptron, model_id
 from stac_hsi_ae.product.sampling import EncodedSample, sample_scene
@@ -29,27 +36,45 @@ _ITERATIONS = 15  # of training, where the residual makes up for what the model 
 _ITERATIONS_CODES_ONLY = 60  # where nothing does
 _MAX_LINEAR_SIZE = 0.99  # as a share of the size with a network, whose codes say more and so win a tie
 _MAX_ADDED_MSE = 0.003  # the share that rounding may add to the MSE of a model that the user gave
-_HIDDEN_BITS_REFITTED = (
-    6  # the resolution of hidden weights, where refitting the output layer makes up for it
-)
+_HIDDEN_BITS_REFITTED = 6  # the resolution of hidden weights, where the output layer is refitted to them
 _HIDDEN_BITS_GIVEN = 10  # where it is not refitted
 _ENCODER_ID_DIGITS = 16  # hex digits of the encoder's SHA-256 in its file name
+_NOISE_MEMBER = "noise.bin"  # of the encoder's .npz, which readers of the autoencoder pass over
+# Codes of one byte span this multiple of the sample's range where they can, which leaves room for later scenes.
+_BYTE_HEADROOM = 1.5
+# Scenes of up to this many pixels share a correction stage. Larger ones repay one that is fitted to each.
+_MOST_PIXELS_TO_SHARE = 4096
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SharedModel:
     """A model in the two forms that a Collection stores.
 
     Attributes
     ----------
     model : Model
-        The whole autoencoder, which adding scenes and searching need. It is the ``encoder`` asset.
+        The whole autoencoder, which adding scenes and searching need.
     decoder : Decoder
         Its decoder with rounded weights, which decoding needs. It is the ``model`` asset.
+    noise : PooledNoise or None
+        The noise for scenes that are too small to measure their own.
+    encoder_file : bytes
+        The ``encoder`` asset: the autoencoder, and the noise of the scenes that it was made on.
     """
 
     model: Model
     decoder: Decoder
+    noise: PooledNoise | None
+    encoder_file: bytes = field(repr=False)
+
+    @classmethod
+    def of(cls, model: Model, decoder: Decoder, noise: PooledNoise | None = None) -> "SharedModel":
+        """Serialise a new model, once for all the workers that it is sent to."""
+        file = io.BytesIO(model.to_bytes())
+        if noise:
+            with zipfile.ZipFile(file, "a") as archive:
+                archive.writestr(zipfile.ZipInfo(_NOISE_MEMBER), noise.to_bytes())
+        return cls(model, Decoder.from_bytes(decoder.data), noise, file.getvalue())
 
     @classmethod
     def read(cls, model_href: str, encoder_href: str) -> "SharedModel":
@@ -57,41 +82,66 @@ class SharedModel:
         with naming("model", model_href):
             decoder = Decoder.from_bytes(read_model_file(model_href))
         with naming("encoder", encoder_href):
-            model = Model.from_bytes(read_model_file(encoder_href))
+            encoder_file = read_model_file(encoder_href)
+            model = Model.from_bytes(encoder_file)
             if (model.n_bands, model.n_components) != (decoder.n_bands, decoder.n_components):
                 raise DamagedError(f"it does not belong to {storage.file_name(model_href)}")
-        return cls(model, decoder)
+            return cls(model, decoder, _read_noise(encoder_file, model.n_bands), encoder_file)
 
     @property
     def id(self) -> str:
         """The id that Items record as ``hsi_ae:model``."""
         return model_id(self.decoder)
 
+    @property
+    def grid(self) -> CodeGrid:
+        """The quantiser of the codes. A model of version 1 must be given one before it encodes."""
+        assert self.decoder.grid is not None
+        return self.decoder.grid
+
     def files(self) -> dict[str, tuple[str, bytes]]:
         """Give each asset's file name, which is made of its hash, and its content, by the asset's key."""
-        return {"model": (f"{self.id}.hsm", self.decoder.data), "encoder": self._encoder_file}
+        encoder_id = hashlib.sha256(self.encoder_file).hexdigest()[:_ENCODER_ID_DIGITS]
+        return {
+            "model": (f"{self.id}.hsm", self.decoder.data),
+            "encoder": (f"{encoder_id}.npz", self.encoder_file),
+        }
 
-    @cached_property
-    def _encoder_file(self) -> tuple[str, bytes]:
-        data = self.model.to_bytes()
-        return f"{hashlib.sha256(data).hexdigest()[:_ENCODER_ID_DIGITS]}.npz", data
+
+class _Trained(NamedTuple):
+    """A model with its rounded decoder, the sample's codes, and what training divided each band by."""
+
+    model: Model
+    decoder: Decoder
+    encoded: EncodedSample
+    scale: np.ndarray | None
 
 
 def prepare_model(
-    scene: Scene, request: Request, *, model: Model | None = None, components: int | None = None
+    scene: Scene,
+    request: Request,
+    *,
+    model: Model | None = None,
+    components: int | None = None,
+    pooled_for: Scene | None = None,
+    is_successor: bool = False,
 ) -> tuple[SharedModel, EncodedSample]:
     """Round a given model for storage, or else train the one that makes the scene's product smallest.
 
     Parameters
     ----------
     scene : Scene
-        The scene on whose sample the model is trained and rounded.
+        The scene on whose sample the model is trained and rounded, and its grid is chosen.
     request : Request
         The error that is asked for.
     model : Model, optional
         The user's model.
     components : int, optional
         The number of codes of a model that is trained here.
+    pooled_for : Scene, optional
+        If ``scene`` is a pool of several, the one of them that is to be encoded.
+    is_successor : bool, default=False
+        Whether the archive has a model of these bands already, which does not suit.
 
     Returns
     -------
@@ -100,46 +150,88 @@ def prepare_model(
     EncodedSample
         The scene's sample with that model's codes, for ``write_product``.
     """
-    sample = sample_scene(scene, request)
-    if model is not None:
-        encoded = EncodedSample.of(sample, model)
-        return SharedModel(model, _round_decoder(model, encoded, refit=False)), encoded
+    sample = sample_scene(scene, request, is_pool=pooled_for is not None)
+    is_bounded = sample.steps is not None
+    # Bytes are smaller than wider codes, but a later scene may leave their range.
+    if model is not None or is_successor:
+        byte_headrooms: tuple[float, ...] = ()
+    elif pooled_for is not None:
+        byte_headrooms = () if is_bounded else (_BYTE_HEADROOM,)
+    else:
+        byte_headrooms = (_BYTE_HEADROOM, 1) if sample.is_whole_scene else ()
 
-    if request.mode == "codes-only":
+    def with_grid(trained: _Trained) -> _Trained:
+        grid = choose_grid(sample, trained.decoder, trained.encoded.codes, trained.scale, byte_headrooms)
+        return trained._replace(decoder=replace(trained.decoder, grid=grid))
+
+    if model is None:
+        trained = _train_smallest(scene, sample, components, with_grid)
+    else:
+        encoded = EncodedSample.of(sample, model)
+        trained = with_grid(_Trained(model, _round_decoder(model, encoded, refit=False), encoded, None))
+    model, decoder, encoded, _ = trained
+    if is_bounded and pooled_for and pooled_for.meta.height * pooled_for.meta.width <= _MOST_PIXELS_TO_SHARE:
+        grid = cast(CodeGrid, decoder.grid)
+        planner = Planner(sample, decoder, grid, encoded.stored_codes(grid))
+        decoder = replace(decoder, correction=planner.correction())
+    return SharedModel.of(model, decoder, sample.pooled_noise()), encoded
+
+
+def _train_smallest(
+    scene: Scene, sample: SceneSample, components: int | None, with_grid: Callable[[_Trained], _Trained]
+) -> _Trained:
+    """Train a network, and where there is a residual also a linear model, and take the one that is smaller."""
+    if sample.request.mode == "codes-only":
         if components is None:
             # Without a number of codes, training chooses one from the data.
-            chosen = _fit(scene, sample, components=None, hidden=0, iterations=0).n_components
+            chosen = _fit(sample, components=None, hidden=0, iterations=0).model.n_components
             components = max(chosen, LEAST_COMPONENTS)
-        return _train(scene, sample, components, hidden_width(sample), _ITERATIONS_CODES_ONLY)
+        return with_grid(_train(scene, sample, components, hidden_width(sample), _ITERATIONS_CODES_ONLY))
 
     n_codes = components or LEAST_COMPONENTS
     if not len(sample.coded):  # Every band is constant, so a network has nothing to learn.
-        return _train(scene, sample, n_codes, hidden=0, iterations=_ITERATIONS)
+        return with_grid(_train(scene, sample, n_codes, hidden=0, iterations=_ITERATIONS))
 
-    def train_and_measure(hidden: int) -> tuple[tuple[SharedModel, EncodedSample], float]:
-        shared, encoded = _train(scene, sample, n_codes, hidden, _ITERATIONS)
-        return (shared, encoded), estimate_bits(sample, shared.decoder, encoded.codes)
+    def train_and_measure(hidden: int) -> tuple[_Trained, float]:
+        trained = with_grid(_train(scene, sample, n_codes, hidden, _ITERATIONS))
+        grid = cast(CodeGrid, trained.decoder.grid)
+        return trained, estimate_bits(sample, trained.decoder, grid, trained.encoded.codes)
 
     (network, network_bits), (linear, linear_bits) = map_threads(train_and_measure, (hidden_width(sample), 0))
     return linear if linear_bits < _MAX_LINEAR_SIZE * network_bits else network
 
 
-def _train(
-    scene: Scene, sample: SceneSample, components: int, hidden: int, iterations: int
-) -> tuple[SharedModel, EncodedSample]:
+def _train(scene: Scene, sample: SceneSample, components: int, hidden: int, iterations: int) -> _Trained:
     """Train a model and round its decoder, which then serves in both of the model's assets."""
-    model = _fit(scene, sample, components, hidden, iterations)
+    result = _fit(sample, components, hidden, iterations)
+    model = replace(result.model, wavelengths=wavelengths_of(scene), nodata=scene.meta.nodata)
     encoded = EncodedSample.of(sample, model)
     decoder = _round_decoder(model, encoded, refit=True)
-    return SharedModel(replace(model, decoder=as_perceptron(decoder, model.live)), decoder), encoded
+    return _Trained(
+        replace(model, decoder=as_perceptron(decoder, model.live)), decoder, encoded, result.scale
+    )
 
 
-def _fit(scene: Scene, sample: SceneSample, components: int | None, hidden: int, iterations: int) -> Model:
+def _fit(sample: SceneSample, components: int | None, hidden: int, iterations: int) -> TrainResult:
     values, usable = sample.pixels
     if not len(values):  # Even a constant scene needs a model, so one pixel of zeros stands in.
         values, usable = np.zeros((1, values.shape[1])), None
-    model = fit_pixels(values, usable, n_components=components, hidden=hidden, max_iter=iterations).model
-    return replace(model, wavelengths=wavelengths_of(scene), nodata=scene.meta.nodata)
+    # Under a bound the residual settles the error, so the codes can be made for use as features.
+    scaling = None if sample.steps is None else "noise"
+    return fit_pixels(
+        values, usable, n_components=components, hidden=hidden, max_iter=iterations, scaling=scaling
+    )
+
+
+def _read_noise(encoder_file: bytes, n_bands: int) -> PooledNoise | None:
+    """Read the noise from a file that ``Model.from_bytes`` has accepted, if it holds any."""
+    with zipfile.ZipFile(io.BytesIO(encoder_file)) as archive:
+        if _NOISE_MEMBER not in archive.namelist():
+            return None
+        try:
+            return PooledNoise.from_bytes(archive.read(_NOISE_MEMBER), n_bands)
+        except (zipfile.BadZipFile, EOFError, RuntimeError) as error:
+            raise DamagedError(f"its noise cannot be read ({error})") from error
 
 
 def _round_decoder(model: Model, encoded: EncodedSample, refit: bool) -> Decoder:

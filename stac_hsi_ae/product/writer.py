@@ -11,7 +11,6 @@ import numpy as np
 
 from stac_hsi_ae.catalog.provenance import EXACT_KEY
 from stac_hsi_ae.codec import container
-from stac_hsi_ae.codec.fit.grid import choose_grid
 from stac_hsi_ae.codec.fit.planner import Planner
 from stac_hsi_ae.codec.fit.request import Request, one_or_list
 from stac_hsi_ae.codec.fit.sample import SceneSample
@@ -110,7 +109,7 @@ def write_product(
         The files that were written.
     """
     if encoded_sample is None:
-        encoded_sample = EncodedSample.of(sample_scene(scene, request), model.model)
+        encoded_sample = EncodedSample.of(sample_scene(scene, request, model.noise), model.model)
     writer = _ProductWriter(scene, model, encoded_sample, folder, engine, progress, keep_exact)
     sample = encoded_sample.sample
     if sample.request.rmse:  # which is in stored units
@@ -149,7 +148,7 @@ class _ProductWriter:
         self._engine = engine
         self._progress = progress
         self._tiling = Tiling.for_shape(*scene.shape)
-        self._grid = choose_grid(encoded.sample, model.decoder, encoded.codes)
+        self._grid = model.grid
         self._thumbnail = Thumbnail.of(scene.meta, encoded.sample.live)
         self._bound_fields = _bound_fields(encoded.sample)
         self.paths = {key: folder / name for key, name in _FILE_NAMES.items()}

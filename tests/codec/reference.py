@@ -103,9 +103,19 @@ class Transform:
         return scores
 
 
+def step_table(data, bands):
+    """Each band's margin, edges and rises."""
+    if not data:
+        return [0] * bands, [[]] * bands, [[]] * bands
+    heads, body = map(Integers, parts(data))
+    counts, margin = heads.take(bands), heads.take(bands).cumsum().tolist()
+    edges = [body.take(count).cumsum().tolist() for count in counts]
+    return margin, edges, [(2 * body.take(count)).tolist() for count in counts]
+
+
 class Correction:
     def __init__(self, data, entropy, bands):
-        predictor, gaps, *step_table = parts(data)
+        predictor, gaps, *table = parts(data)
         integers = Integers(predictor)
         self.step, self.shift, self.gain = integers.take(3, bands).cumsum(axis=1).tolist()
         self.tap = integers.take(7, bands)
@@ -118,13 +128,15 @@ class Correction:
             for b, (first, count) in enumerate(heads.take(2, bands).T):
                 if count:
                     self.listed[b] = np.cumsum([first, *(jumps.take(count) + 1)]).tolist()
-        self.margin, self.edges, self.rises = [0] * bands, [[]] * bands, [[]] * bands
-        if step_table:
-            heads, body = map(Integers, parts(step_table[0]))
-            counts, self.margin = heads.take(bands), heads.take(bands).cumsum().tolist()
-            self.edges = [body.take(count).cumsum().tolist() for count in counts]
-            self.rises = [(2 * body.take(count)).tolist() for count in counts]
+        self.margin, self.edges, self.rises = step_table(b"".join(table), bands)
         self.entropy = EntropyModel(entropy, bands, 1)
+
+    def take_own_steps(self, data, bands):
+        steps, table = parts(data)
+        _, edges, rises = step_table(table, bands)
+        for b, step in enumerate(Integers(steps).take(bands).tolist()):
+            if step:
+                self.step[b], self.edges[b], self.rises[b] = step, edges[b], rises[b]
 
     def levels(self, data, base, skipped, repeats):
         indices, _ = self.entropy.decode(data, skipped)
@@ -154,7 +166,7 @@ class Plan:
         self.bands, self.dtype = bands, np.dtype(meta["dtype"]).newbyteorder("<")
         self.nodata, self.has_mask = float(meta.get("nodata", "nan")), meta.get("has_mask", False)
 
-        codes, offset, grid, transform, predictor, entropy = parts(plan)
+        codes, offset, grid, transform, predictor, entropy, *own_steps = parts(plan)
         integers = Integers(codes)
         code_step, self.origin = integers.take(k).view(np.float64), integers.take(k, 1, 1)
         self.empty_code = -(2 ** (8 * int(integers.take()) - 1))
@@ -163,6 +175,9 @@ class Plan:
         self.depth, self.digits = integers.take(bands).tolist(), int(integers.take())
         self.transform = Transform(transform, bands) if transform else None
         self.correction = Correction(predictor, entropy, bands) if predictor else None
+        if own_steps:
+            self.correction = Correction(*parts(model["stage"]), bands)
+            self.correction.take_own_steps(own_steps[0], bands)
 
         s = np.array([1, *code_step, *[2.0**-12] * h])
         self.u = whole(matrix(model["hidden"], 1 + k, h).T * s[: 1 + k] * 2.0**36)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stac_hsi_ae.codec.fit.grid import choose_grid
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.engine import ThreadEngine
 from stac_hsi_ae.model.portable import Model
@@ -29,7 +28,7 @@ def test_the_planner_gets_the_codes_that_a_tile_would(nodata):
         cube[:, :5, :5] = cube[7, 20:30] = nodata
     shared, encoded = prepare_model(scene_of(cube, nodata), Request(max_error=3))
     sample = encoded.sample
-    grid = choose_grid(sample, shared.decoder, encoded.codes)
+    grid = shared.grid
     assert sample.tile.repeats.any()
     np.testing.assert_array_equal(encoded.stored_codes(grid), tile_codes(shared.model, grid, sample.tile))
 

@@ -96,6 +96,17 @@ def coded_bits(indices: np.ndarray, skip: np.ndarray, n_quantisers: int) -> floa
     """Estimate the size of the indices without fitting their contexts, which is near enough to compare plans."""
     contexts = contexts_of(_usual_parameters(indices, skip), indices, skip, n_quantisers)
     counts = _class_counts(contexts, indices, n_quantisers)
+    return _bits_of(counts)
+
+
+def expected_bits(model: EntropyModel) -> float:
+    """Estimate the mean bits of the indices that a model was fitted on."""
+    counts = (2 * model.roots) ** 2
+    return _bits_of(counts) / max(int(counts.sum()), 1)
+
+
+def _bits_of(counts: np.ndarray) -> float:
+    """Add up the entropy of indices that are counted by (quantiser, context, class)."""
     totals = np.maximum(counts.sum(axis=-1, keepdims=True), 1)
     sign_bits = np.minimum(np.arange(N_CLASSES), 1)
     bits_each = CLASS_BITS + sign_bits - np.log2(np.maximum(counts, 1) / totals)

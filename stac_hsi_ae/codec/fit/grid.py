@@ -1,4 +1,6 @@
-"""Chooses how finely a scene's codes are quantised: as coarsely as leaves them useful without the residual."""
+"""Chooses how finely a model's codes are quantised: as coarsely as leaves them useful without the residual."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -44,8 +46,14 @@ def decoder_errors(sample: SceneSample, decoder: Decoder, codes: np.ndarray, str
     return errors if usable is None else np.where(usable[::stride], errors, 0)
 
 
-def choose_grid(sample: SceneSample, decoder: Decoder, codes: np.ndarray) -> CodeGrid:
-    """Choose the steps, the origins and the type of a scene's stored codes.
+def choose_grid(
+    sample: SceneSample,
+    decoder: Decoder,
+    codes: np.ndarray,
+    scale: np.ndarray | None = None,
+    byte_headrooms: Sequence[float] = (),
+) -> CodeGrid:
+    """Choose the steps, the origins and the type of the stored codes.
 
     Parameters
     ----------
@@ -53,24 +61,26 @@ def choose_grid(sample: SceneSample, decoder: Decoder, codes: np.ndarray) -> Cod
     decoder : Decoder
     codes : ndarray of shape (n_pixels, n_components)
         The float codes of the sample's coded pixels.
+    scale : ndarray of shape (n_bands,), optional
+        What training divided each band by. Errors are measured in the same way.
+    byte_headrooms : sequence of float
+        The codes are bytes if those can span one of these multiples of their range. The first that can is taken.
     """
     no_origins = np.zeros(decoder.n_components, np.int64)
     if not len(codes):
         return CodeGrid(np.ones(decoder.n_components), no_origins, np.dtype("int8"))
-    search = _StepSearch(sample, decoder, codes)
+    search = _StepSearch(sample, decoder, codes, np.ones(decoder.n_bands) if scale is None else scale)
     extents = search.extents
     finest = extents * _HEADROOM / CODE_LIMIT
     steps = search.steps(at_least=finest)
     if steps is None:
         steps = finest
 
-    # A byte has no headroom, so it is safe only if the sample holds every code of the scene.
-    if sample.is_whole_scene:
-        low, high = codes.min(axis=0), codes.max(axis=0)
-        byte_steps = search.steps(at_least=np.maximum((high - low) / _INT8_STEPS, finest))
+    low, high = codes.min(axis=0), codes.max(axis=0)
+    for headroom in byte_headrooms:
+        byte_steps = search.steps(at_least=np.maximum(headroom * (high - low) / _INT8_STEPS, finest))
         if byte_steps is not None and np.log2(steps / byte_steps).mean() < _BITS_SAVED_BY_INT8:
-            fits_as_it_is = extents / byte_steps < np.iinfo(np.int8).max
-            origins = np.where(fits_as_it_is, 0, np.rint((low + high) / 2 / byte_steps))
+            origins = np.rint((low + high) / 2 / byte_steps)
             return CodeGrid(byte_steps, origins.astype(np.int64), np.dtype("int8"))
     fits_int16 = _HEADROOM * (extents / steps).max() < np.iinfo(np.int16).max
     return CodeGrid(steps, no_origins, np.dtype("int16" if fits_int16 else "int32"))
@@ -79,25 +89,29 @@ def choose_grid(sample: SceneSample, decoder: Decoder, codes: np.ndarray) -> Cod
 class _StepSearch:
     """Finds steps under which the codes each add the same error, and together add as much as is allowed."""
 
-    def __init__(self, sample: SceneSample, decoder: Decoder, codes: np.ndarray) -> None:
+    def __init__(
+        self, sample: SceneSample, decoder: Decoder, codes: np.ndarray, band_scale: np.ndarray
+    ) -> None:
         stride = len(codes) // _MOST_PIXELS + 1
         self._decoder = decoder
         self._codes = codes[::stride]
         self._features = decoder.features(self._codes)
         self.extents = np.maximum(np.abs(codes).max(axis=0), _LEAST_EXTENT)
-        n_components, output, units = decoder.n_components, decoder.output.values, sample.lattice.units
+        n_components, live = decoder.n_components, sample.live
+        weights = np.where(live, band_scale[live].min() / band_scale, 0) if live.any() else np.ones(len(live))
+        output, units = decoder.output.values * weights, sample.lattice.units * weights
 
         # Errors are measured against the largest that a weight can cause, so that their squares stay finite.
         scale = max(np.abs(output[1:]).max() * max(self.extents.max(), 1.0), float(units.max()))
         self._gram = (output / scale) @ (output / scale).T
-        missed = float(((decoder_errors(sample, decoder, codes, stride) / scale) ** 2).sum()) / len(
-            self._codes
-        )
+        errors = decoder_errors(sample, decoder, codes, stride) * weights / scale
+        missed = float((errors**2).sum()) / len(self._codes)
         allowed = missed * (_ADDED_MSE if sample.is_whole_scene else _ADDED_MSE_IF_SAMPLED)
 
         # Codes that miss nothing, as of a scene with few bands, need be no finer than the samples themselves.
-        live = sample.live
-        resolution = np.maximum(sample.resolution, units) if n_components >= live.sum() else units / 2
+        resolution = (
+            np.maximum(sample.resolution * weights, units) if n_components >= live.sum() else units / 2
+        )
         mean_resolution = float(np.mean(np.minimum(resolution[live] / scale, 1)))
         rounding = mean_resolution**2 / STEP_SQUARED_PER_VARIANCE * n_components
         self._allowed = max(allowed, rounding, _LEAST_MSE)
@@ -117,7 +131,9 @@ class _StepSearch:
         """Find steps that are no smaller than ``at_least``, or None if such steps add too much error."""
         wanted = self._first_guess
         for _ in range(_MOST_ROUNDS):
-            steps = np.maximum(shortened(wanted, _STEP_DIGITS, np.floor), shortened(at_least, _STEP_DIGITS, np.ceil))
+            steps = np.maximum(
+                shortened(wanted, _STEP_DIGITS, np.floor), shortened(at_least, _STEP_DIGITS, np.ceil)
+            )
             excess = self._added_error(np.rint(self._codes / steps) * steps) / self._allowed
             if excess <= _TOLERANCE:
                 return steps

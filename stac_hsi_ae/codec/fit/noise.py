@@ -76,6 +76,11 @@ class Regression:
         return np.sqrt(len(self.pixels) / (len(self.pixels) - self.n_terms))
 
 
+def fewest_pixels(n_bands: int) -> int:
+    """Give the number of distinct pixels from which on the noise of so many live bands can be measured."""
+    return max(FEWEST_PIXELS_PER_BAND * n_bands, FEWEST_PIXELS)
+
+
 def estimate_noise(samples: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """Estimate what no predictor can explain of each band, as one standard deviation for the whole scene.
 
@@ -117,8 +122,7 @@ def regress_bands(samples: np.ndarray, valid: np.ndarray, reach: int | None = No
         return None
     pixels = np.flatnonzero(valid[bands].mean(axis=0) > _LEAST_VALID_SHARE)
     n_terms = len(bands) if reach is None else 2 * reach + 1
-    fewest_pixels = FEWEST_PIXELS if reach is None else _FEWEST_PIXELS_WITHIN_REACH
-    if len(pixels) < max(FEWEST_PIXELS_PER_BAND * n_terms, fewest_pixels):
+    if len(pixels) < (fewest_pixels(n_terms) if reach is None else _FEWEST_PIXELS_WITHIN_REACH):
         return None
     run_stride = math.ceil(len(pixels) / max(_MOST_PIXELS, _MOST_PIXELS_PER_BAND * len(bands)))
     run_numbers = np.arange(len(pixels)) // _RUN_PIXELS

@@ -10,7 +10,7 @@ from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.entropy import trellis
 from stac_hsi_ae.codec.fit.aim import next_setting
-from stac_hsi_ae.codec.fit.entropy import coded_bits, fit_entropy_model
+from stac_hsi_ae.codec.fit.entropy import coded_bits, expected_bits, fit_entropy_model
 from stac_hsi_ae.codec.fit.gaps import find_gaps
 from stac_hsi_ae.codec.fit.prediction import fit_predictor
 from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
@@ -45,6 +45,11 @@ _LEAST_VARIANCE_BEFORE_CORRECTION = 0.15
 _MOST_MEDIAN_VARIANCE = 0.2
 # It slows every decode, so it is kept only if it brings the size below this share.
 _MUST_SHRINK_TO = 0.985
+# A scene of up to this many pixels hardly ever repays a stage of its own, which takes ten times as long to fit as
+# the model's takes to try.
+_MOST_PIXELS_UNTRIED = 2048
+# So none is fitted if the model's needs about as many bits a sample as it did in the pool: within this factor.
+_USUAL_FACTOR = 1.3
 
 # For a target RMSE, where lengths count levels.
 # An axis is coded if its variance is above this share of the squared step. It is tuned.
@@ -117,9 +122,17 @@ class Planner:
         ``parallel_map`` works like ``map``, and fits the two candidates. Where the model has a correction stage
         that makes the scene smaller than its own would, the plan uses that one.
         """
+        stage = self.codes_only.decoder.correction
+        if stage is None:
+            return self._own_plan(parallel_map)
+        shared = self._shared_plan(stage)
+        shared_bytes = self._bytes(shared)
+        usual_bytes = expected_bits(stage.entropy) / 8 * np.count_nonzero(~self._tile.skip)
+        is_as_usual = usual_bytes / _USUAL_FACTOR <= shared_bytes <= usual_bytes * _USUAL_FACTOR
+        if self._n_pixels <= _MOST_PIXELS_UNTRIED and is_as_usual:
+            return shared
         own = self._own_plan(parallel_map)
-        shared = self._shared_plan()
-        return shared if shared and self._bytes(shared) < self._bytes(own) else own
+        return shared if shared_bytes < self._bytes(own) else own
 
     def correction(self) -> Correction | None:
         """Fit a correction stage that follows the codes directly, for other scenes to share."""
@@ -134,12 +147,9 @@ class Planner:
         alone, both = parallel_map(self._with_correction, (0, n_axes))
         return self._finish(both if self._bits(both) < _MUST_SHRINK_TO * self._bits(alone) else alone)
 
-    def _shared_plan(self) -> Plan | None:
-        """Plan with the model's correction stage, if it has one, under the steps that this scene needs."""
+    def _shared_plan(self, shared: Correction) -> Plan:
+        """Plan with the model's correction stage, under the steps that this scene needs."""
         plan = self.codes_only
-        shared = plan.decoder.correction
-        if shared is None:
-            return None
         lowest_steps, table = self._sample.rising_steps or (self._steps, StepTable.none(len(self._steps)))
         table = replace(table, margins=shared.predictor.step_table.margins)
         correction = replace(shared, predictor=shared.predictor.with_steps(lowest_steps, table))
@@ -148,7 +158,7 @@ class Planner:
 
     def _bytes(self, plan: Plan) -> float:
         """Measure the bytes of a plan and, from the sample, those of the scene's tiles under it."""
-        payload, _ = encode_tile(plan, self._sample.error_bounds, self._tile, self._codes)
+        payload, *_ = encode_tile(plan, self._sample.error_bounds, self._tile, self._codes)
         return len(plan.to_bytes()) + len(payload) / self._sample.share
 
     def for_rmse(self, target: float) -> tuple[Plan, float]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.fit.lattice import fit_lattice, fit_uniform_lattice, holds_integers, steps_within
-from stac_hsi_ae.codec.fit.noise import estimate_noise
+from stac_hsi_ae.codec.fit.noise import estimate_noise, fewest_pixels
 from stac_hsi_ae.codec.fit.noise_curves import NoiseCurve, estimate_noise_curves
 from stac_hsi_ae.codec.fit.pooled_noise import PooledNoise
 from stac_hsi_ae.codec.fit.request import Request
@@ -154,7 +154,7 @@ def analyse_sample(
         curves = estimate_noise_curves(distinct, distinct_signal, positions, saturation)
         # A part of a scene does not show how dark the rest is.
         lowest = statistics.low if share == 1 else np.full(n_bands, -np.inf)
-        if pooled and not curves:
+        if pooled and distinct_signal.any(axis=0).sum() < fewest_pixels(live.sum()):
             curves = pooled.curves_for(distinct, distinct_signal, positions)
             lowest = np.full(n_bands, -np.inf)  # so that the steps are those of the other scenes
         curves = {band: curve for band, curve in curves.items() if band not in not_spectral}
@@ -173,7 +173,9 @@ def analyse_sample(
     noise, bounds, lattice, steps, rising_steps, _ = choices
     error_bounds = ErrorBounds(bounds, fills, choices.saturation)
     tile = Prepared.of(block, lattice, error_bounds)
-    return SceneSample(request, tile, share, statistics, lattice, error_bounds, steps, noise, rising_steps, curves)
+    return SceneSample(
+        request, tile, share, statistics, lattice, error_bounds, steps, noise, rising_steps, curves
+    )
 
 
 def _signal(block: Block, live: np.ndarray) -> np.ndarray:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from stac_hsi_ae.codec.decoder import Decoder
-from stac_hsi_ae.codec.fit.grid import choose_grid, decoder_errors
+from stac_hsi_ae.codec.fit.grid import decoder_errors
 from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
 from stac_hsi_ae.codec.fit.sample import SceneSample
+from stac_hsi_ae.codec.grid import CodeGrid
 
 # Each hidden unit adds a weight for every band to the product, which only enough pixels repay. These are tuned.
 _SMALL_SCENE_PIXELS = 4000
@@ -59,12 +60,12 @@ def decoder_resolution(sample: SceneSample, errors: np.ndarray) -> float:
     return error * np.sqrt(STEP_SQUARED_PER_VARIANCE * sample.share)
 
 
-def estimate_bits(sample: SceneSample, decoder: Decoder, codes: np.ndarray) -> float:
+def estimate_bits(sample: SceneSample, decoder: Decoder, grid: CodeGrid, codes: np.ndarray) -> float:
     """Estimate the scene's size under a decoder, as if its codes (pixel, code) and their errors were Gaussian.
 
     The estimate is good only for comparing decoders.
     """
-    steps = choose_grid(sample, decoder, codes).steps
+    steps = grid.steps
     stored = np.rint(codes / steps)
     stride = len(codes) // _MOST_PIXELS + 1
     errors = decoder_errors(sample, decoder, stored * steps, stride)
