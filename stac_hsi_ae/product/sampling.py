@@ -90,9 +90,15 @@ def sample_scene(
     ``pooled`` serves a scene that is too small to measure its noise. ``is_pool`` says that the scene stands for
     others, so that it counts as a part even if it is read whole.
     """
-    n_bands = scene.shape[0]
-    wanted_pixels = int(np.clip(_VALUES_IN_PATCHES // n_bands, _MIN_PIXELS, _MAX_PIXELS_IN_PATCHES))
-    block, share = read_sample(scene, wanted_pixels, whole_up_to=whole_scene_pixels(n_bands))
+    n_bands, height, width = scene.shape
+    if height * width <= whole_scene_pixels(n_bands):
+        patches, share = [scene.read_block()], 1.0
+    else:
+        patches, share = _read_patches(scene)
+    if not any(map(_has_valid_sample, patches)):
+        raise HsiAeError(f"{scene.name} has no valid sample: every one is nodata, NaN, infinite or masked")
+    block = _stack(patches, scene)
+    del patches  # The block is a copy of them.
     if is_pool:
         share = min(share, _MAX_SHARE_IN_PATCHES)
     refuse_wide_bound(scene, block, request)
@@ -106,17 +112,6 @@ def sample_scene(
     return analyse_sample(block, share, scene.meta.stored_nodata, request, not_spectral, pooled)
 
 
-def read_sample(scene: Scene, wanted_pixels: int, whole_up_to: int) -> tuple[Block, float]:
-    """Read a scene of up to so many pixels, or else patches of it, and say about what share of it that is."""
-    if scene.meta.height * scene.meta.width <= whole_up_to:
-        patches, share = [scene.read_block()], 1.0
-    else:
-        patches, share = _read_patches(scene, wanted_pixels)
-    if not any(map(_has_valid_sample, patches)):
-        raise HsiAeError(f"{scene.name} has no valid sample: every one is nodata, NaN, infinite or masked")
-    return _stack(patches, scene), share
-
-
 def scene_noise(scene: Scene) -> np.ndarray:
     """Estimate the standard deviation of each band's noise, in stored units, as the encoder does."""
     return sample_scene(scene, Request()).noise
@@ -124,7 +119,10 @@ def scene_noise(scene: Scene) -> np.ndarray:
 
 def probe_scene(scene: Scene) -> Probe:
     """Draw a few pixels from all over a scene, by which to judge whether a model suits it."""
-    return Probe.of(*read_sample(scene, _PROBED_PIXELS, whole_up_to=2 * _PROBED_PIXELS))
+    if scene.meta.height * scene.meta.width <= _MAX_OVERSIZE * _PROBED_PIXELS:
+        return Probe.of(scene.read_block())
+    patches, share = _read_patches(scene, _PROBED_PIXELS)
+    return Probe.of(_stack(patches or [scene.read_block(Window(0, 0, 1, 1))], scene), share)
 
 
 def pool_scenes(scene: Scene, others: Iterable[Scene]) -> Scene:
@@ -180,9 +178,11 @@ def _middle_columns(block: Block, width: int) -> Block:
     return Block(*(None if array is None else array[..., left : left + width] for array in arrays))
 
 
-def _read_patches(scene: Scene, wanted_pixels: int) -> tuple[list[Block], float]:
+def _read_patches(scene: Scene, most_pixels: int = _MAX_PIXELS_IN_PATCHES) -> tuple[list[Block], float]:
     """Read patches that are not empty from all over a scene, and say about what share of it they are."""
-    windows = _patch_windows(scene.meta.height, scene.meta.width, wanted_pixels)
+    n_bands, height, width = scene.shape
+    wanted_pixels = int(np.clip(_VALUES_IN_PATCHES // n_bands, _MIN_PIXELS, most_pixels))
+    windows = _patch_windows(height, width, wanted_pixels)
     patches, filled_pixels, n_read = [], 0, 0
     only_border: list[Block] = []  # one patch, which stands in if the scene holds nothing else
     for window in windows:

@@ -33,6 +33,8 @@ _MOST_TIMES_OWN_ERROR = 3.5
 _MOST_SHARE_OF_SPREAD = 0.1
 # As a share of the band's size, for scenes of one material.
 _MOST_SHARE_OF_SIZE = 0.03
+# Within this multiple of the error of the scene's own components, a model suits even if it explains little.
+_AS_GOOD_AS_OWN = 1.5
 # Two scenes are compared by this many principal components, which is twice as many as a model mostly has codes.
 # One small scene shows few of its sensor's materials.
 _COMPARED_COMPONENTS = 8
@@ -71,7 +73,8 @@ class Probe:
             filled &= pixels.valid.any(axis=1)
         rows = np.flatnonzero(filled)
         pixels = pixels[rows[subsample(len(rows), _MOST_PIXELS, np.random.default_rng(0))]]
-        values = pixels.values.astype(np.float64)
+        with np.errstate(invalid="ignore"):  # which a signalling NaN raises
+            values = pixels.values.astype(np.float64)
         valid = np.abs(values) < MAX_FLOAT
         if pixels.valid is not None:
             valid &= pixels.valid
@@ -157,7 +160,9 @@ class Probe:
         allowed = max(_MOST_SHARE_OF_SPREAD, _MOST_SHARE_OF_SIZE * typical(self.values))
         if error > allowed:  # Only then are the scene's own components worth computing.
             own_error = typical(self.values - self._project(self.values, n_components))
-            allowed = max(allowed, _MOST_TIMES_OWN_ERROR * own_error)
+            # Where they too miss much, the codes must explain at least half as much of the spread, which is 1.
+            useful = max((1 + own_error) / 2, _AS_GOOD_AS_OWN * own_error)
+            allowed = max(allowed, min(_MOST_TIMES_OWN_ERROR * own_error, useful))
         return error / allowed
 
 

@@ -2,7 +2,7 @@
 
 Such a scene still has enough pixels to regress each band on its nearest few. What that leaves is more than the
 noise, but it can be compared with what the same regression left of the pool. See "Small scenes" in
-docs/error-bounds.md. Samples, flags and positions are as for ``estimate_noise_curves``.
+docs/shared-models.md. Samples, flags and positions are as for ``estimate_noise_curves``.
 """
 
 from dataclasses import dataclass
