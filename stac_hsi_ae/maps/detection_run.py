@@ -239,11 +239,11 @@ class DetectionRun:
 
     def _report(self, files: Sequence[Path | str]) -> str:
         target = self._detection.target
-        fewest, most = min(self._band_counts), max(self._band_counts)
-        n_scenes = len(self._band_counts)
+        sought = target.library.name if target else "anomalies"
+        counts = " to ".join(map(str, sorted({min(self._band_counts), max(self._band_counts)})))
+        scenes = f" in {len(self._band_counts)} scenes" if len(self._band_counts) > 1 else ""
         lines = [
-            f"{self._detection.method.upper()} for {target.library.name if target else 'anomalies'} "
-            f"in {n_scenes} scene{'s' * (n_scenes > 1)}, on {fewest if fewest == most else f'{fewest} to {most}'} bands"
+            f"{self._detection.method.upper()} for {sought}{scenes} (bands used: {counts}). The best pixels:"
         ]
         for hit in self._hits[:_REPORTED_HITS]:
             lines.append(f"  {hit.value:.4g} in {hit.item} at row {hit.row}, column {hit.column}")
