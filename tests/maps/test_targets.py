@@ -106,7 +106,7 @@ def test_a_spectrum_is_not_the_stored_values_of_two_scales():
 )
 def test_a_name_picks_a_class_or_one_spectrum_without_the_librarys_filled_bands(tmp_path, text):
     (path := tmp_path / "library.csv").write_text(text, "utf-8")
-    for name, expected in (("SOIL", [2, 3]), ("dry_soil", [1, 2]), ("lawn", [9, 9])):
+    for name, expected in (("SOIL", [2, 3]), ("dry_soil", [1, 2]), ("lawn.", [9, 9])):
         np.testing.assert_array_equal(Target.from_library(path, name).library.spectra, [[*expected, np.nan]])
     with pytest.raises(
         HsiAeError, match=r"no class or spectrum 'roof'; its classes are soil, grass; .*wet, lawn"

@@ -1,5 +1,6 @@
 """Spectral libraries, from ENVI's .sli files and from tables."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
@@ -69,7 +70,8 @@ class Library:
 
 
 def _loose_spelling(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+    words = unicodedata.normalize("NFC", name).replace("_", " ").casefold().split()
+    return " ".join(words).rstrip(".")
 
 
 def _listed(labels: np.ndarray) -> str:
