@@ -15,7 +15,9 @@ from stac_hsi_ae.scene.formats.xarray.dataset import to_dataset
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.wavelength_index import with_wavelength_index
 from tests.support.archives import NODATA
-from tests.support.scenes import GRID, numbered_cube
+from tests.support.commands import command
+from tests.support.products import product_of
+from tests.support.scenes import GRID, numbered_cube, small_cube
 
 
 @pytest.fixture(scope="module")
@@ -134,3 +136,12 @@ def test_rio_runs_the_commands(archive, stored, tmp_path):
     rio = Path(sys.executable).with_name("rio")
     subprocess.run([rio, "hsi-ae", "decode", archive.item, "-o", tmp_path / "x.npy"], check=True)
     np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), stored)
+
+
+def test_decode_and_xarray_apply_an_exact_layer_unless_told_not_to(tmp_path):
+    item = product_of(small_cube(), tmp_path, max_error=20, keep_exact=True)
+    lossy = np.load(command("decode", item, "-o", tmp_path / "x.npy", "--no-exact", status=0).stdout.strip())
+    assert 0 < np.abs(lossy - small_cube()).max() <= 20
+    np.testing.assert_array_equal(xr.open_dataarray(item, exact=False), lossy)
+    for values in (decode(item), decode(item, exact=True), xr.open_dataarray(item)):
+        np.testing.assert_array_equal(values, small_cube())
