@@ -42,7 +42,7 @@ class Thumbnail:
     def of(cls, meta: Metadata, live_bands: np.ndarray, means: np.ndarray | None = None) -> "Thumbnail":
         """Lay out the thumbnail of a scene, given for each band whether it is live.
 
-        ``means`` has each band's mean in the scene's model, so that all scenes of that model share a stretch.
+        ``means`` has a usual value for each band, which is the same for all scenes that are to share a stretch.
         Without it the scene's own medians are used.
         """
         step = math.ceil(max(meta.height, meta.width) / _MAX_SIDE)
