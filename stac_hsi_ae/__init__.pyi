@@ -52,6 +52,7 @@ from .quality.verify import Verdict as Verdict
 from .quality.verify import VerifyError as VerifyError
 from .quality.verify import verify as verify
 from .scene.base import Scene as Scene
+from .sources.arrays import as_scene as as_scene
 from .sources.opening import open_scene as open_scene
 from .sources.options import SourceOptions as SourceOptions
 from .training.dataframe import pixel_dataframe as pixel_dataframe

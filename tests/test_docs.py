@@ -31,11 +31,11 @@ RUNS = {
     "docs/error-bounds.md": (1, 0),
     "docs/estimator.md": (3, 0),
     "docs/managing.md": (1, 5),
-    "docs/reading.md": (6, 4),
+    "docs/reading.md": (8, 4),
     "docs/estimating.md": (1, 2),
     "docs/originals.md": (1, 2),
     "docs/verify.md": (1, 3),
-    "docs/sources.md": (2, 0),
+    "docs/sources.md": (4, 0),
 }
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(PROJECT).as_posix())

@@ -130,6 +130,7 @@ class _Batch:
                 scene = self._reopen(source, scene)
             others = self._open_training_scenes() if is_small else ()
             model, encoded_sample = self._models.choose(scene, others)
+            model = self._models.with_picture_means(model, scene)
             task = Task(scene, files, states, model, options.request, options.keep_exact)
             pending = _PendingScene(outcome, task, source if isinstance(source, Document) else None, identity)
             if is_small and task.file_bytes <= _SMALL_FILES_BYTES:

@@ -51,7 +51,8 @@ def encode(
     Parameters
     ----------
     sources : path, URL, open file, array, Scene, STAC object, or a list of these
-        The scenes. An array has the shape (n_bands, n_rows, n_columns). A folder of scenes, a STAC
+        The scenes. A NumPy array has the shape (n_bands, n_rows, n_columns), and `as_scene` can describe it.
+        A DataArray, a Dataset and a Zarr store describe themselves. A folder of scenes, a STAC
         catalogue and a STAC API each stand for the scenes in them.
     output : str or path-like
         The folder of the Collection, or its prefix in a bucket, such as ``"s3://bucket/scenes"``. Scenes

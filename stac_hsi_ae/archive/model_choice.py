@@ -26,6 +26,9 @@ from stac_hsi_ae.scene.base import Scene
 
 _ITEM_LINK = ("item", ".json")  # the relation and the suffix of a Collection's link to one of its Items
 
+# Models whose means differ by more than this factor hold other units, and cannot share a stretch.
+_MAX_BRIGHTNESS_RATIO = 10
+
 # Opens some scenes of the batch, the first time that it is called.
 _Batch = Callable[[], list[Scene]]
 
@@ -48,6 +51,7 @@ class ModelChooser:
         self._given = given
         self._components = components
         self._candidates: list[SharedModel] = []
+        self._stored: list[Model] = []  # those of the archive, the oldest first
         # By a model's id, the scene that this run made it for.
         self._made_for: dict[str, Probe] = {}
         self._batch_probes: list[Probe] = []
@@ -63,6 +67,7 @@ class ModelChooser:
                 shared = SharedModel.read(model_href, encoder_href)
             except (DamagedError, FileNotFoundError):
                 continue  # New scenes can do without it, and ``verify`` reports it.
+            self._stored.insert(0, shared.model)
             if self._given is not None and self._given.to_bytes() != shared.model.to_bytes():
                 continue
             if grid := shared.decoder.grid or _latest_grid(archive, shared):
@@ -114,6 +119,16 @@ class ModelChooser:
         self._made_for[shared.id] = probe_scene(scene)
         self._noise_is_settled.add(shared.id)
         return shared, None
+
+    def with_picture_means(self, shared: SharedModel, scene: Scene) -> SharedModel:
+        """Add the means of the oldest model of like scenes, so that their thumbnails share one stretch."""
+        own = shared.model
+        for model in (*self._stored, *(each.model for each in self._candidates)):
+            if _has_bands_of(model, scene):
+                low, high = sorted(np.abs(each.fill[each.live]).mean() for each in (model, own))
+                if high <= _MAX_BRIGHTNESS_RATIO * low:
+                    return replace(shared, picture_means=model.fill)
+        return replace(shared, picture_means=own.fill)
 
     def _is_eligible(self, model: Model, scene: Scene) -> bool:
         if self._given is not None:

@@ -209,6 +209,8 @@ def _is_document_by_name(href: str) -> bool | None:
         # An open file need not have a name at all.
         return None if isinstance(href, FileHref) else False
     folder, name = posixpath.split(urlsplit(href).path)
+    if not name and folder.lower().endswith(".zarr"):
+        return False
     if name in ("", "search", *_API_FOLDERS):
         return True
     # What follows the dot in "v1.0" or "L2A_05.00" is not a suffix.

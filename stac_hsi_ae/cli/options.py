@@ -44,7 +44,7 @@ sign = click.option(
 bands = click.option("--bands", metavar="LIST", help="The bands to take, counted from 1, such as 1-5,7.")
 source = combine(
     click.option("--asset", metavar="KEY[,KEY...]", help="The Item's cube, or its assets of one band each."),
-    click.option("--variable", metavar="NAME", help="The array of an HDF5, netCDF or .mat file."),
+    click.option("--variable", metavar="NAME", help="The array of HDF5, netCDF, Zarr or a .mat file."),
     click.option("--axes", metavar="ORDER", help="The order of that array's axes, such as row,column,band."),
     bands,
     sign,

@@ -60,12 +60,15 @@ class SharedModel:
         The noise for scenes that are too small to measure their own.
     encoder_file : bytes
         The ``encoder`` asset: the autoencoder, and the noise of the scenes that it was made on.
+    picture_means : ndarray of shape (n_bands,), or None
+        The band means by which thumbnails are stretched. They are not stored.
     """
 
     model: Model
     decoder: Decoder
     noise: PooledNoise | None
     encoder_file: bytes = field(repr=False)
+    picture_means: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def of(cls, model: Model, decoder: Decoder, noise: PooledNoise | None = None) -> "SharedModel":

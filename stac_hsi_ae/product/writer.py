@@ -149,7 +149,7 @@ class _ProductWriter:
         self._progress = progress
         self._tiling = Tiling.for_shape(*scene.shape)
         self._grid = model.grid
-        self._thumbnail = Thumbnail.of(scene.meta, encoded.sample.live)
+        self._thumbnail = Thumbnail.of(scene.meta, encoded.sample.live, model.picture_means)
         self._bound_fields = _bound_fields(encoded.sample)
         self.paths = {key: folder / name for key, name in _FILE_NAMES.items()}
         if keep_exact:

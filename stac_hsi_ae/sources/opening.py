@@ -1,23 +1,20 @@
 """Opening one source as a Scene."""
 
-import logging
 import pkgutil
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
-
-import numpy as np
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.catalog.documents import PREFIX, Document, is_document, is_file_or_url
 from stac_hsi_ae.catalog.provenance import EXACT_KEY, PRODUCT_KEYS, has_layer
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import ArrayScene, Scene
-from stac_hsi_ae.scene.formats.axes import BAND_LAST, band_first, parse_axes, shown_axes
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.readers import open_file, refuse_array_options
 from stac_hsi_ae.scene.selection import Bands, band_indices
 from stac_hsi_ae.scene.subset import Subset
+from stac_hsi_ae.sources.arrays import as_scene, is_array, is_dataset
 from stac_hsi_ae.sources.finding import (
     FoundSource,
     document_in_folder,
@@ -33,17 +30,15 @@ from stac_hsi_ae.storage.hrefs import FileHref
 if TYPE_CHECKING:
     from stac_hsi_ae.product.reader import Product
 
-_log = logging.getLogger(__name__)
-
 
 def open_scene(source: FoundSource, **options: Unpack[SourceOptions]) -> Scene:
     """Open one scene, to be read by window.
 
     Parameters
     ----------
-    source : str, path-like, open file, ndarray, Scene, dict or pystac.Item
-        The path or URL of a raster, a raster that is open in binary mode, a folder of one-band files, an
-        array of shape (bands, rows, columns), a Scene, or a STAC Item as a path, a URL, a dictionary or a
+    source : str, path-like, open file, ndarray, DataArray, Dataset, Scene, dict or pystac.Item
+        The path or URL of a raster or a Zarr store, a raster that is open in binary mode, a folder of one-band
+        files, an array as for ``as_scene``, a Scene, or a STAC Item as a path, a URL, a dictionary or a
         pystac object. An Item that ``encode`` wrote is decoded as it is read, and without its exact layer,
         which ``open_product`` applies.
     **options
@@ -84,9 +79,10 @@ def open_source(
     if isinstance(source, Scene):
         _refuse_unused(f"{source_label(source)} is an open Scene", checked)
         return _with_bands(source, bands)
-    if isinstance(source, np.ndarray):
-        _refuse_unused("the source is an array", checked | {"axes": None})
-        return _with_bands(_open_array(source, axes), bands)
+    if is_array(source):
+        _refuse_unused("the source is an array", {"asset": checked.get("asset")})
+        variable = variable if is_dataset(source) else checked.get("variable")
+        return _with_bands(as_scene(source, variable=variable, axes=axes), bands)
     if is_file_or_url(source):
         # Only once, since it may read an open file into memory.
         source = storage.href_of(source)  # type: ignore[arg-type]
@@ -178,17 +174,6 @@ def _refuse_unused(source: str, options: SourceOptions) -> None:
 
 def _unsigned(href: str) -> str:
     return href
-
-
-def _open_array(array: np.ndarray, axes: str | None) -> Scene:
-    if axes is not None:
-        order, shape = parse_axes(axes, array.shape)
-        array = array.reshape(shape).transpose(band_first(order))
-    elif array.ndim == 3 and shown_axes(np.asarray(array)) == BAND_LAST:
-        _log.warning(
-            'an array is read as (band, row, column), but this one looks like axes="row,column,band"'
-        )
-    return ArrayScene(array)
 
 
 def _with_bands(scene: Scene, bands: Bands | None) -> Scene:

@@ -13,11 +13,12 @@ from stac_hsi_ae.scene.base import Scene
 if TYPE_CHECKING:
     import pystac
     import pystac_client
+    import xarray as xr
 
 # A STAC document: its path or URL, the folder that holds it, its dictionary or its pystac object.
 StacSource: TypeAlias = "str | os.PathLike[str] | dict[str, Any] | Document | pystac.STACObject"
 # One scene: a raster's path or URL, a folder of band files, an open file, an array, a Scene or an Item.
-Source: TypeAlias = "StacSource | IO[bytes] | np.ndarray | Scene"
+Source: TypeAlias = "StacSource | IO[bytes] | np.ndarray | xr.DataArray | xr.Dataset | Scene"
 # Any number of scenes: also folders of scenes, catalogues, APIs, searches, and lists of all these.
 Sources: TypeAlias = "Source | Iterable[Source] | pystac_client.ItemSearch"
 Signer: TypeAlias = Callable[[str], str] | str | None
@@ -31,7 +32,7 @@ class SourceOptions(TypedDict, total=False):
     asset : str or list of str
         The key of the Item's asset that holds the cube, or the keys of its assets of one band each.
     variable : str
-        The name or path of the cube's array in an HDF5, netCDF or .mat file.
+        The name or path of the cube's array in a Dataset, a Zarr store, or an HDF5, netCDF or .mat file.
     axes : str
         The order of that array's axes, or of those of a .npy file or an array, such as ``"row,column,band"``.
     bands : int, list of int or str

@@ -11,6 +11,7 @@ from stac_hsi_ae.catalog.documents import Document, is_document, read_document
 from stac_hsi_ae.catalog.protection import canonical_href, refusal, refuse_archive_file
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene, stem
+from stac_hsi_ae.scene.discovery.names import enclosing_store, is_zarr_store
 from stac_hsi_ae.sources.opening import open_product
 
 Input = Scene | Document | storage.Href
@@ -84,9 +85,12 @@ def refuse_protected(target: storage.Href, inputs: Iterable[Input]) -> None:
         Everything that the command reads.
     """
     refuse_archive_file(target)
-    if not storage.exists(target) or os.path.isdir(target):
-        return
     inputs = list(inputs)
+    # A Zarr store is one source, whichever of its files is named.
+    if (store := enclosing_store(target)) and not is_among(target, [store]):
+        refuse_protected(store, inputs)
+    if not is_zarr_store(target) and (not storage.exists(target) or os.path.isdir(target)):
+        return
     documents = list(_documents_among(inputs))
     for item in _archived_items(documents, target):
         if is_among(target, _files_of(item)):
@@ -161,7 +165,7 @@ def _is_source_of(item: Document, target: storage.Href) -> bool:
     from stac_hsi_ae.sources.originals import has_original_samples, open_original
 
     for link in item.links("derived_from"):
-        if is_among(target, [link]):
+        if is_among(target, [link, enclosing_store(link) or link]):
             return True
         with suppress(HsiAeError, OSError):
             if _may_reach(link, target) and is_among(target, _files_of(open_original(item, link))):

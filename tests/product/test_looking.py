@@ -15,7 +15,8 @@ from stac_hsi_ae.scene.array import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.selection import picture_bands
 from tests.support.archives import NODATA
-from tests.support.scenes import GRID, open_raster
+from tests.support.products import asset, product_of
+from tests.support.scenes import GRID, counts, open_raster
 
 # A ramp across two scenes, the darker on the left.
 RAMP = np.broadcast_to(np.linspace(100, 2000, 41).astype("int16"), (4, 8, 41))
@@ -87,3 +88,12 @@ def test_a_vrt_names_its_colours_for_gdal_and_for_qgis(archive, tmp_path):
     assert not (tmp_path / "x.qml").exists()
     with pytest.raises(HsiAeError, match="cannot be combined with `exact=True`"):
         decode(archive.item, tmp_path / "y.vrt", exact=True)
+
+
+def test_scenes_that_are_added_later_share_a_stretch_unless_their_units_differ(tmp_path):
+    samples = counts(6, 20, 41) * np.linspace(0.5, 2, 41)
+    left, right = (product_of(half, tmp_path) for half in (samples[..., :21], samples[..., 20:]))
+    np.testing.assert_array_equal(
+        read(asset(left, "thumbnail"))[..., -1], read(asset(right, "thumbnail"))[..., 0]
+    )
+    assert 100 < read(asset(product_of(samples / 1000, tmp_path), "thumbnail"))[0].mean() < 150

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from stac_hsi_ae import HsiAeError
+from stac_hsi_ae import HsiAeError, encode, open_scene, verify
 from stac_hsi_ae.sources.arrays import as_scene
-from tests.support.arrays import CUBE, NANOMETRES, labelled
+from tests.support.arrays import CUBE, NANOMETRES, assert_is_labelled, labelled
 from tests.support.scenes import GRID
 
 
@@ -64,3 +64,13 @@ def test_bands_that_do_not_seem_to_come_first_need_axes(array, axes):
 
 def test_samples_that_show_their_bands_first_outweigh_the_shape():
     assert as_scene(three_materials(64, 64, 40)).shape == (64, 64, 40)
+
+
+def test_commands_take_xarray_as_it_is(tmp_path):
+    dataset = labelled().chunk(y=7).to_dataset().assign(other=lambda known: known["plot"] + 1)
+    first, second = encode(
+        [labelled(), dataset.rename(plot="b")], tmp_path, lossless=True, variable="b"
+    ).items
+    assert_is_labelled(open_scene(first))
+    assert_is_labelled(open_scene(second))
+    assert verify(first, source=labelled())[0].source == "plot"

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from stac_hsi_ae import HsiAeError, decode, open_scene
+from stac_hsi_ae import HsiAeError, decode, encode, open_scene
 from stac_hsi_ae.product.reader import Product
 
 
@@ -33,3 +33,11 @@ def test_nothing_but_a_store_is_replaced(archive, tmp_path, files):
     with pytest.raises(HsiAeError, match="choose another output"):
         decode(archive.item, tmp_path / "x.zarr", overwrite=True)
     assert all((tmp_path / file).read_text() == "mine" for file in files)
+
+
+def test_a_store_that_is_a_source_is_never_written_to(archive, tmp_path):
+    store = decode(archive.item, tmp_path / "x.zarr", window=(0, 20, 24, 20))
+    (item,) = encode(store / "data", tmp_path / "out").items
+    for target in (store, store / "inner.tif", store / "data/inner.zarr"):
+        with pytest.raises(HsiAeError, match="a source, which is never replaced"):
+            decode(item, target, overwrite=True)

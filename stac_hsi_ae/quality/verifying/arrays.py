@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-import numpy as np
-
 from stac_hsi_ae.catalog.documents import Document, Unreadable
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.product.format import Tiling
 from stac_hsi_ae.scene import metadata_json
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.sources.arrays import Array
 from stac_hsi_ae.sources.finding import source_label
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer
@@ -37,7 +36,7 @@ class ArrayMatches:
     """
 
     def __init__(
-        self, arrays: Sequence[np.ndarray | Scene], items: Sequence[Document | Unreadable], sign: Signer
+        self, arrays: "Sequence[Array | Scene]", items: Sequence[Document | Unreadable], sign: Signer
     ) -> None:
         self.scenes: dict[int, Scene] = {}
         self.products: list[list[int]] = [[] for _ in arrays]

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Unreadable, is_document, is_file_or_url, read_document
 from stac_hsi_ae.catalog.search import is_item_search
@@ -19,6 +17,7 @@ from stac_hsi_ae.quality.verifying.siblings import Siblings
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery import names
 from stac_hsi_ae.scene.discovery.folders import file_names, is_litter
+from stac_hsi_ae.sources.arrays import Array, is_array
 from stac_hsi_ae.sources.finding import as_list, find_sources, source_label
 from stac_hsi_ae.sources.item_assets import AssetLocator, cube_keys
 from stac_hsi_ae.sources.opening import signer
@@ -80,7 +79,7 @@ class NamedSources:
 
     def __init__(self, sources: Sources, sign: Signer, index: RecordIndex) -> None:
         self.folders: list[str] = []
-        self.arrays: list[np.ndarray | Scene] = []
+        self.arrays: list[Array | Scene] = []
         self.failures: dict[str, str] = {}
         self._sign: Callable[[str], str] = signer(sign)
         self._index = index
@@ -111,7 +110,7 @@ class NamedSources:
     def _add(self, source: Any) -> None:
         if is_file_or_url(source):
             source = storage.href_of(source)  # Only once, since it may read an open file into memory.
-        if isinstance(source, np.ndarray) or (isinstance(source, Scene) and not source.files):
+        if is_array(source) or (isinstance(source, Scene) and not source.files):
             self.arrays.append(source)
         elif isinstance(source, Scene):
             self._add_files([*source.files, *source.companion_files.values()], source)

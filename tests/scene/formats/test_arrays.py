@@ -103,11 +103,11 @@ def test_the_samples_show_where_the_bands_are(tmp_path, shape, order):
     assert_is_cube(open_file(tmp_path / "x.mat"), samples)
 
 
-def test_an_array_in_memory_keeps_its_order_but_is_queried(caplog):
+def test_an_array_in_memory_keeps_its_order_or_is_refused():
     samples = mixtures(40, 30, 20)
-    assert open_scene(samples).shape == (40, 30, 20) and not caplog.text
-    assert open_scene(samples.transpose(1, 2, 0)).shape == (30, 20, 40)
-    assert 'axes="row,column,band"' in caplog.text
+    assert open_scene(samples).shape == (40, 30, 20)
+    with pytest.raises(HsiAeError, match="`axes='row,column,band'` for 40 bands"):
+        open_scene(samples.transpose(1, 2, 0))
 
 
 def test_noise_and_stripes_do_not_show_where_the_bands_are(tmp_path):

@@ -29,7 +29,7 @@ def test_a_store_opens_on_disk_and_at_a_signed_url(tmp_path, zarr_format, encodi
     assert scene.name == "a b" and len(scene.not_kept) == 1
     assert_is_labelled(open_scene(path / "flight/plot"))
     with serve(tmp_path) as server:
-        url = f"{server.url}/private/a%20b.zarr?sig=SECRET"
+        url = f"{server.url}/private/a%20b.zarr/?sig=SECRET"
         assert_is_labelled(pickle.loads(pickle.dumps(open_scene(url))))
         expired = open_scene(url)
         server.faults += [403] * 99
