@@ -7,6 +7,7 @@ dependencies:
   - openjdk=17
   - pip
   - pip:
+      - affine>=3.0
       - aiohttp>=3.12
       - certifi
       - click>=8.3
@@ -25,6 +26,7 @@ dependencies:
       - pandas>=2.2.2
       - pyarrow>=17
       - pyogrio>=0.10
+      - pyproj>=3.7.2
       - pyspark>=4.0
       - pystac-client>=0.8
       - pystac>=1.13

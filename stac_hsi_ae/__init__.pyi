@@ -45,6 +45,7 @@ from .model.scoring import reconstruction_score as reconstruction_score
 from .model.training import TrainResult as TrainResult
 from .quality.evaluate import evaluate as evaluate
 from .quality.results import ArchiveEvaluation as ArchiveEvaluation
+from .quality.results import BrightnessLevel as BrightnessLevel
 from .quality.results import Evaluation as Evaluation
 from .quality.results import ItemEvaluation as ItemEvaluation
 from .quality.results import TaskComparison as TaskComparison
@@ -55,6 +56,7 @@ from .scene.base import Scene as Scene
 from .sources.arrays import as_scene as as_scene
 from .sources.opening import open_scene as open_scene
 from .sources.options import SourceOptions as SourceOptions
+from .sources.products import ArchiveOptions as ArchiveOptions
 from .training.dataframe import pixel_dataframe as pixel_dataframe
 from .training.train import train as train
 

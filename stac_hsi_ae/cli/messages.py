@@ -6,8 +6,8 @@ import shlex
 
 import click
 
-# An argument as messages spell it: `bands`, `overwrite=True` or `axes='bil'`.
-_ARGUMENT = re.compile(r"`(?P<name>[a-z_]+)(?:=(?:True|'(?P<value>[^`]*)'))?`")
+# An argument as messages spell it: `bands`, `overwrite=True`, `exact=False` or `axes='bil'`.
+_ARGUMENT = re.compile(r"`(?P<name>[a-z_]+)(?:=(?:True|(?P<off>False)|'(?P<value>[^`]*)'))?`")
 
 
 def for_terminal(message: object, command: click.Command | None = None) -> str:
@@ -15,10 +15,10 @@ def for_terminal(message: object, command: click.Command | None = None) -> str:
     from stac_hsi_ae.storage import redact
 
     command = command or click.get_current_context().command
-    flags = {flag for parameter in command.params for flag in parameter.opts}
+    flags = {flag for parameter in command.params for flag in parameter.opts + parameter.secondary_opts}
 
     def as_flag(argument: re.Match[str]) -> str:
-        flag = "--" + argument["name"].replace("_", "-")
+        flag = ("--no-" if argument["off"] else "--") + argument["name"].replace("_", "-")
         if flag not in flags:
             return argument[0]
         return flag if argument["value"] is None else f"{flag} {shlex.quote(argument['value'])}"

@@ -97,7 +97,9 @@ class ThreadPool:
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result, None, None]:
     """Apply ``function`` to the items on a pool of threads that lasts for this map, and yield the results in order."""
     if len(items) == 1:
-        yield function(items[0])
+        with single_threaded_blas():
+            result = function(items[0])
+        yield result
         return
     with ThreadPool() as pool:
         yield from pool.map(function, items)

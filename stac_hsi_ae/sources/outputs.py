@@ -173,7 +173,7 @@ def _is_source_of(item: Document, target: storage.Href) -> bool:
         with suppress(HsiAeError, OSError):
             if stem(link) == stem(target):
                 # Only a lossy product cannot give back the samples that the target has.
-                product = open_product(item)
+                product = open_product(item, exact=False)
                 is_lossy = product.trailer.measured_max_error > 0
                 if is_lossy and has_original_samples(open_original(item, target), product):
                     return True

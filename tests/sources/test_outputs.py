@@ -27,6 +27,8 @@ WRITERS = {
     "classify": ["classify", ITEM, "--labels", "labels.tif", "-o"],
     "unmix": ["unmix", ITEM, "--library", "library.csv", "-o"],
     "similar": ["similar", ITEM, "--pixel", "first", 0, 0, "-o"],
+    "detect": ["detect", ITEM, "--method", "rx", "-o"],
+    "extract": ["extract", ITEM, "--points", "points.csv", "-o"],
 }
 MAPS = ("cluster", "classify", "unmix")
 
@@ -41,6 +43,7 @@ def encoded(tmp_path_factory):
     fields.write_raster(folder / "flights/ang20200101t120000_loc.tif", fields.cube()[:3])
     fields.write_raster(folder / "labels.tif", fields.truth().astype(np.uint8), nodata=255)
     fields.write_library(folder / "library.csv")
+    (folder / "points.csv").write_text("plot,lon,lat\nA,13.24,52.51\n")
     encode(folder / "flights", folder / "archive", max_error=5)
     return folder
 
