@@ -5,12 +5,13 @@ import json
 import tempfile
 from pathlib import Path
 from statistics import geometric_mean
+from unittest import mock
 
 import imagecodecs
 import numpy as np
 
 from benchmarks import peers, scenes
-from stac_hsi_ae import SparkAutoencoder, decode, encode, info
+from stac_hsi_ae import decode, encode, info
 
 RATES = (0.25, 0.75)
 BOUNDS = (5, 20)
@@ -152,11 +153,11 @@ def main() -> None:
         against[name] = ratios(sizes, peer)
         default[name] = {"Absorption kept": absorption_kept(cube)}
         if arguments.linear:
-            model = SparkAutoencoder(4, hidden=0).fit(scenes.pixels(name))
-            linear[name] = {
-                case: sizes[case] / ours(cube, model=model, **options)[0]
-                for case, options in cases(peer).items()
-            }
+            # A model that is given would differ in its scaling and in the type of its codes too.
+            with mock.patch("stac_hsi_ae.product.shared_model.hidden_width", return_value=0):
+                linear[name] = {
+                    case: sizes[case] / ours(cube, **options)[0] for case, options in cases(peer).items()
+                }
     table("Bits a sample", bits)
     table("Our bytes over the peer's", against)
     table("The default", default)

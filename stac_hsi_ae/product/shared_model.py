@@ -2,10 +2,12 @@
 
 import hashlib
 import io
+import math
 import zipfile
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, cast
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -111,13 +113,13 @@ class SharedModel:
         }
 
 
-class _Trained(NamedTuple):
-    """A model with its rounded decoder, the sample's codes, and what training divided each band by."""
+class _Rounded(NamedTuple):
+    """A model with its rounded decoder, the grid of its codes, and the codes of the sample."""
 
     model: Model
     decoder: Decoder
+    grid: CodeGrid
     encoded: EncodedSample
-    scale: np.ndarray | None
 
 
 def prepare_model(
@@ -144,7 +146,8 @@ def prepare_model(
     pooled_for : Scene, optional
         If ``scene`` is a pool of several, the one of them that is to be encoded.
     is_successor : bool, default=False
-        Whether the archive has a model of these bands already, which does not suit.
+        Whether the archive has a model of these bands already, which does not suit. The codes are then
+        wider than bytes, so that no third model is needed for their range alone.
 
     Returns
     -------
@@ -154,65 +157,70 @@ def prepare_model(
         The scene's sample with that model's codes, for ``write_product``.
     """
     sample = sample_scene(scene, request, is_pool=pooled_for is not None)
-    is_bounded = sample.steps is not None
-    # Bytes are smaller than wider codes, but a later scene may leave their range.
-    if model is not None or is_successor:
-        byte_headrooms: tuple[float, ...] = ()
-    elif pooled_for is not None:
-        byte_headrooms = () if is_bounded else (_BYTE_HEADROOM,)
-    else:
-        byte_headrooms = (_BYTE_HEADROOM, 1) if sample.is_whole_scene else ()
-
-    def with_grid(trained: _Trained) -> _Trained:
-        grid = choose_grid(sample, trained.decoder, trained.encoded.codes, trained.scale, byte_headrooms)
-        return trained._replace(decoder=replace(trained.decoder, grid=grid))
-
     if model is None:
-        trained = _train_smallest(scene, sample, components, with_grid)
+        byte_headrooms = () if is_successor else _byte_headrooms(sample, is_pool=pooled_for is not None)
+        model, decoder, grid, encoded = _train_smallest(scene, sample, components, byte_headrooms)
     else:
         encoded = EncodedSample.of(sample, model)
-        trained = with_grid(_Trained(model, _round_decoder(model, encoded, refit=False), encoded, None))
-    model, decoder, encoded, _ = trained
-    if is_bounded and pooled_for and pooled_for.meta.height * pooled_for.meta.width <= _MOST_PIXELS_TO_SHARE:
-        grid = cast(CodeGrid, decoder.grid)
-        planner = Planner(sample, decoder, grid, encoded.stored_codes(grid))
-        decoder = replace(decoder, correction=planner.correction())
+        decoder = _round_decoder(model, encoded, refit=False)
+        # No other model can take over from a given one, so its codes are never bytes.
+        grid = choose_grid(sample, decoder, encoded.codes)
+    correction = None
+    if sample.is_bounded and pooled_for and math.prod(pooled_for.shape[1:]) <= _MOST_PIXELS_TO_SHARE:
+        correction = Planner(sample, decoder, grid, encoded.stored_codes(grid)).correction()
+    decoder = replace(decoder, grid=grid, correction=correction)
     return SharedModel.of(model, decoder, sample.pooled_noise()), encoded
 
 
+def _byte_headrooms(sample: SceneSample, is_pool: bool) -> tuple[float, ...]:
+    """List the multiples of their range that the codes may span as bytes, for ``choose_grid``.
+
+    Bytes are smaller than wider codes, but pixels outside the sample may leave their range.
+    """
+    if is_pool and not sample.is_bounded:  # The codes are then much of each product.
+        return (_BYTE_HEADROOM,)
+    return (_BYTE_HEADROOM, 1) if sample.is_whole_scene else ()
+
+
 def _train_smallest(
-    scene: Scene, sample: SceneSample, components: int | None, with_grid: Callable[[_Trained], _Trained]
-) -> _Trained:
+    scene: Scene, sample: SceneSample, components: int | None, byte_headrooms: Sequence[float]
+) -> _Rounded:
     """Train a network, and where there is a residual also a linear model, and take the one that is smaller."""
+    train = partial(_train, scene, sample, byte_headrooms)
     if sample.request.mode == "codes-only":
         if components is None:
             # Without a number of codes, training chooses one from the data.
             chosen = _fit(sample, components=None, hidden=0, iterations=0).model.n_components
             components = max(chosen, LEAST_COMPONENTS)
-        return with_grid(_train(scene, sample, components, hidden_width(sample), _ITERATIONS_CODES_ONLY))
+        return train(components, hidden_width(sample), _ITERATIONS_CODES_ONLY)
 
     n_codes = components or LEAST_COMPONENTS
     if not len(sample.coded):  # Every band is constant, so a network has nothing to learn.
-        return with_grid(_train(scene, sample, n_codes, hidden=0, iterations=_ITERATIONS))
+        return train(n_codes, hidden=0, iterations=_ITERATIONS)
 
-    def train_and_measure(hidden: int) -> tuple[_Trained, float]:
-        trained = with_grid(_train(scene, sample, n_codes, hidden, _ITERATIONS))
-        grid = cast(CodeGrid, trained.decoder.grid)
-        return trained, estimate_bits(sample, trained.decoder, grid, trained.encoded.codes)
+    def train_and_measure(hidden: int) -> tuple[_Rounded, float]:
+        rounded = train(n_codes, hidden, _ITERATIONS)
+        return rounded, estimate_bits(sample, rounded.decoder, rounded.grid, rounded.encoded.codes)
 
     (network, network_bits), (linear, linear_bits) = map_threads(train_and_measure, (hidden_width(sample), 0))
     return linear if linear_bits < _MAX_LINEAR_SIZE * network_bits else network
 
 
-def _train(scene: Scene, sample: SceneSample, components: int, hidden: int, iterations: int) -> _Trained:
+def _train(
+    scene: Scene,
+    sample: SceneSample,
+    byte_headrooms: Sequence[float],
+    components: int,
+    hidden: int,
+    iterations: int,
+) -> _Rounded:
     """Train a model and round its decoder, which then serves in both of the model's assets."""
     result = _fit(sample, components, hidden, iterations)
     model = replace(result.model, wavelengths=wavelengths_of(scene), nodata=scene.meta.nodata)
     encoded = EncodedSample.of(sample, model)
     decoder = _round_decoder(model, encoded, refit=True)
-    return _Trained(
-        replace(model, decoder=as_perceptron(decoder, model.live)), decoder, encoded, result.scale
-    )
+    grid = choose_grid(sample, decoder, encoded.codes, result.scale, byte_headrooms)
+    return _Rounded(replace(model, decoder=as_perceptron(decoder, model.live)), decoder, grid, encoded)
 
 
 def _fit(sample: SceneSample, components: int | None, hidden: int, iterations: int) -> TrainResult:
@@ -220,7 +228,7 @@ def _fit(sample: SceneSample, components: int | None, hidden: int, iterations: i
     if not len(values):  # Even a constant scene needs a model, so one pixel of zeros stands in.
         values, usable = np.zeros((1, values.shape[1])), None
     # Under a bound the residual settles the error, so the codes can be made for use as features.
-    scaling = None if sample.steps is None else "noise"
+    scaling = "noise" if sample.is_bounded else None
     return fit_pixels(
         values, usable, n_components=components, hidden=hidden, max_iter=iterations, scaling=scaling
     )

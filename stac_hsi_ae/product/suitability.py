@@ -118,7 +118,8 @@ class Probe:
     @cached_property
     def _spreads(self) -> np.ndarray:
         """Each band's mean distance from its mean, or 1 for a band that is not live."""
-        return np.where(self.live, np.abs(self.values - self._means).mean(axis=0), 1)
+        distances = np.abs(self.values - self._means).mean(axis=0)
+        return np.where(self.live & (distances > 0), distances, 1)
 
     @cached_property
     def _axes(self) -> np.ndarray:

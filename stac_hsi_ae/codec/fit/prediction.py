@@ -45,7 +45,7 @@ _INNOVATION_RIDGE = 1e-4
 
 # A step rises only where the prediction is this many spreads above the edge. Nearer to it, the samples that fall
 # below the edge and must be patched cost more than the finer step does. It is tuned.
-_MARGIN_SPREADS = 2
+_MARGIN_SPREADS = 1.3
 
 # Taps are fitted on rows that hold about this many samples, which is plenty for seven.
 _TAP_SAMPLES = 4096

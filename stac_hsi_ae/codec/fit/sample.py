@@ -64,6 +64,11 @@ class SceneSample:
         """Whether the sample is the scene itself."""
         return self.share == 1
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the request bounds the error of each sample."""
+        return self.steps is not None
+
     @cached_property
     def coded(self) -> np.ndarray:
         """The flat indices of the pixels that the stages do not skip in every band."""
