@@ -174,8 +174,9 @@ def _read_middles(scene: Scene, others: Iterable[Scene]) -> list[Block]:
 
 def _middle_columns(block: Block, width: int) -> Block:
     left = (block.samples.shape[2] - width) // 2
-    arrays = block.samples, block.valid, block.mask
-    return Block(*(None if array is None else array[..., left : left + width] for array in arrays))
+    columns = np.s_[..., left : left + width]
+    valid, mask = (None if flags is None else flags[columns] for flags in (block.valid, block.mask))
+    return Block(block.samples[columns], valid, mask)
 
 
 def _read_patches(scene: Scene, most_pixels: int = _MAX_PIXELS_IN_PATCHES) -> tuple[list[Block], float]:

@@ -24,10 +24,10 @@ from stac_hsi_ae.codec.fit.spectrum import find_sensor_bands
 
 # Each band is regressed on this many on either side, which a scene of 8 by 8 pixels can still afford.
 _REACH = 6
-# The pool is measured on about this many of its pixels, which gives each band's figure to 4%.
-_MOST_PIXELS = 1024
+# The pool is measured on about this many of its pixels, which gives each band's figure to 3%.
+_MOST_PIXELS = 2048
 # They are kept in runs of this length, so that most still have a neighbour to be compared with.
-_RUN_PIXELS = 128
+_RUN_PIXELS = 256
 # A band's noise is judged together with that of so many on either side, since few pixels say little of one alone.
 _SMOOTHING_REACH = 7
 # One band's own figure may be low by chance: by this much over the root of the pixels, or three standard errors.
