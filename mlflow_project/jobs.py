@@ -1,6 +1,5 @@
 """The entry points main, train and encode. Their parameters are those of the package's functions."""
 
-from stac_hsi_ae.product.units import band_scales
 import inspect
 import os
 import tempfile
@@ -22,7 +21,8 @@ from stac_hsi_ae.cli.encode import print_result
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.product.shared_model import LEAST_COMPONENTS
+from stac_hsi_ae.product.model_preparation import LEAST_COMPONENTS
+from stac_hsi_ae.product.units import band_scales
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.sources.finding import FoundSource, find_sources
 from stac_hsi_ae.sources.opening import open_scene

@@ -18,8 +18,10 @@ from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.model.portable import Model
+from stac_hsi_ae.product.model_preparation import prepare_model
+from stac_hsi_ae.product.rate_model import serves
 from stac_hsi_ae.product.sampling import EncodedSample, pool_scenes, probe_scene, sample_scene
-from stac_hsi_ae.product.shared_model import SharedModel, prepare_model
+from stac_hsi_ae.product.shared_model import SharedModel
 from stac_hsi_ae.product.suitability import Probe, repay_a_model
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import Scene
@@ -133,7 +135,8 @@ class ModelChooser:
     def _is_eligible(self, model: Model, scene: Scene) -> bool:
         if self._given is not None:
             return True
-        return self._components in (None, model.n_components) and _has_bands_of(model, scene)
+        has_codes = self._components in (None, model.n_components)
+        return has_codes and _has_bands_of(model, scene) and serves(model, self._request, scene)
 
     def _suitable(self, candidates: list[SharedModel], probe: Probe, batch: _Batch) -> SharedModel | None:
         """Find the first model that suits a scene. Where a new one would not pay, the least bad will do."""

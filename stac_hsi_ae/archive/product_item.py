@@ -70,6 +70,10 @@ def assemble_item(
     if not_kept := not_restored([*task.files.not_kept, *written.missing], kept):
         fields["not_kept"] = not_kept
     codes = written.assets["codes"] | {"bands": _band_objects(written.codes_meta)}
+    if written.codes_meta.shape[1:] != scene.shape[1:]:
+        reduced = written.codes_meta
+        codes |= items.projection_fields(reduced.crs, reduced.transform, reduced.height, reduced.width)
+        codes |= {"title": "A reduced copy of the first codes", "roles": ["overview"]}
     encoder = written.assets["encoder"] | {mlm.SHAPE: shape_of(task.model.model)}
     assets = written.assets | {"codes": codes, "encoder": encoder}
     meta = scene.meta

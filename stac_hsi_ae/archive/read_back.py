@@ -68,6 +68,9 @@ def _check_sections_and_codes(product: Product) -> None:
         hashes = [stored_codes_hash(residual.read(tile_section(number))) for number in range(len(tiling))]
     with naming("codes", product.hrefs["codes"]):
         codes = RasterScene(product.hrefs["codes"], "GTiff")
+        if product.plan.code_stage:  # The sections hold the codes, and the file is only a picture of them.
+            codes.read()
+            return
         for chunk in codes.chunks(tile=(tiling.rows, tiling.columns)):
             values = codes.read(chunk)
             for number, window in tiling.within(chunk):

@@ -120,6 +120,20 @@ class Decoder:
         """Compute the float features (pixel, feature) of float codes (pixel, code)."""
         return float_features(codes, self.hidden.values)
 
+    def effects(self, codes: np.ndarray) -> np.ndarray:
+        """Measure how far one unit of each code moves a spectrum, as an RMS over float codes (pixel, code)."""
+        first_hidden, output = 1 + self.n_components, self.output.values
+        # In units of the largest weight, no square overflows.
+        unit = np.abs(output[1:]).max() or 1.0
+        gram = (output[1:] / unit) @ (output[1:] / unit).T
+        is_active = self.features(codes)[:, first_hidden:] > 0
+        squares = []
+        for code, weights in enumerate(self.hidden.values[1:]):
+            slopes = np.zeros((len(codes), len(gram)))
+            slopes[:, code], slopes[:, self.n_components :] = 1, is_active * weights
+            squares.append(np.vdot(slopes @ gram, slopes) / max(len(codes), 1))
+        return np.sqrt(np.maximum(squares, 0)) * unit
+
     def integer_features(self, codes: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Compute the int32 features (feature, pixel) of int32 codes (code, pixel) that count ``steps``."""
         inputs = np.vstack([np.ones((1, codes.shape[1]), np.int32), codes])

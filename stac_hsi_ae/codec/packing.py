@@ -43,18 +43,19 @@ def join(parts: Iterable[bytes]) -> bytes:
     return b"".join(_varint(len(part)) + part for part in parts)
 
 
-def join_with_optional(parts: list[bytes], last: bytes) -> bytes:
-    """Join byte strings, and one more that takes no room at all if it is empty."""
-    return join([*parts, last] if last else parts)
+def join_with_optional(parts: list[bytes], *optional: bytes) -> bytes:
+    """Join byte strings, and further ones that take no room at all from where all of them are empty."""
+    used = [number for number, part in enumerate(optional, 1) if part]
+    return join([*parts, *optional[: max(used, default=0)]])
 
 
-def split(data: bytes, count: int, *, last_is_optional: bool = False) -> list[bytes]:
+def split(data: bytes, count: int, *, n_optional: int = 0) -> list[bytes]:
     """Split what ``join`` or ``join_with_optional`` made of ``count`` byte strings."""
     parts: list[bytes] = []
     position = 0
     for _ in range(count):
-        if last_is_optional and len(parts) == count - 1 and position == len(data):
-            return [*parts, b""]
+        if len(parts) >= count - n_optional and position == len(data):
+            return parts + [b""] * (count - len(parts))
         length = 0
         for place in range(_MAX_LENGTH_DIGITS):
             if position >= len(data):

@@ -10,6 +10,7 @@ from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.lattice import LEVEL_LIMIT, Lattice
 from stac_hsi_ae.codec.local_bounds import LocalBounds
+from stac_hsi_ae.codec.stages.codes.stage import CodeStage
 from stac_hsi_ae.codec.stages.prediction import Correction
 from stac_hsi_ae.codec.stages.scan import BASE_LIMIT, SUBLEVEL_BITS
 from stac_hsi_ae.codec.stages.transform import Transform
@@ -17,7 +18,7 @@ from stac_hsi_ae.errors import DamagedError
 
 # The weights that make the base count 2 ** -20 of a level.
 _WEIGHT_BITS = 20
-_N_PARTS = 7
+_N_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Plan:
         The correction stage, if the scene has one.
     is_shared : bool
         Whether that stage is the decoder's, apart from its steps.
+    code_stage : CodeStage or None
+        The code stage, if the tiles hold the codes. Otherwise the codes asset does.
     """
 
     decoder: Decoder
@@ -49,6 +52,12 @@ class Plan:
     transform: Transform | None = None
     correction: Correction | None = None
     is_shared: bool = False
+    code_stage: CodeStage | None = None
+
+    def coarser(self, factor: float) -> "Plan":
+        """Copy the plan with the steps of its code stage and of its transform stage multiplied by ``factor``."""
+        grid = replace(self.grid, steps=self.grid.steps * factor) if self.code_stage else self.grid
+        return replace(self, grid=grid, transform=self.transform.coarser(factor) if self.transform else None)
 
     @cached_property
     def local_bounds(self) -> LocalBounds:
@@ -130,13 +139,14 @@ class Plan:
                 *own_stage,
             ],
             own_steps,
+            self.code_stage.to_bytes() if self.code_stage else b"",
         )
 
     @classmethod
     def from_bytes(cls, data: bytes, decoder: Decoder, dtype: np.dtype, nodata: np.generic | None) -> "Plan":
         """Read what ``to_bytes`` wrote, for a scene whose samples have this type and nodata."""
-        parts = packing.split(data, _N_PARTS, last_is_optional=True)
-        grid, stored_offsets, lattice, transform, predictor, entropy, own_steps = parts
+        parts = packing.split(data, _N_PARTS, n_optional=2)
+        grid, stored_offsets, lattice, transform, predictor, entropy, own_steps, code_stage = parts
         n_bands = decoder.n_bands
         (offsets,) = packing.unpack_integers(stored_offsets, (n_bands,))
         correction = None
@@ -155,4 +165,5 @@ class Plan:
             Transform.from_bytes(transform, n_bands) if transform else None,
             correction,
             is_shared=bool(own_steps),
+            code_stage=CodeStage.from_bytes(code_stage, decoder.n_components) if code_stage else None,
         )

@@ -13,6 +13,7 @@ from stac_hsi_ae.codec import packing, verbatim
 from stac_hsi_ae.codec.lattice import Lattice
 from stac_hsi_ae.codec.limits import apply_limits, find_limits, flag_clipped, push_past_limits
 from stac_hsi_ae.codec.plan import Plan
+from stac_hsi_ae.codec.stages.codes.stage import CODE_PARTS
 from stac_hsi_ae.codec.stages.scan import SUBLEVEL_BITS
 from stac_hsi_ae.codec.verbatim import Verbatim
 from stac_hsi_ae.errors import DamagedError
@@ -21,7 +22,7 @@ from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.pixels.validity import undeclared_fill
 
 _HASHES = struct.Struct("<IQ")  # of the codes, and of the decoded samples and mask
-_N_PARTS = 8
+_N_PARTS = 9
 # GDAL takes a float that is merely very near nodata for nodata. This relative distance is safely beyond that.
 _NODATA_TOLERANCE = 1e-6
 
@@ -253,7 +254,7 @@ def encode_tile(
     tile : Prepared
         The tile's samples.
     codes : ndarray of shape (n_components, n_rows, n_columns)
-        The tile's codes, as stored.
+        The tile's codes on the plan's grid. A code stage quantises them further.
 
     Returns
     -------
@@ -265,8 +266,10 @@ def encode_tile(
         Those samples.
     """
     samples, mask, repeats, skip = tile.block.samples, tile.block.mask, tile.repeats, tile.skip
-    transform_stream = correction_stream = b""
+    code_stream = transform_stream = correction_stream = b""
     limits = None
+    if plan.code_stage:
+        code_stream, codes = plan.code_stage.encode(codes / CODE_PARTS, skipped_pixels(skip), repeats)
     if skip.all():
         levels = np.zeros(samples.shape, np.int32)
     else:
@@ -309,7 +312,7 @@ def encode_tile(
     verbatim.copy_repeats(restored, repeats)
     stored_limits = b"" if limits is None else verbatim.pack_values(verbatim.bits_of(limits).ravel())
     hashes = _HASHES.pack(hash_codes(codes), hash_values(restored, mask))
-    return hashes + packing.join_with_optional(parts, stored_limits), errors, restored
+    return hashes + packing.join_with_optional(parts, stored_limits, code_stream), errors, restored
 
 
 def _keep_verbatim(tile: Prepared, flags: np.ndarray | None, restored: np.ndarray) -> bytes:
@@ -322,12 +325,28 @@ def _keep_verbatim(tile: Prepared, flags: np.ndarray | None, restored: np.ndarra
 
 
 def _parts(payload: bytes) -> list[bytes]:
-    return packing.split(payload[_HASHES.size :], _N_PARTS, last_is_optional=True)
+    return packing.split(payload[_HASHES.size :], _N_PARTS, n_optional=2)
 
 
 def decode_mask(payload: bytes, height: int, width: int) -> np.ndarray:
     """Decode only a tile's mask (row, column), which is True where the source's mask band says valid."""
     return ~verbatim.unpack_flags(_parts(payload)[0], 1, height * width).reshape(height, width)
+
+
+def decode_codes(plan: Plan, payload: bytes, height: int, width: int) -> np.ndarray:
+    """Decode only a tile's stored codes (code, row, column), under a plan that has a code stage."""
+    assert plan.code_stage is not None
+    _, stored_repeats, stored_held, *_, code_stream = _parts(payload)
+    n_bands = plan.decoder.n_bands
+    repeats = verbatim.unpack_repeats(stored_repeats, height, width)
+    skip = repeats > 0
+    if stored_held:
+        held = Verbatim.from_bytes(stored_held, n_bands, repeats, plan.lattice.dtype.itemsize)
+        skip = skipped_pixels(_skipped_samples(held.flags, repeats, n_bands))
+    codes = plan.code_stage.decode(code_stream, skip, repeats)
+    if hash_codes(codes) != stored_codes_hash(payload):
+        raise DamagedError("a tile does not decode to the codes that were written")
+    return codes
 
 
 def decode_tile(plan: Plan, payload: bytes, codes: np.ndarray, has_mask: bool) -> np.ndarray:
@@ -354,7 +373,7 @@ def decode_tile(plan: Plan, payload: bytes, codes: np.ndarray, has_mask: bool) -
     DamagedError
         If the result would be anything but what the encoder wrote.
     """
-    _, stored_repeats, stored_held, stored_patched, *streams, stored_limits = _parts(payload)
+    _, stored_repeats, stored_held, stored_patched, *streams, stored_limits, _ = _parts(payload)
     transform_stream, correction_stream, fractions = streams
     codes_hash, values_hash = _HASHES.unpack_from(payload)
     if hash_codes(codes) != codes_hash:

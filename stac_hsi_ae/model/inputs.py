@@ -25,7 +25,7 @@ def driver_inputs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give the inputs on which the driver warms up, and those on which it scores.
 
-    The first are empty if there is nothing to learn: without hidden units, or without a pixel that has neighbours.
+    The first are empty if there is nothing to learn: for PCA, or for a rate without a pixel that has neighbours.
     """
     network = architecture.network
     if not network.has_rate:
@@ -36,7 +36,7 @@ def driver_inputs(
     # In the order of their draws, the patches do not depend on the partitioning, and the first lie all over.
     ordered = np.concatenate(patches, axis=1)[:, np.argsort(np.concatenate(draws))]
     inputs = ordered.reshape(len(ordered), -1)
-    return inputs if network.decoder_hidden else inputs[:, :0], inputs[:, :TEST_SAMPLE]
+    return inputs, inputs[:, :TEST_SAMPLE]
 
 
 def _draw_patches(

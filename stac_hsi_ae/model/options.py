@@ -27,7 +27,7 @@ _WARMUP_STEPS_PER_ITERATION = 20  # with a given max_iter, so that it alone sets
 _WEIGHT_DECAY = 2.0  # weighed against the sum of squared errors
 _TOLERANCE = 1e-3  # a share of the held-out error
 # With a rate term. The decoder is narrow because its weights count in a product's size. These are tuned.
-_RATE_DEFAULTS = {"hidden": 32, "max_iter": 10, "warmup_steps": 2000}
+_RATE_DEFAULTS = {"hidden": 32, "max_iter": 10, "warmup_steps": 2000, "weight_decay": 20.0}
 _MAX_COUNT = 10**9  # of iterations or steps; more can only be a mistake
 _MAX_SEED = 2**32 - 1  # as in scikit-learn
 

@@ -103,7 +103,9 @@ class TrainResult:
     def summary(self) -> str:
         """What the training reached, in a few words."""
         if self.bits_curve and self.mse_curve:
-            return f"about {self.bits_curve[-1]:.3g} bits a pixel in the codes, at MSE {self.mse_curve[-1]:.6g}"
+            return (
+                f"about {self.bits_curve[-1]:.3g} bits a pixel in the codes, at MSE {self.mse_curve[-1]:.6g}"
+            )
         measured = "held-out" if self.n_train < self.n_pixels else "training"
         return f"{measured} MSE {self.test_mse:.6g}; PCA with as many components has {self.pca_mse:.6g}"
 

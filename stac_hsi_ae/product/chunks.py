@@ -11,6 +11,7 @@ from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.tile import ErrorBounds, Errors, Prepared, encode_tile, hash_values
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.pixels.blocks import Block
+from stac_hsi_ae.product.codes_asset import CodesAsset
 from stac_hsi_ae.product.exact_planning import plan_layer
 from stac_hsi_ae.product.format import Tiling
 from stac_hsi_ae.product.thumbnail import Thumbnail
@@ -59,6 +60,7 @@ class ChunkEncoder:
     plan: Plan
     error_bounds: ErrorBounds
     thumbnail: Thumbnail
+    codes_asset: CodesAsset
     layer: LayerPlan | None = None
 
     def with_layer(self) -> "ChunkEncoder":
@@ -72,7 +74,7 @@ class ChunkEncoder:
         return replace(self, layer=layer)
 
     def __call__(self, chunk: Window) -> tuple[list[EncodedTile], np.ndarray]:
-        """Give the chunk's tiles, and its stored codes in the shape (n_components, n_rows, n_columns)."""
+        """Give the chunk's tiles, and its part of the codes asset in the shape (n_codes, n_rows, n_columns)."""
         samples, mask = self.scene.read(chunk), self.scene.read_mask(chunk)
         tiles = []
         chunk_codes = np.empty((self.model.n_components, *samples.shape[1:]), self.plan.grid.dtype)
@@ -87,7 +89,7 @@ class ChunkEncoder:
             source_hash = hash_values(block.samples, block.mask)
             piece = self.thumbnail.piece_of(block, window)
             tiles.append(EncodedTile(number, window, payload, errors, source_hash, piece, exact_payload))
-        return tiles, chunk_codes
+        return tiles, self.codes_asset.part_of(chunk_codes, self.plan.grid)
 
     def _encode(self, block: Block) -> tuple[np.ndarray, bytes, Errors, np.ndarray]:
         """Give a tile's stored codes, and then what ``encode_tile`` gives."""

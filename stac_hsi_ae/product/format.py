@@ -8,9 +8,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae.codec.decoder import Decoder
-from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.model.portable import Perceptron
-from stac_hsi_ae.scene.metadata import Band, Metadata
 
 # The names of the residual's sections other than its tiles.
 HEADER_SECTION = "scene"
@@ -75,25 +73,6 @@ class Tiling:
                 width = min(self.columns, self.width - column)
                 height = min(self.rows, self.height - row)
                 yield number, Window(column, row, width, height)
-
-
-def codes_metadata(source: Metadata, grid: CodeGrid) -> Metadata:
-    """Describe the codes asset: the source's place, and bands whose scale and offset undo the rounding."""
-    bands = tuple(
-        Band(f"code_{number}", scale=float(step), offset=float(step * origin))
-        for number, (step, origin) in enumerate(zip(grid.steps, grid.origins, strict=True), 1)
-    )
-    return Metadata(
-        source.height,
-        source.width,
-        grid.dtype,
-        bands,
-        nodata=grid.nodata,
-        crs=source.crs,
-        transform=source.transform,
-        gcps=source.gcps,
-        gcp_crs=source.gcp_crs,
-    )
 
 
 def model_id(decoder: Decoder) -> str:

@@ -1,9 +1,9 @@
 """Meeting a target RMSE. A sample predicts the scene's RMSE only roughly, so each pass corrects the next."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from stac_hsi_ae.codec.fit.aim import next_setting
+from stac_hsi_ae.codec.fit.coded_planner import CodedPlanner
 from stac_hsi_ae.codec.fit.planner import Planner
 from stac_hsi_ae.codec.plan import Plan
 
@@ -15,7 +15,10 @@ _AIM_ON_WHOLE_SCENE = 0.9999  # A sample that is the whole scene predicts its RM
 
 
 def write_to_rmse(
-    target: float, planner: Planner, write: Callable[[Plan], float], sample_is_whole_scene: bool
+    target: float,
+    planner: Planner | CodedPlanner,
+    write: Callable[[Plan], float],
+    sample_is_whole_scene: bool,
 ) -> bool:
     """Write a scene with one plan after another, until its RMSE is just below the target.
 
@@ -23,7 +26,7 @@ def write_to_rmse(
     ----------
     target : float
         The largest RMSE that is allowed, in stored units.
-    planner : Planner
+    planner : Planner or CodedPlanner
         The planner of the scene's sample.
     write : callable
         Writes the whole scene with a plan, in place of what it wrote before, and returns the RMSE.
@@ -52,19 +55,18 @@ def write_to_rmse(
 
 
 def _approach_from_below(target: float, plan: Plan, rmse: float, write: Callable[[Plan], float]) -> None:
-    """Scale the transform stage's step in a plan that meets the target, until little error is to spare.
+    """Scale the steps in a plan that meets the target, until little error is to spare.
 
     The axes stay as they are, so the RMSE rises smoothly with the step.
     """
-    transform = plan.transform
-    if transform is None:  # The codes alone meet the target.
+    if not (plan.code_stage or plan.transform):  # It has no step to scale.
         return
     tried = [(1.0, rmse)]
     while not _LOWEST_ACCEPTED * target <= rmse <= target:
         if len(tried) > _MAX_PASSES:
             _, best_factor = max((error, factor) for factor, error in tried if error <= target)
-            write(replace(plan, transform=transform.coarser(best_factor)))
+            write(plan.coarser(best_factor))
             return
         factor = next_setting(tried, _AIM * target)
-        rmse = write(replace(plan, transform=transform.coarser(factor)))
+        rmse = write(plan.coarser(factor))
         tried.append((factor, rmse))

@@ -14,27 +14,25 @@ from stac_hsi_ae.catalog.provenance import EXACT_KEY
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
-from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.plan import Plan
-from stac_hsi_ae.codec.tile import WrongCodes, decode_mask, decode_tile
+from stac_hsi_ae.codec.tile import WrongCodes, decode_codes, decode_mask, decode_tile
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.model.portable import Perceptron
 from stac_hsi_ae.product.assets import file_digest, naming, read_model_file
+from stac_hsi_ae.product.codes import CodesInTiles, FloatCodes
 from stac_hsi_ae.product.exact import ExactLayer, naming_layer
 from stac_hsi_ae.product.format import (
     HEADER_SECTION,
     PLAN_SECTION,
     TRAILER_SECTION,
     as_perceptron,
-    codes_metadata,
     model_id,
     tile_section,
 )
 from stac_hsi_ae.product.sections import Header, Trailer
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
-from stac_hsi_ae.scene.metadata import Band, Metadata
-from stac_hsi_ae.scene.windows import relative_window
+from stac_hsi_ae.scene.windows import overlap
 
 NEEDED = ("codes", "residual", "model")  # the keys of the assets that decoding reads
 _BOUND_DIGITS = 12  # of a difference of two bounds, so that 2.3 less 0.3 is 2 and not just below it
@@ -176,7 +174,7 @@ class Product(Scene):
         """The codes as a float32 scene in the model's units, with NaN where a pixel is empty."""
         self.check_assets()
         source = replace(self._header.meta, datetime=self.meta.datetime)
-        return _Codes(self._stored_codes, self._plan.grid, source, self.name, self.href)
+        return FloatCodes(self._stored_codes, self._plan.grid, source, self.name, self.href)
 
     @property
     def decoder(self) -> Perceptron:
@@ -243,19 +241,25 @@ class Product(Scene):
                 if name in fields and fields[name] != stored.get(name):
                     raise DamagedError(f"it is not the one that the Item describes: hsi_ae:{name} differs")
 
+    def tile_codes(self, number: int, window: Window) -> np.ndarray:
+        """Decode only the stored codes (code, row, column) of a tile, under a plan that has a code stage."""
+        with self._naming("residual"):
+            payload = self._residual.read(tile_section(number))
+            return decode_codes(self._plan, payload, window.height, window.width)
+
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
         samples = np.empty((len(bands), window.height, window.width), self.meta.dtype)
         # Indexing with a slice saves a copy of each tile.
         chosen = slice(None) if bands == list(range(self.shape[0])) else bands
         for number, tile_window in self.tiling.within(window):
-            in_window, in_tile = _overlap(window, tile_window)
+            in_window, in_tile = overlap(window, tile_window)
             samples[:, *in_window] = self._tile_samples(number, tile_window)[chosen, *in_tile]
         return samples
 
     def _read_mask(self, window: Window) -> np.ndarray:
         mask = np.ones((window.height, window.width), bool)
         for number, tile_window in self.tiling.within(window):
-            in_window, in_tile = _overlap(window, tile_window)
+            in_window, in_tile = overlap(window, tile_window)
             if self.salvage and number not in self._is_lost:
                 self._tile_samples(number, tile_window)  # Only decoding a tile tells whether it is lost.
             if self._is_lost.get(number):
@@ -305,7 +309,9 @@ class Product(Scene):
 
     @cached_property
     def _stored_codes(self) -> Scene:
-        """The codes asset, whose values are the stored integers."""
+        """The codes as the stored integers, from the residual's tiles or else from the codes asset."""
+        if self._plan.code_stage:
+            return CodesInTiles(self._header.meta, self._plan.grid, self.tiling, self.tile_codes, self.files)
         with self._naming("codes"):
             file = RasterScene(self.hrefs["codes"], "GTiff")
             expected_shape = (self._decoder.n_components, *self.shape[1:])
@@ -335,9 +341,13 @@ class Product(Scene):
     def _decode_tile(self, number: int, window: Window) -> np.ndarray:
         with self._naming("residual"):
             payload = self._residual.read(tile_section(number))
-        codes_file = self._stored_codes
-        with self._naming("codes"):
-            codes = codes_file.read(window)
+        if self._plan.code_stage:
+            with self._naming("residual"):
+                codes = decode_codes(self._plan, payload, window.height, window.width)
+        else:
+            codes_file = self._stored_codes
+            with self._naming("codes"):
+                codes = codes_file.read(window)
         has_mask = self._header.meta.has_mask
         try:
             samples = decode_tile(self._plan, payload, codes, has_mask)
@@ -364,31 +374,3 @@ class Product(Scene):
         if self.meta.stored_nodata is not None:
             return self.meta.stored_nodata
         return np.nan if self.meta.dtype.kind == "f" else 0
-
-
-def _overlap(first: Window, second: Window) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
-    """Find where two windows meet, as slices into the first and into the second."""
-    both = first.intersection(second)
-    return relative_window(both, first).toslices(), relative_window(both, second).toslices()
-
-
-class _Codes(Scene):
-    """The codes asset with its integers turned back into the model's units."""
-
-    def __init__(self, file: Scene, grid: CodeGrid, source: Metadata, name: str, href: str | None) -> None:
-        meta = codes_metadata(source, grid)
-        bands = tuple(Band(band.name) for band in meta.bands)
-        meta = replace(meta, dtype=np.dtype("float32"), bands=bands, nodata=np.nan, datetime=source.datetime)
-        super().__init__(meta, name, href)
-        self._file = file
-        self._grid = grid
-        self.files = file.files
-        self.block_shape = file.block_shape
-
-    def _read(self, window: Window, bands: list[int]) -> np.ndarray:
-        stored = self._file.read(window, bands)
-        origins = self._grid.origins[bands, None, None].astype(np.float32)
-        steps = self._grid.steps[bands, None, None].astype(np.float32)
-        codes = (stored + origins) * steps
-        codes[stored == self._grid.nodata] = np.nan
-        return codes

@@ -9,11 +9,12 @@ from itertools import compress
 import numpy as np
 from rasterio.windows import Window
 
+from stac_hsi_ae.codec.decoder import Decoder
+from stac_hsi_ae.codec.fit.planner import Planner
 from stac_hsi_ae.codec.fit.pooled_noise import PooledNoise
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.codec.fit.sample import SceneSample, analyse_sample
 from stac_hsi_ae.codec.grid import CodeGrid
-from stac_hsi_ae.codec.verbatim import copy_repeats
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.pixels.blocks import Block
@@ -67,14 +68,14 @@ class EncodedSample:
             usable = np.broadcast_to(True, values.shape)
         return cls(sample, model.transform(values, usable).astype(np.float64))
 
+    def planner(self, decoder: Decoder) -> Planner:
+        """Make the planner for products whose codes asset holds the codes, on the decoder's grid."""
+        assert decoder.grid is not None
+        return Planner(self.sample, decoder, decoder.grid, self.stored_codes(decoder.grid))
+
     def stored_codes(self, grid: CodeGrid) -> np.ndarray:
         """Round the codes as a product stores them, in the shape (n_components, n_rows, n_columns)."""
-        repeats = self.sample.tile.repeats
-        stored = np.full((self.codes.shape[1], repeats.size), grid.nodata, grid.dtype)
-        stored[:, self.sample.coded] = grid.store(self.codes)
-        stored = stored.reshape(-1, *repeats.shape)
-        copy_repeats(stored, repeats)
-        return stored
+        return self.sample.as_planes(grid.store(self.codes), grid.nodata)
 
 
 def whole_scene_pixels(n_bands: int) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Perceptron
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.product.stretch import Stretch
@@ -50,6 +51,10 @@ def write_vrt(
     bands : list of int or None
         The bands to show, counted from 0. Three of them are red, green and blue.
     """
+    if product.plan.code_stage:
+        raise HsiAeError(
+            f"a VRT needs the full codes as a COG, and {product.name} keeps them in its residual; decode to a .tif"
+        )
     is_chosen = bands is not None and len(bands) == len(COLORS)
     bands = product.checked_bands(bands)
     meta = product.meta.window(area, bands)

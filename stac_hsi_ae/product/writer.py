@@ -1,6 +1,5 @@
 """Writing one scene's codes, residual and thumbnail, and any exact layer."""
 
-import math
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +10,7 @@ import numpy as np
 
 from stac_hsi_ae.catalog.provenance import EXACT_KEY
 from stac_hsi_ae.codec import container
+from stac_hsi_ae.codec.fit.coded_planner import CodedPlanner
 from stac_hsi_ae.codec.fit.planner import Planner
 from stac_hsi_ae.codec.fit.request import Request, one_or_list
 from stac_hsi_ae.codec.fit.sample import SceneSample
@@ -21,6 +21,7 @@ from stac_hsi_ae.engine.cores import map_threads, release_memory
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.product.assets import file_digest, source_digest
 from stac_hsi_ae.product.chunks import ChunkEncoder
+from stac_hsi_ae.product.codes_asset import CodesAsset, codes_cog_options
 from stac_hsi_ae.product.exact import LAYER_FILE, LayerWriter
 from stac_hsi_ae.product.format import (
     HEADER_SECTION,
@@ -28,10 +29,10 @@ from stac_hsi_ae.product.format import (
     PLAN_SECTION,
     TRAILER_SECTION,
     Tiling,
-    codes_metadata,
     tile_section,
 )
 from stac_hsi_ae.product.rate_control import write_to_rmse
+from stac_hsi_ae.product.rate_model import has_code_stage
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.product.sampling import EncodedSample, sample_scene
 from stac_hsi_ae.product.sections import Header, Trailer
@@ -43,13 +44,6 @@ from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
 from stac_hsi_ae.scene.metadata import Metadata
 
 _FILE_NAMES = {"codes": "codes.tif", "residual": "residual.hsr", "thumbnail": "thumbnail.png"}
-
-_COG_BLOCK = 512  # pixels a side; GDAL's default
-_MIN_COG_BLOCK = 128  # pixels a side; GDAL's COG driver warns of smaller blocks
-_COG_BLOCK_MULTIPLE = 16  # TIFF requires the sides of a block to be multiples of this.
-_FIRST_OVERVIEW = 4  # The overview of half the size would alone add over a quarter to the file.
-_LARGE_CODES_BYTES = 16 << 20  # From this size on, the codes are deflated at a faster level.
-_HORIZONTAL_DIFFERENCING = 2  # TIFF's number for this predictor
 
 
 @dataclass(frozen=True)
@@ -115,10 +109,10 @@ def write_product(
     if sample.request.rmse:  # which is in stored units
         _write_with_rmse(writer, encoded_sample, sample.request.rmse)
     elif request.mode == "codes-only":
-        writer.write(writer.planner(encoded_sample).codes_only, sample)
+        writer.write(encoded_sample.planner(model.decoder).codes_only, sample)
     else:
         writer.write(writer.planner(encoded_sample).bounded(map_threads), sample)
-    return ProductFiles(writer.paths, writer.codes_meta, writer.read_back_fields())
+    return ProductFiles(writer.paths, writer.codes_asset.meta, writer.read_back_fields())
 
 
 def _write_with_rmse(writer: "_ProductWriter", encoded: EncodedSample, target: float) -> None:
@@ -148,17 +142,19 @@ class _ProductWriter:
         self._engine = engine
         self._progress = progress
         self._tiling = Tiling.for_shape(*scene.shape)
-        self._grid = model.grid
         self._thumbnail = Thumbnail.of(scene.meta, encoded.sample.live, model.picture_means)
         self._bound_fields = _bound_fields(encoded.sample)
         self.paths = {key: folder / name for key, name in _FILE_NAMES.items()}
         if keep_exact:
             self.paths[EXACT_KEY] = folder / LAYER_FILE
-        self.codes_meta = codes_metadata(scene.meta, self._grid)
+        self._has_code_stage = has_code_stage(model.model, encoded.sample)
+        self.codes_asset = CodesAsset.of(scene.meta, model.grid, is_reduced=self._has_code_stage)
 
-    def planner(self, encoded: EncodedSample) -> Planner:
+    def planner(self, encoded: EncodedSample) -> Planner | CodedPlanner:
         """Make a planner for a sample of the scene. It holds large arrays, so it is not kept here."""
-        return Planner(encoded.sample, self.model.decoder, self._grid, encoded.stored_codes(self._grid))
+        if self._has_code_stage:
+            return CodedPlanner(encoded.sample, self.model.decoder, encoded.codes)
+        return encoded.planner(self.model.decoder)
 
     def write(self, plan: Plan, sample: SceneSample) -> float:
         """Write all files with a plan made on ``sample``, over any earlier ones, and give the RMSE."""
@@ -169,7 +165,13 @@ class _ProductWriter:
             self.scene.meta, self._tiling, self.model.decoder.digest, self._bound_fields, dead_bands
         )
         encoder = ChunkEncoder(
-            self.scene, self._tiling, self.model.model, plan, sample.error_bounds, self._thumbnail
+            self.scene,
+            self._tiling,
+            self.model.model,
+            plan,
+            sample.error_bounds,
+            self._thumbnail,
+            self.codes_asset,
         )
         if EXACT_KEY in self.paths:
             encoder = encoder.with_layer()
@@ -215,12 +217,13 @@ class _ProductWriter:
         source_hashes = np.zeros(len(tiling), np.uint64)
         errors = [Errors()] * len(tiling)
         picture = self._thumbnail.blank_picture()
+        codes_meta = self.codes_asset.file_meta
         with (
-            cog_writer(self.paths["codes"], self.codes_meta, **codes_cog_options(self.codes_meta)) as cog,
+            cog_writer(self.paths["codes"], codes_meta, **codes_cog_options(codes_meta)) as cog,
             bar(len(tiling), f"Encoding {scene.name}", "tile", self._progress) as progress_bar,
         ):
             for chunk, (tiles, codes) in zip(chunks, self._engine.map(encoder, chunks), strict=True):
-                cog.write(codes, chunk)
+                cog.write(codes, self.codes_asset.window_of(chunk))
                 for tile in tiles:
                     residual.add(tile_section(tile.number), tile.payload)
                     if layer:
@@ -263,27 +266,3 @@ def _dead_bands(sample: SceneSample, nodata: float | None) -> dict[int, float]:
     no_value = np.nan if nodata is None else nodata
     fills = sample.error_bounds.fills
     return {band: float(fills.get(band, no_value)) for band in np.flatnonzero(~sample.live).tolist()}
-
-
-def codes_cog_options(meta: Metadata) -> dict[str, Any]:
-    """Choose the blocks, overviews and deflate level of the codes file."""
-    side = max(meta.height, meta.width)
-    if side <= _COG_BLOCK:
-        one_block = math.ceil(side / _COG_BLOCK_MULTIPLE) * _COG_BLOCK_MULTIPLE
-        return {
-            "blocksize": max(one_block, _MIN_COG_BLOCK),
-            "overviews": False,
-            "predictor": _HORIZONTAL_DIFFERENCING,
-            "level": 9,
-        }
-    factors = [_FIRST_OVERVIEW]
-    while side > factors[-1] * _COG_BLOCK:
-        factors.append(2 * factors[-1])
-    return {
-        "blocksize": _COG_BLOCK,
-        "overviews": factors,
-        "predictor": _HORIZONTAL_DIFFERENCING,
-        # The top levels of deflate would take longer than the whole residual does.
-        "level": 6 if meta.nbytes < _LARGE_CODES_BYTES else 4,
-        "num_threads": "all_cpus",
-    }

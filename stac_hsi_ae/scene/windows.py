@@ -111,3 +111,9 @@ def chunk_windows(area: Window, scene: Shape, block: Shape, tile: Shape, max_pix
 
 def _round_up(length: int, step: int) -> int:
     return math.ceil(length / step) * step
+
+
+def overlap(first: Window, second: Window) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
+    """Find where two windows meet, as slices into the first and into the second."""
+    both = first.intersection(second)
+    return relative_window(both, first).toslices(), relative_window(both, second).toslices()

@@ -11,7 +11,7 @@ from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.product.chunks import tile_codes
 from stac_hsi_ae.product.format import as_perceptron
 from stac_hsi_ae.product.sampling import EncodedSample, pool_scenes, scene_noise
-from stac_hsi_ae.product.shared_model import prepare_model
+from stac_hsi_ae.product.model_preparation import prepare_model
 from stac_hsi_ae.product.writer import write_product
 from tests.support.scenes import counts, scene_of, small_cube
 

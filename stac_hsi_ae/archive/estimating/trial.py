@@ -22,9 +22,9 @@ from stac_hsi_ae.catalog.writer import MODELS, writing_archive
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.engine import ThreadEngine
 from stac_hsi_ae.engine.base import Item, Result
+from stac_hsi_ae.product.codes_asset import codes_cog_options
 from stac_hsi_ae.product.format import Tiling, tile_section
 from stac_hsi_ae.product.thumbnail import Thumbnail
-from stac_hsi_ae.product.writer import codes_cog_options
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene

@@ -21,7 +21,7 @@ def _next_state(state: int, parity: int) -> int:
 
 # By state, and by the parity of the index.
 NEXT_STATE = np.array([[_next_state(state, 0), _next_state(state, 1)] for state in range(N_STATES)])
-# For each state, the two branches that lead to it. Branch ``2 * state + parity`` leads to ``NEXT_STATE[state, parity]``.
+# For each state, the two branches that lead to it. A branch is numbered ``2 * state + parity`` by where it starts.
 BRANCHES_INTO = np.argsort(NEXT_STATE.ravel(), kind="stable").reshape(N_STATES, 2)
 
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stac_hsi_ae.codec.decoder import Decoder
+from stac_hsi_ae.codec.entropy.trellis import N_QUANTISERS
 from stac_hsi_ae.codec.fit.aim import next_setting
 from stac_hsi_ae.codec.fit.code_context import Quantised, first_stage, refit_gains, refit_linear, refit_tables
+from stac_hsi_ae.codec.fit.entropy import bits_in
 from stac_hsi_ae.codec.fit.planner import Planner
-from stac_hsi_ae.codec.fit.rounding import shortened
 from stac_hsi_ae.codec.fit.sample import SceneSample
 from stac_hsi_ae.codec.fit.water_filling import water_level
 from stac_hsi_ae.codec.grid import CodeGrid
@@ -21,8 +22,7 @@ from stac_hsi_ae.codec.tile import skipped_pixels
 
 # These are tuned.
 _STEP_PER_ERROR = 4.2  # the trellis's step over the root of the water level
-_TRANSFORM_STEP = 1.0  # the transform stage's step over that of the codes
-_RMSE_PER_BOUND = 0.3  # Under a bound, the codes and the transform stage aim at this share of it.
+_TRANSFORM_STEP = 1.2  # the transform stage's step over that of the codes
 # What is fitted after each of the first trials. The stage then stays, so that the RMSE follows the step alone.
 _REFITS = (refit_linear, refit_gains, refit_gains, refit_tables)
 
@@ -31,9 +31,8 @@ _MOST_TRIALS = 12  # Each quantises the whole sample.
 _CLOSE_ENOUGH = 0.994
 # Or between this share and its inverse, if the transform stage has axes to code and so can make up the difference.
 _CLOSE_ENOUGH_WITH_AXES = 0.98
-_EFFECT_DIGITS = 4  # significant bits of a code's effect, so that many codes have the same step
+_EFFECT_PIXELS = 2048  # at most, on which the effect of the first code on the spectrum is measured
 _HEADROOM = 4  # Pixels outside the sample may have codes this many times as large before they are clipped.
-_LEAST_EFFECT = 1e-12  # as a share of the largest, for a code that the decoder does not use
 _TINY = 1e-290  # keeps a step above zero
 
 
@@ -43,14 +42,6 @@ class _Trial(NamedTuple):
     stage: CodeStage
     planner: Planner
     rmse: float
-
-
-def working_rmse(sample: SceneSample) -> float | None:
-    """Give the RMSE that codes in a code stage would aim at, or None if the request rules that stage out."""
-    bounds = np.unique(sample.error_bounds.bounds[sample.live])
-    if sample.request.mode == "max-error" and len(bounds) == 1 and bounds[0]:
-        return _RMSE_PER_BOUND * float(bounds[0])
-    return sample.request.rmse or None
 
 
 def sample_water_level(sample: SceneSample, rmse: float) -> float:
@@ -81,10 +72,10 @@ class CodedPlanner:
         self._sample, self._decoder = sample, decoder
         self._skip, self._repeats = skipped_pixels(sample.tile.skip), sample.tile.repeats
         self._codes = sample.as_planes(codes.T, 0)
-        effects = decoder.effects(codes)
-        self._effects = shortened(
-            np.maximum(effects, _LEAST_EFFECT * effects.max() + _TINY), _EFFECT_DIGITS, np.rint
-        )
+        # The model's grid has the proportions. Its first code is the strongest, and so the surest to measure.
+        assert decoder.grid is not None
+        first_effect = decoder.effects(codes[:: len(codes) // _EFFECT_PIXELS + 1])[0] or 1.0
+        self._effects = first_effect * decoder.grid.steps[0] / decoder.grid.steps
         self._finest = np.abs(codes).max(axis=0, initial=_TINY) * _HEADROOM / VALUE_LIMIT
 
     def for_rmse(self, target: float) -> tuple[Plan, float]:
@@ -95,18 +86,19 @@ class CodedPlanner:
 
     def bounded(self, parallel_map: Callable[..., Iterable[Any]] = map) -> Plan:
         """Plan for the sample's bound, which must be the same in all live bands."""
-        trial = self._search(working_rmse(self._sample) or _TINY)
+        trial = self._search(self._sample.request.working_rmse or _TINY)
         return replace(trial.planner.bounded(parallel_map), code_stage=trial.stage)
 
-    def quantised_codes(self, target: float) -> np.ndarray:
-        """Give the codes (pixel, code) about as they will be decoded under a target RMSE."""
-        grid = self._grid(_STEP_PER_ERROR * sample_water_level(self._sample, target))
+    def quantised_codes(self, level: float) -> tuple[np.ndarray, float]:
+        """Give the codes (pixel, code) about as they will be decoded, and their bits, at the root of a water level."""
+        grid = self._grid(_STEP_PER_ERROR * level)
         quantised = self._quantise(None, grid)
         quantised = self._quantise(refit_linear(quantised), grid)
-        stored = refit_tables(quantised).stored_codes(
-            quantised.values, quantised.indices, self._skip, self._repeats
+        stage, indices = refit_tables(quantised), quantised.indices
+        stored = stage.stored_codes(quantised.values, indices, self._skip, self._repeats)
+        return grid.integers(stored)[:, self._sample.coded].T * grid.steps, bits_in(
+            quantised.tables, indices, N_QUANTISERS
         )
-        return grid.integers(stored)[:, self._sample.coded].T * grid.steps
 
     def _search(self, target: float) -> _Trial:
         """Fit the stage, and find the step at which it and an equally coarse transform stage meet a target."""

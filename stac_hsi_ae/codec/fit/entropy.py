@@ -95,8 +95,12 @@ def fit_roots(contexts: np.ndarray, indices: np.ndarray, n_quantisers: int) -> n
 def coded_bits(indices: np.ndarray, skip: np.ndarray, n_quantisers: int) -> float:
     """Estimate the size of the indices without fitting their contexts, which is near enough to compare plans."""
     contexts = contexts_of(_usual_parameters(indices, skip), indices, skip, n_quantisers)
-    counts = _class_counts(contexts, indices, n_quantisers)
-    return _bits_of(counts)
+    return bits_in(contexts, indices, n_quantisers)
+
+
+def bits_in(contexts: np.ndarray, indices: np.ndarray, n_quantisers: int) -> float:
+    """Add up the entropy of indices, each of which uses the table that ``contexts`` names."""
+    return _bits_of(_class_counts(contexts, indices, n_quantisers))
 
 
 def expected_bits(model: EntropyModel) -> float:

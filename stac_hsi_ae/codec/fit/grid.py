@@ -37,6 +37,11 @@ _INT8_STEPS = 252
 # Deflate does this many bits better on a code of one byte than on the same code in two.
 _BITS_SAVED_BY_INT8 = 0.6
 
+# These are for ``plain_grid``.
+_EFFECT_PIXELS = 2048  # at most, on which the effect of each code on the spectrum is measured
+_LEAST_EFFECT = 1e-6  # as a share of the largest, for a code that the decoder does not use
+_PLAIN_STEP_DIGITS = 4  # significant bits, so that many codes have the same step
+
 
 def decoder_errors(sample: SceneSample, decoder: Decoder, codes: np.ndarray, stride: int) -> np.ndarray:
     """Compute what the decoder misses of every ``stride``-th coded pixel, as (pixel, band), with 0 where held."""
@@ -139,3 +144,15 @@ class _StepSearch:
                 return steps
             wanted = wanted / excess**_SHRINKING_POWER
         return None
+
+
+def plain_grid(decoder: Decoder, codes: np.ndarray, level: float) -> CodeGrid:
+    """Choose a grid for codes (pixel, code) on which a step of any code moves a spectrum by about ``level``.
+
+    A code stage takes the proportions of its steps from this grid.
+    """
+    effects = decoder.effects(codes[:: len(codes) // _EFFECT_PIXELS + 1])
+    effects = np.maximum(effects, _LEAST_EFFECT * effects.max()) if effects.any() else np.ones(len(effects))
+    finest = np.abs(codes).max(axis=0, initial=_LEAST_EXTENT) * _HEADROOM / np.iinfo(np.int16).max
+    steps = shortened(max(level, (finest * effects).max()) / effects, _PLAIN_STEP_DIGITS, np.rint)
+    return CodeGrid(steps, np.zeros(len(steps), np.int64), np.dtype("int16"))

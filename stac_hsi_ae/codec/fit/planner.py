@@ -126,13 +126,13 @@ class Planner:
         if stage is None:
             return self._own_plan(parallel_map)
         shared = self._shared_plan(stage)
-        shared_bytes = self._bytes(shared)
+        shared_bytes = plan_bytes(shared, self._sample, self._codes)
         usual_bytes = expected_bits(stage.entropy) / 8 * np.count_nonzero(~self._tile.skip)
         is_as_usual = usual_bytes / _USUAL_FACTOR <= shared_bytes <= usual_bytes * _USUAL_FACTOR
         if self._n_pixels <= _MOST_PIXELS_UNTRIED and is_as_usual:
             return shared
         own = self._own_plan(parallel_map)
-        return shared if shared_bytes < self._bytes(own) else own
+        return shared if shared_bytes < plan_bytes(own, self._sample, self._codes) else own
 
     def correction(self) -> Correction | None:
         """Fit a correction stage that follows the codes directly, for other scenes to share."""
@@ -155,11 +155,6 @@ class Planner:
         correction = replace(shared, predictor=shared.predictor.with_steps(lowest_steps, table))
         # The predictor was fitted on scenes without offsets.
         return replace(plan, offsets=np.zeros_like(plan.offsets), correction=correction, is_shared=True)
-
-    def _bytes(self, plan: Plan) -> float:
-        """Measure the bytes of a plan and, from the sample, those of the scene's tiles under it."""
-        payload, *_ = encode_tile(plan, self._sample.error_bounds, self._tile, self._codes)
-        return len(plan.to_bytes()) + len(payload) / self._sample.share
 
     def for_rmse(self, target: float) -> tuple[Plan, float]:
         """Plan for a target RMSE: the transform stage alone, at the coarsest step that is found to meet it.
@@ -189,6 +184,17 @@ class Planner:
             tried.append((step, rmse))
             step = next_setting(tried, _AIM * target)
         return self._finish(best), best_rmse
+
+    def expected_rmse(self, step: float) -> tuple[float, bool]:
+        """Estimate the RMSE after a transform stage whose step is in stored units, and say if it would have axes."""
+        rmse, variances = self._rmse(_Draft(self.codes_only)), self._principal.variances
+        units = (self._steps * self._sample.lattice.units)[self._sample.live]
+        squared_step = (step / np.median(units)) ** 2 if len(units) else np.inf
+        is_coded = variances > _LEAST_VARIANCE_ALONE * squared_step
+        if not is_coded.any():
+            return rmse, False
+        share_left = np.where(is_coded, _TRELLIS_ERROR * squared_step, variances).sum() / variances.sum()
+        return rmse * float(np.sqrt(share_left)), True
 
     def _guess_step(self, target: float) -> float:
         """Guess by reverse water-filling: each axis keeps the trellis's error, or its own variance if less."""
@@ -257,22 +263,22 @@ class Planner:
         """Measure the RMSE on the sample of a draft that has no correction stage."""
         lattice = self._sample.lattice
         restored = lattice.samples(round_base(self._base(draft)), b"", self._tile.skip)
-        errors, _ = measure(self._tile, restored, self._sample.error_bounds.bounds, lattice.nodata)
+        errors, _ = measure(self._tile, restored, np.full(len(restored), np.inf), lattice.nodata)
         return errors.rmse
 
     def _bits(self, draft: _Draft) -> float:
         """Estimate the bits that a draft's stages take for the whole scene."""
         sample_bits = 0.0
-        plan_bytes = 0  # a tap or a weight takes about one byte
+        side_bytes = 0  # a tap or a weight takes about one byte
         if draft.plan.transform and draft.transform_indices is not None:
             n_axes = len(draft.transform_indices)
             skip = on_every_axis(self._skipped_pixels, n_axes)
             sample_bits += coded_bits(draft.transform_indices, skip, trellis.N_QUANTISERS)
-            plan_bytes += len(draft.plan.transform.axes.basis.to_bytes()) + (N_TAPS + N_SMOOTHING) * n_axes
+            side_bytes += len(draft.plan.transform.axes.basis.to_bytes()) + (N_TAPS + N_SMOOTHING) * n_axes
         if draft.predictor and draft.correction_indices is not None:
             sample_bits += coded_bits(draft.correction_indices, self._tile.skip, Correction.N_QUANTISERS)
-            plan_bytes += int(np.count_nonzero(draft.predictor.weights))
-        return sample_bits / self._sample.share + 8 * plan_bytes
+            side_bytes += int(np.count_nonzero(draft.predictor.weights))
+        return sample_bits / self._sample.share + 8 * side_bytes
 
     def _finish(self, draft: _Draft) -> Plan:
         """Fit a draft's entropy models."""
@@ -285,6 +291,12 @@ class Planner:
             entropy = fit_entropy_model(draft.correction_indices, self._tile.skip, Correction.N_QUANTISERS)
             plan = replace(plan, correction=Correction(draft.predictor, entropy))
         return plan
+
+
+def plan_bytes(plan: Plan, sample: SceneSample, codes: np.ndarray) -> float:
+    """Measure the bytes of a plan and, from the sample and its stored codes, those of the scene's tiles under it."""
+    payload, *_ = encode_tile(plan, sample.error_bounds, sample.tile, codes)
+    return len(plan.to_bytes()) + len(payload) / sample.share
 
 
 def _take_out_offsets(remainders: np.ndarray, skip: np.ndarray) -> np.ndarray:

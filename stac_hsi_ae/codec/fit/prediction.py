@@ -119,13 +119,13 @@ def fit_predictor(
         # that the quantiser adds.
         earlier = innovations[:plane]
         weighted = remainders[plane] * pixel_weights
-        projected = _solve_lower(cholesky, earlier @ weighted)
+        projected = solve_lower(cholesky, earlier @ weighted)
         unexplained = float(weighted @ remainders[plane]) - projected @ projected
         step = int(steps[plane]) << SUBLEVEL_BITS
         spread = np.sqrt(max(unexplained, 0) / n_pixels + step**2 / (2 * STEP_SQUARED_PER_VARIANCE))
         own[GAIN] = _gain_for(_WEIGHT_STEP * spread / (_INNOVATION_RMS * np.sqrt(n_pixels)))
         factor = _factor_of(int(own[GAIN]))
-        weights[plane, :plane] = _round_weights(cholesky, projected, factor, _LEAST_WEIGHT * spread)
+        weights[plane, :plane] = round_weights(cholesky, projected, factor, _LEAST_WEIGHT * spread)
         spectral = (weights[plane, :plane] * factor).astype(np.float32) @ earlier
         predicted = base[plane] + np.rint(spectral).reshape(height, width)
         predicted = np.clip(predicted, -BASE_LIMIT, BASE_LIMIT).astype(np.int32)
@@ -148,7 +148,7 @@ def fit_predictor(
 
         # One more for each pixel keeps the diagonal above zero for a plane that has no innovations.
         weighted = innovations[plane] * pixel_weights
-        row = _solve_lower(cholesky, earlier @ weighted)
+        row = solve_lower(cholesky, earlier @ weighted)
         energy = float(weighted @ innovations[plane])
         cholesky[plane, :plane] = row
         cholesky[plane, plane] = np.sqrt(max(energy - row @ row, 0) + _INNOVATION_RIDGE * energy + n_pixels)
@@ -280,7 +280,7 @@ def _tap_moments(neighbours: np.ndarray, errors: np.ndarray, weights: np.ndarray
 
 
 @kernel
-def _solve_lower(lower: np.ndarray, right: np.ndarray) -> np.ndarray:
+def solve_lower(lower: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Solve by forward substitution, with as many rows of a lower triangular matrix as ``right`` has."""
     solution = np.empty(len(right))
     for i in range(len(right)):
@@ -292,9 +292,7 @@ def _solve_lower(lower: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _round_weights(
-    cholesky: np.ndarray, projected: np.ndarray, factor: float, threshold: float
-) -> np.ndarray:
+def round_weights(cholesky: np.ndarray, projected: np.ndarray, factor: float, threshold: float) -> np.ndarray:
     """Finish a regression by back substitution, rounding each weight to a multiple of ``factor`` on the way.
 
     The weights that are still open make up for each rounding, and for each weight that stays zero because what it

@@ -14,6 +14,8 @@ DEFAULT_NOISE = 0.5
 UNITS = ("stored", "physical")
 # A bound over a scale is rounded to this many digits, so that 0.0003 over 0.0001 is 3 and not just below it.
 _QUOTIENT_DIGITS = 12
+# Under a bound, a code stage aims at an RMSE of this share of it, so that few samples need correcting. It is tuned.
+_RMSE_PER_BOUND = 0.3
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,13 @@ class Request:
     def noise_multiple(self) -> float:
         """The bound of the mode ``noise``, in standard deviations."""
         return DEFAULT_NOISE if self.noise is None else float(self.noise)
+
+    @property
+    def working_rmse(self) -> float | None:
+        """The RMSE that a code stage would aim at. Only a target RMSE, or one bound for all bands, has one."""
+        if self.mode == "max-error" and np.ptp(np.asarray(self.max_error)) == 0:
+            return _RMSE_PER_BOUND * float(np.ravel(np.asarray(self.max_error))[0])
+        return float(self.rmse) if self.rmse else None
 
     def bounds(self, n_bands: int) -> np.ndarray:
         """Give the bound of each band in the request's units, in the modes ``lossless`` and ``max-error``."""

@@ -18,7 +18,7 @@ from stac_hsi_ae.codec.fit.steps import fit_staircase, fit_step_table
 from stac_hsi_ae.codec.lattice import MAX_FLOAT, Lattice
 from stac_hsi_ae.codec.stages.steps import StepTable
 from stac_hsi_ae.codec.tile import ErrorBounds, Prepared, skipped_pixels
-from stac_hsi_ae.codec.verbatim import find_repeats
+from stac_hsi_ae.codec.verbatim import copy_repeats, find_repeats
 from stac_hsi_ae.pixels.bands import BandStatistics
 from stac_hsi_ae.pixels.blocks import Block
 
@@ -88,6 +88,14 @@ class SceneSample:
 
         usable = self.tile.usable
         return of_coded(self.tile.block.samples), None if usable is None else of_coded(usable)
+
+    def as_planes(self, values: np.ndarray, fill: float) -> np.ndarray:
+        """Lay values (plane, coded pixel) out as (plane, row, column), with ``fill`` where a pixel is empty."""
+        repeats = self.tile.repeats
+        planes = np.full((len(values), repeats.size), fill, values.dtype)
+        planes[:, self.coded] = values
+        copy_repeats(planes, repeats)
+        return planes.reshape(-1, *repeats.shape)
 
     def pooled_noise(self) -> PooledNoise | None:
         """Prepare the noise curves for use on smaller scenes, or give None if there are none."""

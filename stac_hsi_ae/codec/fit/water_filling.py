@@ -17,3 +17,9 @@ def water_level(variances: np.ndarray, rmse: float) -> float:
     total = len(variances) * min(rmse, np.sqrt(largest)) ** 2
     levels = (total - kept) / np.arange(1, len(variances) + 1)
     return float(np.clip(levels.max() / largest, *_LEVEL_RANGE)) * largest
+
+
+def cost_in_bits(variances: np.ndarray) -> float:
+    """Price axes whose variances count water levels: their bits, plus the bits that their error is worth."""
+    nats = np.where(variances > 1, 1 + np.log(np.maximum(variances, 1)), variances) / 2
+    return float(nats.sum() / np.log(2))

@@ -145,7 +145,7 @@ class Predictor:
     @classmethod
     def from_bytes(cls, data: bytes, n_planes: int) -> "Predictor":
         """Read what ``to_bytes`` wrote."""
-        numbers, gaps, step_table = packing.split(data, 3, last_is_optional=True)
+        numbers, gaps, step_table = packing.split(data, 3, n_optional=1)
         n_weights = n_planes * (n_planes - 1) // 2
         columns, stored_weights = packing.unpack_integers(numbers, (N_PARAMETERS, n_planes), (n_weights,))
         columns[:TAPS] = np.cumsum(columns[:TAPS], axis=1)

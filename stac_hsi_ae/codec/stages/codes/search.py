@@ -49,7 +49,7 @@ def search_row(
     """
     width = len(targets)
     # For each column and state, the branch that led there with its index and value. Two columns come before the row.
-    taken = np.zeros((width + 2, N_STATES), np.uint8)
+    taken = np.zeros((width + 2, N_STATES), np.int64)
     indices = np.empty((width + 2, N_STATES), np.int32)
     values = np.empty((width + 2, N_STATES))
     values[:2] = first_west

@@ -30,7 +30,8 @@ MAX_WEIGHT = 1 << 12
 MAX_CODES = 256
 
 # The squared error, in half steps, that the encoder accepts to save one bit. It is tuned.
-_PRICE_OF_A_BIT = 0.16
+_PRICE_OF_A_BIT = 0.2
+_EMPTY = np.iinfo(np.int32).min  # the stored code of a pixel without a sample that is coded
 _NO_RECORD = np.empty((0, 0, 0, 0), np.float32)
 
 
@@ -124,10 +125,13 @@ class CodeStage:
     def encode(self, targets: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> tuple[bytes, np.ndarray]:
         """Code a tile's codes, given in half steps, and return the bytes and the int32 codes that they decode to."""
         values, indices, tables = self.quantise(targets, skip, repeats)
-        return self.entropy.encode_in(tables, indices), self.stored_codes(values, indices, skip, repeats)
+        data = b"" if skip.all() else self.entropy.encode_in(tables, indices)
+        return data, self.stored_codes(values, indices, skip, repeats)
 
     def decode(self, data: bytes, skip: np.ndarray, repeats: np.ndarray) -> np.ndarray:
         """Decode a tile's int32 codes (code, row, column)."""
+        if skip.all():
+            return np.full((len(self.context.sizes), *skip.shape), _EMPTY, np.int32)
         words, raw = open_stream(data, skip.shape[1])
         values, indices = scan.decode(self.context.weights, words, raw, self.entropy.tables, skip, repeats)
         return self.stored_codes(values, indices, skip, repeats)
@@ -138,7 +142,7 @@ class CodeStage:
         """Smooth and round decoded values. An empty pixel gets the lowest int32, and a repeat its source's codes."""
         smoothed = smooth(values, indices, np.ascontiguousarray(self.context.smoothing * TAP_UNIT))
         codes = np.rint(np.clip(smoothed, -VALUE_LIMIT, VALUE_LIMIT) * CODE_PARTS).astype(np.int32)
-        codes[:, skip] = np.iinfo(np.int32).min
+        codes[:, skip] = _EMPTY
         copy_repeats(codes, repeats)
         return codes
 
