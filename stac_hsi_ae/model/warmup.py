@@ -16,6 +16,7 @@ _BATCH_PIXELS = 256  # in each step
 _BATCH_PATCHES = 4  # in each step of a network with a rate term
 _MAX_EPOCHS = 200  # cuts the warm-up short on a small sample
 _PEAK_RATE = 0.03  # the highest learning rate, for parameters that are all of like size
+_PEAK_RATE_ON_PATCHES = 0.02  # the same for a network with a rate term, whose gradient is noisier
 _RISING_SHARE = 0.05  # the rate rises over this share of the steps, and then falls to zero
 _MEAN_MEMORY = 0.85  # Adam's beta 1
 _SQUARES_MEMORY = 0.99  # Adam's beta 2
@@ -97,9 +98,11 @@ def warm_up(
     states = list(map(_LayerState, gradient_layers, network.layers(mean), network.layers(squares)))
     if network.has_rate:
         batch_pixels = min(_BATCH_PATCHES * PATCH_PIXELS, n_pixels)
+        peak_rate = _PEAK_RATE_ON_PATCHES
         batches = _patch_batches(network, inputs, batch_pixels, rng)
     else:
         batch_pixels = min(_BATCH_PIXELS, n_pixels)
+        peak_rate = _PEAK_RATE
         batches = _batches(inputs, batch_pixels, rng)
     workspace = Workspace(network, batch_pixels)
     gradient_scale = architecture.scale / batch_pixels
@@ -136,18 +139,18 @@ def warm_up(
         # Rotate that back.
         for state, direction, out in zip(states, rotated_layers, update_layers, strict=True):
             np.matmul(state.left @ direction, state.right.T, out=out)
-        update *= _learning_rate(step, n_steps)
+        update *= peak_rate * _learning_rate(step, n_steps)
         parameters -= update
         yield parameters
 
 
 def _learning_rate(step: int, n_steps: int) -> float:
-    """Give a rate that rises and falls linearly, times the factors that turn Adam's two sums into means."""
+    """Give a share of the peak rate that rises and falls linearly, times the factors that turn Adam's two sums into means."""
     done = (step - 0.5) / n_steps
     triangle = min(done / _RISING_SHARE, (1 - done) / (1 - _RISING_SHARE))
     mean_terms = (1 - _MEAN_MEMORY**step) / (1 - _MEAN_MEMORY)
     square_terms = (1 - _SQUARES_MEMORY**step) / (1 - _SQUARES_MEMORY)
-    return _PEAK_RATE * triangle * square_terms**0.5 / mean_terms
+    return triangle * square_terms**0.5 / mean_terms
 
 
 def _batches(inputs: np.ndarray, batch_pixels: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

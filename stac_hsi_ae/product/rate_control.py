@@ -8,10 +8,14 @@ from stac_hsi_ae.codec.fit.planner import Planner
 from stac_hsi_ae.codec.plan import Plan
 
 _MAX_PASSES = 6  # over the whole scene, in each of the two searches
-# These are shares of the target.
+# A product's RMSE is accepted from this share of the target up to the target. The search aims at the middle.
 _LOWEST_ACCEPTED = 0.98
-_AIM = 0.99  # the middle of what is accepted
-_AIM_ON_WHOLE_SCENE = 0.9999  # A sample that is the whole scene predicts its RMSE almost exactly.
+# The same for a scene that is its own sample. Its passes are quick, and 1% of the RMSE is about 2% of the bytes.
+_LOWEST_ACCEPTED_WHOLE = 0.995
+# A plan whose RMSE is up to this many times the target keeps its axes and its context, and only gets finer steps.
+_MOST_TO_RESCALE = 1.1
+# The RMSE grows as about this power of the steps, since most of it is on axes that are not coded.
+_POWER_OF_THE_STEP = 0.4
 
 
 def write_to_rmse(
@@ -39,34 +43,32 @@ def write_to_rmse(
         Whether what was written last meets the target. If not, the target is finer than the transform
         stage can resolve.
     """
-    aim = target * (_AIM_ON_WHOLE_SCENE if sample_is_whole_scene else _AIM)
+    lowest = target * (_LOWEST_ACCEPTED_WHOLE if sample_is_whole_scene else _LOWEST_ACCEPTED)
+    aim = middle = (lowest + target) / 2
     tried = []
     for _ in range(_MAX_PASSES):
         plan, sample_rmse = planner.for_rmse(aim)
         rmse = write(plan)
-        if rmse <= target:
-            _approach_from_below(target, plan, rmse, write)
+        if rmse <= _MOST_TO_RESCALE * target and _rescale(plan, rmse, lowest, target, write):
             return True
         # Where the plan fell short of its aim on the sample, the next aim must start from what it reached.
         reached = min(aim, sample_rmse) if sample_rmse else aim
         tried.append((reached, rmse))
-        aim = next_setting(tried, _AIM * target)
+        aim = next_setting(tried, middle)
     return False
 
 
-def _approach_from_below(target: float, plan: Plan, rmse: float, write: Callable[[Plan], float]) -> None:
-    """Scale the steps in a plan that meets the target, until little error is to spare.
+def _rescale(plan: Plan, rmse: float, lowest: float, target: float, write: Callable[[Plan], float]) -> bool:
+    """Scale the steps of a plan that was written with ``rmse``, until that is from ``lowest`` to ``target``.
 
-    The axes stay as they are, so the RMSE rises smoothly with the step.
+    The axes stay as they are, so the RMSE follows the steps smoothly. The result says if it meets the target.
     """
-    if not (plan.code_stage or plan.transform):  # It has no step to scale.
-        return
     tried = [(1.0, rmse)]
-    while not _LOWEST_ACCEPTED * target <= rmse <= target:
+    while (plan.code_stage or plan.transform) and not lowest <= rmse <= target:
         if len(tried) > _MAX_PASSES:
-            _, best_factor = max((error, factor) for factor, error in tried if error <= target)
-            write(plan.coarser(best_factor))
-            return
-        factor = next_setting(tried, _AIM * target)
+            meeting = [(error, factor) for factor, error in tried if error <= target]
+            return bool(meeting) and write(plan.coarser(max(meeting)[1])) <= target
+        factor = next_setting(tried, (lowest + target) / 2, _POWER_OF_THE_STEP)
         rmse = write(plan.coarser(factor))
         tried.append((factor, rmse))
+    return rmse <= target

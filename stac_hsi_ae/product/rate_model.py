@@ -36,10 +36,9 @@ _FEWEST_PIXELS = 3000
 _LEAST_CODES_SHARE = 0.1
 _MOST_BITS = 1.0
 _MOST_OVERESTIMATE = 1.5  # of the quick estimate, which spares most scenes the planning
-_WARMUP_STEPS = 500  # Twice as many gain about half a percent.
-_LINEAR_WARMUP_STEPS = 200
+_WARMUP_STEPS = 1500  # A third as many lose about 1% of the bytes.
+_LINEAR_WARMUP_STEPS = 200  # for a model without hidden units, which has little to learn
 _ITERATIONS = 5  # of L-BFGS after them
-_WEIGHT_STEP = 1.0
 # The decoder is refitted with one pixel in this many unquantised, so that a code which is all zeros keeps its weights.
 _CLEAN_EVERY = 8
 
@@ -115,7 +114,7 @@ def _level(sample: SceneSample) -> float:
 
 def _weight_step(sample: SceneSample, level: float) -> float:
     """Choose the step at which rounding a weight adds, over the scene, as much error as a coded axis has in a pixel."""
-    return _WEIGHT_STEP * level * float(np.sqrt(STEP_SQUARED_PER_VARIANCE * sample.share))
+    return level * float(np.sqrt(STEP_SQUARED_PER_VARIANCE * sample.share))
 
 
 def _schedule(sample: SceneSample, hidden: int) -> dict[str, Any]:

@@ -5,6 +5,8 @@ import io
 import zipfile
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from stac_hsi_ae import storage
 from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.fit.pooled_noise import PooledNoise

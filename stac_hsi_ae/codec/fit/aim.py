@@ -18,7 +18,7 @@ _LEAST_CHANGE = 1e-3
 _LARGEST_CHANGE = 1
 
 
-def next_setting(tried: list[tuple[float, float]], target: float) -> float:
+def next_setting(tried: list[tuple[float, float]], target: float, power: float = _USUAL_POWER) -> float:
     """Propose the next setting by the secant method, assuming that the RMSE grows as a power of the setting.
 
     Parameters
@@ -27,6 +27,8 @@ def next_setting(tried: list[tuple[float, float]], target: float) -> float:
         One or more trials, in their order.
     target : float
         The RMSE to aim for.
+    power : float, optional
+        The power to assume until two trials measure it.
     """
     ratios = [(setting, max(rmse, target * _LOWEST_RMSE) / target) for setting, rmse in tried]
     settings, misses = np.log(ratios).T
@@ -36,7 +38,6 @@ def next_setting(tried: list[tuple[float, float]], target: float) -> float:
         high = above[misses[above].argmin()]
         share = np.clip(misses[low] / (misses[low] - misses[high]), _BRACKET_MARGIN, 1 - _BRACKET_MARGIN)
         return float(np.exp(settings[low] + share * (settings[high] - settings[low])))
-    power = _USUAL_POWER
     if len(tried) > 1 and abs(settings[-1] - settings[-2]) > _LEAST_CHANGE:
         measured = (misses[-1] - misses[-2]) / (settings[-1] - settings[-2])
         power = np.clip(measured, _LOWEST_POWER, _HIGHEST_POWER)
