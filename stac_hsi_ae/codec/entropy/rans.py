@@ -183,8 +183,13 @@ def decode_trellis_row(
     a, b, c, d, word, bit = _read_cursor(cursor, len(words) - len(row))
     trellis_state = uint64(0)
     for x in range(len(row)):
-        context = contexts[x] + (trellis_state & uint64(1)) * uint64(TABLES_PER_QUANTISER)
-        token, state, word = _take_token(a, context, ranges, tokens, words, word)
+        # The token is looked up under both quantisers, so that these slow reads need not wait for the last index.
+        even = _token_at(a, contexts[x], tokens)
+        odd = _token_at(a, contexts[x] + uint64(TABLES_PER_QUANTISER), tokens)
+        is_odd = trellis_state & uint64(1)
+        token = even + int64(is_odd) * (odd - even)
+        context = contexts[x] + is_odd * uint64(TABLES_PER_QUANTISER)
+        state, word = _take_token(a, context, token, ranges, words, word)
         a, b, c, d = b, c, d, state
         if token < N_DIRECT_TOKENS:
             index = _direct_index(token)
@@ -209,7 +214,9 @@ def _decode_row(
     a, b, c, d, word, bit = _read_cursor(cursor, len(words) - len(row))
     # The tokens come first. A row without raw bits then becomes indices in vector registers.
     for x in range(len(row)):
-        row[x], state, word = _take_token(a, contexts[x], ranges, tokens, words, word)
+        token = _token_at(a, contexts[x], tokens)
+        state, word = _take_token(a, contexts[x], token, ranges, words, word)
+        row[x] = token
         a, b, c, d = b, c, d, state
     largest = int32(0)
     for x in range(len(row)):
@@ -235,18 +242,23 @@ def _state_at(words: np.ndarray, word: Int) -> Int:
 
 
 @inlined
+def _token_at(state: Int, context: Int, tokens: np.ndarray) -> Int:
+    """Look up the token that owns a state's slot."""
+    return int64(tokens[uint64(context) << uint64(PRECISION) | state & uint64(TOTAL - 1)])
+
+
+@inlined
 def _take_token(
-    state: Int, context: Int, ranges: np.ndarray, tokens: np.ndarray, words: np.ndarray, word: Int
-) -> tuple[Int, Int, Int]:
-    """Decode one token, and return it with the new state and the next unread word."""
+    state: Int, context: Int, token: Int, ranges: np.ndarray, words: np.ndarray, word: Int
+) -> tuple[Int, Int]:
+    """Take its token out of a state, and return the new state and the next unread word."""
     slot = state & uint64(TOTAL - 1)
-    token = tokens[uint64(context) << uint64(PRECISION) | slot]
     start, frequency = _range_of(ranges, context, token)
     state = frequency * (state >> uint64(PRECISION)) + slot - start
     # A state that has become too low takes in a word. A branch here would be mispredicted once for every word.
     is_low = (state - uint64(_LOWEST_STATE)) >> uint64(63)
     refill = words[word] & (uint64(0) - is_low)
-    return int64(token), state << (is_low * uint64(WORD_BITS)) | refill, word + is_low
+    return state << (is_low * uint64(WORD_BITS)) | refill, word + is_low
 
 
 @inlined

@@ -114,7 +114,7 @@ def predict_row(
 ) -> None:
     """Fill ``features`` (feature, column), ``prediction`` and ``contexts`` (column) for a row of one code.
 
-    ``innovations`` (code, row, column) is what the taps missed so far, over each code's size, and ``skip`` flags the
+    ``innovations`` (row, code, column) is what the taps missed so far, over each code's size, and ``skip`` flags the
     row's pixels that are not coded.
     """
     width, size, taps = len(skip), weights.sizes[code], weights.taps[code]
@@ -124,7 +124,7 @@ def predict_row(
     _row_features(state, y, size, features)
     for output in range(N_TERMS + 1):
         _weighted_sum(weights.gains[output], features, gains[output])
-    _weighted_sum(weights.earlier[code, :code], innovations[:, y], from_earlier)
+    _weighted_sum(weights.earlier[code, :code], innovations[y], from_earlier)
     for x in range(width):
         from_earlier[x] *= size
 
@@ -133,7 +133,7 @@ def predict_row(
         for x in range(width):
             from_above[x], centres[x], west_taps[x], two_west_taps[x] = 0, from_earlier[x], total, 0
     else:
-        north_innovations = innovations[code, y - 1]
+        north_innovations = innovations[y - 1, code]
         for x in range(width):
             from_above[x] = (
                 taps[2] * up[x + 2] + taps[3] * up[x + 1] + taps[4] * up[x + 3] + taps[5] * two_up[x + 2]
@@ -229,7 +229,7 @@ def note_row(
     here, up, two_up = state[VALUE, row], state[VALUE, row - 1], state[VALUE, row - 2]
     from_above, from_earlier, rests = prediction[_FROM_ABOVE], prediction[_FROM_EARLIER], terms[N_TERMS]
     west_tap, two_west_tap = (taps[0], taps[1]) if y else (prediction[WEST_TAP, 0], 0.0)
-    row_innovations = innovations[code, y]
+    row_innovations = innovations[y, code]
     for x in range(width):
         innovation = here[x + 2] - (from_above[x] + two_west_tap * here[x] + west_tap * here[x + 1])
         row_innovations[x], rests[x] = innovation * inverse, innovation - from_earlier[x]
@@ -239,8 +239,9 @@ def note_row(
         _differences(up[2:], up[1:], terms[2])
         _differences(up[3:], up[2:], terms[3])
         _differences(up[2:], two_up[2:], terms[4])
+        north_innovations = innovations[y - 1, code]
         for x in range(width):
-            terms[5, x], terms[6, x] = from_earlier[x], innovations[code, y - 1, x] * size
+            terms[5, x], terms[6, x] = from_earlier[x], north_innovations[x] * size
     else:
         terms[:N_TERMS] = 0
 

@@ -43,7 +43,7 @@ def quantise(
     receives each pixel's features, its terms, and what the fixed prediction missed, to which the context is fitted.
     """
     n_codes, height, width = targets.shape
-    state, innovations, values = new_state(height, width), np.empty(targets.shape), np.empty(targets.shape)
+    state, innovations, values = new_state(height, width), np.empty((height, n_codes, width)), np.empty(targets.shape)
     indices, tables = np.empty(targets.shape, np.int32), np.empty(targets.shape, np.uint8)
     rows, prediction = np.empty((N_FEATURES + N_TERMS + 1, width)), np.empty((N_PREDICTION_ROWS, width))
     multiples, known, sources = np.empty(width), np.empty(width), np.empty(width, np.int64)
@@ -79,12 +79,13 @@ def decode(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Decode a stream, which ``open_stream`` has split, to values and indices."""
     height, width = skip.shape
-    shape = len(weights.sizes), height, width
-    state, innovations, values = new_state(height, width), np.empty(shape), np.empty(shape)
+    n_codes = len(weights.sizes)
+    shape = n_codes, height, width
+    state, innovations, values = new_state(height, width), np.empty((height, n_codes, width)), np.empty(shape)
     indices, contexts = np.empty(shape, np.int32), np.empty(width, np.uint8)
     rows, prediction = np.empty((N_FEATURES + N_TERMS + 1, width)), np.empty((N_PREDICTION_ROWS, width))
     multiples, cursor = np.empty(width), new_cursor(words, raw)
-    for code in range(len(values)):
+    for code in range(n_codes):
         for y in range(height):
             row = indices[code, y]
             predict_row(
