@@ -40,7 +40,7 @@ class SparkAutoencoder(ModelTransformer):
     rmse : float, optional
         Train for rate and distortion together: for the fewest bits at this RMSE, in stored units or, with
         ``scaling``, in those of the scaled bands. ``fit`` then needs the image's ``width``. It trains on all
-        pixels, by default with 3 to 24 codes, 32 hidden units, 2,000 warm-up steps and 10 iterations.
+        pixels, by default with 3 to 20 codes, 32 hidden units, 2,000 warm-up steps and 10 iterations.
     hidden : int, optional
         The width of the decoder's hidden layer; the encoder's has a quarter of it. 0 gives PCA. By default
         it is 256, or 128 with more than 16 codes. The paper's recipe has 140 in both layers.

@@ -12,7 +12,7 @@ from stac_hsi_ae.model.recipes import Architecture, initialize_hidden_layers, pr
 
 # These are tuned. Variances are in units of the water level, which is the error that a coded axis keeps.
 _LEAST_CODE_VARIANCE = 1.8  # An axis becomes a code from this variance on.
-_COMPONENT_RANGE = (3, 24)  # Three codes make a picture, and the time to train and to decode grows with each.
+_COMPONENT_RANGE = (3, 20)  # Three codes make a picture, and the time to train and to decode grows with each.
 _EXTRA_INPUTS = 16  # the principal scores that the network sees beyond those that become codes
 _ENCODER_UNITS_PER_DECODER_UNIT = 2  # Only the decoder's weights count in a product's size.
 _LARGEST_OUTPUT_STEP = 10  # An output layer's steps are sized to each axis's spread, up to this.
