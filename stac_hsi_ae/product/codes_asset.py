@@ -46,7 +46,9 @@ class CodesAsset:
         """Describe the asset of a scene whose model has this grid."""
         if not is_reduced:
             return cls(codes_metadata(source, grid), grid, is_reduced)
-        grid = replace(grid, steps=_COARSENING * grid.steps[:_REDUCED_CODES], origins=grid.origins[:_REDUCED_CODES])
+        grid = replace(
+            grid, steps=_COARSENING * grid.steps[:_REDUCED_CODES], origins=grid.origins[:_REDUCED_CODES]
+        )
         meta = replace(
             codes_metadata(source, grid),
             height=math.ceil(source.height / REDUCTION),

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, cast
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -163,5 +162,3 @@ def _fit(sample: SceneSample, components: int | None, hidden: int, iterations: i
     return fit_pixels(
         values, usable, n_components=components, hidden=hidden, max_iter=iterations, scaling=scaling
     )
-
-

@@ -7,8 +7,9 @@ import numpy as np
 
 from stac_hsi_ae.codec import packing
 from stac_hsi_ae.codec.decoder import Decoder
-from stac_hsi_ae.codec.fit.coded_planner import CodedPlanner, sample_water_level
+from stac_hsi_ae.codec.fit.coded_planner import CodedPlanner
 from stac_hsi_ae.codec.fit.grid import decoder_errors, plain_grid
+from stac_hsi_ae.codec.fit.operating_point import OperatingPoint
 from stac_hsi_ae.codec.fit.planner import plan_bytes
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
@@ -54,13 +55,13 @@ class _Candidate(NamedTuple):
 def has_code_stage(model: Model, sample: SceneSample) -> bool:
     """Tell whether a scene's codes go through the code stage, and not into the codes asset."""
     request = sample.request
-    is_wanted = request.mode == "rmse" or (model.rmse and request.working_rmse)
+    is_wanted = request.mode == "rmse" or (model.rmse and request.nominal_rmse)
     return bool(is_wanted) and model.n_components <= MAX_CODES
 
 
 def serves(model: Model, request: Request, scene: Scene) -> bool:
     """Tell whether a Collection's model was trained for what a request needs."""
-    target = request.in_stored_units(band_scales(scene)).working_rmse
+    target = request.in_stored_units(band_scales(scene)).nominal_rmse
     if model.rmse is None:
         return request.mode != "rmse"
     return target is not None and 1 / _TARGET_FACTOR <= target / model.rmse <= _TARGET_FACTOR
@@ -71,15 +72,15 @@ def train_for_rate(
 ) -> tuple[SharedModel, EncodedSample]:
     """Train a network with a rate term and a linear model, and take the one that makes the product smaller."""
     widths = (hidden_width(sample), 0) if len(sample.coded) >= _FEWEST_PIXELS else (0,)
-    level = _level(sample)
-    candidates = map_threads(lambda hidden: _train(scene, sample, level, components, hidden), widths)
+    point = OperatingPoint.of(sample)
+    candidates = map_threads(lambda hidden: _train(scene, sample, point, components, hidden), widths)
     best = min(candidates, key=lambda candidate: candidate.cost)
     return best.shared, best.encoded
 
 
 def prepare_given(model: Model, sample: SceneSample) -> tuple[SharedModel, EncodedSample]:
     """Round the user's model for products with a code stage."""
-    encoded, level = EncodedSample.of(sample, model), _level(sample)
+    encoded, level = EncodedSample.of(sample, model), OperatingPoint.of(sample).level
     decoder = round_model(model, encoded, refit=False, step=_weight_step(sample, level))
     return SharedModel.of(model, replace(decoder, grid=plain_grid(decoder, encoded.codes, level))), encoded
 
@@ -89,7 +90,7 @@ def if_smaller(
 ) -> tuple[SharedModel, EncodedSample] | None:
     """Train for rate under a wide bound, if that beats the product whose codes asset holds ``encoded``."""
     sample, grid = encoded.sample, decoder.grid
-    if grid is None or not sample.request.working_rmse or len(sample.coded) < _FEWEST_PIXELS:
+    if grid is None or not sample.request.nominal_rmse or len(sample.coded) < _FEWEST_PIXELS:
         return None
     most_bits = _MOST_BITS * len(sample.coded) * decoder.n_bands / sample.share
     if estimate_bits(sample, decoder, grid, encoded.codes) > _MOST_OVERESTIMATE * most_bits:
@@ -107,11 +108,6 @@ def if_smaller(
     return (shared, coded) if coded_bits < plain_bits else None
 
 
-def _level(sample: SceneSample) -> float:
-    assert sample.request.working_rmse
-    return sample_water_level(sample, sample.request.working_rmse)
-
-
 def _weight_step(sample: SceneSample, level: float) -> float:
     """Choose the step at which rounding a weight adds, over the scene, as much error as a coded axis has in a pixel."""
     return level * float(np.sqrt(STEP_SQUARED_PER_VARIANCE * sample.share))
@@ -124,7 +120,7 @@ def _schedule(sample: SceneSample, hidden: int) -> dict[str, Any]:
 
 
 def _train(
-    scene: Scene, sample: SceneSample, level: float, components: int | None, hidden: int
+    scene: Scene, sample: SceneSample, point: OperatingPoint, components: int | None, hidden: int
 ) -> _Candidate:
     """Train a model, and refit and round its decoder to the codes as they will be decoded."""
     block, usable = sample.tile.block, sample.tile.usable
@@ -134,12 +130,15 @@ def _train(
         values,
         pixels.valid,
         width=block.samples.shape[2],
-        rmse=sample.request.working_rmse,
+        rmse=point.rmse,
         n_components=components,
         hidden=hidden,
         **_schedule(sample, hidden),
     ).model
-    model = replace(model, wavelengths=wavelengths_of(scene), nodata=scene.meta.nodata)
+    model = replace(
+        model, wavelengths=wavelengths_of(scene), nodata=scene.meta.nodata, rmse=sample.request.nominal_rmse
+    )
+    level = point.level
     encoded, step = EncodedSample.of(sample, model), _weight_step(sample, level)
     draft = round_model(model, encoded, refit=True, step=step)
     grid = plain_grid(draft, encoded.codes, level)

@@ -11,9 +11,9 @@ from stac_hsi_ae.codec.entropy.trellis import N_QUANTISERS
 from stac_hsi_ae.codec.fit.aim import next_setting
 from stac_hsi_ae.codec.fit.code_context import Quantised, first_stage, refit_gains, refit_linear, refit_tables
 from stac_hsi_ae.codec.fit.entropy import bits_in
+from stac_hsi_ae.codec.fit.operating_point import OperatingPoint
 from stac_hsi_ae.codec.fit.planner import Planner
 from stac_hsi_ae.codec.fit.sample import SceneSample
-from stac_hsi_ae.codec.fit.water_filling import water_level
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.stages.codes.context import VALUE_LIMIT
@@ -44,19 +44,6 @@ class _Trial(NamedTuple):
     rmse: float
 
 
-def sample_water_level(sample: SceneSample, rmse: float) -> float:
-    """Give the root of the water level at which the sample's own principal axes would have an RMSE."""
-    values, usable = sample.pixels
-    values = np.where(True if usable is None else usable, values, np.nan)[:, sample.live]
-    if not values.size:
-        return rmse
-    # In units of the largest value no square overflows.
-    unit = max(float(np.nanmax(np.abs(values))), _TINY)
-    centred = np.nan_to_num(values / unit - np.nanmean(values / unit, axis=0))
-    variances = np.linalg.eigvalsh(centred.T @ centred / len(centred))[::-1]
-    return float(np.sqrt(water_level(variances, rmse / unit))) * unit
-
-
 class CodedPlanner:
     """Makes plans as ``Planner`` does, each with a code stage.
 
@@ -80,14 +67,17 @@ class CodedPlanner:
 
     def for_rmse(self, target: float) -> tuple[Plan, float]:
         """Plan for a target RMSE, and give the plan's RMSE on the sample too."""
-        trial = self._search(target)
+        trial = self._search(OperatingPoint.of(self._sample, target))
         plan, rmse = trial.planner.for_rmse(target)
         return replace(plan, code_stage=trial.stage), rmse
 
     def bounded(self, parallel_map: Callable[..., Iterable[Any]] = map) -> Plan:
         """Plan for the sample's bound, which must be the same in all live bands."""
-        trial = self._search(self._sample.request.working_rmse or _TINY)
-        return replace(trial.planner.bounded(parallel_map), code_stage=trial.stage)
+        grid = self._grid(_STEP_PER_ERROR * OperatingPoint.of(self._sample).level)
+        quantised = self._quantise(None, grid)
+        for refit in _REFITS:
+            quantised = self._quantise(refit(quantised), grid)
+        return replace(self._planner(quantised, grid).bounded(parallel_map), code_stage=quantised.stage)
 
     def quantised_codes(self, level: float) -> tuple[np.ndarray, float]:
         """Give the codes (pixel, code) about as they will be decoded, and their bits, at the root of a water level."""
@@ -100,23 +90,22 @@ class CodedPlanner:
             quantised.tables, indices, N_QUANTISERS
         )
 
-    def _search(self, target: float) -> _Trial:
+    def _search(self, point: OperatingPoint) -> _Trial:
         """Fit the stage, and find the step at which it and an equally coarse transform stage meet a target."""
-        step = _STEP_PER_ERROR * sample_water_level(self._sample, target)
-        stage, trials = None, []
+        target, step = point.rmse, _STEP_PER_ERROR * point.level
+        stage = None
+        trials: list[_Trial] = []
         tried: list[tuple[float, float]] = []
         for number in range(_MOST_TRIALS):
             grid = self._grid(step)
             quantised = self._quantise(stage, grid)
-            stage = quantised.stage
-            stored = stage.stored_codes(quantised.values, quantised.indices, self._skip, self._repeats)
-            planner = Planner(self._sample, self._decoder, grid, stored)
+            planner = self._planner(quantised, grid)
             rmse, has_axes = planner.expected_rmse(_TRANSFORM_STEP * step)
             if number < len(_REFITS):
                 stage = _REFITS[number](quantised)
                 step = next_setting([(step, rmse)], target)
                 continue
-            trials.append(_Trial(stage, planner, rmse))
+            trials.append(_Trial(quantised.stage, planner, rmse))
             lowest = _CLOSE_ENOUGH_WITH_AXES if has_axes else _CLOSE_ENOUGH
             if lowest * target <= rmse <= (target / lowest if has_axes else target):
                 return trials[-1]
@@ -125,6 +114,10 @@ class CodedPlanner:
             tried.append((step, rmse))
             step = next_setting(tried, target * (1 + _CLOSE_ENOUGH) / 2)
         return trials[0]
+
+    def _planner(self, quantised: Quantised, grid: CodeGrid) -> Planner:
+        stored = quantised.stage.stored_codes(quantised.values, quantised.indices, self._skip, self._repeats)
+        return Planner(self._sample, self._decoder, grid, stored)
 
     def _grid(self, step: float) -> CodeGrid:
         """Make the grid on which a ``step`` of any code moves a spectrum by that length, in stored units."""

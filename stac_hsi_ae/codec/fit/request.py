@@ -14,7 +14,7 @@ DEFAULT_NOISE = 0.5
 UNITS = ("stored", "physical")
 # A bound over a scale is rounded to this many digits, so that 0.0003 over 0.0001 is 3 and not just below it.
 _QUOTIENT_DIGITS = 12
-# Under a bound, a code stage aims at an RMSE of this share of it, so that few samples need correcting. It is tuned.
+# A bound that is wide enough for a code stage leaves an RMSE of about this share of it.
 _RMSE_PER_BOUND = 0.3
 
 
@@ -80,8 +80,8 @@ class Request:
         return DEFAULT_NOISE if self.noise is None else float(self.noise)
 
     @property
-    def working_rmse(self) -> float | None:
-        """The RMSE that a code stage would aim at. Only a target RMSE, or one bound for all bands, has one."""
+    def nominal_rmse(self) -> float | None:
+        """The RMSE by which a model for a code stage is known. Only a target RMSE, or one bound for all, has one."""
         if self.mode == "max-error" and np.ptp(np.asarray(self.max_error)) == 0:
             return _RMSE_PER_BOUND * float(np.ravel(np.asarray(self.max_error))[0])
         return float(self.rmse) if self.rmse else None

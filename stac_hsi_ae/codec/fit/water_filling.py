@@ -19,6 +19,11 @@ def water_level(variances: np.ndarray, rmse: float) -> float:
     return float(np.clip(levels.max() / largest, *_LEVEL_RANGE)) * largest
 
 
+def rmse_at(variances: np.ndarray, level: float) -> float:
+    """Give the RMSE of axes with these variances at a water level."""
+    return float(np.sqrt(np.clip(variances, 0, level).mean()))
+
+
 def cost_in_bits(variances: np.ndarray) -> float:
     """Price axes whose variances count water levels: their bits, plus the bits that their error is worth."""
     nats = np.where(variances > 1, 1 + np.log(np.maximum(variances, 1)), variances) / 2

@@ -43,7 +43,11 @@ def quantise(
     receives each pixel's features, its terms, and what the fixed prediction missed, to which the context is fitted.
     """
     n_codes, height, width = targets.shape
-    state, innovations, values = new_state(height, width), np.empty((height, n_codes, width)), np.empty(targets.shape)
+    state, innovations, values = (
+        new_state(height, width),
+        np.empty((height, n_codes, width)),
+        np.empty(targets.shape),
+    )
     indices, tables = np.empty(targets.shape, np.int32), np.empty(targets.shape, np.uint8)
     rows, prediction = np.empty((N_FEATURES + N_TERMS + 1, width)), np.empty((N_PREDICTION_ROWS, width))
     multiples, known, sources = np.empty(width), np.empty(width), np.empty(width, np.int64)
