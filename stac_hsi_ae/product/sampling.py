@@ -21,8 +21,9 @@ from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.pixels.validity import undeclared_fill
 from stac_hsi_ae.product.suitability import Probe, repay_a_model
 from stac_hsi_ae.product.units import band_scales, refuse_wide_bound
+from stac_hsi_ae.scene.array import ArrayScene
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
-from stac_hsi_ae.scene.base import ArrayScene, Scene
+from stac_hsi_ae.scene.base import Scene
 
 # Fitting takes time and memory in proportion to the values in the sample, which are pixels times bands.
 _MAX_VALUES_OF_WHOLE_SCENE = 6_000_000  # A scene up to this size is its own sample.
@@ -111,11 +112,6 @@ def sample_scene(
     if request.mode == "max-error" and is_alpha.any():
         request = Request(max_error=np.where(is_alpha, 0, request.bounds(n_bands)).tolist())
     return analyse_sample(block, share, scene.meta.stored_nodata, request, not_spectral, pooled)
-
-
-def scene_noise(scene: Scene) -> np.ndarray:
-    """Estimate the standard deviation of each band's noise, in stored units, as the encoder does."""
-    return sample_scene(scene, Request()).noise
 
 
 def probe_scene(scene: Scene) -> Probe:

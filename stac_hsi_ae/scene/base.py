@@ -2,13 +2,12 @@
 
 import copy
 import dataclasses
-import importlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Self, TypedDict, Unpack
+from typing import Self, TypedDict, Unpack
 
 import numpy as np
 import xxhash
@@ -414,10 +413,3 @@ def stem(href: storage.Href) -> str:
     'line 1'
     """
     return Path(storage.file_name(href)).stem
-
-
-def __getattr__(name: str) -> Any:
-    """Give ``ArrayScene`` to the modules that import it from here. Its own module imports this one."""
-    if name != "ArrayScene":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module("stac_hsi_ae.scene.array").ArrayScene

@@ -14,8 +14,7 @@ def test_gradient_matches_finite_differences(seed, hidden, codes, residual):
     weights, pixels = rng.normal(size=network.size), rng.normal(size=(5, 9))
     loss, *gradient = loss_and_gradient(network, weights, pixels)
     differences = [
-        (losses(network, weights + step, pixels) - losses(network, weights - step, pixels)).sum()
-        / 2e-7
+        (losses(network, weights + step, pixels) - losses(network, weights - step, pixels)).sum() / 2e-7
         for step in 1e-7 * np.eye(network.size)
     ]
     assert loss == pytest.approx(losses(network, weights, pixels).sum())

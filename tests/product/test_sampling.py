@@ -10,14 +10,16 @@ from stac_hsi_ae.engine import ThreadEngine
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.product.chunks import tile_codes
 from stac_hsi_ae.product.format import as_perceptron
-from stac_hsi_ae.product.sampling import EncodedSample, pool_scenes, scene_noise
 from stac_hsi_ae.product.model_preparation import prepare_model
+from stac_hsi_ae.product.sampling import EncodedSample, pool_scenes, sample_scene
 from stac_hsi_ae.product.writer import write_product
 from tests.support.scenes import counts, scene_of, small_cube
 
 
 def test_the_noise_of_a_scene_is_what_was_added():
-    assert np.median(scene_noise(scene_of(counts(120, 64, 64, noise=20)))) == pytest.approx(20, rel=0.15)
+    assert np.median(sample_scene(scene_of(counts(120, 64, 64, noise=20)), Request()).noise) == pytest.approx(
+        20, rel=0.15
+    )
 
 
 @pytest.mark.parametrize("nodata", [None, -1])

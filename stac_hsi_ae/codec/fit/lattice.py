@@ -63,7 +63,7 @@ def fit_lattice(
     integral = np.ones(n_bands, bool)
     digits = FLOAT64_DIGITS
     if not is_own_level(dtype):
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             if dtype.kind == "f" and np.all((samples.astype(np.float32) == samples) | ~valid):
                 digits = FLOAT32_DIGITS
         for band, plane in enumerate(samples):
