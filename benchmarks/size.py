@@ -3,8 +3,12 @@
 import argparse
 import json
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any, NamedTuple
 from unittest import mock
 
 import imagecodecs
@@ -13,44 +17,67 @@ import numpy as np
 from benchmarks import peers, scenes
 from stac_hsi_ae import decode, encode, info
 
-RATES = (0.25, 0.75)
+RATES = (0.02, 0.06, 0.2, 0.75)
 BOUNDS = (5, 20)
+CASES = {
+    "lossless": {"max_error": 0},
+    **{f"max error {bound}": {"max_error": bound} for bound in BOUNDS},
+    "default": {},
+}
 
 
-def peer_results(name: str) -> dict:
-    """They take minutes and never change, so they are kept for each version of imagecodecs."""
-    path = scenes.SCRATCH / f"peers-{imagecodecs.__version__}-{name}.json"
+class Encoded(NamedTuple):
+    size: int  # the bytes on disk of the codes, the residual and the model
+    model_size: int
+    decoded: np.ndarray
+
+
+def kept(key: str, compute: Callable[[], Any]) -> Any:
+    """The peers' results take minutes and never change, so they are kept for each version of imagecodecs."""
+    path = scenes.SCRATCH / f"{key}-{imagecodecs.__version__}.json"
     if not path.exists():
-        cube = scenes.load(name)
-        results = {f"jpegxl {bound}": peers.jpegxl_size(cube, bound) for bound in (0, *BOUNDS)}
-        for bound in BOUNDS:
-            results[f"sz3 {bound}"] = peers.bounded_point(peers.sz3, cube, bound)[0]
-            results[f"sperr {bound}"] = peers.bounded_point(peers.sperr, cube, bound)[0]
-        results |= {f"klt {rate}": peers.klt_jpeg2000(cube, int(cube.size * rate / 8)) for rate in RATES}
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(results))
+        path.write_text(json.dumps(compute()))
     return json.loads(path.read_text())
 
 
-def ours(cube: np.ndarray, **options) -> tuple[int, np.ndarray]:
-    """The bytes on disk of the codes, the residual and the model, and the decoded cube."""
+def bounded_sizes(cube: np.ndarray) -> dict[str, int]:
+    sizes = {f"jpegxl {bound}": peers.jpegxl_size(cube, bound) for bound in (0, *BOUNDS)}
+    for bound in BOUNDS:
+        sizes[f"sz3 {bound}"] = peers.bounded_point(peers.sz3, cube, bound)[0]
+        sizes[f"sperr {bound}"] = peers.bounded_point(peers.sperr, cube, bound)[0]
+    return sizes
+
+
+def klt_points(name: str) -> dict[float, tuple[int, float]]:
+    """The bytes and the RMSE of KLT + JPEG 2000 near each rate."""
+    cube = scenes.load(name)
+    points = kept(
+        f"klt-{name}", lambda: [peers.klt_jpeg2000(cube, int(cube.size * rate / 8)) for rate in RATES]
+    )
+    return dict(zip(RATES, points, strict=True))
+
+
+def ours(cube: np.ndarray, **options) -> Encoded:
     with tempfile.TemporaryDirectory() as folder:
-        item = Path(encode(cube, folder, **options).scenes[0].item)
+        item = Path(encode(cube, folder, axes="bsq", **options).scenes[0].item)
         assets = json.loads(item.read_text())["assets"]
-        size = sum(
-            (item.parent / assets[key]["href"]).stat().st_size for key in ("codes", "residual", "model")
-        )
+        sizes = [(item.parent / assets[key]["href"]).stat().st_size for key in ("codes", "residual", "model")]
         decoded = decode(item)
     errors = decoded.astype(float) - cube
     assert np.abs(errors).max() <= options.get("max_error", np.inf)
     assert np.sqrt(np.mean(errors**2)) <= options.get("rmse", np.inf)
-    return size, decoded
+    return Encoded(sum(sizes), sizes[-1], decoded)
 
 
-def cases(peer: dict) -> dict[str, dict]:
-    bounded = {f"max error {bound}": {"max_error": bound} for bound in BOUNDS}
-    by_rmse = {f"RMSE at {rate} bits": {"rmse": peer[f"klt {rate}"][1]} for rate in RATES}
-    return {"lossless": {"max_error": 0}, **bounded, **by_rmse, "default": {}}
+@contextmanager
+def without_hidden_units() -> Iterator[None]:
+    """A linear model that is given would differ in its scaling and in the type of its codes too."""
+    with (
+        mock.patch("stac_hsi_ae.product.model_preparation.hidden_width", return_value=0),
+        mock.patch("stac_hsi_ae.product.rate_model.hidden_width", return_value=0),
+    ):
+        yield
 
 
 def ratios(size: dict[str, int], peer: dict) -> dict[str, float]:
@@ -60,10 +87,6 @@ def ratios(size: dict[str, int], peer: dict) -> dict[str, float]:
         found[f"Max error {bound}, SZ3 or SPERR"] = size[f"max error {bound}"] / science
         found[f"Max error {bound}, best of all three"] = size[f"max error {bound}"] / min(
             science, peer[f"jpegxl {bound}"]
-        )
-    for rate in RATES:
-        found[f"Equal RMSE at {rate} bits, KLT + JPEG 2000"] = (
-            size[f"RMSE at {rate} bits"] / peer[f"klt {rate}"][0]
         )
     return found
 
@@ -90,7 +113,7 @@ def absorption_kept(cube: np.ndarray) -> float:
     signature = np.zeros(len(cube))
     signature[bands] = -pixels[bands].mean(axis=1)
     matched = np.linalg.lstsq(np.cov(pixels), signature, rcond=None)[0]
-    decoded = ours(marked.reshape(cube.shape))[1].reshape(pixels.shape)
+    decoded = ours(marked.reshape(cube.shape)).decoded.reshape(pixels.shape)
     before, after = (
         matched @ (each[:, chosen].astype(float) - pixels[:, chosen]) for each in (marked, decoded)
     )
@@ -100,7 +123,7 @@ def absorption_kept(cube: np.ndarray) -> float:
 def make_up(cube: np.ndarray) -> dict[str, float]:
     pixels = cube.reshape(len(cube), -1).T
     with tempfile.TemporaryDirectory() as folder:
-        encode(cube, folder, max_error=BOUNDS[-1])
+        encode(cube, folder, axes="bsq")
         codes = info(folder)["assets"]["codes"]
     distinct = len(np.unique(pixels, axis=0))
     return {
@@ -114,11 +137,10 @@ def plot(path: Path, names: tuple[str, ...]) -> None:
 
     figure = Figure((11, 6.2), layout="constrained")
     for axes, name in zip(figure.subplots(2, 3).flat, names, strict=False):
-        cube, peer = scenes.load(name), peer_results(name)
-        klt = np.array([peer[f"klt {rate}"] for rate in RATES])
+        cube, klt = scenes.load(name), np.array(list(klt_points(name).values()))
         curve = []
-        for rmse in np.geomspace(klt[0, 1] * 1.3, 2, 7):
-            size, decoded = ours(cube, rmse=rmse)
+        for rmse in np.geomspace(klt[0, 1], 2, 8):
+            size, _, decoded = ours(cube, rmse=rmse)
             curve.append((size, np.sqrt(np.mean((decoded.astype(float) - cube) ** 2))))
         lines = {"stac-hsi-ae --rmse": np.array(curve), "KLT + JPEG 2000": klt}
         for label, codec in (("SPERR", peers.sperr), ("SZ3", peers.sz3)):
@@ -126,9 +148,9 @@ def plot(path: Path, names: tuple[str, ...]) -> None:
         for (label, points), marker in zip(lines.items(), "os^v", strict=True):
             axes.plot(8 * points[:, 0] / cube.size, points[:, 1], marker=marker, markersize=4, label=label)
         axes.set(title=name, xscale="log", yscale="log", xlabel="Bits a sample", ylabel="RMSE")
-        axes.set_xticks([0.25, 0.5, 1, 2, 4], ["0.25", "0.5", "1", "2", "4"])
+        axes.set_xticks([0.02, 0.06, 0.2, 0.75, 4], ["0.02", "0.06", "0.2", "0.75", "4"])
         axes.minorticks_off()
-        axes.set_yticks([2, 5, 10, 20, 50], ["2", "5", "10", "20", "50"])
+        axes.set_yticks([2, 5, 10, 20, 50, 100], ["2", "5", "10", "20", "50", "100"])
         axes.grid(alpha=0.3)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(path, dpi=90)
@@ -147,21 +169,21 @@ def main() -> None:
         return plot(arguments.plot, names)
     bits, against, default, linear = {}, {}, {}, {}
     for name in names:
-        cube, peer = scenes.load(name), peer_results(name)
-        sizes = {case: ours(cube, **options)[0] for case, options in cases(peer).items()}
+        cube = scenes.load(name)
+        peer = kept(f"bounded-{name}", partial(bounded_sizes, cube))
+        sizes = {case: ours(cube, **options).size for case, options in CASES.items()}
         bits[name] = {case: 8 * size / cube.size for case, size in sizes.items()}
         against[name] = ratios(sizes, peer)
         default[name] = {"Absorption kept": absorption_kept(cube)}
         if arguments.linear:
-            # A model that is given would differ in its scaling and in the type of its codes too.
-            with mock.patch("stac_hsi_ae.product.shared_model.hidden_width", return_value=0):
+            with without_hidden_units():
                 linear[name] = {
-                    case: sizes[case] / ours(cube, **options)[0] for case, options in cases(peer).items()
+                    case: sizes[case] / ours(cube, **options).size for case, options in CASES.items()
                 }
     table("Bits a sample", bits)
     table("Our bytes over the peer's", against)
     table("The default", default)
-    table(f"At max error {BOUNDS[-1]}", {name: make_up(scenes.load(name)) for name in names})
+    table("In the default mode", {name: make_up(scenes.load(name)) for name in names})
     if linear:
         table("Our bytes over those with a linear model", linear)
 

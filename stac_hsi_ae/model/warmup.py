@@ -145,7 +145,7 @@ def warm_up(
 
 
 def _learning_rate(step: int, n_steps: int) -> float:
-    """Give a share of the peak rate that rises and falls linearly, times the factors that turn Adam's two sums into means."""
+    """Give a share that rises and falls linearly, times the factors that turn Adam's two sums into means."""
     done = (step - 0.5) / n_steps
     triangle = min(done / _RISING_SHARE, (1 - done) / (1 - _RISING_SHARE))
     mean_terms = (1 - _MEAN_MEMORY**step) / (1 - _MEAN_MEMORY)

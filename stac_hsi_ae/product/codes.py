@@ -1,6 +1,6 @@
 """A product's codes as Scenes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +23,7 @@ class CodesInTiles(Scene):
         grid: CodeGrid,
         tiling: Tiling,
         decode: Callable[[int, Window], np.ndarray],
-        files: list[str],
+        files: Sequence[str],
     ) -> None:
         super().__init__(codes_metadata(source, grid), "codes")
         self._tiling = tiling

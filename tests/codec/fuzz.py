@@ -37,7 +37,7 @@ def mutate(data, rng):
     """Change the innermost layer that can be found, and wrap it up again."""
     if rng.random() < 0.08:
         return scramble(data, rng)
-    for skipped, count in ((0, 6), (12, 8), (12, 7), (0, 4), (0, 3), (0, 2)):
+    for skipped, count in ((0, 8), (0, 6), (12, 9), (12, 8), (12, 7), (0, 4), (0, 3), (0, 2)):
         try:
             parts = packing.split(data[skipped:], count)
         except HsiAeError:
@@ -97,10 +97,10 @@ def changed_product(hrefs, folder, rng):
 
 
 def products_to_change(folder):
-    """The golden products, and new ones with the step tables and limits that those lack."""
+    """The golden products, and new ones with the step tables, limits and code stage that those lack."""
     products = {name: hrefs_of(name, 1) for name in CASES}
-    for dtype in ("int16", "float32"):
-        item = product_of(shot_noise(30, 30, 40)[0].astype(dtype), folder / dtype)
+    for dtype, options in {"int16": {}, "float32": {}, "uint16": {"rmse": 20}}.items():
+        item = product_of(shot_noise(30, 30, 40)[0].astype(dtype), folder / dtype, **options)
         products[dtype] = {key: str(asset(item, key)) for key in NEEDED}
     return products
 

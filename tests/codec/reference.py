@@ -24,6 +24,7 @@ from tests.codec.reference_bytes import (
     sample_bits,
     verbatim,
 )
+from tests.codec.reference_codes import CodeStage
 from tests.codec.reference_entropy import EntropyModel
 
 
@@ -166,7 +167,10 @@ class Plan:
         self.bands, self.dtype = bands, np.dtype(meta["dtype"]).newbyteorder("<")
         self.nodata, self.has_mask = float(meta.get("nodata", "nan")), meta.get("has_mask", False)
 
-        codes, offset, grid, transform, predictor, entropy, *own_steps = parts(plan)
+        codes, offset, grid, transform, predictor, entropy, own_steps, code_stage = [*parts(plan), b"", b""][
+            :8
+        ]
+        self.code_stage = CodeStage(code_stage, k) if code_stage else None
         integers = Integers(codes)
         code_step, self.origin = integers.take(k).view(np.float64), integers.take(k, 1, 1)
         self.empty_code = -(2 ** (8 * int(integers.take()) - 1))
@@ -177,7 +181,7 @@ class Plan:
         self.correction = Correction(predictor, entropy, bands) if predictor else None
         if own_steps:
             self.correction = Correction(*parts(model["stage"]), bands)
-            self.correction.take_own_steps(own_steps[0], bands)
+            self.correction.take_own_steps(own_steps, bands)
 
         s = np.array([1, *code_step, *[2.0**-12] * h])
         self.u = whole(matrix(model["hidden"], 1 + k, h).T * s[: 1 + k] * 2.0**36)
@@ -233,14 +237,11 @@ class Plan:
             )
         return samples
 
-    def tile(self, data, codes):
+    def tile(self, data, codes, height, width):
         """The samples of a tile, and its mask, which is True where a pixel is valid."""
-        _, height, width = codes.shape
         codes_hash, value_hash = struct.unpack_from("<IQ", data)
-        assert codes_hash == xxhash.xxh32_intdigest(codes.astype("<i4").tobytes())
-        mask, repeats, held, patched, transform_stream, correction_stream, fractions, *limits = parts(
-            data[12:]
-        )
+        *stored, limits, code_stream = [*parts(data[12:]), b"", b""][:9]
+        mask, repeats, held, patched, transform_stream, correction_stream, fractions = stored
         mask = ~flags(mask, 1, height * width)
         repeats = Integers(repeats).take(height * width) if repeats else np.zeros(height * width, np.int64)
         repeats = np.where(repeats < 0, width - 2 - repeats, repeats)
@@ -248,13 +249,16 @@ class Plan:
         patched, patched_values = verbatim(patched, self.bands, repeats, self.dtype)
 
         skipped = held | (repeats > 0)
+        if self.code_stage:
+            codes = self.code_stage.codes(code_stream, skipped.all(axis=0).reshape(height, width), repeats)
+        assert codes_hash == xxhash.xxh32_intdigest(codes.astype("<i4").tobytes())
         levels = self.levels(
             codes, transform_stream, correction_stream, skipped.reshape(-1, height, width), repeats
         )
         levels = levels.reshape(skipped.shape)
         samples = self.samples(levels, self.fractions(fractions, levels, skipped))
         if limits:
-            floor, ceiling = sample_bits(limits[0], self.dtype).reshape(2, -1, 1)
+            floor, ceiling = sample_bits(limits, self.dtype).reshape(2, -1, 1)
             samples = np.where(samples < floor, floor, samples)
             samples = np.where(samples > ceiling, ceiling, samples)
         samples[held], samples[patched] = held_values, patched_values
@@ -280,7 +284,7 @@ def decode(codes, model, residual):
     corners = [(y, x) for y in range(0, height, rows) for x in range(0, width, columns)]
     for number, (y, x) in enumerate(corners):
         window = np.s_[..., y : y + rows, x : x + columns]
-        samples[window], mask[window] = plan.tile(sections[f"t{number}"], stored[window])
+        samples[window], mask[window] = plan.tile(sections[f"t{number}"], stored[window], *mask[window].shape)
     return samples, mask
 
 

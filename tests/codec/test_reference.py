@@ -1,12 +1,15 @@
 """A decoder written from docs/format.md alone gives the bits that the package gives."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import rasterio
 
 from stac_hsi_ae import decode, open_scene
+from stac_hsi_ae.codec.fit import coded_planner
+from stac_hsi_ae.codec.fit.code_context import refit_tables
 from tests.codec import reference, reference_entropy
 from tests.codec.golden.make import FOLDER, digest, hrefs_of
 from tests.codec.shot_noise import shot_noise
@@ -62,13 +65,30 @@ def test_escaped_tokens_decode_alike(tmp_path, monkeypatch):
     assert escapes
 
 
-def test_repeats_and_holes_under_the_transform_stage_decode_alike(tmp_path, monkeypatch):
+def test_repeats_and_holes_under_the_code_and_transform_stages_decode_alike(tmp_path, monkeypatch):
     transforms = calls_of(monkeypatch, reference.Transform, "scores")
     cube = counts(30, 24, 140, noise=2)
     cube[:, :, 5], cube[:, 9], cube[:, 15, 1:] = cube[:, :, 4], cube[:, 8], cube[:, 14, :-1]
     cube[:, :3, :4], cube[3, 20, 20] = -99, -99
-    decoded_alike(product_of(scene_of(cube, -99), tmp_path, rmse=5))
+    decoded_alike(product_of(scene_of(cube, -99), tmp_path, rmse=5, components=3))
     assert any(repeats.any() for *_, repeats in transforms)
+
+
+@pytest.mark.parametrize("shape", [(1, 30), (30, 1), (2, 2)])
+def test_a_code_stage_at_the_edges_of_a_tile_decodes_alike(tmp_path, shape):
+    decoded_alike(product_of(scene_of(counts(12, *shape)), tmp_path, rmse=5))
+
+
+def test_every_weight_of_the_learned_context_acts_alike(tmp_path, monkeypatch):
+    def with_random_weights(quantised):
+        stage, rng = refit_tables(quantised), np.random.default_rng(0)
+        names = ("taps", "earlier", "spreads", "gains", "smoothing")
+        fitted = {name: getattr(stage.context, name) for name in names}
+        changed = {name: value + rng.choice([-2, -1, 1, 2], value.shape) for name, value in fitted.items()}
+        return replace(stage, context=replace(stage.context, **changed))
+
+    monkeypatch.setattr(coded_planner, "_REFITS", (with_random_weights,))
+    decoded_alike(product_of(counts(12, 20, 24), tmp_path, rmse=10))
 
 
 @pytest.mark.parametrize(("dtype", "nodata"), [("uint8", 100), ("uint8", 255), ("int32", 100)])
