@@ -63,7 +63,7 @@ def measure(cube: np.ndarray, counted: np.ndarray, noise: np.ndarray) -> dict[st
     found, counted = {}, np.broadcast_to(counted, cube.shape)
     bands = np.flatnonzero(noise > LEAST_NOISE)
     for name, options in MULTIPLES.items():
-        size, decoded = ours(cube, **options)
+        size, _, decoded = ours(cube, **options)
         errors = decoded.astype(float) - cube
         rmse = np.array([np.sqrt(np.mean(errors[band][counted[band]] ** 2)) for band in bands])
         found[f"RMSE over noise, {name}"] = np.median(rmse / noise[bands])

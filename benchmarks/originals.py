@@ -8,7 +8,7 @@ import stac_hsi_ae
 from benchmarks.commands import OURS, timed
 from benchmarks.scenes import DATA, SCRATCH, load, paper_size
 from stac_hsi_ae.catalog.documents import read_document
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.writers import write_scene
 
 MOST_SHARE = 0.01

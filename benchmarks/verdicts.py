@@ -9,7 +9,7 @@ from benchmarks import scenes
 from benchmarks.noise import shot_noise_scene
 from stac_hsi_ae import encode, evaluate, open_scene
 from stac_hsi_ae.quality.measure import Measurement, measure
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.sources.opening import open_product
 
 MODES = {"Default": {}, "`--noise 1`": {"noise": 1}, "`--codes-only`": {"codes_only": True}}

@@ -6,7 +6,7 @@ from tensorly.datasets import load_indian_pines
 
 from stac_hsi_ae import decode, encode
 from stac_hsi_ae.catalog.extension import HsiAeExtension
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 
 cube = load_indian_pines().tensor.astype(np.uint16).transpose(2, 0, 1)
 halves = {"north": cube[:, :72], "south": cube[:, 72:]}

@@ -22,7 +22,7 @@ from scipy.ndimage import distance_transform_edt
 from tensorly.datasets import load_indian_pines
 
 from stac_hsi_ae import encode
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 
 UTM = CRS.from_epsg(32616)

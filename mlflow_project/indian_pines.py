@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.array import ArrayScene
-from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.base import ArrayScene, Scene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 
 

@@ -33,6 +33,7 @@ from .maps.apply import apply as apply
 from .maps.classify import classify as classify
 from .maps.cluster import cluster as cluster
 from .maps.detect import detect as detect
+from .maps.detection_run import DetectResult as DetectResult
 from .maps.estimator import SceneEstimator as SceneEstimator
 from .maps.extract import extract as extract
 from .maps.similar import similar as similar

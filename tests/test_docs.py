@@ -26,7 +26,7 @@ FURTHER_INPUTS = {"--labels", "--library", "--spectrum"}
 # How many Python fences and commands of each page run, so that none drops out unnoticed.
 RUNS = {
     "README.md": (1, 3),
-    "docs/analysis.md": (4, 0),
+    "docs/analysis.md": (5, 2),
     "docs/catalogues.md": (1, 0),
     "docs/error-bounds.md": (1, 4),
     "docs/estimator.md": (5, 0),

@@ -16,15 +16,20 @@ _FEWEST_CLIPPED = 3
 
 
 def find_limits(samples: np.ndarray, usable: np.ndarray | None) -> np.ndarray:
-    """Find each band's highest usable value, and its lowest if that is clipped, or else the lowest of the type."""
+    """Find each band's highest usable value, and the one that it was clipped to, or else the lowest of the type."""
     extremes = np.finfo(samples.dtype) if samples.dtype.kind == "f" else np.iinfo(samples.dtype)
     if usable is None:
-        floors, ceilings = samples.min(axis=(1, 2)), samples.max(axis=(1, 2))
+        lowest, ceilings = samples.min(axis=(1, 2)), samples.max(axis=(1, 2))
     else:
-        floors = np.where(usable, samples, extremes.max).min(axis=(1, 2))
+        lowest = np.where(usable, samples, extremes.max).min(axis=(1, 2))
         ceilings = np.where(usable, samples, extremes.min).max(axis=(1, 2))
-    counts = [np.count_nonzero(plane == floor) for plane, floor in zip(samples, floors, strict=True)]
-    floors[np.less(counts, _FEWEST_CLIPPED)] = extremes.min
+    counts = [np.count_nonzero(plane == value) for plane, value in zip(samples, lowest, strict=True)]
+    floors = np.where(np.less(counts, _FEWEST_CLIPPED), extremes.min, lowest).astype(samples.dtype)
+    for band in np.flatnonzero(lowest < 0):
+        # Zeros that outnumber the negative samples were clipped too. Those few are patched.
+        values = samples[band] if usable is None else samples[band][usable[band]]
+        if np.count_nonzero(values == 0) >= max(_FEWEST_CLIPPED, np.count_nonzero(values < 0)):
+            floors[band] = 0
     return np.array([floors, ceilings])
 
 
@@ -73,6 +78,6 @@ def flag_clipped(
         if count >= _FEWEST_CLIPPED:
             saturated = min(saturated, np.float64(ceiling))
         for i in range(len(source)):
-            is_at_limit = (source[i] == floor) | (source[i] == ceiling)
+            is_at_limit = (source[i] <= floor) | (source[i] == ceiling)
             is_saturated = (source[i] >= saturated) | (decoded[i] >= saturated)
             changed[i] |= (is_at_limit | is_saturated) & (source[i] != decoded[i])

@@ -53,7 +53,7 @@ class CodesAsset:
             codes_metadata(source, grid),
             height=math.ceil(source.height / REDUCTION),
             width=math.ceil(source.width / REDUCTION),
-            transform=None if source.transform is None else source.transform * Affine.scale(REDUCTION),
+            transform=None if source.transform is None else source.transform @ Affine.scale(REDUCTION),
             gcps=tuple(
                 point._replace(row=point.row / REDUCTION, col=point.col / REDUCTION) for point in source.gcps
             ),

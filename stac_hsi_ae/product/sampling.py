@@ -21,9 +21,8 @@ from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.pixels.validity import undeclared_fill
 from stac_hsi_ae.product.suitability import Probe, repay_a_model
 from stac_hsi_ae.product.units import band_scales, refuse_wide_bound
-from stac_hsi_ae.scene.array import ArrayScene
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
-from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.base import ArrayScene, Scene
 
 # Fitting takes time and memory in proportion to the values in the sample, which are pixels times bands.
 _MAX_VALUES_OF_WHOLE_SCENE = 6_000_000  # A scene up to this size is its own sample.

@@ -10,8 +10,7 @@ from rasterio import Affine
 from rasterio.crs import CRS
 
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.array import ArrayScene
-from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.base import ArrayScene, Scene
 from stac_hsi_ae.scene.formats.axes import BAND_LAST, band_first, guess_axes, parse_axes, shown_axes
 from stac_hsi_ae.scene.formats.variables import bands_from_lists
 from stac_hsi_ae.scene.metadata import BAND_FIRST, Band, Metadata

@@ -18,8 +18,7 @@ from stac_hsi_ae.model.patches import Image, split_images
 from stac_hsi_ae.model.training import check_trainable
 from stac_hsi_ae.pixels.bands import BandStatistics
 from stac_hsi_ae.pixels.blocks import Block, Pixels
-from stac_hsi_ae.scene.array import ArrayScene
-from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.base import ArrayScene, Scene
 
 _CHUNK_BYTES = 16 << 20  # what a worker reads at once
 _CACHED_SCENES_BYTES = 256 << 20  # up to this size in all, opening the scenes is most of the work of a pass

@@ -29,7 +29,7 @@ from tests.support.commands import command
 from tests.support.interruptions import killed_copies, whole_items
 from tests.support.managing import changed_json, flip_a_bit
 from tests.support.products import asset, product_of, same_bits
-from tests.support.scenes import counts, small_cube, write_source
+from tests.support.scenes import counts, scene_of, small_cube, write_source
 from tests.support.stac import read_json
 
 CUBE = counts(33, 70, 20)  # of two tiles
@@ -149,7 +149,7 @@ def test_a_layer_that_is_planned_on_a_part_of_the_scene_is_exact_everywhere(tmp_
     cube[:, :64] = 0
     cube[:, 128:, ::3] *= np.float32(1.001)
     cube[:, 64:128, 1::3] *= 1e5
-    assert same_bits(decode(product_of(cube, tmp_path, max_error=5, keep_exact=True)), cube)
+    assert same_bits(decode(product_of(scene_of(cube), tmp_path, max_error=5, keep_exact=True)), cube)
 
 
 def test_a_batch_of_small_scenes_gets_its_layers(tmp_path):

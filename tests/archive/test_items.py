@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 
 from stac_hsi_ae import HsiAeError, SparkAutoencoder, decode, encode
 from stac_hsi_ae.catalog.extension import HsiAeExtension, schema
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from tests.support.commands import command
 from tests.support.scenes import counts, numbered_cube, small_cube, write_source

@@ -10,7 +10,7 @@ import xarray as xr
 
 from stac_hsi_ae import HsiAeError, decode
 from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.formats.xarray.dataset import to_dataset
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.wavelength_index import with_wavelength_index

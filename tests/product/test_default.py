@@ -155,6 +155,15 @@ def test_samples_that_were_clipped_at_zero_are_exact(tmp_path, dtype):
     assert (decoded != cube)[clipped].mean() > 0.5
 
 
+def test_a_few_negative_samples_do_not_undo_the_clipping_at_zero(tmp_path):
+    cube = np.maximum(shot_noise()[0] - 130, 0).astype("int16")
+    clipped = (cube == 0).sum(axis=(1, 2)) >= 30
+    cube[clipped, 5, 5], cube[clipped, 7, 9] = -1, -40
+    decoded = decode(product_of(cube, tmp_path))
+    at_most_zero = cube[clipped] <= 0
+    assert clipped.any() and np.array_equal(decoded[clipped][at_most_zero], cube[clipped][at_most_zero])
+
+
 @pytest.mark.parametrize("dtype", ["uint16", "float32"])
 def test_saturation_that_the_sample_missed_is_exact(tmp_path, planned_on_top, dtype):
     cube = mixtures(60, 96, 80)

@@ -11,7 +11,7 @@ from rasterio.windows import Window
 from stac_hsi_ae import HsiAeError, decode
 from stac_hsi_ae.product.png import write_picture
 from stac_hsi_ae.product.thumbnail import Thumbnail
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.selection import picture_bands
 from tests.support.archives import NODATA

@@ -109,8 +109,8 @@ def test_a_lone_valid_corner_is_found_by_the_sample(tmp_path, sampled):
 def test_large_errors_bring_in_the_transform_stage(tmp_path):
     plans = {
         bound: open_scene(
-            product_of(counts(120, 64, 64, noise=3), tmp_path / str(bound), max_error=bound)
-        )._plan
+            product_of(counts(120, 64, 64, noise=3), tmp_path / str(bound), max_error=bound, components=4)
+        ).plan
         for bound in (1, 20)
     }
     assert plans[1].transform is None

@@ -11,7 +11,7 @@ from stac_hsi_ae.codec import container, packing
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.product.sections import MAX_JSON_BYTES, Header, Trailer
 from stac_hsi_ae.scene import metadata_json
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from tests.support.products import asset, product_of, same_bits
 from tests.support.scenes import counts, small_cube

@@ -12,7 +12,7 @@ from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.quality.metrics import compare
 from stac_hsi_ae.quality.pictures import ComparisonPictures
 from stac_hsi_ae.quality.results import ArchiveEvaluation, Evaluation
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from tests.support.archives import BOUND, DEAD, NODATA
 from tests.support.commands import command
 from tests.support.products import asset, product_of

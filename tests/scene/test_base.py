@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.readers import open_file
 from stac_hsi_ae.scene.subset import Subset

@@ -9,7 +9,7 @@ from rasterio import Affine
 from rasterio.windows import Window
 
 from stac_hsi_ae import HsiAeError, open_scene
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.gather import NO_PIXEL
 from stac_hsi_ae.scene.geolocation import geolocation
 from stac_hsi_ae.scene.ortho import orthorectified

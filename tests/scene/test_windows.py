@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from rasterio.windows import Window
 
 from stac_hsi_ae.scene import windows
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Metadata
 
 SHAPES = st.tuples(st.integers(1, 300), st.integers(1, 300))

@@ -16,7 +16,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import HsiAeError, storage
 from stac_hsi_ae.scene import windows
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
 from stac_hsi_ae.scene.formats.spool import spooled
 from stac_hsi_ae.scene.metadata import DTYPES, Band, ControlPoint, Metadata

@@ -30,7 +30,8 @@ WRITERS = {
     "detect": ["detect", ITEM, "--method", "rx", "-o"],
     "extract": ["extract", ITEM, "--points", "points.csv", "-o"],
 }
-MAPS = ("cluster", "classify", "unmix")
+MAPS = ("cluster", "classify", "unmix", "detect")
+SUFFIXES = dict.fromkeys(("decode", *MAPS), ".tif") | {"extract": ".csv"}
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +73,7 @@ def test_no_file_of_the_archive_or_of_its_sources_is_replaced(folder, writer):
     for target in targets:
         result = command(*WRITERS[writer], target, "--overwrite", status=1)
         # Some commands insist on a suffix before they come to the guard.
-        if target.endswith(".tif") or writer not in ("decode", *MAPS):
+        if target.endswith(SUFFIXES.get(writer, "")):
             assert "never replaced" in result.stderr, target
 
 
@@ -101,7 +102,10 @@ def test_a_header_replaces_no_header_of_a_source(folder):
     assert "rdn.hdr is a file of a source" in result.stderr
 
 
-@pytest.mark.parametrize(("writer", "target"), [("classify", "labels.tif"), ("train", "flights/first.tif")])
+@pytest.mark.parametrize(
+    ("writer", "target"),
+    [("classify", "labels.tif"), ("extract", "points.csv"), ("train", "flights/first.tif")],
+)
 def test_other_inputs_are_not_replaced(folder, writer, target):
     assert "file of a source" in command(*WRITERS[writer], target, "--overwrite", status=1).stderr
 
@@ -159,6 +163,7 @@ def test_a_file_that_turns_up_during_the_work_is_not_replaced(folder, tmp_path):
 
 @pytest.mark.parametrize("writer", [name for name in WRITERS if name != "checkpoint"])
 def test_a_command_replaces_its_own_earlier_output(folder, tmp_path, writer):
-    (tmp_path / "out.tif").write_text("earlier")
-    command(*WRITERS[writer], tmp_path / "out.tif", "--overwrite", status=0)
-    assert (tmp_path / "out.tif").read_bytes() != b"earlier"
+    output = tmp_path / f"out{SUFFIXES.get(writer, '.tif')}"
+    output.write_text("earlier")
+    command(*WRITERS[writer], output, "--overwrite", status=0)
+    assert output.read_bytes() != b"earlier"

@@ -4,7 +4,7 @@ import numpy as np
 import rasterio
 from rasterio.crs import CRS
 
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from tests.support.scenes import write_tif
 

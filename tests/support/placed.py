@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from tests.support.fields import NODATA, UTM
 

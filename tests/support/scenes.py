@@ -7,7 +7,7 @@ import numpy as np
 import rasterio
 from rasterio.errors import NotGeoreferencedWarning
 
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Metadata
 
 GRID = {"crs": "EPSG:32633", "transform": rasterio.Affine(30, 0, 400_000, 0, -30, 5_800_000)}

@@ -13,8 +13,8 @@ from stac_hsi_ae.engine import NO_JAVA, ThreadEngine
 from stac_hsi_ae.model import checkpoint
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.model.training import fit_pixels
-from stac_hsi_ae.scene.array import ArrayScene
 from stac_hsi_ae.scene.bands import compare_bands
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.training import partitions
 from tests.support.commands import command, run_python

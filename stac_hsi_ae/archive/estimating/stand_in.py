@@ -18,8 +18,7 @@ from stac_hsi_ae.archive.estimating.spreading import golden_fractions, spread_ce
 from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.product.format import Tiling
 from stac_hsi_ae.product.sampling import whole_scene_pixels
-from stac_hsi_ae.scene.array import ArrayScene
-from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.base import ArrayScene, Scene
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.windows import relative_window, whole_blocks
 

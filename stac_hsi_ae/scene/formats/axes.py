@@ -129,6 +129,9 @@ def shown_axes(cube: np.ndarray, min_lead: float = _MIN_LEAD) -> Axes | None:
 
     slices = [np.moveaxis(samples, axis, 0).reshape(side, -1) for axis in range(3)]
     leading = int(side * _LEADING_SHARE)
+    # An axis along which most slices are empty has few components too, without being the bands'.
+    if min(np.count_nonzero(along.any(axis=1)) for along in slices) <= 2 * leading:
+        return None
     floor = _VARIANCE_FLOOR * samples.var()
     unexplained = [np.linalg.eigvalsh(np.cov(along))[:-leading].sum() + floor for along in slices]
     best, second, _ = np.argsort(unexplained)

@@ -16,7 +16,7 @@ from stac_hsi_ae.delivery.formats import _hdf5_chunks, hdf5
 from stac_hsi_ae.delivery.formats._details import read_table, table_text
 from stac_hsi_ae.delivery.placement import UnknownLayoutError
 from stac_hsi_ae.delivery.rebuild import open_record, rebuild_file
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from tests.support.containers import (
     CUBE,
     HDF5_FILTERS,

@@ -17,7 +17,7 @@ import stac_hsi_ae as hsi
 from stac_hsi_ae.delivery.formats import raw, tiff
 from stac_hsi_ae.delivery.formats.tiff import plain
 from stac_hsi_ae.errors import DamagedError
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from tests.support.scenes import GRID, counts, numbered_cube, open_raster, scene_of, write_tif
 from tests.support.servers import serve

@@ -10,7 +10,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import HsiAeError
 from stac_hsi_ae.scene import plugins
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.formats import spool
 from stac_hsi_ae.scene.formats.gdal import dataset
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
@@ -235,7 +235,7 @@ def test_a_width_is_in_its_own_unit_or_else_in_the_wavelengths(tmp_path, tags):
 
 def test_another_package_adds_a_reader(tmp_path, monkeypatch):
     (tmp_path / "ramp_reader.py").write_text(
-        "import numpy as np\nfrom stac_hsi_ae.scene.array import ArrayScene\n"
+        "import numpy as np\nfrom stac_hsi_ae.scene.base import ArrayScene\n"
         "def read(href, *, variable, axes):\n"
         "    return ArrayScene(np.loadtxt(href).reshape(2, 1, -1), name=variable)\n"
     )

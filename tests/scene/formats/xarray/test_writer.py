@@ -11,7 +11,7 @@ from rasterio.crs import CRS
 from rasterio.windows import Window
 
 from stac_hsi_ae import open_scene
-from stac_hsi_ae.scene.array import ArrayScene
+from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.formats.xarray.writer import write_cf
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.sources.arrays import as_scene
