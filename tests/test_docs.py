@@ -29,7 +29,7 @@ RUNS = {
     "docs/analysis.md": (5, 2),
     "docs/catalogues.md": (1, 0),
     "docs/error-bounds.md": (1, 4),
-    "docs/estimator.md": (5, 0),
+    "docs/estimator.md": (6, 0),
     "docs/evaluate.md": (1, 2),
     "docs/dataset.md": (3, 1),
     "docs/managing.md": (1, 5),

@@ -170,7 +170,7 @@ class Detector:
         return scores
 
     def _score(self, whitened: np.ndarray, signature: np.ndarray) -> np.ndarray:
-        length = np.linalg.norm(signature)
+        length = float(np.linalg.norm(signature))
         # A signature that lies wholly in missing bands leaves only rounding, which must not be scaled up.
         if length <= _INDEPENDENT_SHARE * np.linalg.norm(self._signature):
             length = np.inf

@@ -64,7 +64,8 @@ def encode(
     lossless : bool, default=False
         Whether to keep every bit.
     rmse : float, optional
-        The largest root mean square error of each scene. Single samples may be far off.
+        The largest root mean square error of each scene. Single samples may be far off. The codes then go
+        through the entropy coder, and the asset ``codes`` is a reduced copy. A wide ``max_error`` does the same.
     codes_only : bool, default=False
         Whether to store only the autoencoder's codes, with no bound on the error.
     units : {"stored", "physical"}, default="stored"
@@ -75,7 +76,7 @@ def encode(
         storage. A product that is in the output already gains it, and keeps its other files.
     components : int, optional
         The number of codes for each pixel. By default it is that of a model that is given or reused. A new
-        model has 4, or with ``codes_only`` as many as the data call for.
+        model has 4, or with ``rmse`` or ``codes_only`` as many as the data call for.
     model : SparkAutoencoder, Pipeline, TrainResult, path or URI, optional
         A fitted autoencoder, a Pipeline that ends in one, a saved model or an MLflow model. By default a
         model of the Collection is reused if it has the scene's bands, and otherwise one is trained.

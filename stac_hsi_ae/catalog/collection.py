@@ -19,7 +19,7 @@ FILE = "collection.json"
 # The field that marks an Item or a Collection as written by stac-hsi-ae.
 MARK = f"{PREFIX}format_version"
 # The keys of an Item's assets that are shared with other Items.
-MODEL_KEYS = ("model", "encoder")
+MODEL_KEYS: tuple[str, ...] = ("model", "encoder")
 # The field that holds a model's id, in an Item's properties and in the Collection's assets.
 MODEL_ID = f"{PREFIX}model"
 TIME_FIELDS = ("datetime", "start_datetime", "end_datetime")

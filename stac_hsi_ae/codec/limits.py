@@ -28,7 +28,7 @@ def find_limits(samples: np.ndarray, usable: np.ndarray | None) -> np.ndarray:
     for band in np.flatnonzero(lowest < 0):
         # Zeros that outnumber the negative samples were clipped too. Those few are patched.
         values = samples[band] if usable is None else samples[band][usable[band]]
-        if np.count_nonzero(values == 0) >= max(_FEWEST_CLIPPED, np.count_nonzero(values < 0)):
+        if np.count_nonzero(values == 0) >= max(_FEWEST_CLIPPED, int((values < 0).sum())):
             floors[band] = 0
     return np.array([floors, ceilings])
 

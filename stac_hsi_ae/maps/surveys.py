@@ -100,7 +100,7 @@ def _usable_bands(product: Product) -> np.ndarray:
 
 def _physical(scene: Scene, pixels: Pixels) -> np.ndarray:
     scales, offsets = calibration(scene.meta)
-    values = np.ma.masked_array(pixels.values, None if pixels.valid is None else ~pixels.valid, float)
+    values = np.ma.masked_array(pixels.values.astype(float), False if pixels.valid is None else ~pixels.valid)
     return values.filled(values.mean(axis=0).filled(0)) * scales + offsets
 
 

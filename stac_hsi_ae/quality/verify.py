@@ -40,44 +40,43 @@ def verify(
 ) -> list[Verdict]:
     """Check every checksum and tile of a product or an archive, and find which sources may be deleted.
 
-        Parameters
-        ----------
-        item : str, path-like, dict or pystac object
-            An Item that ``encode`` wrote, a Collection, or a folder that holds any number of either.
-        source : str, path-like, file, ndarray, Scene, STAC object, or a list of these, optional
-            Folders, of which every file counts, or scenes, which count with their headers, sidecars and
-            companions. A file is cleared if a sound product records its content and, on trial, gives it back
-            within the bound. Any other file is a failure, except that one Item need only hold its own.
-        exact : bool, optional
-            Whether to apply the products' exact layers. By default each that an Item lists is checked, and a
-            missing one is a failure. False checks the products without them. True fails a lossy one that has none.
-        sign : callable or str, optional
-            A function that turns an href into the one to request, or its name as ``"module:function"``.
-        progress : bool, optional
-            Whether to show a progress bar. By default a terminal gets one.
+    Parameters
+    ----------
+    item : str, path-like, dict or pystac object
+        An Item that ``encode`` wrote, a Collection, or a folder that holds any number of either.
+    source : str, path-like, file, ndarray, Scene, STAC object, or a list of these, optional
+        Folders, of which every file counts, or scenes, which count with their headers, sidecars and
+        companions. A file is cleared if a sound product records its content and, on trial, gives it back
+        within the bound. Any other file is a failure, except that one Item need only hold its own.
+    exact : bool, optional
+        Whether to apply the products' exact layers. By default each that an Item lists is checked, and a
+        missing one is a failure. False checks the products without them. True fails a lossy one that has none.
+    sign : callable or str, optional
+        A function that turns an href into the one to request, or its name as ``"module:function"``.
+    progress : bool, optional
+        Whether to show a progress bar. By default a terminal gets one.
 
-        Returns
-        -------
-        list of Verdict
-            One for each Item, whose ``removable`` lists the files that it clears. None has a problem.
+    Returns
+    -------
+    list of Verdict
+        One for each Item, whose ``removable`` lists the files that it clears. None has a problem.
 
-        Raises
-        ------
-        VerifyError
-            If anything is wrong. All Items and files are checked first. The error holds the verdicts on the
-            Items, whose ``removable`` is as reliable as ever, and one on each file that is not cleared.
+    Raises
+    ------
+    VerifyError
+        If anything is wrong. All Items and files are checked first. The error holds the verdicts on the
+        Items, whose ``removable`` is as reliable as ever, and one on each file that is not cleared.
 
-        Examples
-        --------
-        >>> from functools import partial
-    from pathlib import Path
-        >>> import numpy as np
-        >>> from stac_hsi_ae import encode, verify
-        >>> np.save("plot.npy", np.random.default_rng(0).integers(1000, size=(6, 20, 20), dtype="int16"))
-        >>> _ = encode("plot.npy", "verified", max_error=2, axes="band,row,column")
-        >>> (verdict,) = verify("verified", source="plot.npy")
-        >>> verdict.item, verdict.measured_max_error, [Path(file).name for file in verdict.removable]
-        ('plot', 2.0, ['plot.npy'])
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import numpy as np
+    >>> from stac_hsi_ae import encode, verify
+    >>> np.save("plot.npy", np.random.default_rng(0).integers(1000, size=(6, 20, 20), dtype="int16"))
+    >>> _ = encode("plot.npy", "verified", max_error=2, axes="band,row,column")
+    >>> (verdict,) = verify("verified", source="plot.npy")
+    >>> verdict.item, verdict.measured_max_error, [Path(file).name for file in verdict.removable]
+    ('plot', 2.0, ['plot.npy'])
     """
     items = archive_items(item)
     opener = partial(open_product, sign=sign, exact=exact)

@@ -69,7 +69,7 @@ def resample(library: Library, meta: Metadata) -> np.ndarray:
 
 def filled_bands(spectra: np.ndarray) -> np.ndarray:
     """Mark the bands in which none of several spectra is positive, as water absorptions filled with 0 or -0.01."""
-    return ~(spectra > 0).any(axis=0) & (len(spectra) > 1)
+    return np.asarray(~(spectra > 0).any(axis=0) & (len(spectra) > 1))
 
 
 def _band_response(wavelengths: np.ndarray, step: float, centre: float, fwhm: float) -> np.ndarray:
