@@ -110,6 +110,14 @@ def test_a_plots_own_flags_quiet_bands_and_saturation_are_exact_in_both_decoders
     assert (bounds == product.error_bounds(decoded)).all() and (np.abs(decoded - cube) <= bounds).all()
 
 
+def test_flags_of_many_values_do_not_pass_for_the_pools_noise(noise):
+    cube = plot(11)
+    first, second = 2 ** np.random.default_rng(0).integers(7, size=(2, SIDE, SIDE))
+    cube[30] = first + second * cube[30].std() / 16
+    bounds = sample_scene(scene_of(cube), Request(), noise).error_bounds.bounds
+    assert not bounds[30] and bounds[10] and bounds[50]
+
+
 @pytest.mark.parametrize("options", [{"lossless": True}, {"max_error": 7}, {"max_error": 200}])
 def test_the_shared_stage_keeps_any_other_bound(archive, options):
     errors = decode(product_of(plot(11), archive, **options)) - plot(11)

@@ -85,10 +85,11 @@ class PooledNoise:
         around = sliding_window_view(np.pad(shares, _SMOOTHING_REACH, "reflect"), 2 * _SMOOTHING_REACH + 1)
         by_chance = 1 + _CHANCE / np.sqrt(len(seen.regression.pixels))
         in_the_dark = trimmed_sigmas((seen.dark_errors / self.excess[bands, None]).ravel())
+        # Flags stand out by the noise that they show here, which the pool's would hide.
+        own_noise = shares * [self.curves[band].typical for band in bands.tolist()]
         shares = np.minimum(np.minimum(np.median(around, axis=1), by_chance * shares), in_the_dark)
 
-        typical = np.array([self.curves[band].typical for band in bands.tolist()])
-        is_lossy = find_sensor_bands(seen.regression, typical * shares) & (shares >= _LEAST_SHARE)
+        is_lossy = find_sensor_bands(seen.regression, own_noise) & (shares >= _LEAST_SHARE)
         factors = np.where(shares >= _LEAST_SAME_SHARE, 1, shares**_CAUTION)
         return {
             band: NoiseCurve(self.curves[band].levels, self.curves[band].sigmas * factor)
