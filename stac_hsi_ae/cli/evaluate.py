@@ -90,7 +90,7 @@ def _echo_by_brightness(result: "Evaluation") -> None:
     """Print the table of the error, the bias and the noise by brightness, unless there is no error."""
     from stac_hsi_ae.quality.text import brightness_table, noise_caveat
 
-    if result["grade"] == "exact":
+    if not result["max_error"]:
         return
     table = brightness_table(result)
     first_width, *widths = (max(map(len, column)) for column in zip(*table, strict=True))

@@ -12,7 +12,7 @@ from stac_hsi_ae.quality.metrics import BandPeaks, ErrorTotals, compare
 from stac_hsi_ae.quality.pictures import ComparisonPictures
 from stac_hsi_ae.quality.results import Evaluation, finite_or_none
 from stac_hsi_ae.quality.sample import ComparisonSample, SampledPixels
-from stac_hsi_ae.quality.verdict import judge
+from stac_hsi_ae.quality.verdict import OWN_VALUES, judge
 from stac_hsi_ae.scene.base import Scene
 
 # The share by which a sum of squared errors may exceed its target, since float sums depend on their order.
@@ -65,6 +65,8 @@ def _evaluation(
     bound = fields.get("max_error", 0 if fields["mode"] == "lossless" else None)
     within_bound = _is_within_bound(totals, bound, fields.get("target_rmse"))
     judgement = judge(levels, totals.largest, totals.validity_changes, within_bound)
+    if judgement.grade == "exact" and fields["measured_max_error"] > 0:
+        judgement, within_bound = OWN_VALUES, None
     rows = levels.rows()
     ratios = [row["error_over_noise"] for row in rows if row["error_over_noise"] is not None]
     return Evaluation(

@@ -71,9 +71,8 @@ def measure_noise(changes_by_level: Sequence[np.ndarray]) -> np.ndarray:
     flat = np.array([_in_flat_bands(changes) for changes in changes_by_level])
     # The few changes in flat water may all be at its shore, so they count for no more than any other level's noise.
     flat = np.minimum(flat, np.nan_to_num(np.fmin.reduce(varied), nan=np.inf))
-    return np.where(np.isnan(varied), flat, varied) / np.sqrt(
-        2
-    )  # A difference holds the noise of two pixels.
+    # A difference holds the noise of two pixels.
+    return np.where(np.isnan(varied), flat, varied) / np.sqrt(2)
 
 
 def _in_varied_bands(changes: np.ndarray) -> np.ndarray:

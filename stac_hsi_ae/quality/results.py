@@ -114,7 +114,7 @@ class Evaluation(TypedDict):
         sample's own bound may be lower.
     within_bound : bool or None
         Whether each sample's bound or the target RMSE holds and the same samples are valid. It is None for a product
-        that promises neither.
+        that promises neither, or that was compared with its own lossy values.
     tasks : list of TaskComparison
         How classification and unmixing fare on both. It is there only with ``labels`` or ``library``.
     """

@@ -47,6 +47,15 @@ class Judgement(NamedTuple):
     findings: list[str]
 
 
+# What is said where a lossy product equals the scene that it is compared with.
+OWN_VALUES = Judgement(
+    "unknown",
+    "Harm can be neither shown nor ruled out. The scene that was compared holds the product's own lossy values, "
+    "as a decoded or restored file does, and is not its source.",
+    [],
+)
+
+
 def judge(levels: Levels, peaks: BandPeaks, validity_changes: int, within_bound: bool | None) -> Judgement:
     """Grade a product. A noise that is only an upper limit can fail it, but never pass it."""
     found = [*_broken_promises(validity_changes, within_bound)]

@@ -69,6 +69,12 @@ def test_the_default_passes_and_a_lossless_product_is_exact(lake, default_produc
     assert evaluate(product_of(lake, tmp_path, lossless=True), lake)["grade"] == "exact"
 
 
+def test_a_lossy_product_is_not_exact_for_equalling_its_own_decoded_values(default_product):
+    result = evaluate(default_product, decode(default_product))
+    assert (result["grade"], result["within_bound"]) == ("unknown", None)
+    assert "own lossy values" in result["verdict"]
+
+
 def test_a_bound_that_suits_the_land_harms_the_lake(lake, tmp_path):
     source = write_tif(tmp_path / "lake.tif", lake[:-1])
     item = product_of(source, tmp_path / "out", max_error=20)
