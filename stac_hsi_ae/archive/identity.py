@@ -66,9 +66,8 @@ def find_unchanged(archive: ArchiveWriter, scene: Scene, state: str, options: Ba
     if item and archive.stands(item, provenance.other_options(item, options.recorded_options)):
         return item
     if item and not options.keep_exact and options.request.mode != "lossless":
-        refuse_losing_layer(
-            archive.href(item["id"]), item
-        )  # The archive would too, but only after the coding.
+        # The archive would refuse too, but only after the coding.
+        refuse_losing_layer(archive.href(item["id"]), item)
     return None
 
 

@@ -164,6 +164,7 @@ def _describe_bound(fields: dict[str, Any]) -> str:
         case "noise":
             multiple = fields["options"].get("noise", DEFAULT_NOISE)
             share = "half of" if multiple == 1 / 2 else f"{multiple:g} times"
+            noise = "each band's noise" if fields["format_version"] == 1 else f"{share} the local noise"
             largest = format_range(fields["max_error"], " by band")
-            return f"within {share} the local noise, at most {largest} (--lossless keeps every bit)"
+            return f"within {noise}, at most {largest} (--lossless keeps every bit)"
     return format_range(fields["max_error"], " by band")

@@ -12,7 +12,7 @@ from stac_hsi_ae.catalog.provenance import has_layer
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.quality.measure import check_same_shape, measure
-from stac_hsi_ae.quality.pairing import open_exact_layer, pair_sources
+from stac_hsi_ae.quality.pairing import open_exact_layer, open_reference, pair_sources
 from stac_hsi_ae.quality.results import GRADES, ArchiveEvaluation, ItemEvaluation
 from stac_hsi_ae.quality.text import check_rows, describe_check, failure_lines, harm_lines
 from stac_hsi_ae.scene.base import Scene
@@ -20,7 +20,7 @@ from stac_hsi_ae.sources.archives import item_bytes, source_bytes
 from stac_hsi_ae.sources.finding import FoundSource, source_label
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Source, SourceOptions, StacSource
-from stac_hsi_ae.sources.originals import has_original_samples, open_original
+from stac_hsi_ae.sources.originals import has_original_samples
 from stac_hsi_ae.sources.outputs import Input, Output
 
 # The rows of each table or list in the report, and the characters of one text. They bound the page's size.
@@ -123,7 +123,7 @@ def _fill_in(
         product = open_product(item, sign=options.get("sign"), exact=False)
         if source is not None:
             with suppress(FileNotFoundError):  # A remote source is found to be gone only here.
-                original = open_original(item, source, **options)
+                original = open_reference(item, source, options)
         if original is not None and (not is_shared or has_original_samples(original, product)):
             reference, row["source"] = original, source_label(source)
         elif uses_layer and (reference := open_exact_layer(item, options.get("sign"))):

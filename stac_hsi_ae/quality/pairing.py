@@ -38,12 +38,20 @@ def open_source_of_one(item: Document, source: "Source | None", options: SourceO
     """Open the scene to compare one product with. Its exact layer stands in for a linked source that is gone."""
     sign = options.get("sign")
     if source is not None:
-        return open_original(item, _pick_source(item, source, sign), **options)
+        return open_reference(item, _pick_source(item, source, sign), options)
     if _linked_source(item) is not None:
         with suppress(FileNotFoundError):  # A remote source is found to be gone only here.
-            return open_original(item, **options)
+            return open_reference(item, None, options)
     # Without a layer this fails, and says where the source was.
-    return open_exact_layer(item, sign) or open_original(item, **options)
+    return open_exact_layer(item, sign) or open_reference(item, None, options)
+
+
+def open_reference(item: Document, source: "FoundSource | None", options: SourceOptions) -> Scene:
+    """Do what ``open_original`` does. A source that is a product cannot do without its exact layer."""
+    try:
+        return open_original(item, source, **options)
+    except LayerError as error:
+        raise HsiAeError(f"{error.reason}; bring the file back, or name another `source`") from None
 
 
 def open_exact_layer(item: Document, sign: Signer) -> Scene | None:

@@ -22,6 +22,7 @@ from stac_hsi_ae import (
     verify,
 )
 from stac_hsi_ae.archive.estimating import stand_in
+from stac_hsi_ae.cli.encode import _describe_bound
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.product import exact_planning
 from stac_hsi_ae.sources.opening import open_product
@@ -201,6 +202,19 @@ def test_a_product_is_encoded_again_from_its_exact_values(archive, item, source,
     asset(item, "exact").unlink()
     with pytest.raises(HsiAeError, match=r"exact asset .* is missing.*made from lossy values"):
         encode(archive, tmp_path / "lossy", max_error=9)
+
+
+@pytest.mark.parametrize("n_products", [1, 2])
+def test_evaluate_asks_only_for_the_missing_layer_of_a_source(archive, item, tmp_path, n_products):
+    encode([archive, small_cube()][:n_products], tmp_path / "again", max_error=9)
+    asset(item, "exact").unlink()
+    output = command("evaluate", tmp_path / "again", status=1).output
+    assert "is missing; bring the file back" in output and "exact=False" not in output
+
+
+def test_a_default_of_version_1_that_gains_a_layer_is_not_said_to_keep_half_of_the_noise():
+    fields = {"mode": "noise", "format_version": 1, "max_error": [3, 7], "options": {}}
+    assert _describe_bound(fields).startswith("within each band's noise, at most 3 to 7")
 
 
 def test_a_layer_keeps_the_error_that_its_source_had(plain, source, tmp_path):
