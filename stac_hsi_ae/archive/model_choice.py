@@ -136,6 +136,8 @@ class ModelChooser:
         if self._given is not None:
             return True
         has_codes = self._components in (None, model.n_components)
+        if self._components and model.rmse and self._request.mode != "rmse":
+            return False  # Naming the codes asks for them in the COG.
         return has_codes and _has_bands_of(model, scene) and serves(model, self._request, scene)
 
     def _suitable(self, candidates: list[SharedModel], probe: Probe, batch: _Batch) -> SharedModel | None:

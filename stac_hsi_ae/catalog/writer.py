@@ -17,6 +17,7 @@ from pathlib import Path
 from stac_hsi_ae.catalog import listing, provenance, replacing
 from stac_hsi_ae.catalog.collection import FILE, as_member, asset_key, item_key, linked_keys
 from stac_hsi_ae.catalog.documents import Json
+from stac_hsi_ae.catalog.exact_layer import without_layer
 from stac_hsi_ae.catalog.layout import MODELS, is_product_file, own_files
 from stac_hsi_ae.catalog.listing import StoredItem
 from stac_hsi_ae.catalog.removal import PLAN, changing
@@ -235,7 +236,9 @@ class ArchiveWriter:
         differences = provenance.differences(old, item)
         if not differences and not replacing.has_files(self.store, old, further):
             differences = ["other files"]
-        return self.stands(old, differences) and self._uploader.is_whole(old, further)
+        # A layer that is not being copied may be in cold storage.
+        needed = old if provenance.has_layer(item) else without_layer(old)
+        return self.stands(old, differences) and self._uploader.is_whole(needed, further)
 
     def _add_unlisted(self, collection: Json) -> None:
         """Add the Items that the Collection lacks. They are read again, since one may have been removed."""

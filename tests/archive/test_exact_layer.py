@@ -270,6 +270,9 @@ def test_copy_brings_the_layer_unless_told_not_to(archive, item, plain, tmp_path
     assert (added.status, added.bytes) == ("copied", asset(item, "exact").stat().st_size)
     assert same_bits(decode(plain), CUBE)
 
+    next(tmp_path.glob("whole/a/exact-*")).unlink()
+    assert copy(archive, tmp_path / "whole", exact=False).products[0].status == "skipped"
+
     asset(item, "exact").unlink()
     assert "exact asset" in command("copy", archive, "-o", tmp_path / "none", status=1).output
     command("copy", archive, "-o", tmp_path / "small", "--no-exact", status=0)
