@@ -18,7 +18,7 @@ from stac_hsi_ae.scene.formats import cf
 from stac_hsi_ae.scene.formats.hdf5.file import as_text
 from stac_hsi_ae.scene.formats.variables import WAVELENGTH_NAMES, bands_from_lists, is_band_list
 from stac_hsi_ae.scene.metadata import WGS84_EPSG, Band, Metadata
-from stac_hsi_ae.scene.tags import interpret, reflectance_factor
+from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES, interpret, reflectance_factor
 
 # Where rioxarray keeps scales and offsets that differ by band, for each of CF's attributes.
 _RIOXARRAY_LISTS = {"scale_factor": "scales", "add_offset": "offsets"}
@@ -27,6 +27,8 @@ _CRS_KEYS = ("crs_wkt", "spatial_ref", "crs", "proj:wkt2", "proj:code")
 # The attributes that become fields of the metadata, or only say how the array is stored.
 _NOT_TAGS = (*cf.NODATA_KEYS, *cf.SCALE_FIELDS, *_RIOXARRAY_LISTS.values(), *_CRS_KEYS, "units", "long_name")
 _METRES_IN_KM = 1000
+# The widest band in µm, beside wavelengths that have been turned into nm. A larger number is in nm too.
+_WIDEST_BAND = 0.5
 # The share of a pixel within which coordinates agree with a stated transform, which has no rounding errors.
 _SAME_GRID = 1e-6
 
@@ -93,13 +95,18 @@ def _time(array: xr.DataArray) -> dt.datetime | None:
 
 def _bands(array: xr.DataArray, dimension: Hashable, attrs: dict[str, Any]) -> tuple[Band, ...]:
     count = array.sizes[dimension]
-    coords = {str(name): value for name, value in array.coords.items() if value.dims == (dimension,)}
-    if not any(map(WAVELENGTH_NAMES.fullmatch, coords)) and "units" in array[dimension].attrs:
+    attrs = _of_remaining_bands(array, dimension, attrs)
+    coords = {
+        str(name): value
+        for name, value in array.coords.items()
+        if value.dims == (dimension,) or (count == 1 and not value.ndim)
+    }
+    if not any(map(WAVELENGTH_NAMES.fullmatch, coords)) and _are_wavelengths(array[dimension]):
         coords["wavelength"] = array[dimension]
-    lists = {name: value.values for name, value in coords.items()}
+    lists = {name: np.ravel(value.values) for name, value in coords.items()}
     lists |= {key: _as_array(value) for key, value in attrs.items() if key not in lists}
     lists = {name: values for name, values in lists.items() if values.size == count}
-    units = {name: str(value.attrs.get("units", "")) for name, value in coords.items()}
+    units = _units(coords)
     wavelength_units = next((units[name] for name in units if WAVELENGTH_NAMES.fullmatch(name)), None)
 
     fields: dict[str, list[Any]] = {}
@@ -124,6 +131,39 @@ def _bands(array: xr.DataArray, dimension: Hashable, attrs: dict[str, Any]) -> t
         replace(band, **{field: values[index] for field, values in fields.items()})
         for index, band in enumerate(bands_from_lists(count, lists, wavelength_units, units))
     )
+
+
+def _of_remaining_bands(array: xr.DataArray, dimension: Hashable, attrs: dict[str, Any]) -> dict[str, Any]:
+    """Bring rioxarray's attributes in step with a choice of bands, which leaves them as they were in the file."""
+    numbers = array[dimension].values
+    if numbers.dtype.kind not in "iu" or numbers.min() < 1:
+        return attrs
+    lists = {key: _as_array(attrs.get(key, ())) for key in ("long_name", *_RIOXARRAY_LISTS.values())}
+    chosen = {key: values[numbers - 1] for key, values in lists.items() if values.size >= numbers.max()}
+    if numbers[0] != 1 and (chosen or "rasterio_dtype" in array.encoding):
+        # It gives the tags of the file's first band as attributes.
+        attrs = {key: value for key, value in attrs.items() if not is_band_list(key) or np.ndim(value)}
+    return attrs | chosen
+
+
+def _are_wavelengths(labels: xr.DataArray) -> bool:
+    """Tell whether the labels of the bands have a unit, or are floats that cannot be band numbers."""
+    values = labels.values
+    is_length = values.dtype.kind == "f" and (values.min() > LARGEST_MICROMETRES or (values % 1).any())
+    return "units" in labels.attrs or bool(is_length)
+
+
+def _units(coords: dict[str, xr.DataArray]) -> dict[str, str]:
+    """Give the coordinates' units. xarray keeps that of wavelengths in µm when they are multiplied by 1000."""
+    units = {name: str(value.attrs.get("units", "")) for name, value in coords.items()}
+    in_um = {
+        name: value.max()
+        for name, value in coords.items()
+        if is_band_list(name) and value.dtype.kind in "iuf" and re.match("micro|[uµμ]m", units[name], re.I)
+    }
+    if any(largest > LARGEST_MICROMETRES for largest in in_um.values()):
+        units |= {name: "nm" for name, largest in in_um.items() if largest > _WIDEST_BAND}
+    return units
 
 
 def _grid_mapping_name(array: xr.DataArray) -> Hashable | None:

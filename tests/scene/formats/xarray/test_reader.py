@@ -9,6 +9,7 @@ import numpy as np
 import odc.geo.xr
 import pyproj
 import pytest
+import rasterio
 import rioxarray
 import xarray as xr
 from odc.geo.geobox import GeoBox
@@ -153,3 +154,45 @@ def test_a_swath_keeps_its_positions(tmp_path):
     np.testing.assert_array_equal(geolocation(product).positions(), [longitude, latitude])
     assert product.meta.gcps[0].x == 10
     assert encode(as_scene(array), tmp_path).scenes[0].status == "skipped"
+
+
+@pytest.mark.parametrize("chosen", [[3, 2, 1, 0], [1, 3], [2], 2])
+def test_the_attributes_of_rioxarray_follow_a_choice_of_bands(tmp_path, chosen):
+    centres, scales = np.array([450, 550, 650, 850]), np.array([0.1, 0.2, 0.3, 0.4])
+    path = write_tif(tmp_path / "x.tif", CUBE[:4], **GRID)
+    with rasterio.open(path, "r+") as file:
+        file.scales, file.descriptions = scales, [f"{centre} nm" for centre in centres]
+        for band, centre in enumerate(centres, 1):
+            file.update_tags(band, wavelength=centre)
+    meta = as_scene(rioxarray.open_rasterio(path)[chosen]).meta
+    np.testing.assert_allclose(meta.wavelengths, centres[chosen] / 1000)
+    np.testing.assert_allclose([band.scale for band in meta.bands], scales[chosen])
+
+
+@pytest.mark.parametrize("factors", [(1000, 1), (1000, 1000)])
+def test_wavelengths_that_were_turned_into_nm_keep_their_widths(factors):
+    lists = {"wavelength": np.array([0.45, 0.55]), "fwhm": np.array([0.01, 0.02])}
+    coords = {
+        name: ("band", lists[name] * factor, {"units": "micrometer"})
+        for name, factor in zip(lists, factors, strict=True)
+    }
+    bands = as_scene(xr.DataArray(CUBE[:2], coords, ("band", "y", "x"))).meta.bands
+    assert [(band.wavelength, band.fwhm) for band in bands] == [(0.45, 0.01), (0.55, 0.02)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ([450.0, 550.0], [0.45, 0.55]),
+        ([0.45, 0.55], [0.45, 0.55]),
+        ([1.0, 2.0], [None] * 2),
+        ([201, 202], [None] * 2),
+    ],
+)
+def test_bands_may_be_labelled_by_their_wavelengths(labels, expected):
+    array = xr.DataArray(CUBE[:2], {"band": labels}, ("band", "y", "x"))
+    assert [band.wavelength for band in as_scene(array).meta.bands] == expected
+
+
+def test_a_single_band_keeps_its_wavelength():
+    assert as_scene(labelled()[3]).meta.wavelengths == as_scene(labelled()).meta.wavelengths[3]
