@@ -18,6 +18,7 @@ from stac_hsi_ae.maps.reduction_options import check_reduction
 from stac_hsi_ae.maps.reference.labels import LabelSource, read_labels
 from stac_hsi_ae.maps.training_set import DEFAULT_MAX_SAMPLES, read_training_set
 from stac_hsi_ae.maps.writer import MapResult, MapWriter
+from stac_hsi_ae.scene.geolocation import geolocation
 from stac_hsi_ae.sources.opening import open_scene
 from stac_hsi_ae.sources.options import Source, SourceOptions, check_options
 
@@ -149,7 +150,15 @@ def classify(
 
     unfitted = build_classifier(probabilities)
     scene = open_scene(source, **options)
-    known = read_labels(labels, scene.meta, field=field, unlabelled=unlabelled, points_crs=points_crs, xy=xy)
+    known = read_labels(
+        labels,
+        scene.meta,
+        field=field,
+        unlabelled=unlabelled,
+        points_crs=points_crs,
+        xy=xy,
+        located=geolocation(scene),
+    )
     keys = layer_keys(unfitted, probabilities)
     writer = MapWriter("classify", source, scene, output, keys, overwrite, progress, known.files)
     with open_engine(master) as engine:

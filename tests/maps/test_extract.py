@@ -12,7 +12,9 @@ import shapely
 from rasterio import Affine
 from rasterio.crs import CRS
 
-from stac_hsi_ae import HsiAeError, classify, encode, extract, open_archive
+from stac_hsi_ae import HsiAeError, classify, encode, extract, open_archive, open_scene
+from stac_hsi_ae.maps.reference.labels import read_labels
+from stac_hsi_ae.scene.geolocation import geolocation
 from tests.support import fields, swaths
 from tests.support.commands import command
 from tests.support.placed import CENTRES, JUNE, UTM, physical, placed_scene
@@ -266,3 +268,23 @@ def test_classify_takes_the_same_csv_points(tmp_path):
     classify(fields.scene(), tmp_path / "map.tif", labels=tmp_path / "plots.csv", points_crs=UTM)
     classes = fields.read(tmp_path / "map.tif")[0]
     np.testing.assert_array_equal(classes - classes.min(), fields.truth())
+
+
+def test_classify_takes_points_on_a_swath_and_drops_a_pixel_that_two_classes_claim(tmp_path):
+    longitude, latitude = swaths.pace_positions(west=179.8)
+    is_east = np.indices(latitude.shape)[1] >= 12
+    samples = np.random.default_rng(0).integers(20, size=(6, *is_east.shape)) + 500 * is_east
+    source = swaths.write_pace(tmp_path / "pace.nc", samples, longitude, latitude)
+    rows, columns = np.mgrid[1:20:4, 1:24:4].reshape(2, -1)
+    table = pd.DataFrame({"lon": longitude[rows, columns], "lat": latitude[rows, columns]})
+    table["class"] = 1 + is_east[rows, columns]
+    pd.concat([table, table[:1].assign(**{"class": 2}), table[1:2]]).to_csv(
+        tmp_path / "plots.csv", index=False
+    )
+
+    scene = open_scene(source)
+    labels = read_labels(tmp_path / "plots.csv", scene.meta, located=geolocation(scene))
+    assert labels.pixels.tolist() == (rows * 24 + columns)[1:].tolist()
+    assert labels.classes.tolist() == table["class"][1:].tolist()
+    classify(source, tmp_path / "map.tif", labels=tmp_path / "plots.csv")
+    np.testing.assert_array_equal(fields.read(tmp_path / "map.tif")[0], 1 + is_east)

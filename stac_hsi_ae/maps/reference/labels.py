@@ -16,6 +16,7 @@ from stac_hsi_ae.maps.reference.label_files import TABLE_SUFFIXES, VECTOR_SUFFIX
 from stac_hsi_ae.scene.formats.envi.header import split_list
 from stac_hsi_ae.scene.formats.gdal.errors import GDAL_ERRORS
 from stac_hsi_ae.scene.formats.matlab import read_matrices
+from stac_hsi_ae.scene.geolocation import Geolocation
 from stac_hsi_ae.scene.metadata import Metadata
 
 # What a user may pass as labels: a path, a URL, an open binary file or a (row, column) array.
@@ -61,6 +62,7 @@ def read_labels(
     unlabelled: int | None = None,
     points_crs: str | CRS | None = None,
     xy: str | Sequence[str] | None = None,
+    located: Geolocation | None = None,
 ) -> Labels:
     """Read labels and place them on a scene's grid.
 
@@ -79,6 +81,8 @@ def read_labels(
         value means no class if it is 0 or less and two classes remain.
     points_crs, xy : optional
         The CRS of a vector or CSV file, and the CSV's columns of coordinates, as for ``extract``.
+    located : Geolocation, optional
+        Where the pixels of a swath lie, so that a vector or CSV file can label them.
 
     Returns
     -------
@@ -92,7 +96,7 @@ def read_labels(
         href = storage.href_of(source)
         name = storage.file_name(href)
         if name.lower().endswith((*VECTOR_SUFFIXES, *TABLE_SUFFIXES)):
-            labels = _from_vectors(href, meta, field, unlabelled, points_crs, xy)
+            labels = _from_vectors(href, meta, field, unlabelled, points_crs, xy, located)
         else:
             labels = _from_file(href, meta, field, unlabelled)
     n_classes = len(np.unique(labels.classes))
@@ -124,11 +128,12 @@ def _from_vectors(
     unlabelled: int | None,
     points_crs: str | CRS | None,
     xy: str | Sequence[str] | None,
+    located: Geolocation | None,
 ) -> Labels:
     from stac_hsi_ae.maps.reference import places, vectors  # pyogrio loads a second GDAL
 
     name = storage.file_name(href)
-    if meta.transform is None:
+    if meta.transform is None and located is None:
         raise HsiAeError(f"{name} cannot be placed on a scene without a map grid; give labels as a raster")
 
     def choose_layer(layers: list[str]) -> str:
@@ -145,9 +150,10 @@ def _from_vectors(
         return layers[0]
 
     found = places.read_places(href, choose_layer, points_crs, xy, "labels")
-    if meta.crs and name.lower().endswith(TABLE_SUFFIXES):
+    if located or (meta.crs and name.lower().endswith(TABLE_SUFFIXES)):
         found.require_crs()
-    pixels, classes = vectors.burn(vectors.with_classes(found, field), meta, name)
+    features = vectors.with_classes(found, field)
+    pixels, classes = vectors.on_swath(features, located) if located else vectors.burn(features, meta, name)
     is_labelled = classes.astype(object) != unlabelled
     return Labels(pixels[is_labelled], classes[is_labelled], files=found.files)
 

@@ -1,4 +1,4 @@
-"""Points, lines and polygons with classes, burnt into a scene's grid."""
+"""Points, lines and polygons with classes, burnt into a scene's grid or placed on a swath."""
 
 from typing import NamedTuple
 
@@ -10,8 +10,10 @@ from rasterio.warp import transform
 
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.reference.class_names import find_class_field, unify_spelling
+from stac_hsi_ae.maps.reference.coverage import covered_pixels
 from stac_hsi_ae.maps.reference.places import Places
 from stac_hsi_ae.scene.formats.gdal.errors import GDAL_ERRORS
+from stac_hsi_ae.scene.geolocation import Geolocation
 from stac_hsi_ae.scene.metadata import Metadata
 
 # A shape with an area of fewer pixels than this may miss every pixel's centre, so one of its points is
@@ -71,6 +73,16 @@ def burn(features: Features, meta: Metadata, name: str) -> tuple[np.ndarray, np.
     highest, lowest = burn_in_order(rising), burn_in_order(rising[::-1])
     pixels = np.flatnonzero((highest == lowest) & (highest != _NO_CLASS))
     return pixels, classes[highest[pixels]]
+
+
+def on_swath(features: Features, located: Geolocation) -> tuple[np.ndarray, np.ndarray]:
+    """Do as `burn` does, with the pixels of a swath that ``extract`` would give each feature."""
+    coverage = covered_pixels(features.shapes, features.crs, 0, located)
+    classes, class_index = np.unique(features.classes, return_inverse=True)
+    flat = coverage.rows * located.latitude.meta.width + coverage.columns
+    claimed, claiming = np.unique([flat, class_index[coverage.features]], axis=1)
+    pixels, firsts, n_claims = np.unique(claimed, return_index=True, return_counts=True)
+    return pixels[n_claims == 1], classes[claiming[firsts[n_claims == 1]]]
 
 
 def _in_scene_crs(features: Features, meta: Metadata, name: str) -> np.ndarray:
