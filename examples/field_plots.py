@@ -14,8 +14,8 @@ search = Client.open(url).search(bbox=(-87.1, 40.4, -86.9, 40.6), datetime="1992
 
 # The two tiles are one array, and nothing is decoded until the index is computed.
 data = open_archive(search).isel(time=0)
-red = data.sel(wavelength=660, method="nearest")
-infrared = data.sel(wavelength=860, method="nearest")
+red = data.sel(wavelength=0.66, method="nearest")
+infrared = data.sel(wavelength=0.86, method="nearest")
 ndvi = ((infrared - red) / (infrared + red)).compute()
 
 spectra = extract(search, points="plots.csv", buffer=30)

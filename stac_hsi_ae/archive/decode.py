@@ -16,6 +16,7 @@ from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.product.vrt import NOTE, style_name, write_vrt
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.discovery.names import SIDECAR_SUFFIXES, ZARR_SUFFIX, described_by
+from stac_hsi_ae.scene.extras import require_xarray_extra
 from stac_hsi_ae.scene.geolocation import Geolocation, geolocation
 from stac_hsi_ae.scene.ortho import orthorectified
 from stac_hsi_ae.scene.selection import COLORS, Bands, Wavelengths, band_indices, picture_bands, pixel_window
@@ -188,6 +189,7 @@ def _shown_bands(product: Product, bands: list[int] | None) -> list[int]:
 def _writer(suffix: str, located: Geolocation | None) -> Callable[..., object]:
     """Give the function that writes a format, which has the parameters of ``write_scene``."""
     if suffix in _CF_SUFFIXES:
+        require_xarray_extra(f"writing {suffix}", "xarray", "zarr" if suffix == ZARR_SUFFIX else "h5netcdf")
         from stac_hsi_ae.scene.formats.xarray.writer import write_cf  # xarray is slow to import.
 
         return partial(write_cf, located=located)

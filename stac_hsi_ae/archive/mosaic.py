@@ -10,8 +10,9 @@ from stac_hsi_ae.archive.mosaic_grid import Placed, usual_grid
 from stac_hsi_ae.product.format import Tiling
 from stac_hsi_ae.scene.gather import NO_PIXEL, gather, tile_cache
 from stac_hsi_ae.scene.geolocation import MapGrid, transformed
+from stac_hsi_ae.scene.physical import physical_values
 from stac_hsi_ae.scene.windows import relative_window
-from stac_hsi_ae.sources.products import ListedProduct, physical_values
+from stac_hsi_ae.sources.products import ListedProduct
 
 # The rows and columns of a chunk that cannot follow the tiles. Most tiles lie inside one of these.
 _LARGE_CHUNK = (256, 256)
@@ -93,9 +94,8 @@ class Mosaic:
             rows, columns = located.lookup(x, y) if located else grid.cells_at(x, y)
             rows[~is_empty[inside].ravel()] = NO_PIXEL
             bands = product.chosen_bands()
-            found = physical_values(
-                scene, bands, *gather(scene, rows, columns, bands, self._tiles), self.dtype
-            )
+            samples, mask = gather(scene, rows, columns, bands, self._tiles)
+            found = physical_values(scene.meta, bands, samples, mask, self.dtype)
             found = found.reshape(-1, part.height, part.width)
             has_data = ~np.isnan(found).all(axis=0)
             np.copyto(values[:, *inside], found, where=has_data)

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from odc.geo.geobox import GeoBox
-from odc.geo.overlap import compute_output_geobox
 from rasterio import Affine, warp
 from rasterio.crs import CRS
 from rasterio.windows import Window, intersect, union
@@ -20,6 +18,8 @@ from stac_hsi_ae.sources.products import ListedProduct
 
 # The decimals of a cell that count, so that rounding adds no row or column and parts no equal grids.
 _CELL_DIGITS = 3
+# A resolution from this on is meant in metres, since a cell of a degree is larger than most scenes.
+_LEAST_IN_METRES = 1
 _NO_SCENE = "no scene touches `bbox`, which is west, south, east and north in `bbox_crs`"
 
 
@@ -131,11 +131,18 @@ def _north_up(usual: MapGrid, crs: CRS | None, resolution: float | None) -> MapG
     a, b, _, d, e, _ = usual.transform[:6]
     crs = crs or usual.crs
     box = Box.around(usual).to(crs)
+    if resolution and crs.is_geographic and resolution >= _LEAST_IN_METRES:
+        raise HsiAeError(
+            f"`resolution` is in the degrees of {crs}, not in metres; pass a smaller one, or a `crs` in metres"
+        )
     if resolution:
         width = height = resolution
     elif crs == usual.crs:
         width, height = math.hypot(a, d), math.hypot(b, e)
     else:
+        from odc.geo.geobox import GeoBox  # It comes with an extra.
+        from odc.geo.overlap import compute_output_geobox
+
         own = GeoBox((usual.height, usual.width), usual.transform, usual.crs.to_wkt())
         width, height = map(abs, compute_output_geobox(own, crs.to_wkt()).resolution.xy)
     left, top = box.west, box.north

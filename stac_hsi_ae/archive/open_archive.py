@@ -3,24 +3,23 @@
 import math
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-import dask.array
 import numpy as np
-import xarray as xr
-from odc.geo.geobox import GeoBox
-from odc.geo.xr import xr_coords
 from rasterio.crs import CRS
 
 from stac_hsi_ae.archive.mosaic import Mosaic
 from stac_hsi_ae.archive.mosaic_grid import Box, Placed, lay_out
 from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.extras import require_xarray_extra
 from stac_hsi_ae.scene.formats.xarray.coordinates import band_coordinates
 from stac_hsi_ae.scene.geolocation import MapGrid, longitudes_near, parse_crs
 from stac_hsi_ae.scene.metadata import WGS84_EPSG, Metadata
-from stac_hsi_ae.scene.wavelength_index import WavelengthIndex
 from stac_hsi_ae.sources.products import ArchiveOptions, Archives, ListedProduct, common_bands, find_products
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def open_archive(
@@ -32,7 +31,7 @@ def open_archive(
     resolution: float | None = None,
     group_by: Literal["time", "day"] = "time",
     **options: Unpack[ArchiveOptions],
-) -> xr.DataArray:
+) -> "xr.DataArray":
     """Open the products of an archive or a search as one lazy array, without decoding any.
 
     Each cell takes the pixel under its centre, so every spectrum is one that was measured. Scenes of one time
@@ -60,7 +59,7 @@ def open_archive(
     -------
     xarray.DataArray of shape (n_times, n_bands, n_rows, n_columns)
         A Dask array of (time, band, y, x), north-up and in physical units, with NaN in the gaps. ``band`` counts
-        from 1. ``wavelength`` is in µm, and ``sel`` takes it in µm or nm.
+        from 1. ``wavelength`` is in µm, and ``sel`` takes it also where detectors overlap.
 
     Examples
     --------
@@ -79,6 +78,7 @@ def open_archive(
     >>> bool((data[0, :, :, 20:] == cube).all())
     True
     """
+    require_xarray_extra("open_archive", "xarray", "dask.array", "odc.geo")
     if group_by not in ("time", "day"):
         raise HsiAeError(f"`group_by` is 'time' or 'day', not {group_by!r}")
     if resolution is not None and not 0 < resolution < math.inf:
@@ -101,11 +101,7 @@ def open_archive(
 
     meta = common_bands([each.product for each in placed])
     mosaic = Mosaic(list(steps.values()), grid, len(meta.bands), meta.dtype)
-    # Dask must not ask for anything but whole slices, nor hash the Items for a name.
-    values = dask.array.from_array(
-        mosaic, mosaic.chunks(), name=False, fancy=False, meta=np.empty((0,) * 4, meta.dtype)
-    )
-    return _labelled(values, [step[0].product for step in steps.values()], placed[0].product, meta, grid)
+    return _as_data_array(mosaic, [step[0].product for step in steps.values()], meta, grid)
 
 
 def _in_degrees(bbox: Sequence[float], crs: CRS) -> list[float]:
@@ -141,18 +137,25 @@ def _local_day(product: ListedProduct) -> object:
     return (product.time + timedelta(days=box[0] / 360 if box else 0)).date()
 
 
-def _labelled(
-    values: dask.array.Array,
-    firsts: list[ListedProduct],
-    product: ListedProduct,
-    meta: Metadata,
-    grid: MapGrid,
-) -> xr.DataArray:
-    """Add the times of each step's first scene, the bands of one product, and the grid."""
+def _as_data_array(
+    mosaic: Mosaic, firsts: list[ListedProduct], meta: Metadata, grid: MapGrid
+) -> "xr.DataArray":
+    """Label a mosaic with the time of each step's first scene, the bands of the earliest, and the grid."""
+    import dask.array
+    import xarray as xr
+    from odc.geo.geobox import GeoBox
+    from odc.geo.xr import xr_coords
+
+    from stac_hsi_ae.archive.wavelength_index import WavelengthIndex
+
+    # Dask must not ask for anything but whole slices, nor hash the Items for a name.
+    values = dask.array.from_array(
+        mosaic, mosaic.chunks(), name=False, fancy=False, meta=np.empty((0,) * 4, meta.dtype)
+    )
     coords: dict[Any, Any] = {
         "time": np.array([each.time.replace(tzinfo=None) for each in firsts], "datetime64[ns]"),
         **band_coordinates(meta),
-        "band": np.add(product.chosen_bands(), 1),
+        "band": np.add(firsts[0].chosen_bands(), 1),
         **xr_coords(GeoBox((grid.height, grid.width), grid.transform, grid.crs.to_wkt()), always_yx=True),
     }
     units = {band.unit for band in meta.bands}

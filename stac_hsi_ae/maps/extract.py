@@ -25,15 +25,9 @@ from stac_hsi_ae.maps.reference.tables import is_number
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.gather import Cache, by_tile, gather
 from stac_hsi_ae.scene.metadata import WGS84_EPSG, Metadata
+from stac_hsi_ae.scene.physical import physical_values
 from stac_hsi_ae.sources.outputs import Input, Output
-from stac_hsi_ae.sources.products import (
-    ArchiveOptions,
-    Archives,
-    ListedProduct,
-    common_bands,
-    find_products,
-    physical_values,
-)
+from stac_hsi_ae.sources.products import ArchiveOptions, Archives, ListedProduct, common_bands, find_products
 
 # The degrees by which the box that an API searches is grown, since some refuse one without an area.
 _SEARCH_MARGIN = 0.001
@@ -210,7 +204,7 @@ def _read_spectra(
         """Give the groups that have pixels in a tile, and their sums, valid samples and pixels there."""
         _, indices = tile
         read = gather(scene, coverage.rows[indices], coverage.columns[indices], bands, Cache(0))
-        values = physical_values(scene, bands, *read, dtype).T
+        values = physical_values(scene.meta, bands, *read, dtype).T
         is_valid = np.isfinite(values)
         present, members = np.unique(groups[indices], return_inverse=True)
         adder = csr_array((np.ones(len(members)), (members, np.arange(len(members)))))

@@ -64,7 +64,6 @@ class Backend(BackendEntrypoint):
         from stac_hsi_ae.scene.formats.xarray.dataset import CUBE, to_dataset
         from stac_hsi_ae.scene.geolocation import geolocation
         from stac_hsi_ae.scene.ortho import orthorectified
-        from stac_hsi_ae.scene.wavelength_index import with_wavelength_index
         from stac_hsi_ae.sources.opening import open_product
 
         product = open_product(filename_or_obj, salvage=salvage, sign=sign, exact=exact)
@@ -72,7 +71,7 @@ class Backend(BackendEntrypoint):
         if isinstance(mask_and_scale, Mapping):
             mask_and_scale = mask_and_scale.get(CUBE, True)
         dataset = to_dataset(orthorectified(product, located) if ortho else product, mask_and_scale, located)
-        dataset = xr.decode_cf(
+        return xr.decode_cf(
             dataset,
             mask_and_scale=False,  # It cannot give each band its own scale.
             decode_times=decode_times,
@@ -82,7 +81,6 @@ class Backend(BackendEntrypoint):
             decode_coords=decode_coords,
             drop_variables=drop_variables,
         )
-        return with_wavelength_index(dataset)
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         """Tell whether this is the local Item of a product."""

@@ -11,6 +11,7 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery import names
 from stac_hsi_ae.scene.discovery.folders import band_stacks, file_names, list_scenes, listing, scenes_in
+from stac_hsi_ae.scene.extras import require_xarray_extra
 from stac_hsi_ae.scene.formats.axes import AxesOption
 from stac_hsi_ae.scene.formats.envi.header import is_esri_header, parse_header, read_header, read_header_text
 from stac_hsi_ae.scene.formats.envi.metadata import with_header
@@ -92,6 +93,7 @@ def _open(href: str, options: _ArrayOptions, bands: Bands | None) -> Scene:
     if is_local:
         href = os.path.abspath(href)
     if names.is_zarr_store(href):
+        require_xarray_extra("reading Zarr", "xarray", "zarr", "dask.array")
         from stac_hsi_ae.scene.formats.xarray.zarr import open_zarr  # xarray is slow to import.
 
         return _with_bands(open_zarr(href, options.variable, options.axes), bands)

@@ -187,20 +187,6 @@ def common_bands(products: Sequence[ListedProduct]) -> Metadata:
     return replace(first.meta, dtype=np.result_type(np.float32, *{each.meta.dtype for each in products}))
 
 
-def physical_values(
-    scene: Scene, bands: Sequence[int], samples: np.ndarray, mask: np.ndarray, dtype: np.dtype
-) -> np.ndarray:
-    """Scale what ``gather`` read of a scene, and put NaN where it is nodata or masked."""
-    values = np.empty(samples.shape, dtype)
-    nodata = scene.meta.stored_nodata
-    for plane, stored, index in zip(values, samples, bands, strict=True):
-        band = scene.meta.bands[index]
-        with np.errstate(over="ignore", invalid="ignore"):
-            plane[:] = stored * np.float64(band.scale) + band.offset
-        plane[~mask if nodata is None else ~mask | (stored == nodata)] = np.nan
-    return values
-
-
 def _described(item: Document) -> Metadata | None:
     """Read the size, the bands and any grid from an Item, or give None if an API has left them out."""
     try:

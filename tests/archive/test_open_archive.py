@@ -110,15 +110,23 @@ def test_bands_are_selected_by_wavelength_where_detectors_overlap(tiles):
     for centre in (0.41, 0.893, 0.92, 1.3):
         nearest = np.abs(CENTRES - centre).argmin() + 1
         assert data.sel(wavelength=centre, method="nearest").band == nearest
-        assert data.sel(wavelength=[1000 * centre], method="nearest", tolerance=30).band == [nearest]
+        assert data.sel(wavelength=[centre], method="nearest", tolerance=0.03).band == [nearest]
     inside = np.flatnonzero((CENTRES >= 0.85) & (CENTRES <= 0.95))
-    part = (data - data.mean("time") * 0).sel(wavelength=slice(850, 950))
+    part = (data - data.mean("time") * 0).sel(wavelength=slice(0.85, 0.95))
     assert part.band.values.tolist() == (inside + 1).tolist()
     assert part.sel(wavelength=CENTRES[inside[-1]]).band == inside[-1] + 1
     asked = xr.DataArray([0.4, 0.9], dims="colour")
     assert data.sel(wavelength=asked, method="nearest").dims == ("time", "colour", "y", "x")
     with pytest.raises(KeyError):
-        data.sel(wavelength=3000, method="nearest", tolerance=30)
+        data.sel(wavelength=3, method="nearest", tolerance=0.03)
+    for label in (860, [0.66, 860], slice(850, 950)):
+        with pytest.raises(HsiAeError, match="in µm"):
+            data.sel(wavelength=label, method=None if isinstance(label, slice) else "nearest")
+
+
+def test_a_resolution_in_metres_is_refused_on_a_grid_in_degrees(tiles):
+    with pytest.raises(HsiAeError, match="`resolution` is in the degrees of EPSG:4326"):
+        open_archive(tiles, crs="EPSG:4326", resolution=30)
 
 
 def test_a_url_a_search_and_lists_of_items_give_the_same(tiles):

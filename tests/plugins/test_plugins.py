@@ -1,4 +1,3 @@
-import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -7,15 +6,16 @@ import numpy as np
 import pytest
 import rioxarray  # noqa: F401 (adds the accessor)
 import xarray as xr
+from rasterio import Affine
 
-from stac_hsi_ae import HsiAeError, decode
+from stac_hsi_ae import HsiAeError, decode, encode
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.formats.xarray.dataset import to_dataset
 from stac_hsi_ae.scene.metadata import Band, Metadata
-from stac_hsi_ae.scene.wavelength_index import with_wavelength_index
 from tests.support.archives import NODATA
 from tests.support.commands import command
+from tests.support.placed import CENTRES, placed_scene
 from tests.support.products import product_of
 from tests.support.scenes import GRID, numbered_cube, small_cube
 
@@ -106,30 +106,15 @@ def test_the_decoding_arguments_mean_what_they_do_for_a_file(archive, stored):
         opened(exact=True)
 
 
-def test_wavelengths_select_where_two_detectors_overlap():
-    centres = [0.8, 0.9, 0.99, 0.91, 0.99, 1.1, None]
-    meta = Metadata(7, 9, "int16", [Band(wavelength=centre) for centre in centres])
-    data = with_wavelength_index(xr.decode_cf(to_dataset(ArrayScene(numbered_cube(7), meta), True)))["data"]
-    data = pickle.loads(pickle.dumps(data.chunk(y=2)))
-    np.testing.assert_array_equal(data.sel(wavelength=0.92, method="nearest"), numbered_cube(7)[3])
-    assert data.sel(wavelength=[1.2, 0.98], method="nearest").band.values.tolist() == [6, 3]
-    assert data.sel(wavelength=xr.DataArray([0.91], dims="line")).dims == ("line", "y", "x")
-    assert data.sel(wavelength=slice(0.85, 1)).band.values.tolist() == [2, 3, 4, 5]
-    assert data.sel(band=[4, 2, 1]).sel(wavelength=0.9).band == 2
-    assert (data.isel(band=[0, 1]) + data.isel(band=[1, 2])).band.values.tolist() == [2]
-    with pytest.raises(KeyError):
-        data.sel(wavelength=0.5, method="nearest", tolerance=0.01)
-    assert data.swap_dims(band="wavelength").sortby("wavelength").sel(wavelength=0.91).band == 4
-    swapped = data[:4].swap_dims(band="wavelength")
-    plain = data[:4].drop_indexes("wavelength").swap_dims(band="wavelength")
-    for step in (
-        lambda array: array + array.sortby("wavelength"),
-        lambda array: array.rename(wavelength="centre").sortby("centre").rename(centre="wavelength"),
-    ):
-        found, expected = step(swapped), step(plain)
-        assert found.variable.equals(expected.variable) and found.wavelength.variable.equals(
-            expected.wavelength.variable
-        )
+def test_overlapping_detectors_leave_an_ordinary_array(tmp_path):
+    samples = numbered_cube(len(CENTRES))
+    encode(placed_scene("scene", samples, Affine(30, 0, 400_000, 0, -30, 5_800_000)), tmp_path, lossless=True)
+    data = xr.open_dataset(tmp_path, engine="stac_hsi_ae")["data"]
+    assert data.isel(y=0, x=0).to_dataframe()["wavelength"].tolist() == CENTRES.tolist()
+    assert data.stack(sample=("band", "x")).unstack().sizes == data.sizes
+    data = data.drop_sel(band=18)  # It repeats a wavelength.
+    assert data.swap_dims(band="wavelength").reindex(wavelength=[0.93]).band == 19
+    assert data.sortby("wavelength").sel(wavelength=0.932, method="nearest").band == 19
 
 
 def test_rio_runs_the_commands(archive, stored, tmp_path):

@@ -13,6 +13,7 @@ from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats.xarray import coordinates
 from stac_hsi_ae.scene.geolocation import Geolocation
 from stac_hsi_ae.scene.ortho import orthorectified
+from stac_hsi_ae.scene.physical import physical_values
 from stac_hsi_ae.scene.subset import Subset
 from stac_hsi_ae.scene.writers import read_scene
 
@@ -133,8 +134,8 @@ class _Samples(_Windowed):
 
     def __init__(self, scene: Scene, mask_and_scale: bool) -> None:
         meta = scene.meta
-        self._scales, self._offsets = np.array([(band.scale, band.offset) for band in meta.bands]).T
-        changes = meta.nodata is not None or meta.has_mask or (self._scales != 1).any() or self._offsets.any()
+        is_scaled = any((band.scale, band.offset) != (1, 0) for band in meta.bands)
+        changes = meta.nodata is not None or meta.has_mask or is_scaled
         self._physical = mask_and_scale and changes
         super().__init__(
             scene, meta.shape, np.result_type(meta.dtype, np.float32) if self._physical else meta.dtype
@@ -145,16 +146,7 @@ class _Samples(_Windowed):
         stored = read_scene(self.scene, window=window, bands=chosen.tolist())
         if not self._physical:
             return stored
-        values = np.empty(stored.shape, self.dtype)
-        mask, nodata = self.scene.read_mask(window), self.scene.meta.stored_nodata
-        for plane, samples, band in zip(values, stored, chosen, strict=True):
-            with np.errstate(over="ignore", invalid="ignore"):
-                plane[:] = samples * self._scales[band] + self._offsets[band]
-            if nodata is not None:
-                plane[samples == nodata] = np.nan
-            if mask is not None:
-                plane[~mask] = np.nan
-        return values
+        return physical_values(self.scene.meta, chosen, stored, self.scene.read_mask(window), self.dtype)
 
 
 class _Degrees(_Samples):

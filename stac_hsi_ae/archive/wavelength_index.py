@@ -7,9 +7,10 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
+from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES
 
-# The decimals of a µm that are compared, so that 418.24 nm finds the band at 0.41824 µm.
+# The decimals of a µm that are compared, so that 0.41824 finds a band that was converted from 418.24 nm.
 _DIGITS = 9
 _NAME = "wavelength"
 
@@ -17,7 +18,7 @@ _NAME = "wavelength"
 class WavelengthIndex(PandasIndex):
     """An index of wavelengths in µm that need not rise, as where a sensor's detectors overlap.
 
-    A slice takes all bands in a range, in their own order. A label above 100 is taken to be in nm.
+    A slice takes all bands in a range, in their own order. A label in nm is refused.
     """
 
     def sel(self, labels: dict[Any, Any], method: str | None = None, tolerance: Any = None) -> Any:
@@ -34,8 +35,6 @@ class WavelengthIndex(PandasIndex):
             return result
         if np.asarray(label).dtype == bool:
             return super().sel(labels, method, tolerance)
-        if tolerance is not None and np.min(np.asarray(label)) > LARGEST_MICROMETRES:
-            tolerance = np.divide(tolerance, 1000)
         known = np.flatnonzero(np.isfinite(centres))
         rising, firsts = np.unique(centres[known], return_index=True)
         result = PandasIndex(rising, self.dim).sel(
@@ -69,12 +68,8 @@ class WavelengthIndex(PandasIndex):
         return dict.fromkeys((self.dim, self.index.name), positions)
 
 
-def with_wavelength_index(dataset: xr.Dataset) -> xr.Dataset:
-    """Index wavelengths that do not rise. Without an index xarray selects on the others, and can swap them."""
-    if _NAME not in dataset.coords or (np.diff(dataset[_NAME].values) > 0).all():
-        return dataset
-    return dataset.set_xindex(_NAME, WavelengthIndex)
-
-
 def _micrometres(label: Any) -> np.ndarray:
-    return np.where(np.greater(label, LARGEST_MICROMETRES), np.divide(label, 1000), label).round(_DIGITS)
+    """Round labels, and refuse those in nm, to which the last band would always be the nearest."""
+    if np.any(np.isfinite(label) & np.greater(label, LARGEST_MICROMETRES)):
+        raise HsiAeError(f"the coordinate wavelength is in µm, so divide {label} by 1000 if it is in nm")
+    return np.round(label, _DIGITS)
