@@ -288,3 +288,11 @@ def test_classify_takes_points_on_a_swath_and_drops_a_pixel_that_two_classes_cla
     assert labels.classes.tolist() == table["class"][1:].tolist()
     classify(source, tmp_path / "map.tif", labels=tmp_path / "plots.csv")
     np.testing.assert_array_equal(fields.read(tmp_path / "map.tif")[0], 1 + is_east)
+
+
+def test_a_buffer_is_in_metres_on_the_ground_where_the_map_is_stretched(tmp_path):
+    grid = Affine(20, 0, 1e6, 0, -20, 8.4e6)  # At 60° north these pixels are 10 m wide.
+    encode(placed_scene("north", SAMPLES[:4, 20:60, :40], grid, CRS.from_epsg(3857)), tmp_path, lossless=True)
+    points = pd.DataFrame({"x": [1e6 + 400], "y": [8.4e6 - 400]})
+    spectra = extract(tmp_path, points=points, points_crs="EPSG:3857", buffer=100)
+    assert spectra["pixels"].item() == pytest.approx(np.pi * 10**2, rel=0.02)

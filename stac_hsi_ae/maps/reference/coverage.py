@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyproj
 import shapely
 from rasterio.crs import CRS
 from rasterio.windows import Window
@@ -21,6 +22,8 @@ _PIECES = 64
 _PIECES_OF_A_QUARTER = 32
 # A buffer grows by this share, so that rounding does not drop a centre that lies exactly on its edge.
 _BUFFER_SLACK = 1e-6
+# A map whose scale is within this share of 1, as UTM's is, counts as true, so a buffer can be whole pixels.
+_TRUE_SCALE = 0.01
 
 
 class Coverage(NamedTuple):
@@ -50,6 +53,8 @@ def in_crs(shapes: np.ndarray, source: CRS, target: CRS, middle: float = 0, buff
             points[:, 0] = longitudes_near(points[:, 0], longitudes_near(x, middle)[owners])
             metres[:, 0] = np.cos(np.radians(y))
     metres *= METRES_PER_DEGREE if target.is_geographic else target.linear_units_factor[1]
+    if buffer and target.is_projected:
+        metres /= _map_scale(target, x, y)[:, None]
     is_lost = np.bincount(owners, ~np.isfinite(points).all(axis=1), len(shapes)) > 0
     points[is_lost[owners]] = 0
     if buffer:
@@ -87,6 +92,13 @@ def covered_pixels(shapes: np.ndarray, crs: CRS, buffer: float, ground: MapGrid 
         pixels = np.stack([np.flatnonzero(needs_point)[owners[indices]], *pixels_at(*points.T)])
         found.append(np.unique(pixels[:, pixels[1] != NO_PIXEL], axis=1))
     return Coverage(*np.hstack([np.empty((3, 0), int), *found]))
+
+
+def _map_scale(crs: CRS, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Give the metres on a map for one on the ground at each place, such as 2 in Web Mercator at 60°."""
+    degrees = transformed(crs, CRS.from_epsg(WGS84_EPSG), x, y)
+    scale = np.sqrt(pyproj.Proj(crs.to_wkt()).get_factors(*degrees).areal_scale)
+    return np.where(np.isfinite(scale) & (np.abs(scale - 1) > _TRUE_SCALE), scale, 1)
 
 
 def _cells_in(grid: MapGrid, area: shapely.Geometry) -> tuple[np.ndarray, np.ndarray]:
