@@ -49,7 +49,7 @@ _SPREAD_ITERATIONS = 3  # of Fisher scoring, which starts from the last fit
 
 @dataclass(frozen=True)
 class Quantised:
-    """What a stage made of a sample. All arrays but ``record`` are (code, row, column).
+    """What a stage made of a sample. ``targets``, ``values``, ``indices`` and ``tables`` are (code, row, column).
 
     ``scan.quantise`` explains the attributes.
     """
@@ -57,6 +57,7 @@ class Quantised:
     stage: CodeStage
     targets: np.ndarray
     skip: np.ndarray
+    recorded: np.ndarray
     values: np.ndarray
     indices: np.ndarray
     tables: np.ndarray
@@ -65,8 +66,9 @@ class Quantised:
     @classmethod
     def of(cls, stage: CodeStage, targets: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> "Quantised":
         """Quantise ``targets``, which count half steps, and record what fitting needs."""
-        record = np.empty((N_FEATURES + N_TERMS + 1, *targets.shape), np.float32)
-        return cls(stage, targets, skip, *stage.quantise(targets, skip, repeats, record), record)
+        coded = np.flatnonzero(np.broadcast_to(~skip, targets.shape))
+        recorded = coded[:: len(coded) // _MOST_SAMPLES + 1].copy()
+        return cls(stage, targets, skip, recorded, *stage.quantise(targets, skip, repeats, recorded))
 
 
 def first_stage(targets: np.ndarray, skip: np.ndarray) -> CodeStage:
@@ -97,11 +99,9 @@ def refit_linear(quantised: Quantised) -> CodeStage:
 
 def refit_gains(quantised: Quantised) -> CodeStage:
     """Fit the gains and the spreads anew, and the tables and the filter with them."""
-    stage, record = refit_tables(quantised), quantised.record
-    coded = np.flatnonzero(np.broadcast_to(~quantised.skip, quantised.values.shape))
-    chosen = coded[:: len(coded) // _MOST_SAMPLES + 1]
-    features, terms, (rests,) = np.split(record.reshape(len(record), -1)[:, chosen], [N_FEATURES, -1])
-    codes = chosen // quantised.skip.size
+    stage = refit_tables(quantised)
+    features, terms, (rests,) = np.split(quantised.record.T, [N_FEATURES, -1])
+    codes = quantised.recorded // quantised.skip.size
     weights = stage.context.weights
     # Each code's own spread is fitted as the weight of one more feature, which is 1 for that code alone.
     spread_features = np.vstack([features, np.eye(len(weights.sizes), dtype=np.float32)[:, codes]])
@@ -130,20 +130,22 @@ def refit_gains(quantised: Quantised) -> CodeStage:
 
 def refit_tables(quantised: Quantised) -> CodeStage:
     """Fit the tables and the smoothing filter anew, neither of which changes a prediction."""
-    stage, values, coded = quantised.stage, quantised.values, ~quantised.skip
-    terms = [
-        (smooth(values, quantised.indices, np.tile(only_this, (len(values), 1))) - values)[:, coded]
-        for only_this in np.eye(N_SMOOTHING)
-    ]
-    errors = (quantised.targets - values)[:, coded]
-    # Near the slope that the quantiser works at, a squared error of two quantiser variances is worth a nat.
-    worth = np.full(errors.shape[1], 1 / _QUANTISER_VARIANCE)
-    smoothing = [
-        _regress(np.array(code_terms), code_errors, worth, TAP_UNIT, _SMOOTHING_RIDGE / _QUANTISER_VARIANCE)
-        for code_errors, *code_terms in zip(errors, *terms, strict=True)
-    ]
+    stage = quantised.stage
+    smoothing = [_fit_smoothing(quantised, code) for code in range(len(quantised.values))]
     entropy = replace(stage.entropy, roots=fit_roots(quantised.tables, quantised.indices, N_QUANTISERS))
     return CodeStage(replace(stage.context, smoothing=np.array(smoothing)), entropy)
+
+
+def _fit_smoothing(quantised: Quantised, code: int) -> np.ndarray:
+    values, indices = quantised.values[code : code + 1], quantised.indices[code : code + 1]
+    coded = ~quantised.skip
+    terms = [
+        (smooth(values, indices, only_this[None]) - values)[0, coded] for only_this in np.eye(N_SMOOTHING)
+    ]
+    errors = (quantised.targets[code] - values[0])[coded]
+    # Near the slope that the quantiser works at, a squared error of two quantiser variances is worth a nat.
+    worth = np.full(len(errors), 1 / _QUANTISER_VARIANCE)
+    return _regress(np.array(terms), errors, worth, TAP_UNIT, _SMOOTHING_RIDGE / _QUANTISER_VARIANCE)
 
 
 def _fit_linear(

@@ -35,12 +35,12 @@ def quantise(
     targets: np.ndarray,
     skip: np.ndarray,
     repeats: np.ndarray,
-    record: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Quantise values, and give what they decode to, their indices and the table of each.
+    recorded: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Quantise values, and give what they decode to, their indices, the table of each, and a record of some.
 
-    ``prices`` is as for ``search_row``. Unless it is empty, ``record`` (N_FEATURES + N_TERMS + 1, code, row, column)
-    receives each pixel's features, its terms, and what the fixed prediction missed, to which the context is fitted.
+    ``prices`` is as for ``search_row``. ``recorded`` lists flat positions among the values, in rising order. For
+    each, the record has a row of its features, its terms, and what the fixed prediction missed.
     """
     n_codes, height, width = targets.shape
     state, innovations, values = (
@@ -51,6 +51,7 @@ def quantise(
     indices, tables = np.empty(targets.shape, np.int32), np.empty(targets.shape, np.uint8)
     rows, prediction = np.empty((N_FEATURES + N_TERMS + 1, width)), np.empty((N_PREDICTION_ROWS, width))
     multiples, known, sources = np.empty(width), np.empty(width), np.empty(width, np.int64)
+    record, n_recorded = np.empty((len(recorded), len(rows)), np.float32), 0
     for code in range(n_codes):
         for y in range(height):
             contexts, row = tables[code, y], indices[code, y]
@@ -65,11 +66,13 @@ def quantise(
             search_row(targets[code, y], prediction, contexts, prices, sources, known, first_west, row)
             _restore_row(state, y, prediction, row, repeats[y], multiples, contexts)
             note_row(weights, code, y, state, innovations, skip[y], prediction, multiples, rows[N_FEATURES:])
-            for i in range(len(record)):
-                for x in range(width):
-                    record[i, code, y, x] = rows[i, x]
+            row_start = (code * height + y) * width
+            while n_recorded < len(recorded) and recorded[n_recorded] < row_start + width:
+                for i in range(len(rows)):
+                    record[n_recorded, i] = rows[i, recorded[n_recorded] - row_start]
+                n_recorded += 1
         note_code(weights, code, state, values[code])
-    return values, indices, tables
+    return values, indices, tables, record
 
 
 @kernel

@@ -32,7 +32,7 @@ MAX_CODES = 256
 # The squared error, in half steps, that the encoder accepts to save one bit. It is tuned.
 _PRICE_OF_A_BIT = 0.2
 _EMPTY = np.iinfo(np.int32).min  # the stored code of a pixel without a sample that is coded
-_NO_RECORD = np.empty((0, 0, 0, 0), np.float32)
+_NO_RECORD = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -114,17 +114,17 @@ class CodeStage:
     entropy: EntropyModel
 
     def quantise(
-        self, targets: np.ndarray, skip: np.ndarray, repeats: np.ndarray, record: np.ndarray = _NO_RECORD
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        self, targets: np.ndarray, skip: np.ndarray, repeats: np.ndarray, recorded: np.ndarray = _NO_RECORD
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Do as ``scan.quantise`` does, for ``targets`` (code, row, column) in half steps."""
         targets = np.ascontiguousarray(np.clip(np.nan_to_num(targets), -VALUE_LIMIT, VALUE_LIMIT), np.float64)
         return scan.quantise(
-            self.context.weights, _PRICE_OF_A_BIT * self.bits, targets, skip, repeats, record
+            self.context.weights, _PRICE_OF_A_BIT * self.bits, targets, skip, repeats, recorded
         )
 
     def encode(self, targets: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> tuple[bytes, np.ndarray]:
         """Code a tile's codes, given in half steps, and return the bytes and the int32 codes that they decode to."""
-        values, indices, tables = self.quantise(targets, skip, repeats)
+        values, indices, tables, _ = self.quantise(targets, skip, repeats)
         data = b"" if skip.all() else self.entropy.encode_in(tables, indices)
         return data, self.stored_codes(values, indices, skip, repeats)
 
