@@ -63,14 +63,14 @@ class ChunkEncoder:
     codes_asset: CodesAsset
     layer: LayerPlan | None = None
 
-    def with_layer(self) -> "ChunkEncoder":
+    def with_layer(self, promised_bounds: np.ndarray) -> "ChunkEncoder":
         """Plan an exact layer for this encoder's residual, and give an encoder that codes both."""
 
         def decode(window: Window) -> np.ndarray:
             *_, decoded = self._encode(self.scene.read_block(window))
             return decoded
 
-        layer = plan_layer(self.scene, self.tiling, decode, self.plan, self.error_bounds.bounds)
+        layer = plan_layer(self.scene, self.tiling, decode, self.plan, promised_bounds)
         return replace(self, layer=layer)
 
     def __call__(self, chunk: Window) -> tuple[list[EncodedTile], np.ndarray]:

@@ -1,7 +1,7 @@
 """Writing one scene's codes, residual and thumbnail, and any exact layer."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from stac_hsi_ae.catalog.provenance import EXACT_KEY
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.codec.fit.coded_planner import CodedPlanner
+from stac_hsi_ae.codec.fit.operating_point import outlier_bound
 from stac_hsi_ae.codec.fit.planner import Planner
 from stac_hsi_ae.codec.fit.request import Request, one_or_list
 from stac_hsi_ae.codec.fit.sample import SceneSample
@@ -116,7 +117,7 @@ def write_product(
 
 
 def _write_with_rmse(writer: "_ProductWriter", encoded: EncodedSample, target: float) -> None:
-    write = partial(writer.write, sample=encoded.sample)
+    write = partial(writer.write, sample=encoded.sample, patched_beyond=outlier_bound(encoded.sample))
     if not write_to_rmse(target, writer.planner(encoded), write, encoded.sample.is_whole_scene):
         # A bound on every error bounds their root mean square as well.
         sample = sample_scene(writer.scene, Request(max_error=target))
@@ -156,8 +157,12 @@ class _ProductWriter:
             return CodedPlanner(encoded.sample, self.model.decoder, encoded.codes)
         return encoded.planner(self.model.decoder)
 
-    def write(self, plan: Plan, sample: SceneSample) -> float:
-        """Write all files with a plan made on ``sample``, over any earlier ones, and give the RMSE."""
+    def write(self, plan: Plan, sample: SceneSample, patched_beyond: float = np.inf) -> float:
+        """Write all files with a plan made on ``sample``, over any earlier ones, and give the RMSE.
+
+        No error is left above ``patched_beyond``, though the product promises only the sample's bounds.
+        """
+        promised = sample.error_bounds
         if not sample.is_whole_scene:
             release_memory()
         dead_bands = _dead_bands(sample, self.scene.meta.nodata)
@@ -169,12 +174,12 @@ class _ProductWriter:
             self._tiling,
             self.model.model,
             plan,
-            sample.error_bounds,
+            replace(promised, bounds=np.minimum(promised.bounds, patched_beyond)),
             self._thumbnail,
             self.codes_asset,
         )
         if EXACT_KEY in self.paths:
-            encoder = encoder.with_layer()
+            encoder = encoder.with_layer(promised.bounds)
         with ExitStack() as files:
             layer = None
             if encoder.layer:

@@ -10,6 +10,9 @@ from stac_hsi_ae.codec.fit.water_filling import rmse_at, water_level
 # Under a bound, each coded axis keeps an error of this multiple of it. Spread over the bands, that seldom needs
 # correcting. It is tuned.
 _LEVEL_PER_BOUND = 1.0
+# A patched sample takes about 50 bits, and a bit is worth 2 ln 2 water levels. So from about this many times the
+# level on, an error costs more than its patch.
+_PATCHED_LEVELS = 10
 _TINY = 1e-290  # stands in for the largest value of a sample of zeros
 
 
@@ -34,8 +37,23 @@ class OperatingPoint(NamedTuple):
         variances, unit = _principal_variances(sample)
         if rmse:
             return cls(rmse, float(np.sqrt(water_level(variances, rmse / unit))) * unit)
-        level = _LEVEL_PER_BOUND * float(sample.error_bounds.bounds.max())
+        # A bound below one whole number asks no finer codes than a bound of one does.
+        level = _LEVEL_PER_BOUND * max(float(sample.error_bounds.bounds.max()), _least_unit(sample))
         return cls(rmse_at(variances, min(level / unit, 1) ** 2) * unit or level, level)
+
+
+def outlier_bound(sample: SceneSample) -> float:
+    """Give the error beyond which a sample is patched under a target RMSE.
+
+    The stages cannot code what a part of the scene has not shown them, such as a fire. They do fit a whole scene.
+    """
+    if sample.is_whole_scene:
+        return np.inf
+    return _PATCHED_LEVELS * max(OperatingPoint.of(sample).level, _least_unit(sample))
+
+
+def _least_unit(sample: SceneSample) -> float:
+    return float(sample.lattice.units.min(where=sample.live, initial=sample.lattice.units.max()))
 
 
 def _principal_variances(sample: SceneSample) -> tuple[np.ndarray, float]:
