@@ -61,14 +61,17 @@ def write_to_rmse(
 def _rescale(plan: Plan, rmse: float, lowest: float, target: float, write: Callable[[Plan], float]) -> bool:
     """Scale the steps of a plan that was written with ``rmse``, until that is from ``lowest`` to ``target``.
 
-    The axes stay as they are, so the RMSE follows the steps smoothly. The result says if it meets the target.
+    The axes stay as they are, so the RMSE follows the steps closely. The result says if it meets the target.
     """
     tried = [(1.0, rmse)]
     while (plan.code_stage or plan.transform) and not lowest <= rmse <= target:
         if len(tried) > _MAX_PASSES:
             meeting = [(error, factor) for factor, error in tried if error <= target]
             return bool(meeting) and write(plan.coarser(max(meeting)[1])) <= target
-        factor = next_setting(tried, (lowest + target) / 2, _POWER_OF_THE_STEP)
+        # A small scene's RMSE jitters. Between its best two trials, one factor could be tried again and again.
+        latest_by_side = {error > target: (setting, error) for setting, error in tried}
+        known = list(latest_by_side.values()) if len(latest_by_side) == 2 else tried
+        factor = next_setting(known, (lowest + target) / 2, _POWER_OF_THE_STEP)
         rmse = write(plan.coarser(factor))
         tried.append((factor, rmse))
     return rmse <= target
