@@ -8,10 +8,11 @@ import numpy as np
 from rasterio import Affine
 from rasterio.windows import Window
 
+from stac_hsi_ae.codec import packing
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.scene.metadata import Band, Metadata
 
-# A reduced copy has one pixel for this many in each direction, which makes it about a hundredth of a product.
+# A reduced copy has one pixel for this many in each direction.
 REDUCTION = 8
 _COARSENING = 8  # Its steps are this many of the model's, which the eye cannot tell apart.
 _REDUCED_CODES = 3  # the first codes, which a GIS shows as red, green and blue
@@ -104,6 +105,11 @@ def codes_metadata(source: Metadata, grid: CodeGrid) -> Metadata:
         gcps=source.gcps,
         gcp_crs=source.gcp_crs,
     )
+
+
+def deflated_bytes(stored: np.ndarray) -> int:
+    """Estimate what stored codes (code, row, column) take in a COG, which deflates the differences along its rows."""
+    return len(packing.deflate(np.diff(stored, prepend=stored.dtype.type(0)).tobytes()))
 
 
 def codes_cog_options(meta: Metadata) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stac_hsi_ae.codec import packing
 from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.fit.coded_planner import CodedPlanner
 from stac_hsi_ae.codec.fit.grid import decoder_errors, plain_grid
@@ -20,6 +19,7 @@ from stac_hsi_ae.codec.stages.codes.stage import MAX_CODES
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.model.training import fit_pixels
+from stac_hsi_ae.product.codes_asset import deflated_bytes
 from stac_hsi_ae.product.format import as_perceptron
 from stac_hsi_ae.product.model_rounding import round_model
 from stac_hsi_ae.product.sampling import EncodedSample
@@ -96,8 +96,7 @@ def if_smaller(
     if estimate_bits(sample, decoder, grid, encoded.codes) > _MOST_OVERESTIMATE * most_bits:
         return None
     stored = encoded.stored_codes(grid)
-    # A COG deflates the differences along its rows.
-    cog_bits = 8 * len(packing.deflate(np.diff(stored, prepend=grid.dtype.type(0)).tobytes())) / sample.share
+    cog_bits = 8 * deflated_bytes(stored) / sample.share
     plan = encoded.planner(decoder).bounded()
     plain_bits = cog_bits + 8 * (len(decoder.data) + plan_bytes(plan, sample, stored))
     if cog_bits < _LEAST_CODES_SHARE * plain_bits or plain_bits > most_bits:

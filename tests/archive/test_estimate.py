@@ -18,6 +18,7 @@ from stac_hsi_ae.archive.estimating.spreading import spread_order
 from stac_hsi_ae.archive.estimating.stand_in import read_stand_in
 from stac_hsi_ae.cli import encode as cli_encode
 from stac_hsi_ae.cli import estimate as cli_estimate
+from stac_hsi_ae.product import rate_model
 from tests.support.commands import command
 from tests.support.scenes import counts, small_cube, write_envi, write_source, write_tif
 from tests.support.servers import serve
@@ -220,3 +221,10 @@ def test_any_first_few_draws_leave_no_wide_gap(count, drawn):
     assert sorted(order) == list(range(count))
     gaps = np.diff([0, *sorted(order[:drawn]), count])
     assert gaps.max() <= 2 * count / min(drawn, count) + 3
+
+
+def test_a_reduced_codes_asset_is_not_scaled_like_a_full_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(rate_model, "_WARMUP_STEPS", 50)
+    monkeypatch.setattr(rate_model, "_LINEAR_WARMUP_STEPS", 20)
+    source = write_source(tmp_path / "line.tif", flight_line(NODATA), nodata=NODATA)
+    assert abs(error_of(source, tmp_path, rmse=200)) < 0.07

@@ -22,7 +22,7 @@ from stac_hsi_ae.catalog.writer import MODELS, writing_archive
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.engine import ThreadEngine
 from stac_hsi_ae.engine.base import Item, Result
-from stac_hsi_ae.product.codes_asset import codes_cog_options
+from stac_hsi_ae.product.codes_asset import codes_cog_options, deflated_bytes
 from stac_hsi_ae.product.format import Tiling, tile_section
 from stac_hsi_ae.product.thumbnail import Thumbnail
 from stac_hsi_ae.scene.base import Scene
@@ -184,7 +184,11 @@ def _scaled_bytes(stand_in: StandIn, item_path: str) -> tuple[float, float, floa
         further = _further_tile_bytes(stand_in, item.asset_href(EXACT_KEY), container.EXACT)
         asset_bytes += further
         exact_bytes += further
-    asset_bytes += _codes_bytes(item.asset_href("codes"), source) * stand_in.scale - sizes["codes"]
+    codes = RasterScene(item.asset_href("codes"), "GTiff")
+    if codes.meta.height < patches.height:  # Much of a reduced copy is its header, which does not grow.
+        asset_bytes += deflated_bytes(codes.read()) * (stand_in.scale - 1)
+    else:
+        asset_bytes += _codes_bytes(codes, source) * stand_in.scale - sizes["codes"]
     shown = stand_in.scale * math.pow(_thumbnail_step(patches) / _thumbnail_step(source), 2)
     return document_bytes, asset_bytes + sizes["thumbnail"] * (shown - 1), exact_bytes
 
@@ -198,13 +202,12 @@ def _further_tile_bytes(stand_in: StandIn, path: str, kind: bytes) -> float:
     return tile_bytes * (stand_in.scale - 1) + _EMPTY_TILE_BYTES * n_tiles
 
 
-def _codes_bytes(href: str, source: Metadata) -> int:
+def _codes_bytes(codes: Scene, source: Metadata) -> int:
     """Give the size of a stand-in's codes when they are stored as those of its source will be.
 
     A stand-in is one patch wide, so most of each block of its own COG is padding, which adds up to a quarter.
     Its rows are therefore joined until they fill a block as far as the source's do.
     """
-    codes = RasterScene(href, "GTiff")
     n_codes, height, width = codes.shape
     options = codes_cog_options(replace(codes.meta, height=source.height, width=source.width))
     joined = np.clip(min(source.width, options["blocksize"]) // width, 1, height)
