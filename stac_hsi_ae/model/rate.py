@@ -15,9 +15,8 @@ import numpy as np
 from stac_hsi_ae.model.patches import NEIGHBOURS
 
 _FREEDOM = 6  # the degrees of freedom of Student's t; it is tuned
-_LEAST_VARIANCE = (
-    0.3  # added to each spread squared, which the noise keeps from being much lower; it is tuned
-)
+# This is added to each spread squared, which the noise keeps from being much lower. It is tuned.
+_LEAST_VARIANCE = 0.3
 # What normalises Student's t, less the entropy of the noise, in nats.
 _CONSTANT = (
     math.lgamma(_FREEDOM / 2) - math.lgamma((_FREEDOM + 1) / 2) + math.log(_FREEDOM / (2 * math.e)) / 2

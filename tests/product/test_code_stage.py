@@ -1,6 +1,7 @@
 """Products whose codes go through the entropy coder."""
 
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,11 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stac_hsi_ae import HsiAeError, decode, encode, open_scene, similar, train, verify
+from stac_hsi_ae.codec.fit import code_context
 from stac_hsi_ae.codec.fit.code_context import Quantised, first_stage, refit_gains, refit_linear
+from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.codec.fit.water_filling import rmse_at, water_level
 from stac_hsi_ae.codec.stages.codes.stage import CODE_PARTS, CodeStage
 from stac_hsi_ae.codec.verbatim import copy_repeats
 from stac_hsi_ae.product import rate_model, sampling
+from stac_hsi_ae.product.rate_control import write_to_rmse
 from tests.support.products import asset, product_of, same_bits
 from tests.support.scenes import counts, mixtures, scene_of, write_source
 from tests.support.validation import validate
@@ -177,3 +181,48 @@ def test_floats_of_any_magnitude_take_about_the_same_bytes(tmp_path, unit):
 
 def test_an_exact_layer_makes_it_lossless(tmp_path):
     assert same_bits(decode(product_of(counts(), tmp_path, rmse=100, keep_exact=True)), counts())
+
+
+@pytest.mark.parametrize("keep_exact", [False, True])
+def test_a_fire_outside_the_sample_costs_only_its_own_samples(tmp_path, monkeypatch, keep_exact):
+    monkeypatch.setattr(sampling, "_MAX_VALUES_OF_WHOLE_SCENE", 0)
+    monkeypatch.setattr(sampling, "_VALUES_IN_PATCHES", 0)
+    calm = counts(20, 160, 192).astype("float32")
+    burning = calm.copy()
+    burning[10:, 100:102, 101:103] = 3e5
+    assert sampling.sample_scene(scene_of(burning), Request(rmse=60)).tile.block.samples.max() < 1e5
+    item = product_of(burning, tmp_path / "burning", rmse=60, keep_exact=keep_exact)
+    assert 0.98 * 60 <= rmse(decode(item, exact=False), burning) <= 60
+    if keep_exact:
+        assert same_bits(decode(item), burning)
+    else:
+        assert open_scene(item).size < 1.1 * fields_of(calm, tmp_path / "calm", rmse=60)["size"]
+
+
+def test_a_target_far_below_one_count_takes_about_the_bytes_of_a_lossless_product(tmp_path):
+    cube = counts(12, 40, 40)
+    lossless = fields_of(cube, tmp_path / "lossless", lossless=True)["size"]
+    assert fields_of(cube, tmp_path / "fine", rmse=1e-6)["size"] < 1.1 * lossless
+
+
+def test_fitting_records_no_more_values_than_it_fits_on(monkeypatch):
+    targets = np.random.default_rng(0).normal(0, 9, (3, 20, 30))
+    skip, repeats = targets[0] > 9, np.zeros((20, 30), np.int32)
+    stage = first_stage(targets, skip)
+    every = Quantised.of(stage, targets, skip, repeats).record
+    monkeypatch.setattr(code_context, "_MOST_SAMPLES", len(every) // 7 + 1)
+    assert len(every) == 3 * np.count_nonzero(~skip)
+    assert np.array_equal(Quantised.of(stage, targets, skip, repeats).record, every[::7])
+
+
+def test_the_search_goes_on_where_the_rmse_jitters():
+    factors = []
+
+    def write(factor):
+        factors.append(factor)
+        return {1: 97.0, 2: 130.0, 3: 96.0}.get(len(set(factors)), 99.8)
+
+    plan = Mock(coarser=lambda factor: factor)
+    planner = Mock(for_rmse=lambda aim: (plan, aim))
+    assert write_to_rmse(100, planner, lambda given: write(1 if given is plan else given), True)
+    assert len(factors) == len(set(factors)) == 4

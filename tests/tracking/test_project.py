@@ -17,7 +17,7 @@ from mlflow_project.scaling_report import Trial, cost_model, report
 from stac_hsi_ae import HsiAeError, decode, encode
 from stac_hsi_ae.engine import NO_JAVA
 from tests.support import PROJECT
-from tests.support.scenes import small_cube, write_source
+from tests.support.scenes import counts, small_cube, write_source
 
 
 @pytest.fixture
@@ -95,6 +95,18 @@ def test_main_scales_by_noise_only_for_a_bound_and_unless_told_otherwise(client,
     with mlflow.start_run() as run:
         jobs.main(str(write_source(tmp_path / "scene.tif")), "threads", max_iter=1, **options)
     assert client.get_run(run.info.run_id).data.params["scaling"] == "none"
+
+
+def test_a_target_rmse_logs_the_bits_and_the_mse_of_each_iteration(client, tmp_path):
+    source = write_source(tmp_path / "scene.tif", counts())
+    options = parse("main", ["--rmse", "40", "--max_iter", "2", "--warmup_steps", "20"])
+    with mlflow.start_run() as run:
+        jobs.main(str(source), "threads", **options)
+    for name in ("bits", "mse"):
+        assert sorted(point.step for point in client.get_metric_history(run.info.run_id, name)) == [0, 1, 2]
+    metrics = client.get_run(run.info.run_id).data.metrics
+    assert metrics["bits"] > 0 and metrics["mse"] == pytest.approx(40**2, rel=0.5)
+    assert 0.98 * 40 <= metrics["measured_rmse"] <= 40
 
 
 def test_each_parameter_of_the_project_reaches_its_entry_point():
