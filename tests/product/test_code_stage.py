@@ -200,7 +200,7 @@ def test_a_fire_outside_the_sample_costs_only_its_own_samples(tmp_path, monkeypa
 
 
 def test_a_target_far_below_one_count_takes_about_the_bytes_of_a_lossless_product(tmp_path):
-    cube = counts(12, 40, 40)
+    cube = counts(30, 40, 40)
     lossless = fields_of(cube, tmp_path / "lossless", lossless=True)["size"]
     assert fields_of(cube, tmp_path / "fine", rmse=1e-6)["size"] < 1.1 * lossless
 
