@@ -73,7 +73,7 @@ def assemble_item(
     if written.codes_meta.shape[1:] != scene.shape[1:]:
         reduced = written.codes_meta
         codes |= items.projection_fields(reduced.crs, reduced.transform, reduced.height, reduced.width)
-        codes |= {"title": "A reduced copy of the first codes", "roles": ["overview"]}
+        codes["title"] = "A reduced copy of the first codes"
     encoder = written.assets["encoder"] | {mlm.SHAPE: shape_of(task.model.model)}
     assets = written.assets | {"codes": codes, "encoder": encoder}
     meta = scene.meta

@@ -17,6 +17,7 @@ from stac_hsi_ae.maps.sampling import adjacent_pairs, read_pixels_at, sample_pix
 from stac_hsi_ae.maps.writer import MapResult, MapWriter
 from stac_hsi_ae.pixels.sampling import subsample, uniform_draws
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.geolocation import geolocation
 from stac_hsi_ae.sources.opening import open_scene
 from stac_hsi_ae.sources.options import Source, SourceOptions, check_options
 
@@ -127,7 +128,11 @@ def cluster(
 
     scene = open_scene(source, **options)
     raster = feature_raster(scene, on)
-    known = None if labels is None else read_labels(labels, scene.meta, field=field, unlabelled=unlabelled)
+    known = None
+    if labels is not None:
+        known = read_labels(
+            labels, scene.meta, field=field, unlabelled=unlabelled, located=geolocation(scene)
+        )
     keys = layer_keys(clusterer, probabilities)
     writer = MapWriter(
         "cluster", source, scene, output, keys, overwrite, progress, known.files if known else ()

@@ -139,7 +139,7 @@ class Model:
     nodata : float or None
         A value that marks missing samples.
     rmse : float or None
-        The RMSE for which the model was trained with a rate term, if it was.
+        The RMSE in stored units for which the model was trained with a rate term, if it was.
     """
 
     encoder: Perceptron

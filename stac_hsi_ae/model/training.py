@@ -229,7 +229,8 @@ def fit_blocks(
                     progress_bar.update()
 
     with timed(timings, "measure"):
-        model = replace(architecture.to_model(state.best, statistics, nodata), rmse=options.rmse)
+        stored_rmse = options.rmse if options.scaling is None else None
+        model = replace(architecture.to_model(state.best, statistics, nodata), rmse=stored_rmse)
         pca, pca_parameters = default_recipe(principal, model.n_components, hidden=0, rng=rng)
         train_mse = _mse(model, sample.train[:TEST_SAMPLE])
         test_mse = _mse(model, sample.test)

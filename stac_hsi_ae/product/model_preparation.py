@@ -83,7 +83,7 @@ def prepare_model(
     sample = sample_scene(scene, request, is_pool=pooled_for is not None)
     if model is None and sample.request.rmse:
         return rate_model.train_for_rate(scene, sample, components)
-    if model is not None and rate_model.has_code_stage(model, sample):
+    if model is not None and model.rmse:
         return rate_model.prepare_given(model, sample)
     if model is None:
         byte_headrooms = () if is_successor else _byte_headrooms(sample, is_pool=pooled_for is not None)

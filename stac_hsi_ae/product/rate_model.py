@@ -79,8 +79,8 @@ def train_for_rate(
 
 
 def prepare_given(model: Model, sample: SceneSample) -> tuple[SharedModel, EncodedSample]:
-    """Round the user's model for products with a code stage."""
-    encoded, level = EncodedSample.of(sample, model), OperatingPoint.of(sample).level
+    """Round the user's model as coarsely as suits the RMSE that it was trained for, whatever the request."""
+    encoded, level = EncodedSample.of(sample, model), OperatingPoint.of(sample, model.rmse).level
     decoder = round_model(model, encoded, refit=False, step=_weight_step(sample, level))
     return SharedModel.of(model, replace(decoder, grid=plain_grid(decoder, encoded.codes, level))), encoded
 

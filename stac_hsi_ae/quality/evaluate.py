@@ -112,7 +112,7 @@ def evaluate(
     if labels is not None or library is not None:
         from stac_hsi_ae.quality.tasks import compare_tasks, read_references
 
-        references = read_references(original.meta, labels, library, field, library_field, unlabelled)
+        references = read_references(original, labels, library, field, library_field, unlabelled)
     page = pictures = None
     if report is not None:
         from stac_hsi_ae.quality.report import render_report

@@ -16,7 +16,7 @@ from stac_hsi_ae.maps.unmix import SAMPLED_PIXELS, fit_unmixer, read_endmembers
 from stac_hsi_ae.pixels.blocks import Pixels
 from stac_hsi_ae.quality.results import TaskComparison, finite_or_none
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.geolocation import geolocation
 
 
 @dataclass(frozen=True)
@@ -40,19 +40,24 @@ class _Answers(NamedTuple):
 
 
 def read_references(
-    grid: Metadata,
+    source: Scene,
     labels: LabelSource | None,
     library: LibrarySource | None,
     field: str | None = None,
     library_field: str | None = None,
     unlabelled: int | None = None,
 ) -> References:
-    """Read the labels onto the source's ``grid``, and the library. The arguments are those of ``evaluate``."""
+    """Read the labels onto the pixels of ``source``, and the library. The arguments are those of ``evaluate``."""
     argument = "library_field"
     if labels is None and library_field is None and field is not None:
         library_field, argument = field, "field"
+    known = None
+    if labels is not None:
+        known = read_labels(
+            labels, source.meta, field=field, unlabelled=unlabelled, located=geolocation(source)
+        )
     return References(
-        None if labels is None else read_labels(labels, grid, field=field, unlabelled=unlabelled),
+        known,
         None if library is None else read_endmembers(library, library_field, argument),
     )
 

@@ -4,6 +4,8 @@ import json
 from unittest.mock import Mock
 
 import numpy as np
+import odc.stac
+import pystac
 import pytest
 import rasterio
 from hypothesis import given, settings
@@ -167,6 +169,22 @@ def test_a_collection_shares_a_model_only_between_like_targets(tmp_path):
 def test_any_given_model_meets_the_target(tmp_path, options):
     model = train(counts(), hidden=8, max_iter=3, **options)
     assert 0.98 * 40 <= rmse(decode(product_of(counts(), tmp_path, rmse=40, model=model)), counts()) <= 40
+
+
+def test_a_given_model_is_as_good_after_a_wide_target_as_in_a_new_archive(tmp_path):
+    model = train(counts(), components=6, hidden=8, max_iter=3)
+    first, second = (write_source(tmp_path / f"{n}.tif", counts() + n) for n in range(2))
+    encode(first, tmp_path / "used", rmse=300, model=model)
+    after, new = (
+        fields_of(second, tmp_path / name, codes_only=True, model=model) for name in ("used", "new")
+    )
+    assert after["measured_rmse"] < 1.05 * new["measured_rmse"]
+
+
+def test_odc_stac_loads_the_reduced_copy(item):
+    loaded = odc.stac.load([pystac.Item.from_file(str(item))], ["codes.1"])
+    with rasterio.open(asset(item, "codes")) as cog:
+        assert np.array_equal(loaded["codes.1"][0], cog.read(1))
 
 
 @pytest.mark.parametrize("unit", [1e-20, 1e20])
