@@ -110,6 +110,15 @@ def inputs(folder):
         row(name, round(path.stat().st_size / 1e6), *(cost.seconds for cost in costs), megabytes)
 
 
+def points_in(path, folder):
+    """The options that name 100 random points in a scene."""
+    with rasterio.open(path) as scene:
+        places = np.random.default_rng(0).uniform(scene.bounds[:2], scene.bounds[2:], (100, 2))
+    table = folder / f"{path.stem}-points.csv"
+    np.savetxt(table, places, "%.1f", ",", header="x,y", comments="")
+    return "--points", table, "--points-crs", GRID["crs"]
+
+
 def features(folder):
     names = ("tiny", "Indian Pines", "paper size")
     head("Seconds", *names)
@@ -137,6 +146,20 @@ def features(folder):
                 16,
             ),
             "`decode -o x.vrt`": (OURS, "decode", archive, "-o", f"{output}.vrt"),
+            **{
+                f"`decode -o x.{suffix}`": (OURS, "decode", archive, "-o", f"{output}.{suffix}")
+                for suffix in ("nc", "zarr", "png")
+            },
+            "`detect --method rx`": (OURS, "detect", archive, "--method", "rx", "-o", f"{output}-rx.tif"),
+            "`similar`": (OURS, "similar", archive, "--pixel", path.stem, 10, 10, "-o", f"{output}.geojson"),
+            "`extract`, 100 points": (
+                OURS,
+                "extract",
+                archive,
+                *points_in(path, folder),
+                "-o",
+                f"{output}.csv",
+            ),
             "`info`": (OURS, "info", archive),
             "`verify`": (OURS, "verify", archive),
             "`evaluate`": (OURS, "evaluate", archive),
@@ -168,6 +191,10 @@ def interfaces(folder):
             "xarray `load`": (
                 *python,
                 f"import xarray; xarray.open_dataset('{item}', engine='stac_hsi_ae', mask_and_scale=False).load()",
+            ),
+            "`open_archive`, the mean of all": (
+                *python,
+                f"import stac_hsi_ae as s; s.open_archive('{archive}').mean().compute()",
             ),
             "`rio hsi-ae decode`": (BIN / "rio", "hsi-ae", "decode", item, "-o", f"{archive}.tif"),
             "`encode --master local[2]`": (
