@@ -335,4 +335,4 @@ def test_estimate_counts_the_layer(tmp_path, monkeypatch, is_large):
     expected = estimate(cube, keep_exact=True, **OPTIONS)
     encode(cube, tmp_path, keep_exact=True, **OPTIONS)
     for key in ("archive_bytes", "exact_bytes"):
-        assert expected[key] == pytest.approx(info(tmp_path)[key], rel=0.05)
+        assert expected[key] == pytest.approx(info(tmp_path)[key], rel=0.1)

@@ -43,7 +43,7 @@ def test_evaluate_shows_each_task_on_the_source_and_on_the_product(files):
 def test_a_product_that_changes_the_answer_shows(files):
     source, blurred = fields.scene(), fields.scene(fields.cube(np.where(TRUTH == 1, 0, TRUTH)))
     rows = compare_tasks(
-        source, blurred, read_references(source.meta, files / "labels.tif", files / "library.csv")
+        source, blurred, read_references(source, files / "labels.tif", files / "library.csv")
     )
     found = {row["measure"]: row["product"] - row["source"] for row in rows}
     assert found["accuracy on random folds"] < -0.1 and found["share of pixels in the source's class"] < -0.1
