@@ -25,7 +25,7 @@ dependencies:
       - numpy>=2.1.2
       - pandas>=2.2.2
       - pyarrow>=17
-      - pyogrio>=0.10
+      - pyogrio>=0.12.1
       - pyproj>=3.7.2
       - pyspark>=4.0
       - pystac-client>=0.8
