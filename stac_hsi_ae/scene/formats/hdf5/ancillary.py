@@ -27,18 +27,18 @@ _RUN_BYTES = 1 << 20
 
 
 class Ancillary:
-    """A temporary copy of a file without the array ``cube``, which is removed with this object.
+    """A temporary copy of a file without the arrays ``cubes``, which is removed with this object.
 
     Each process writes and removes its own copy, since any other may end first or run on another machine.
     """
 
-    def __init__(self, source: Hdf5Source, cube: str) -> None:
+    def __init__(self, source: Hdf5Source, *cubes: str) -> None:
         self._source = source
-        self._cube = cube
+        self._cubes = cubes
         self._paths: dict[int, str] = {}  # by the id of the process
 
-    def __reduce__(self) -> tuple[type, tuple[Hdf5Source, str]]:
-        return Ancillary, (self._source, self._cube)
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Ancillary, (self._source, *self._cubes)
 
     def path(self) -> str:
         """Give the path of the copy, which is written on the first call."""
@@ -49,7 +49,7 @@ class Ancillary:
             suffix = Path(storage.file_name(self._source.href)).suffix.lower()
             path = os.path.join(folder, f"ancillary{suffix}")
             with self._source.open() as file:
-                _copy_without(file, self._cube, path)
+                _copy_without(file, self._cubes, path)
             self._paths.setdefault(process, path)  # Another thread may have finished first.
         return self._paths[process]
 
@@ -59,12 +59,12 @@ def _remove_own_folder(folder: str, process: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _copy_without(file: h5py.File, cube: str, path: str) -> None:
-    """Write every group, attribute and array but the cube, compressed, with the dimensions still attached.
+def _copy_without(file: h5py.File, cubes: tuple[str, ...], path: str) -> None:
+    """Write every group, attribute and array but the cubes, compressed, with the dimensions still attached.
 
     References mean nothing in another file, so they are left out, like links and what h5py cannot copy.
     """
-    arrays = {name: node for name, node in datasets(file).items() if name != cube}
+    arrays = {name: node for name, node in datasets(file).items() if name not in cubes}
     groups = {name: node for name, node in nodes(file).items() if isinstance(node, h5py.Group)}
     with h5py.File(path, "w") as copy:
         for name in groups:
