@@ -17,7 +17,7 @@ def test_the_mark_is_seen_only_in_the_drivers_folder_and_leaves_nothing(tmp_path
         shared.confirm()
         folder.rename(tmp_path / "moved")
         folder.mkdir()
-        with pytest.raises(HsiAeError, match="does not see the driver's .*out; use a bucket"):
+        with pytest.raises(HsiAeError, match=r"does not see the driver's .*out; use a bucket"):
             shared.confirm()
         folder.rmdir()
         (tmp_path / "moved").rename(folder)
