@@ -8,6 +8,17 @@ from dataclasses import replace
 from decimal import Decimal
 
 from stac_hsi_ae.scene.metadata import DOMAIN_MARK, Band, Metadata
+from stac_hsi_ae.scene.tags.names import time_in_name
+
+__all__ = [
+    "LARGEST_MICROMETRES",
+    "acquisition_time",
+    "bands_with_tags",
+    "interpret",
+    "interpret_bands",
+    "reflectance_factor",
+    "time_in_name",
+]
 
 # Imaging spectrometers end near 15 µm and start near 350 nm, so a bare number above this is in nanometres.
 LARGEST_MICROMETRES = 100
