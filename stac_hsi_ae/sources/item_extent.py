@@ -7,6 +7,7 @@ from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.catalog.documents import Document, Json
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.footprint import footprint
+from stac_hsi_ae.scene.tags import time_in_name
 
 
 def item_time(scene: Scene, origin: Document | None, fallback: datetime | None) -> tuple[datetime, str]:
@@ -19,7 +20,7 @@ def item_time(scene: Scene, origin: Document | None, fallback: datetime | None) 
     origin : Document or None
         The Item from which it was opened, if any.
     fallback : datetime or None
-        The user's time for scenes that state none.
+        The user's time for scenes that state none. It goes before a time in the scene's name.
 
     Returns
     -------
@@ -34,6 +35,8 @@ def item_time(scene: Scene, origin: Document | None, fallback: datetime | None) 
         return scene.meta.datetime, "source"
     if fallback:
         return fallback, "option"
+    if named := time_in_name(scene.name):
+        return named, "source"
     if inherited:
         return inherited, inherited_from
     modified = storage.stat(scene.files[0]).modified if scene.files else None

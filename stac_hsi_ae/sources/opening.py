@@ -147,9 +147,10 @@ def open_product(
     locator = AssetLocator(Document({"id": document.id, "assets": untyped}, document.href), signer(sign))
     companions, left_out = locator.locate_companions(PRODUCT_KEYS, locations["codes"].href)
     not_kept = [*product.not_kept, *(f"the asset {key}" for key in left_out)]
-    # A time that the user gave, to ``encode`` or to ``edit``, is in the Item alone.
+    # A time that the user gave, to ``encode`` or to ``edit``, is in the Item alone, as is one from a name.
     time, time_from = inherit.time(document)
-    meta = replace(product.meta, datetime=time) if time and time_from == "option" else product.meta
+    is_stated = time_from == "option" or (time_from == "source" and product.meta.datetime is None)
+    meta = replace(product.meta, datetime=time) if time and is_stated else product.meta
     return product.replace(meta=meta, companion_files=companions, not_kept=not_kept)
 
 
