@@ -41,17 +41,18 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 def move_into_place(moves: dict[Path, Path]) -> None:
     """Rename finished files to their targets, in order, so that even a power cut leaves none half written."""
     for path in moves:
-        _flush(path)
+        flush(path)
     for path, target in moves.items():
         for folder in reversed(target.parents):
             if not folder.is_dir():
                 folder.mkdir(exist_ok=True)
-                _flush_folder(folder.parent)
+                flush_folder(folder.parent)
         path.replace(target)
-        _flush_folder(target.parent)
+        flush_folder(target.parent)
 
 
-def _flush(path: Path, flags: int = os.O_RDWR) -> None:
+def flush(path: Path, flags: int = os.O_RDWR) -> None:
+    """Wait until a file is on the disk."""
     descriptor = os.open(path, flags)
     try:
         os.fsync(descriptor)
@@ -59,7 +60,8 @@ def _flush(path: Path, flags: int = os.O_RDWR) -> None:
         os.close(descriptor)
 
 
-def _flush_folder(folder: Path) -> None:
+def flush_folder(folder: Path) -> None:
+    """Wait until the names in a folder are on the disk."""
     # Windows opens no folder, and elsewhere a folder may be writable without being readable.
     with suppress(PermissionError):
-        _flush(folder, os.O_RDONLY)
+        flush(folder, os.O_RDONLY)
