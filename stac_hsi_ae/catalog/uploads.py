@@ -9,6 +9,7 @@ from stac_hsi_ae.catalog.collection import MODEL_KEYS, asset_key, item_key
 from stac_hsi_ae.catalog.documents import Json
 from stac_hsi_ae.catalog.layout import MODELS, is_product_file, own_files, own_path, stated_sha256
 from stac_hsi_ae.catalog.listing import not_read_back
+from stac_hsi_ae.catalog.staging import Staged
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.storage.stores import Store
 
@@ -33,11 +34,11 @@ class Uploader:
         self._sound_models: set[tuple[str, str]] = set()
 
     def store_product(
-        self, item: Json, folder: Path, model_files: dict[str, bytes], old: Json | None
+        self, item: Json, folder: Path | Staged, model_files: dict[str, bytes], old: Json | None
     ) -> None:
         """Store an Item's files from ``folder`` and its model, or none of them. Call it while locked.
 
-        ``old`` is the Item that it is to replace, if any.
+        ``old`` is the Item that it is to replace, if any. Files that a worker has staged are not read again.
         """
         created: list[str] = []
         try:
@@ -49,6 +50,9 @@ class Uploader:
                     (self._scratch / name).write_bytes(data)
                     self._put(self._scratch / name, key, sha256)
                     self._sound_models.add((key, sha256))
+            if isinstance(folder, Staged):
+                folder.put_in_place(self._store, item, old)
+                return
             for path, asset in own_files(item).items():
                 key = asset_key(item["id"], path)
                 sha256 = stated_sha256(asset) or storage.sha256(folder / path)

@@ -1,9 +1,9 @@
 """Adding products to an archive so that neither an interruption nor a second writer harms it.
 
 Assets are named after their content, so they never take the place of other bytes. They are stored first, and
-read back. Writing the Item is the one step that finishes a product, and only then are the files of the Item
-that it replaced removed. The Collection is written after its Items, and gains any that an interrupted run
-left out.
+read back, which a worker can do through ``catalog.staging``. Writing the Item is the one step that finishes a
+product, and only then are the files of the Item that it replaced removed. The Collection is written after its
+Items, and gains any that an interrupted run left out.
 """
 
 import re
@@ -21,6 +21,7 @@ from stac_hsi_ae.catalog.exact_layer import without_layer
 from stac_hsi_ae.catalog.layout import MODELS, is_product_file, own_files
 from stac_hsi_ae.catalog.listing import StoredItem
 from stac_hsi_ae.catalog.removal import PLAN, changing
+from stac_hsi_ae.catalog.staging import Staged
 from stac_hsi_ae.catalog.uploads import Uploader
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.storage.stores import Store
@@ -90,6 +91,10 @@ class ArchiveWriter:
         """Give the path or URL of an Item of the archive."""
         return self.store.href(item_key(item_id))
 
+    def is_free(self, name: str) -> bool:
+        """Tell, without a request, whether no Item was made from a source of this name, and one could have it."""
+        return not self._ids_by_name.get(name) and name.lower() not in (MODELS, FILE)
+
     def earlier(self, name: str, state: str) -> Json | None:
         """Find the Item that was made from a source of this name in this state, which needs no encoding."""
         return next((item for item in self._items_named(name) if provenance.state_of(item) == state), None)
@@ -114,15 +119,15 @@ class ArchiveWriter:
         named = {item_key(item_id) for name in names for item_id in self._ids_by_name[name]}
         return self._overwrite and linked_keys(self.collection) <= named
 
-    def add(self, item: Json, folder: Path, model_files: dict[str, bytes]) -> tuple[str, Json]:
+    def add(self, item: Json, folder: Path | Staged, model_files: dict[str, bytes]) -> tuple[str, Json]:
         """Store a product that was just encoded. It takes over what a user added to the one that it replaces.
 
         Parameters
         ----------
         item : dict
             Its Item, whose id is the source's name.
-        folder : Path
-            The folder, inside ``scratch``, that the Item's hrefs are relative to.
+        folder : Path or Staged
+            The folder, inside ``scratch``, that the Item's hrefs are relative to, or what a worker has stored.
         model_files : dict of str to bytes
             The files of its model, by name.
 
@@ -136,6 +141,8 @@ class ArchiveWriter:
         ------
         DamagedError
             If a file does not read back with its checksum. The earlier product is then left as it was.
+        NotStagedError
+            If staged files are missing, or lie under another id than the Item gets.
         """
 
         def stands(old: Json) -> bool:
@@ -180,7 +187,7 @@ class ArchiveWriter:
     def _add(
         self,
         item: Json,
-        folder: Path,
+        folder: Path | Staged,
         model_files: dict[str, bytes],
         stands: Callable[[Json], bool],
         is_copy: bool,
