@@ -47,6 +47,9 @@ class CubeFile:
         For the formats ``raw`` and ``gzip``, the bytes before the first sample.
     is_big_endian : bool
         For those formats, the byte order.
+    arrays : tuple of (str, int)
+        For the format ``hdf5_arrays``, the path of each array and its number of bands. ``bands`` runs through
+        them in turn.
     """
 
     href: str
@@ -56,6 +59,7 @@ class CubeFile:
     variable: str | None = None
     offset: int = 0
     is_big_endian: bool = False
+    arrays: tuple[tuple[str, int], ...] = ()
 
     def renumbered(self, indices: Mapping[int, int]) -> "CubeFile":
         """Describe the file for another scene, given the index there of each band that it has of this one."""
