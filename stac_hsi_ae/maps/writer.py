@@ -82,6 +82,8 @@ class MapWriter:
         Whether to show a progress bar. With None a terminal gets one.
     other_inputs : iterable of Scene, Document, str or path-like
         The files that the analysis reads besides the scene, such as labels.
+    batch : Output, optional
+        As for ``Output``.
     """
 
     def __init__(
@@ -94,6 +96,7 @@ class MapWriter:
         overwrite: bool,
         progress: bool | None,
         other_inputs: Iterable[Input] = (),
+        batch: Output | None = None,
     ) -> None:
         name = Path(storage.file_name(output))
         if name.suffix.lower() not in (".tif", ".tiff"):
@@ -115,7 +118,7 @@ class MapWriter:
         for layer_name in self._layer_names.values():
             # GDAL would read the class names, overviews and mask of a replaced file as those of the new one.
             side_files += [layer_name, *(layer_name + suffix for suffix in SIDECAR_SUFFIXES)]
-        self._output = Output(output, overwrite, inputs, side_files)
+        self._output = Output(output, overwrite, inputs, side_files, batch)
 
     def write(
         self, predictor: Predictor, engine: Engine, metrics: Mapping[str, float], report: str = ""

@@ -11,7 +11,7 @@ from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.discovery.folders import is_litter
 from stac_hsi_ae.scene.discovery.names import ZARR_METADATA, in_folder, is_zarr_store
-from stac_hsi_ae.sources.outputs import Input, refuse_protected
+from stac_hsi_ae.sources.guard import Input, refuse_protected
 from stac_hsi_ae.storage.atomic import scratch_folder
 from stac_hsi_ae.storage.backends import bucket_object
 
@@ -54,7 +54,7 @@ class StoreOutput:
 
     def _check(self) -> list[str]:
         """Refuse the output unless writing it is harmless, and list the files that it would replace."""
-        refuse_protected(self.href, self._inputs)
+        refuse_protected([self.href], self._inputs)
         label = storage.redact(self.href)
         if isinstance(self.href, Path):
             if os.path.lexists(self.href) and not self.href.is_dir():

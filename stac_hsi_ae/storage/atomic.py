@@ -13,15 +13,16 @@ _FILES = "files"
 
 
 @contextmanager
-def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+def scratch_folder(parent: Path | None = None, sweep: bool = True) -> Iterator[Path]:
     """Yield an empty folder under ``parent``, by default the temporary folder, and remove it afterwards.
 
     Those that killed runs left under the same parent are removed first. A live run holds a lock in its own.
+    That takes a listing of the parent, so a caller that writes many files there passes ``sweep`` only once.
     """
     from filelock import FileLock  # Reading should not pay for this import.
 
     parent = parent or Path(tempfile.gettempdir())
-    for other in parent.glob(f"{UNFINISHED_PREFIX}*"):
+    for other in parent.glob(f"{UNFINISHED_PREFIX}*") if sweep else ():
         with suppress(OSError):  # This includes the time-out on a lock that is held.
             # A run makes its folder of files only once it holds the lock.
             if (other / _FILES).is_dir():

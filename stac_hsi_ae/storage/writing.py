@@ -49,17 +49,17 @@ def remove(href: Href) -> None:
 
 
 @contextmanager
-def staged(href: Href, overwrite: bool = False) -> Iterator[Path]:
+def staged(href: Href, overwrite: bool = False, sweep: bool = True) -> Iterator[Path]:
     """Yield a local path to write, whose file takes the place of ``href`` only if the block succeeds.
 
     The path lies in an empty folder. Other files that the block writes there, such as a header, are stored
-    beside ``href``, and before it.
+    beside ``href``, and before it. ``sweep`` is as for ``scratch_folder``.
     """
     refuse_existing(href, overwrite)
     parent = None if scheme_of(href) else Path(href).parent
     if parent:
         parent.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(parent) as folder:
+    with scratch_folder(parent, sweep) as folder:
         main = folder / file_name(href)
         yield main
         side_files = sorted(set(folder.iterdir()) - {main})

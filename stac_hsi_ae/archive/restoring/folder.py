@@ -11,7 +11,8 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.archive.restoring.sources import SourceIndex
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.discovery.names import RESTORE_RECORD
-from stac_hsi_ae.sources.outputs import Input, Output, refuse_protected
+from stac_hsi_ae.sources.guard import refuse_protected
+from stac_hsi_ae.sources.outputs import Input, Output
 from stac_hsi_ae.sources.restored import RestoreEntry, entries_to_bytes, read_entries
 
 
@@ -80,7 +81,7 @@ class OutputFolder:
             storage.check_writable(href)
         storage.refuse_existing(href, self._overwrite or not holds_samples)
         if not storage.exists(href):
-            refuse_protected(href, [])
+            refuse_protected([href], [])
             return None
         with storage.reading_whole([href]):
             sha256 = storage.sha256(href)
@@ -90,7 +91,7 @@ class OutputFolder:
         is_own_copy = entry is not None and entry.sha256 == sha256
         if entry and is_own_copy and (entry.product, entry.original_sha256) == (product, original):
             return sha256
-        refuse_protected(href, [href] if self._sources().is_source(href, sha256, is_own_copy) else [])
+        refuse_protected([href], [href] if self._sources().is_source(href, sha256, is_own_copy) else [])
         return None
 
     def is_listed(self, path: str) -> bool:
