@@ -66,6 +66,11 @@ def find_items(source: Any, search: SearchOptions) -> list[Document | Unreadable
     list of Document or Unreadable
         The Items, with an Unreadable for each link of a static catalogue that could not be followed.
     """
+    return list(stream_items(source, search))
+
+
+def stream_items(source: Any, search: SearchOptions) -> Iterator[Document | Unreadable]:
+    """Yield what ``find_items`` lists, and read each Item only when its turn comes."""
     items: Iterator[Document | Unreadable]
     if is_item_search(source):
         name = f"the search of {storage.redact(source.url)}"
@@ -82,10 +87,12 @@ def find_items(source: Any, search: SearchOptions) -> list[Document | Unreadable
         else:
             refuse_terms(name, search)
             items = _walk(document)
-    found = list(islice(items, search.get("max_items")))
-    if not found:
+    found = islice(items, search.get("max_items"))
+    first = next(found, None)
+    if first is None:
         raise HsiAeError(f"{name} has no Items{' that match' if has_terms(search) else ''}")
-    return found
+    yield first
+    yield from found
 
 
 def time_range(time: str) -> tuple[datetime, datetime]:

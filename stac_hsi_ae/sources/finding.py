@@ -1,7 +1,7 @@
 """Expanding folders, catalogues and searches into single sources."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
@@ -15,7 +15,14 @@ from stac_hsi_ae.catalog.documents import (
     read_document,
     starts_as_json,
 )
-from stac_hsi_ae.catalog.search import SearchOptions, find_items, has_terms, is_item_search, refuse_terms
+from stac_hsi_ae.catalog.search import (
+    SearchOptions,
+    find_items,
+    has_terms,
+    is_item_search,
+    refuse_terms,
+    stream_items,
+)
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.readers import list_scenes
@@ -54,6 +61,11 @@ def find_sources(sources: Sources, **options: Unpack[SearchOptions]) -> list[Fou
     >>> [Path(source).name for source in find_sources("flights", max_items=2)]
     ['a.npy', 'b.npy']
     """
+    return list(stream_sources(sources, options))
+
+
+def stream_sources(sources: Sources, options: SearchOptions) -> Iterator[FoundSource]:
+    """Yield what ``find_sources`` lists, and read each Item only when its turn comes."""
     check_options(options, SearchOptions)
     max_items = options.get("max_items")
     if max_items is not None and max_items < 1:
@@ -61,15 +73,13 @@ def find_sources(sources: Sources, **options: Unpack[SearchOptions]) -> list[Fou
     given = as_list(sources)
     if not given:
         raise HsiAeError("there are no sources")
-    found: list[FoundSource] = []
     for source in given:
         try:
-            found += _expand(source, options)
+            yield from _expand(source, options)
         except (HsiAeError, OSError) as error:
             if len(given) == 1:
                 raise
-            found.append(Unreadable(source_label(source), error))
-    return found
+            yield Unreadable(source_label(source), error)
 
 
 def as_list(sources: Sources) -> list[Any]:
@@ -125,14 +135,14 @@ def source_label(source: Any) -> str:
     return "the array" if is_array(source) else "the STAC object"
 
 
-def _expand(source: Any, search: SearchOptions) -> list[FoundSource]:
+def _expand(source: Any, search: SearchOptions) -> Iterable[FoundSource]:
     if storage.is_open_file(source):
         # Only once, since it may read the file into memory.
         source = storage.href_of(source)
     source = document_in_folder(source) or source
     # With search terms the source is meant to be an API, so a failure to reach it is the thing to report.
     if is_item_search(source) or is_document(source, strict=has_terms(search)):
-        return list(find_items(source, search))
+        return stream_items(source, search)
     refuse_terms(source_label(source), search)
     if isinstance(source, str | os.PathLike) and os.path.isdir(source):
         scenes = list_scenes(source)
