@@ -20,7 +20,7 @@ from benchmarks.labelled import row, verdict
 from stac_hsi_ae import encode, open_scene, similar
 from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.sources.archives import archive_items
+from stac_hsi_ae.sources.archives import choose_items
 
 COUNT = 20
 QUERIES = 30
@@ -75,7 +75,7 @@ def queries(products: list[Product], number: int, is_foreign: bool) -> list[np.n
 
 def recall(archive: Path, number: int, is_foreign: bool) -> tuple[float, float, float]:
     """The share of the true nearest that are found by default and by codes alone, and of the tiles decoded."""
-    products = [open_scene(item) for item in archive_items(archive)]
+    products = [open_scene(item) for item in choose_items(archive)]
     n_tiles, results = sum(len(product.tiling) for product in products), []
     for spectrum in queries(products, number, is_foreign):
         true = full_search(products, spectrum)

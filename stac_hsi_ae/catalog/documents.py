@@ -8,6 +8,7 @@ import json
 import os
 import posixpath
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -95,12 +96,11 @@ class Document:
 
     def links(self, *relations: str) -> list[str]:
         """List the absolute hrefs of the links that have one of these relations."""
-        links = filter(_has_href, self.data.get("links", []))
-        return [self.resolve(link["href"]) for link in links if link.get("rel") in relations]
+        return list(self._iter_links(relations))
 
     def link(self, relation: str) -> str | None:
         """Give the absolute href of the first link with this relation, if there is one."""
-        return next(iter(self.links(relation)), None)
+        return next(self._iter_links([relation]), None)
 
     def asset_href(self, key: str) -> str:
         """Give the absolute main href of an asset."""
@@ -121,11 +121,16 @@ class Document:
             return unquote(urlsplit(href).path)
         base = self.href or ""
         literal = storage.join(base, href)
-        if storage.scheme_of(literal) or os.path.exists(literal):
+        if "%" not in href or storage.scheme_of(literal) or os.path.exists(literal):
             return literal
         # Writers disagree on whether a local href is percent-encoded.
         decoded = storage.join(base, unquote(href))
         return decoded if os.path.exists(decoded) else literal
+
+    def _iter_links(self, relations: Sequence[str]) -> Iterator[str]:
+        for link in self.data.get("links", []):
+            if link.get("rel") in relations and _has_href(link):
+                yield self.resolve(link["href"])
 
 
 @dataclass(frozen=True)

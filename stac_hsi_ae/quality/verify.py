@@ -20,7 +20,7 @@ from stac_hsi_ae.quality.verifying.listing import NamedSources
 from stac_hsi_ae.quality.verifying.reading import SourcePass
 from stac_hsi_ae.quality.verifying.soundness import Opener, check_item, decode_tiles
 from stac_hsi_ae.quality.verifying.verdicts import Verdict, VerifyError
-from stac_hsi_ae.sources.archives import archive_items
+from stac_hsi_ae.sources.archives import choose_items
 from stac_hsi_ae.sources.finding import document_in_folder, source_label
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer, Sources, StacSource
@@ -78,7 +78,7 @@ def verify(
     >>> verdict.item, verdict.measured_max_error, [Path(file).name for file in verdict.removable]
     ('plot', 2.0, ['plot.npy'])
     """
-    items = archive_items(item)
+    items = choose_items(item)
     opener = partial(open_product, sign=sign, exact=exact)
     with bar(len(items), "Verifying", "Item", progress) as progress_bar:
         if source is None:

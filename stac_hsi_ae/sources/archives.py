@@ -18,6 +18,7 @@ from stac_hsi_ae.catalog.documents import (
 )
 from stac_hsi_ae.catalog.items import to_bytes
 from stac_hsi_ae.catalog.search import SearchOptions, api_of, find_items, refuse_terms
+from stac_hsi_ae.engine.spool import Spool
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.sources.finding import document_in_folder, find_sources, one_item, source_label
 from stac_hsi_ae.sources.options import StacSource
@@ -28,31 +29,60 @@ _IDS_LISTED = 5
 _SHARED_KEYS = ("model", "encoder")
 
 
-def archive_items(archive: StacSource) -> list[Document | Unreadable]:
-    """List an archive's Items, each once. What cannot be read is listed too, so that the rest goes on.
-
-    ``archive`` is a folder on disk, in a bucket or on a server, or a Collection, a catalogue or an Item.
-    """
-    return list(iter_items(archive))
-
-
 def iter_items(archive: StacSource) -> Iterator[Document | Unreadable]:
-    """Yield what ``archive_items`` lists, and read each Item of an archive only when its turn comes."""
+    """Yield an archive's Items, each once, and read each from its own file only when its turn comes.
+
+    What cannot be read is yielded too, so that the rest goes on. ``archive`` is a folder on disk, in a bucket
+    or on a server, or a Collection, a catalogue or an Item.
+    """
     # The ids that each file gave. A list of Items is the href of all those in it that have none of their own.
-    seen: dict[str, set[str]] = {}
-    is_empty = True
+    seen: set[tuple[str | None, str]] = set()
+    files: set[str | None] = set()
     for file in _stac_files(archive):
-        if isinstance(file, Path) and os.path.abspath(file) in seen:
+        if isinstance(file, str) and file in files:
             continue
         for item in _members(file):
-            if item.href:
-                if item_id(item) in seen.setdefault(item.href, set()):
-                    continue
-                seen[item.href].add(item_id(item))
-            is_empty = False
-            yield item
-    if is_empty:
+            if not item.href or (item.href, item_id(item)) not in seen:
+                seen.add((item.href, item_id(item)))
+                files.add(item.href)
+                yield item
+    if not seen:
         raise HsiAeError(f"{storage.redact(archive)} holds no product")
+
+
+def choose_items(archive: StacSource, ids: str | Sequence[str] = ()) -> Sequence[Document | Unreadable]:
+    """List the Items with these ids, or all of them if there are none. An unknown id is refused.
+
+    The list lies in a temporary file, so it needs little memory as long as its Items are taken one at a time.
+    """
+    wanted = IdChoice(ids)
+    chosen = Spool(filter(wanted.takes, iter_items(archive)), bulky=Document)
+    wanted.refuse_unknown(storage.redact(archive))
+    return chosen
+
+
+class IdChoice:
+    """Takes the Items that have some ids, or all if there are none, and notes the ids that never come."""
+
+    def __init__(self, ids: str | Sequence[str]) -> None:
+        self._wanted = {ids} if isinstance(ids, str) else set(ids)
+        self._missing = set(self._wanted)
+        self._first_ids: list[str] = []
+
+    def takes(self, item: Document | Unreadable) -> bool:
+        """Tell whether an Item is wanted."""
+        name = item_id(item)
+        self._missing.discard(name)
+        if len(self._first_ids) <= _IDS_LISTED:
+            self._first_ids.append(name)
+        return not self._wanted or name in self._wanted
+
+    def refuse_unknown(self, name: str) -> None:
+        """Refuse an id that no Item had, in the archive that messages call ``name``."""
+        if self._missing:
+            more = ", ..." if len(self._first_ids) > _IDS_LISTED else ""
+            listed = ", ".join(self._first_ids[:_IDS_LISTED]) + more
+            raise HsiAeError(f"{name} has no Item {min(self._missing)}; its ids are {listed}")
 
 
 def search_items(archive: StacSource, search: SearchOptions) -> Iterator[Document | Unreadable]:
@@ -76,25 +106,6 @@ def one_or_many_items(archive: StacSource) -> tuple[Document | None, Iterator[Do
     first = list(islice(items, 2))
     only = read_document(first[0]) if len(first) == 1 else None
     return only, chain(first, items)
-
-
-def choose_items(archive: StacSource, ids: str | Sequence[str] = ()) -> list[Document | Unreadable]:
-    """List the Items with these ids, or all of them if there are none. An unknown id is refused."""
-    return with_ids(archive_items(archive), ids, storage.redact(archive))
-
-
-def with_ids(
-    items: list[Document | Unreadable], ids: str | Sequence[str], name: str
-) -> list[Document | Unreadable]:
-    """Do the work of ``choose_items`` for the Items of the archive that messages call ``name``."""
-    wanted = {ids} if isinstance(ids, str) else set(ids)
-    if not wanted:
-        return items
-    known = [item_id(item) for item in items]
-    if missing := sorted(wanted - set(known)):
-        listed = ", ".join(known[:_IDS_LISTED]) + (", ..." if len(known) > _IDS_LISTED else "")
-        raise HsiAeError(f"{name} has no Item {missing[0]}; its ids are {listed}")
-    return [item for item in items if item_id(item) in wanted]
 
 
 def item_id(item: Document | Unreadable) -> str:
@@ -202,8 +213,9 @@ def _members(file: StacSource) -> Iterator[Document | Unreadable]:
         if isinstance(file, str | os.PathLike) and is_document(file):
             document = read_document(file)
             # Following only links to Items needs no list of all their contents.
-            if document.link("item") and not document.links("child", "next"):
-                yield from map(_read_item, dict.fromkeys(document.links("item")))
+            if not document.links("child", "next") and (hrefs := document.links("item")):
+                del document
+                yield from map(_read_item, dict.fromkeys(hrefs))
                 return
             if document.data.get("type") == "Collection" and not document.links("items", "child", "next"):
                 return
@@ -219,7 +231,8 @@ def _read_item(source: object) -> Document | Unreadable:
     try:
         return read_document(source)
     except (HsiAeError, OSError) as error:
-        return Unreadable(str(source), error)
+        # The traceback's frames would keep the file's content alive.
+        return Unreadable(str(source), error.with_traceback(None))
 
 
 def _stac_files(archive: StacSource) -> list[StacSource]:
@@ -229,16 +242,17 @@ def _stac_files(archive: StacSource) -> list[StacSource]:
     """
     if not (isinstance(archive, str | os.PathLike) and os.path.isdir(archive)):
         return [_remote_document(archive)]
-    collections, items = [], []
+    collections: list[StacSource] = []
+    items: list[StacSource] = []
     for parent, subfolders, names in os.walk(os.path.abspath(archive)):
         folder = Path(parent)
         if FILE in names:
-            collections.append(folder / FILE)
+            collections.append(os.path.join(parent, FILE))
         if f"{folder.name}.json" in names:
-            items.append(folder / f"{folder.name}.json")
-        # The subfolders of a product hold companions, whose names are the source's choice.
-        if _is_item_folder(folder):
-            subfolders.clear()
+            items.append(os.path.join(parent, f"{folder.name}.json"))
+            # The subfolders of a product hold companions, whose names are the source's choice.
+            if any(name.startswith("residual") for name in names):
+                subfolders.clear()
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
     # A catalogue may link to an archive that lies elsewhere.
     catalogue = document_in_folder(archive)

@@ -18,7 +18,7 @@ from stac_hsi_ae.scene.gather import Cache
 from stac_hsi_ae.scene.geolocation import Geolocation, MapGrid, geolocation, longitudes_near
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.selection import Bands, Wavelengths, band_indices
-from stac_hsi_ae.sources.archives import search_items, with_ids
+from stac_hsi_ae.sources.archives import IdChoice, search_items
 from stac_hsi_ae.sources.finding import as_list, source_label
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer, StacSource, check_options
@@ -154,9 +154,10 @@ def find_products(
         text = search["time"] = _as_text(options["time"])
         time = time_range(text)
     sources = as_list(archive)
-    found = [item for source in sources for item in search_items(source, search)]
+    wanted = IdChoice(options.get("ids") or ())
+    found = (item for source in sources for item in search_items(source, search))
     name = source_label(sources[0]) if len(sources) == 1 and not is_item_search(archive) else "the archive"
-    items = map(read_document, with_ids(found, options.get("ids") or (), name))
+    items = map(read_document, filter(wanted.takes, found))
     opened = Cache(_OPEN_PRODUCTS)
     products = {}
     for item in items:
@@ -165,6 +166,7 @@ def find_products(
         if not (time and moment) or (time[0] <= moment and moment.replace(microsecond=0) <= time[1]):
             product = ListedProduct(item, options, opened)
             products[product.name, *product.files] = product  # One that was named twice counts once.
+    wanted.refuse_unknown(name)
     if not products:
         raise HsiAeError(f"{name} has no Items{' at that `time`' if time else ''}")
     return sorted(products.values(), key=lambda product: (product.time, product.name))

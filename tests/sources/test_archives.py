@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
-from stac_hsi_ae import HsiAeError, encode
+from stac_hsi_ae import HsiAeError, encode, verify
 from stac_hsi_ae.catalog.documents import Unreadable
-from stac_hsi_ae.sources.archives import archive_bytes, archive_items, item_bytes, item_id, iter_items
+from stac_hsi_ae.sources.archives import archive_bytes, choose_items, item_bytes, item_id, iter_items
+from tests.support.many import OPTIONS, many_items
 from tests.support.scenes import counts, write_tif
 from tests.support.servers import serve
 
@@ -30,13 +31,13 @@ def test_a_served_archive_has_the_items_and_the_size_of_its_folder(three, ending
     assert archive_bytes(f"{three}{ending}") == on_disk(three)
     with serve(three.parent) as server:
         url = f"{server.url}/out{ending}"
-        assert [item_id(item) for item in archive_items(url)] == ["a", "b", "c"]
+        assert [item_id(item) for item in choose_items(url)] == ["a", "b", "c"]
         assert archive_bytes(url) == on_disk(three)
-        assert [item_id(item) for item in archive_items(f"{server.url}/out/b")] == ["b"]
+        assert [item_id(item) for item in choose_items(f"{server.url}/out/b")] == ["b"]
 
 
 def test_an_item_counts_its_model_only_when_it_is_the_whole_archive(three):
-    item = archive_items(three / "a")[0]
+    item = choose_items(three / "a")[0]
     models = sum(item.assets[key]["file:size"] for key in ("model", "encoder"))
     assert item_bytes(item) == on_disk(three / "a")
     assert archive_bytes(three / "a") == archive_bytes(three / "a/a.json") == on_disk(three / "a") + models
@@ -55,4 +56,20 @@ def test_items_are_read_in_their_turn_and_unlisted_ones_are_found(three, tmp_pat
 
 def test_a_folder_without_items_is_refused(tmp_path):
     with pytest.raises(HsiAeError, match="holds no product"):
-        archive_items(tmp_path)
+        choose_items(tmp_path)
+
+
+def test_items_are_chosen_by_id_and_an_unknown_id_is_refused(tmp_path):
+    folder = many_items(tmp_path / "archive", 4)
+    items = choose_items(folder, ["scene-000003", "scene-000001"])
+    assert [item.id for item in items] == ["scene-000001", "scene-000003"]
+    with pytest.raises(HsiAeError, match=r"has no Item x; its ids are scene-000000, scene-000001, "):
+        choose_items(folder, "x")
+
+
+def test_many_items_are_sound_and_their_sources_are_known(tmp_path):
+    folder = many_items(tmp_path / "archive", 3, sources=tmp_path / "sources")
+    assert [scene.status for scene in encode(tmp_path / "sources", folder, **OPTIONS).scenes] == [
+        "skipped"
+    ] * 3
+    assert len(verify(folder)) == 3

@@ -11,7 +11,7 @@ from stac_hsi_ae.catalog.documents import Document, Unreadable
 from stac_hsi_ae.delivery.rebuild import open_record
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import stem
-from stac_hsi_ae.sources.archives import archive_items
+from stac_hsi_ae.sources.archives import choose_items
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer
 from stac_hsi_ae.sources.originals import has_original_samples, open_original
@@ -98,7 +98,7 @@ def _with_their_archives(items: list[Document | Unreadable]) -> list[Document]:
                 collections.update(item.links("collection"))
     for collection in sorted(collections):
         with suppress(HsiAeError, OSError):
-            found += archive_items(collection)
+            found += choose_items(collection)
     return list({item.href or id(item): item for item in found if isinstance(item, Document)}.values())
 
 
