@@ -32,6 +32,7 @@ class BucketHandler(QuietHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with server.lock:
             server.requests.append(f"{self.command} {self.path}")
+            server.authorizations.append(self.headers["Authorization"])
             fault = server.faults.pop(0) if server.faults else None
             if isinstance(fault, tuple):
                 self.answer(*fault)
@@ -163,5 +164,6 @@ def mock_bucket(handler):
     """
     with running(handler) as server:
         server.blobs, server.uploads, server.requests, server.faults = {}, {}, [], []
+        server.authorizations = []
         server.lock, server.versions = threading.Lock(), itertools.count(1000)
         yield server

@@ -124,6 +124,23 @@ def test_a_password_comes_from_the_url_or_from_netrc_also_after_a_redirect(
     assert login.authorizations == [basic("you:word")]
 
 
+@pytest.mark.parametrize(("kind", "scheme"), [("gs", None), ("az", "SharedKey")])
+def test_netrc_does_not_reach_a_bucket(kind, scheme, request, put, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login you password word")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    bucket = request.getfixturevalue(kind)
+    assert storage.read_bytes(put(f"{kind}://scenes/x", DATA)) == DATA
+    assert {header and header.split()[0] for header in bucket.authorizations} == {scheme}
+
+
+@pytest.mark.parametrize("kind", ["gs", "az"])
+def test_a_bucket_is_reached_through_the_proxy_of_the_environment(kind, request, server, monkeypatch):
+    bucket = request.getfixturevalue(kind)
+    monkeypatch.setenv("http_proxy", server.url)
+    assert not storage.exists(f"{kind}://scenes/x")
+    assert server.requests[0].startswith(bucket.url) and not bucket.requests
+
+
 def test_a_certificate_is_checked_against_the_named_bundle(server, url, tmp_path, monkeypatch):
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=test")

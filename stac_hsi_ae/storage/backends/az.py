@@ -9,12 +9,13 @@ from typing import Any
 from adlfs import AzureBlobFileSystem
 from azure.core import MatchConditions, exceptions
 from azure.storage.blob import ContentSettings
+from azure.storage.blob.aio import BlobServiceClient
 from fsspec.asyn import sync
 
 from stac_hsi_ae.errors import RemoteError
 from stac_hsi_ae.storage import remote
 from stac_hsi_ae.storage.backends import base
-from stac_hsi_ae.storage.backends.web import translate_aiohttp
+from stac_hsi_ae.storage.backends.web import proxy_for, translate_aiohttp
 from stac_hsi_ae.storage.hrefs import redact
 
 
@@ -104,7 +105,17 @@ class _AzureBlob(base.BucketObject):
 
 @cache
 def _filesystem(settings: Hashable) -> AzureBlobFileSystem:
-    return AzureBlobFileSystem(skip_instance_cache=True)
+    filesystem = AzureBlobFileSystem(skip_instance_cache=True)
+    # The client that adlfs makes trusts the environment, and adlfs has no argument against that.
+    client = filesystem.service_client
+    proxy = proxy_for(client.url)
+    filesystem.service_client = BlobServiceClient(
+        client.url,
+        client.credential,
+        use_env_settings=False,
+        proxies={client.scheme: proxy} if proxy else None,
+    )
+    return filesystem
 
 
 def _request_options() -> dict[str, float]:

@@ -13,7 +13,7 @@ from google.auth.exceptions import GoogleAuthError
 from stac_hsi_ae.errors import RemoteError
 from stac_hsi_ae.storage import remote
 from stac_hsi_ae.storage.backends import base
-from stac_hsi_ae.storage.backends.web import silence_timeout, translate_aiohttp
+from stac_hsi_ae.storage.backends.web import proxy_for, silence_timeout, translate_aiohttp
 from stac_hsi_ae.storage.hrefs import redact
 
 # The answers that gcsfs acts on itself. 499 confirms that a failed upload was cancelled.
@@ -70,14 +70,16 @@ class _GcsObject(base.BucketObject):
 
 @cache
 def _filesystem(settings: Hashable) -> GCSFileSystem:
-    return GCSFileSystem(
+    filesystem = GCSFileSystem(
         token="anon" if base.is_switched_on("GS_NO_SIGN_REQUEST") else None,
         requester_pays=os.environ.get("GS_USER_PROJECT") or False,
         requests_timeout=silence_timeout(),
-        session_kwargs={"middlewares": (_raise_own_failures,), "trust_env": True},
+        session_kwargs={"middlewares": (_raise_own_failures,)},
         use_listings_cache=False,
         skip_instance_cache=True,
     )
+    filesystem.session_kwargs["proxy"] = proxy_for(filesystem.base)
+    return filesystem
 
 
 async def _raise_own_failures(

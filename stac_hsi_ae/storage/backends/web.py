@@ -73,6 +73,17 @@ def silence_timeout() -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(sock_connect=remote.TIMEOUT, sock_read=remote.TIMEOUT)
 
 
+def proxy_for(url: str) -> str | None:
+    """Give the proxy that the environment names for a URL, if any.
+
+    This is for sessions that send a token. Were they to trust the environment, aiohttp would read .netrc too,
+    whose entry for the host or for ``default`` would replace the token or fail the request.
+    """
+    from requests.utils import get_environ_proxies, select_proxy  # Web files should not pay for this import.
+
+    return select_proxy(url, get_environ_proxies(url))
+
+
 def translate_aiohttp(error: BaseException) -> Exception | None:
     """Give the failure of ``storage.remote`` that an error of aiohttp means, if any."""
     if isinstance(error, TimeoutError):
