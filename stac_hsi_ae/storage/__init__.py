@@ -3,6 +3,7 @@
 from stac_hsi_ae.storage.backends.base import Stat
 from stac_hsi_ae.storage.hrefs import Href, file_name, gdal_name, is_remote, join, redact, scheme_of, sibling
 from stac_hsi_ae.storage.open_files import Readable, href_of, is_in_memory, is_open_file
+from stac_hsi_ae.storage.paths import file_url, path_below, path_of_file_url, relative_path, with_slashes
 from stac_hsi_ae.storage.reading import (
     exists,
     local_copy,
@@ -24,6 +25,7 @@ __all__ = [
     "check_writable",
     "exists",
     "file_name",
+    "file_url",
     "gdal_name",
     "href_of",
     "is_in_memory",
@@ -32,10 +34,13 @@ __all__ = [
     "join",
     "local_copy",
     "open_binary",
+    "path_below",
+    "path_of_file_url",
     "read_bytes",
     "reading_whole",
     "redact",
     "refuse_existing",
+    "relative_path",
     "remove",
     "scheme_of",
     "sha256",
@@ -43,4 +48,5 @@ __all__ = [
     "size",
     "staged",
     "stat",
+    "with_slashes",
 ]

@@ -5,7 +5,10 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+
+from stac_hsi_ae.storage.paths import once_closed
 
 UNFINISHED_PREFIX = ".unfinished-"
 _LOCK = ".lock"
@@ -27,7 +30,8 @@ def scratch_folder(parent: Path | None = None, sweep: bool = True) -> Iterator[P
             # A run makes its folder of files only once it holds the lock.
             if (other / _FILES).is_dir():
                 with FileLock(other / _LOCK, blocking=False):
-                    shutil.rmtree(other)
+                    pass  # Its run has ended. Windows could not delete the lock while it is held.
+                shutil.rmtree(other)
     with (
         tempfile.TemporaryDirectory(
             prefix=UNFINISHED_PREFIX, dir=parent, ignore_cleanup_errors=True
@@ -48,7 +52,7 @@ def move_into_place(moves: dict[Path, Path]) -> None:
             if not folder.is_dir():
                 folder.mkdir(exist_ok=True)
                 flush_folder(folder.parent)
-        path.replace(target)
+        once_closed(partial(path.replace, target))
         flush_folder(target.parent)
 
 

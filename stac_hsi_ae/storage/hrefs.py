@@ -53,9 +53,9 @@ class FileHref(str):
 
 
 def scheme_of(href: Href) -> str:
-    """Give the scheme of a URL in lower case, or "" for a path."""
+    """Give the scheme of a URL in lower case, or "" for a path. One letter is a drive, as in C://data."""
     scheme, separator, _ = str(href).partition("://")
-    return scheme.lower() if separator else ""
+    return scheme.lower() if separator and len(scheme) > 1 else ""
 
 
 def is_remote(href: Href) -> bool:

@@ -7,6 +7,7 @@ from typing import IO, Any
 
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.storage.hrefs import FileHref, Href
+from stac_hsi_ae.storage.paths import with_slashes
 
 Readable = Href | IO[bytes]
 
@@ -66,7 +67,7 @@ def _in_memory(file: Any) -> FileHref:
     if not isinstance(content, bytes):
         raise HsiAeError("the file gives text; open it in binary mode, 'rb'")
     name = getattr(file, "name", None)
-    name = PurePosixPath(name).name.removesuffix(".gz") if isinstance(name, str) else ""
+    name = PurePosixPath(with_slashes(name)).name.removesuffix(".gz") if isinstance(name, str) else ""
     return FileHref(f"memory://{xxhash.xxh3_128_hexdigest(content)}/{name or _DEFAULT_NAME}", content)
 
 

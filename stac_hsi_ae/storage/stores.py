@@ -17,6 +17,7 @@ from stac_hsi_ae.storage.backends.base import BucketObject
 from stac_hsi_ae.storage.cache import REQUEST_BYTES
 from stac_hsi_ae.storage.hrefs import Href, redact, scheme_of
 from stac_hsi_ae.storage.lease import Lease
+from stac_hsi_ae.storage.paths import native_path, once_closed, refuse_illegal
 
 
 class Stored(NamedTuple):
@@ -97,6 +98,9 @@ class FolderStore(Store):
         self._folder = folder
         self._lock = FileLock(folder / ".lock")
 
+    def href(self, key: str) -> str:
+        return native_path(super().href(key))
+
     def read(self, key: str) -> Stored | None:
         try:
             return Stored((self._folder / key).read_bytes(), None)
@@ -131,6 +135,7 @@ class FolderStore(Store):
         return any(path.is_symlink() for path in (self._folder / key, *self._folders_above(key)))
 
     def put(self, path: Path, key: str) -> None:
+        refuse_illegal(key)
         move_into_place({path: self._folder / key})
 
     def swap(self, key: str, data: bytes, earlier: Stored | None) -> bool:
@@ -145,7 +150,7 @@ class FolderStore(Store):
         folders = self._folders_above(key)
         if any(folder.is_symlink() for folder in folders):
             return
-        (self._folder / key).unlink(missing_ok=True)
+        once_closed(lambda: (self._folder / key).unlink(missing_ok=True))
         for folder in folders:
             with suppress(OSError):  # A folder stays if it holds more.
                 folder.rmdir()

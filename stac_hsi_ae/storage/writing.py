@@ -10,6 +10,7 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.storage.atomic import move_into_place, scratch_folder
 from stac_hsi_ae.storage.backends import bucket_object
 from stac_hsi_ae.storage.hrefs import Href, file_name, redact, scheme_of, sibling
+from stac_hsi_ae.storage.paths import once_closed, refuse_illegal
 from stac_hsi_ae.storage.reading import exists
 
 # It is well formed as an ETag and as a generation, and no object has it.
@@ -28,6 +29,7 @@ def check_writable(href: Href) -> None:
         except HsiAeError as error:
             raise type(error)(str(error).replace(trial.url, f"cannot write {redact(href)}")) from None
         return
+    refuse_illegal(file_name(href))
     folder = next(parent for parent in Path(href).absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise HsiAeError(f"cannot write {href}: {folder} is not a writable folder")
@@ -45,7 +47,7 @@ def remove(href: Href) -> None:
     if scheme_of(href):
         bucket_object(str(href)).delete()
     else:
-        Path(href).unlink(missing_ok=True)
+        once_closed(lambda: Path(href).unlink(missing_ok=True))
 
 
 @contextmanager
