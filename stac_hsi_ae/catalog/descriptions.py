@@ -15,7 +15,7 @@ DATETIME_FROM = f"{PREFIX}datetime_from"
 
 _SPELLINGS = {"licence": "license"}
 # The values of ``hsi_ae:datetime_from`` that are not times of acquisition.
-_GUESSED = ("file", "clock")
+GUESSED_TIMES = ("file", "clock")
 # Only this order of year, month and day means the same to everyone.
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 
@@ -101,7 +101,7 @@ def with_changes(item: Json, changes: Json) -> Json:
     """Copy an Item with changes from ``parse_changes``, and refuse times that would contradict each other."""
     properties = item["properties"]
     if any(changes.get(key) for key in TIME_FIELDS):
-        if "datetime" not in changes and properties.get(DATETIME_FROM) in _GUESSED:
+        if "datetime" not in changes and properties.get(DATETIME_FROM) in GUESSED_TIMES:
             # The guess would otherwise pass for the user's own time.
             start = changes.get("start_datetime") or properties.get("start_datetime")
             changes = changes | {"datetime": start or properties.get("datetime")}
