@@ -191,7 +191,9 @@ def _encode(sources: list[FoundSource], options: dict[str, Any]) -> EncodeResult
         tracking.log_product(result)
     if output is None:
         # The temporary folder is gone, so the summary names the run's copy.
-        logged = mlflow.get_artifact_uri("product").removeprefix("file://")
+        logged = mlflow.get_artifact_uri("product")
+        if storage.scheme_of(logged) == "file":
+            logged = storage.path_of_file_url(logged)
         result.collection = f"{logged}/collection.json"
         for outcome in result.scenes:
             if outcome.item:

@@ -2,6 +2,7 @@
 
 import hashlib
 import mimetypes
+import os
 from collections.abc import Container
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def copy_companions(
             continue
         subfolder.mkdir(exist_ok=True)
         path = subfolder / items.safe_name(storage.file_name(href))
-        if path.exists():
+        if path.name.lower() in map(str.lower, os.listdir(subfolder)):  # Many disks ignore the case.
             path = path.with_name(f"{number}_{path.name}")
         written = _copy_file(href, path)
         while key in PRODUCT_KEYS or key in assets:

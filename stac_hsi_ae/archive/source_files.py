@@ -124,10 +124,11 @@ def relative_paths(hrefs: Sequence[str], folders: Sequence[str]) -> list[str]:
     local = {href: _as_named(href, folders) for href in hrefs if not storage.is_remote(href)}
     parents = [path.parent for path in local.values()]
     named = [folder for folder in folders if any(parent.is_relative_to(folder) for parent in parents)]
-    root = os.path.commonpath([*parents, *named[:1]]) if local else ""
+    root = storage.shared_folder([*parents, *named[:1]])
     names: list[str] = []
     for href in hrefs:
-        name = local[href].relative_to(root).as_posix() if href in local else _remote_name(href)
+        path = local.get(href)
+        name = path.relative_to(root or path.anchor).as_posix() if path else _remote_name(href)
         while name in names:
             name = f"{len(names)}/{name}"
         names.append(name)

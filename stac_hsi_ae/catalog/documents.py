@@ -118,14 +118,14 @@ class Document:
         if "\0" in unquote(href):
             raise HsiAeError(f"{self.where} is not valid STAC: an href holds a NUL character")
         if storage.scheme_of(href) == "file":
-            return unquote(urlsplit(href).path)
+            return storage.path_of_file_url(href)
         base = self.href or ""
         literal = storage.join(base, href)
-        if "%" not in href or storage.scheme_of(literal) or os.path.exists(literal):
+        if not ("%" in href or "\\" in href) or storage.scheme_of(literal) or os.path.exists(literal):
             return literal
-        # Writers disagree on whether a local href is percent-encoded.
-        decoded = storage.join(base, unquote(href))
-        return decoded if os.path.exists(decoded) else literal
+        # Writers disagree on whether a local href is percent-encoded, and on Windows some write backslashes.
+        others = (storage.join(base, other) for other in (unquote(href), href.replace("\\", "/")))
+        return next(filter(os.path.exists, others), literal)
 
     def _iter_links(self, relations: Sequence[str]) -> Iterator[str]:
         for link in self.data.get("links", []):

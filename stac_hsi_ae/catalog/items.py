@@ -17,6 +17,7 @@ from rasterio.crs import CRS
 
 from stac_hsi_ae import __version__, storage
 from stac_hsi_ae.catalog.documents import Json
+from stac_hsi_ae.storage.paths import without_device
 
 # The version whose `bands` the Items use, whichever version pystac is set to write.
 STAC_VERSION = "1.1.0"
@@ -87,7 +88,7 @@ def build_item(
     if derived_from and not storage.is_in_memory(derived_from):
         link = pystac.Link(pystac.RelType.DERIVED_FROM, "")
         # The constructor would turn the backslashes in a file's name into slashes.
-        link.target = storage.redact(derived_from)
+        link.target = storage.redact(storage.with_slashes(derived_from))
         item.add_link(link)
     return item.to_dict(transform_hrefs=False) | {"stac_version": STAC_VERSION}
 
@@ -138,15 +139,19 @@ def safe_id(name: str, fallback: str = "scene") -> str:
 
     ``fallback`` is given for a name that has none of them.
     """
+    return without_device(_safe_characters(name) or fallback)
+
+
+def _safe_characters(name: str) -> str:
     decomposed = unicodedata.normalize("NFKD", name)
     unaccented = "".join(character for character in decomposed if not unicodedata.combining(character))
-    return re.sub(r"[^A-Za-z0-9._-]+", "_", unaccented)[:LONGEST_ID].strip("._-") or fallback
+    return re.sub(r"[^A-Za-z0-9._-]+", "_", unaccented)[:LONGEST_ID].strip("._-")
 
 
 def safe_name(file_name: str) -> str:
     """Spell a file's name as ``safe_id`` does, and keep its suffix."""
     stem, suffix = posixpath.splitext(file_name)
-    return f"{safe_id(stem, 'file')}.{safe_id(suffix[:_LONGEST_SUFFIX], '')}".rstrip(".")
+    return f"{safe_id(stem, 'file')}.{_safe_characters(suffix[:_LONGEST_SUFFIX])}".rstrip(".")
 
 
 def in_utc(moment: datetime) -> datetime:

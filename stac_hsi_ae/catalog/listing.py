@@ -185,7 +185,7 @@ def change_collection(store: Store, change: Callable[[Json], None], description:
 def survey(store: Store, collection: Json, without: Collection[str] = ()) -> Survey:
     """Read every Item of an archive, except those with the ids ``without``."""
     found = Survey({}, [], [])
-    linked = {key.removeprefix(f"{store.root}/") for key in linked_keys(collection)}
+    linked = {storage.path_below(key, store.root) or key for key in linked_keys(collection)}
     linked_ids = {key.partition("/")[0] for key in linked if key == item_key(key.partition("/")[0])}
     found.strays.extend(sorted(linked - set(map(item_key, linked_ids))))
     for item_id in sorted({*store.folders(), *linked_ids} - {MODELS, *without}):

@@ -85,7 +85,7 @@ def _path_in_folder(item: Document, key: str, href: str) -> str | None:
     if path := own_path(item.assets[key]):
         return path
     if not storage.scheme_of(href):
-        return Path(os.path.relpath(href, _folder_of(item))).as_posix()
+        return storage.relative_path(href, _folder_of(item))
     # An Item that was published, or saved by another tool, has absolute hrefs.
     *_, folder, name = storage.redact(href).split("/")
     path = next(filter(is_product_file, (name, f"{folder}/{name}")), None)
@@ -102,7 +102,7 @@ def _refuse_private(item: Document, key: str, href: str, path: str) -> None:
     elif key in MODEL_KEYS:
         is_allowed = real.parent == folder.parent.resolve() / MODELS
     else:
-        inside = Path(os.path.relpath(real, folder.resolve())).as_posix()
+        inside = storage.relative_path(real, folder.resolve())
         # An Item that lies among other files, as a download does, has no claim to them.
         is_own_folder = folder.name == item.id
         is_allowed = (

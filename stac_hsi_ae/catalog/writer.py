@@ -76,6 +76,7 @@ class ArchiveWriter:
         self._unlisted_ids: set[str] = set()
         self._added_ids: set[str] = set()
         # An id is the source's name, with a suffix if that name was taken.
+        self._spellings: dict[str, str] = {}  # each id, by its lower case
         self._ids_by_name: dict[str, set[str]] = defaultdict(set)
         self._has_replaced = False
         self._next_listing = 0.0
@@ -276,7 +277,9 @@ class ArchiveWriter:
             found = self._load(item_id)
             if found and found.data and is_same(found.data, item):
                 return item_id, found
-            is_reserved = item_id.lower() in (MODELS, FILE)
+            # Ids that differ only in case would share a folder on many disks.
+            spelling = self._spellings.get(item_id.lower(), item_id)
+            is_reserved = item_id.lower() in (MODELS, FILE) or spelling != item_id
             if not found and not is_reserved and self.store.size(item_id) is None:
                 free.append(item_id)
         if not free:
@@ -301,5 +304,6 @@ class ArchiveWriter:
         return found
 
     def _index(self, item_id: str) -> None:
+        self._spellings[item_id.lower()] = item_id
         for name in (item_id, _ID_SUFFIX.sub("", item_id)):
             self._ids_by_name[name].add(item_id)

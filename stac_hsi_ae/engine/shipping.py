@@ -52,9 +52,11 @@ def shipped(stage: Stage, *, local: bool) -> ShippedStage:
         import os
         import tempfile
 
-        home = Path(tempfile.gettempdir(), f"stac-hsi-ae-{os.getuid()}")
+        # On Windows each user has a temporary folder, and the owner of every file is 0.
+        user = os.getuid() if hasattr(os, "getuid") else 0
+        home = Path(tempfile.gettempdir(), f"stac-hsi-ae-{user}")
         home.mkdir(mode=0o700, exist_ok=True)
-        if home.lstat().st_uid != os.getuid():
+        if home.lstat().st_uid != user:
             raise PermissionError(f"{home} belongs to another user; set TMPDIR for the executors")
         # Executors race here, and cleaners of the temporary folder remove single files. So each file that is
         # missing is written under another name and then renamed.

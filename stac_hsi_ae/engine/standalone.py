@@ -18,6 +18,7 @@ from typing import Any
 
 from stac_hsi_ae.engine.session import NO_JAVA, environment, has_java
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.storage.paths import is_windows
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 120  # the longest wait for the workers, whose JVMs start slowly on a busy machine
@@ -97,6 +98,8 @@ def standalone_cluster(
         with standalone_cluster(workers=2) as cluster:
             train("scene.tif", "model.npz", master=cluster.url)
     """
+    if is_windows():
+        raise HsiAeError("a standalone cluster cannot be started on Windows; use `master='local[*]'`")
     if not has_java():
         raise HsiAeError(NO_JAVA)
     cores = sorted(os.sched_getaffinity(0)) if pinned else []

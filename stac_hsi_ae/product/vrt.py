@@ -115,7 +115,7 @@ def _source_file(codes_href: str, vrt_href: storage.Href) -> Element:
     is_relative = not storage.is_remote(codes_href) and not storage.is_remote(vrt_href)
     element = Element("SourceFilename", relativeToVRT="1" if is_relative else "0")
     if is_relative:
-        element.text = os.path.relpath(os.path.realpath(codes_href), os.path.realpath(Path(vrt_href).parent))
+        element.text = storage.relative_path(os.path.realpath(codes_href), Path(vrt_href).parent.resolve())
     else:
         element.text = storage.gdal_name(codes_href)
     return element

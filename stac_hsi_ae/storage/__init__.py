@@ -3,7 +3,14 @@
 from stac_hsi_ae.storage.backends.base import Stat
 from stac_hsi_ae.storage.hrefs import Href, file_name, gdal_name, is_remote, join, redact, scheme_of, sibling
 from stac_hsi_ae.storage.open_files import Readable, href_of, is_in_memory, is_open_file
-from stac_hsi_ae.storage.paths import file_url, path_below, path_of_file_url, relative_path, with_slashes
+from stac_hsi_ae.storage.paths import (
+    file_url,
+    path_below,
+    path_of_file_url,
+    relative_path,
+    shared_folder,
+    with_slashes,
+)
 from stac_hsi_ae.storage.reading import (
     exists,
     local_copy,
@@ -44,6 +51,7 @@ __all__ = [
     "remove",
     "scheme_of",
     "sha256",
+    "shared_folder",
     "sibling",
     "size",
     "staged",

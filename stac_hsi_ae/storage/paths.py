@@ -6,7 +6,7 @@ The rules are those of ``os.path``, so a test can put ``ntpath`` in its place.
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath, PureWindowsPath
 from urllib.parse import quote, unquote, urlsplit
 
@@ -76,6 +76,14 @@ def relative_path(path: Href, folder: Href) -> str:
         return with_slashes(os.path.relpath(path, folder))
     except ValueError:
         return with_slashes(os.path.abspath(path))
+
+
+def shared_folder(folders: Sequence[Href]) -> str | None:
+    """Give the innermost folder that holds all of these, or None if there are none or their drives differ."""
+    try:
+        return os.path.commonpath(folders)
+    except ValueError:
+        return None
 
 
 def without_device(name: str) -> str:

@@ -2,7 +2,6 @@
 
 import posixpath
 import shutil
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -14,6 +13,7 @@ from stac_hsi_ae.scene.discovery.names import RESTORE_RECORD
 from stac_hsi_ae.sources.guard import refuse_protected
 from stac_hsi_ae.sources.outputs import Input, Output
 from stac_hsi_ae.sources.restored import RestoreEntry, entries_to_bytes, read_entries
+from stac_hsi_ae.storage.paths import refuse_illegal
 
 
 class OutputFolder:
@@ -41,8 +41,7 @@ class OutputFolder:
         """Give the path or URL of a file, and refuse one that would lead out of the folder."""
         if storage.is_remote(self._href):
             return f"{self._href.rstrip('/')}/{path}"
-        if sys.platform == "win32" and {"\\", ":"} & set(path):
-            raise HsiAeError(f"{path} is no name for a file on Windows")
+        refuse_illegal(path)
         target = Path(self._href)
         for name in PurePosixPath(path).parts:
             target /= name

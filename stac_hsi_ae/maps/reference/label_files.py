@@ -6,6 +6,7 @@ formats and is refused if it holds such a reference.
 """
 
 import json
+import os
 import re
 import shutil
 import sqlite3
@@ -16,6 +17,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NoReturn
+from urllib.parse import quote
 
 from rasterio.errors import RasterioIOError
 from rasterio.io import DatasetReader
@@ -25,6 +27,7 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.reference.side_files import find_side_files
 from stac_hsi_ae.scene.discovery.names import header_of, may_hold_samples, samples_of
 from stac_hsi_ae.scene.formats.gdal.dataset import open_dataset
+from stac_hsi_ae.storage.paths import without_device
 
 VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".fgb", ".kml", ".gml", ".zip")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -110,7 +113,7 @@ def _unzip(archive_path: Path, folder: Path) -> list[Path]:
                 _refuse(archive_path.name, f"unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
             for member in members:
                 # pyogrio and GDAL give a meaning to characters such as "!" and ":" in a path.
-                name = re.sub(r"[^\w .()-]", "_", PurePosixPath(member.filename).name)
+                name = without_device(re.sub(r"[^\w .()-]", "_", PurePosixPath(member.filename).name))
                 if not name.startswith("."):  # macOS adds a hidden file for each
                     with archive.open(member) as packed, open(folder / name, "xb") as unpacked:
                         shutil.copyfileobj(packed, unpacked)
@@ -161,7 +164,9 @@ def _check_geojson(path: Path) -> None:
 
 def _check_geopackage(path: Path) -> None:
     try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as database:
+        with closing(
+            sqlite3.connect(f"file:{quote(os.fsencode(path.absolute()))}?immutable=1", uri=True)
+        ) as database:
             schema = database.execute("SELECT name, sql FROM sqlite_master WHERE sql NOT NULL").fetchall()
     except sqlite3.Error as error:
         raise HsiAeError(f"cannot read {path.name}: {error}") from None
