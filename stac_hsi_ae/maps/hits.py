@@ -6,20 +6,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Json, Unreadable
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.targets import Match
 from stac_hsi_ae.scene.base import Scene, stem
-from stac_hsi_ae.scene.footprint import footprint
+from stac_hsi_ae.scene.footprint import locate
 from stac_hsi_ae.scene.geolocation import geolocation, longitudes_near
-from stac_hsi_ae.scene.metadata import DEGREE_DIGITS, Metadata
+from stac_hsi_ae.scene.metadata import DEGREE_DIGITS
 from stac_hsi_ae.sources.finding import FoundSource, source_label
 from stac_hsi_ae.sources.outputs import Output
 
-# The most pixels that may be asked for. Every task sends back this many, and each is placed on Earth singly.
+# The most pixels that may be asked for. Every task sends back this many.
 MAX_COUNT = 10_000
 # The ids that a message lists before it trails off.
 _LISTED_IDS = 5
@@ -126,15 +125,14 @@ def source_with_id(name: object, sources: Sequence[FoundSource]) -> FoundSource:
 
 def pixel_centres(scene: Scene, pixels: Sequence[tuple[int, int]]) -> list[Json | None]:
     """Give the centre of each (row, column) as a GeoJSON point, or None where it has no place on Earth."""
-    swath = geolocation(scene) if pixels else None
-    if swath is None:
-        grid = scene.meta.window(bands=[0])
-        centres = [_centre_on_grid(grid, row, column) for row, column in pixels]
+    if not pixels:
+        return []
+    rows, columns = np.transpose(pixels)
+    if (swath := geolocation(scene)) is None:
+        longitude, latitude = locate(scene.meta, rows + 0.5, columns + 0.5)
     else:
-        longitude, latitude = swath.positions()
-        centres = [
-            np.array([longitudes_near(longitude[pixel], 0), latitude[pixel]], float) for pixel in pixels
-        ]
+        longitude, latitude = (values[rows, columns].astype(float) for values in swath.positions())
+    centres = np.column_stack([longitudes_near(longitude, 0), latitude])
     return [
         {"type": "Point", "coordinates": centre.round(DEGREE_DIGITS).tolist()}
         if np.isfinite(centre).all()
@@ -150,17 +148,6 @@ def lowest(values: np.ndarray, count: int) -> np.ndarray:
         finite = values[indices]
         indices = indices[finite <= np.partition(finite, count - 1)[count - 1]]
     return indices[np.argsort(values[indices], kind="stable")[:count]]
-
-
-def _centre_on_grid(grid: Metadata, row: int, column: int) -> np.ndarray:
-    """Give the longitude and latitude of the middle of a pixel's outline, or NaN."""
-    _, box = footprint(grid.window(Window(column, row, 1, 1)))
-    if box is None:
-        return np.full(2, np.nan)
-    west, south, east, north = box
-    if east < west:  # The pixel lies on the antimeridian.
-        east += 360
-    return np.array([longitudes_near(np.array((west + east) / 2), 0), (south + north) / 2])
 
 
 def _listed(ids: Sequence[str]) -> str:

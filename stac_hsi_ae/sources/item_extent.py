@@ -6,7 +6,8 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.catalog.documents import Document, Json
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.footprint import footprint
+from stac_hsi_ae.scene.footprint import footprint, swath_footprint
+from stac_hsi_ae.scene.geolocation import geolocation
 from stac_hsi_ae.scene.tags import time_in_name
 
 
@@ -47,7 +48,14 @@ def item_time(scene: Scene, origin: Document | None, fallback: datetime | None) 
 
 def item_footprint(scene: Scene, origin: Document | None) -> tuple[Json | None, list[float] | None]:
     """Give the scene's own geometry and box, or else those of the Item from which it was opened."""
-    geometry, bbox = footprint(scene.meta)
+    swath = geolocation(scene) if _may_be_swath(scene) else None
+    geometry, bbox = swath_footprint(*swath.positions()) if swath else footprint(scene.meta)
     if geometry is None and origin:
         return inherit.footprint(origin)
     return geometry, bbox
+
+
+def _may_be_swath(scene: Scene) -> bool:
+    """Rule out a plain image, which need not wait for the import of h5py."""
+    formats = {file.format for file in scene.cube_files}
+    return bool(scene.meta.gcps or scene.companion_files or formats & {"hdf5", "netcdf"})

@@ -50,6 +50,16 @@ def pace_positions(rows=20, columns=24, west=10.0, north=40.0):
     return (west + 0.013 * across + 0.003 * row + 180) % 360 - 180, north - 0.01 * row + 0.002 * across
 
 
+def orbit_positions(middle, node=0.0, length=18.0, rows=57, columns=43):
+    """Longitudes and latitudes of a wide scanner in a polar orbit, at ``middle`` degrees past the equator."""
+    along = np.radians(middle + np.linspace(-length / 2, length / 2, rows))[:, None]
+    scan = np.radians(np.linspace(-56, 56, columns))
+    across = np.arcsin(1.1 * np.sin(scan)) - scan
+    tilted = (np.cos(across) * np.sin(along) + 1j * np.sin(across)) * np.exp(1j * np.radians(98))
+    longitude = np.degrees(np.arctan2(tilted.real, np.cos(across) * np.cos(along))) + node
+    return (longitude + 180) % 360 - 180, np.degrees(np.arcsin(tilted.imag))
+
+
 def write_pace(path, samples, longitude, latitude):
     """Write scaled integers. The flag LAND is set in every other column."""
     path.parent.mkdir(parents=True, exist_ok=True)
