@@ -96,7 +96,10 @@ def lay_out(
     placed, wanted = [], []
     cells = _north_up(usual_grid([grids[product] for product in touching]), crs, resolution)
     for product, part in touching.items():
-        window, inside = Box.around(grids[product]).window_on(cells), part.window_on(cells)
+        whole = Box.around(grids[product])
+        window, inside = whole.window_on(cells), part.window_on(cells)
+        if whole.crs.is_geographic and cells.crs.is_geographic and whole.east - whole.west > 180:
+            window = union(window, inside)  # The part may lie a whole turn away, as -10° does from 350°.
         if intersect(window, inside):
             placed.append(Placed(product, grids[product], window))
             wanted.append(window.intersection(inside))
