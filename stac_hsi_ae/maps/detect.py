@@ -7,17 +7,17 @@ from typing import Unpack
 from numpy.typing import ArrayLike
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.catalog.documents import Document, Unreadable
+from stac_hsi_ae.catalog.documents import Document
 from stac_hsi_ae.engine import open_engine
+from stac_hsi_ae.engine.spool import Spool
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.detection_run import BAND_NAMES, DetectionFiles, DetectionRun, DetectResult
 from stac_hsi_ae.maps.hits import check_count, source_id, source_with_id
 from stac_hsi_ae.maps.reference.library import LibrarySource
 from stac_hsi_ae.maps.scores import Detection, Method
 from stac_hsi_ae.maps.targets import Target
-from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.sources.batches import batch_opener
-from stac_hsi_ae.sources.finding import FoundSource, as_list, find_sources
+from stac_hsi_ae.sources.finding import FoundSource, as_list, stream_sources
 from stac_hsi_ae.sources.opening import open_source
 from stac_hsi_ae.sources.options import Source, SourceAndSearchOptions, Sources, split_options
 from stac_hsi_ae.sources.outputs import Input
@@ -112,9 +112,8 @@ def detect(
         raise HsiAeError("`name` and `field` choose from `library` or `absorption`")
     check_count(count)
     named = as_list(sources)
-    found = find_sources(named, **search)
-    inputs: list[Input] = [each.href for each in found if isinstance(each, Unreadable)]
-    inputs += [each for each in named + found if isinstance(each, str | os.PathLike | Scene | Document)]
+    found = Spool(stream_sources(named, search), bulky=Document)
+    inputs: list[Input] = [found, *(each for each in named if isinstance(each, str | os.PathLike))]
 
     target = None
     if pixel is not None:

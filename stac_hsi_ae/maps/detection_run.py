@@ -25,6 +25,7 @@ from stac_hsi_ae.maps.targets import Match
 from stac_hsi_ae.maps.writer import MapWriter, Piece
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.discovery.names import SIDECAR_SUFFIXES
 from stac_hsi_ae.sources.finding import FoundSource
 from stac_hsi_ae.sources.outputs import Input, Output
 
@@ -74,9 +75,9 @@ class DetectionFiles:
         For each source, an id that no other has, and that can be part of a file's name.
     hits : Output or None
         The GeoJSON.
-    maps : list of Path or str
-        The COG of each source, or none at all.
-    inputs, overwrite
+    maps : list of str
+        The name of each source's COG, which lies beside the GeoJSON, or none at all.
+    overwrite : bool
         As given.
     """
 
@@ -88,10 +89,9 @@ class DetectionFiles:
         overwrite: bool,
     ) -> None:
         self.ids = _distinct_ids(sources)
-        self.inputs = inputs
         self.overwrite = overwrite
         self.hits: Output | None = None
-        self.maps: list[Path | str] = []
+        self.maps: list[str] = []
         if output is None:
             return
         name = PurePath(storage.file_name(output))
@@ -112,8 +112,10 @@ class DetectionFiles:
                 f"{storage.redact(output)} must end in .tif for a map, in .geojson for the hits, or be a folder"
             )
         self.hits = Output(hits, overwrite, inputs)
-        self.hits.check(*names, *(f"{PurePath(each).stem}.json" for each in names))
-        self.maps = [self.hits.sibling(each) for each in names]
+        self.maps = names
+        stac_items = [f"{PurePath(each).stem}.json" for each in names]
+        sidecars = [each + suffix for each in names for suffix in SIDECAR_SUFFIXES]
+        self.hits.check_ahead([*names, *stac_items, *sidecars])
 
 
 class DetectionRun:
@@ -210,17 +212,11 @@ class DetectionRun:
                 best[:] = self._best_of(best + hits)
                 yield window, [block[None]]
 
-        if self._files.maps:
-            files = self._files
+        files = self._files
+        if files.hits and files.maps:
+            cog, source = files.hits.sibling(files.maps[index]), self._sources[index]
             writer = MapWriter(
-                "detect",
-                self._sources[index],
-                scene,
-                files.maps[index],
-                [MAIN_KEY],
-                files.overwrite,
-                False,
-                files.inputs,
+                "detect", source, scene, cog, [MAIN_KEY], files.overwrite, False, batch=files.hits
             )
             layer = Layer(MAIN_KEY, [BAND_NAMES[self._detection.method]])
             self._written[scene_id] = writer.write_pieces([layer], pieces(), self._detection.settings)

@@ -7,7 +7,7 @@ pixels that have been decoded so far.
 All distances here are mean squares over the compared bands, in the target's units.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,25 +49,16 @@ class Neighbour(NamedTuple):
         return self.product, self.row, self.column
 
 
-class TileSummary(NamedTuple):
-    """What the codes say of one tile.
-
-    Attributes
-    ----------
-    product : int
-        The index of its product.
-    window : Window
-        Where it lies.
-    ranked : ndarray
-        The distances of its approximations at each of ``_RANKS``, with NaN past its last valid pixel.
-    floor : float
-        The part of the least of them that no change of the codes could remove.
-    """
-
-    product: int
-    window: Window
-    ranked: np.ndarray
-    floor: float
+# What the codes say of one tile. An archive may have millions of tiles, so they are rows of an array.
+TILE_SUMMARY = np.dtype(
+    [
+        ("product", np.int32),  # the index of its product
+        ("window", np.int32, 4),  # where it lies, as ``Window.flatten`` gives it
+        # The distances of its approximations at each of the ranks, with NaN past its last valid pixel.
+        ("ranked", np.float64, len(_RANKS)),
+        ("floor", np.float64),  # the part of the least of them that no change of the codes could remove
+    ]
+)
 
 
 class Comparison:
@@ -99,8 +90,8 @@ class Comparison:
         projection[match.bands] = basis
         self._difference = decoder.append_affine(projection, -self._stored @ basis)
 
-    def summarise(self, chunk: Window) -> list[TileSummary]:
-        """Sum up each tile of a chunk that has a valid pixel, from the codes alone."""
+    def summarise(self, chunk: Window) -> np.ndarray:
+        """Give a ``TILE_SUMMARY`` of each tile of a chunk that has a valid pixel, from the codes alone."""
         chunk_codes = self.codes.read(chunk)
         summaries = []
         for _, window in self._tiling.within(chunk):
@@ -109,8 +100,8 @@ class Comparison:
             if not np.isnan(distances).all():
                 ranked = np.append(np.sort(distances), np.nan).take(_RANKS - 1, mode="clip")
                 floor = self._floor(codes[:, np.nanargmin(distances)])
-                summaries.append(TileSummary(self.index, window, ranked, floor))
-        return summaries
+                summaries.append((self.index, window.flatten(), ranked, floor))
+        return np.array(summaries, TILE_SUMMARY)
 
     def chunks(self, max_bytes: int) -> list[Window]:
         """Cut the codes into windows of whole tiles."""
@@ -176,35 +167,45 @@ class Comparison:
 
 
 class TileQueue:
-    """Chooses the tiles to decode, round by round, until the rest are unlikely to hold a hit."""
+    """Chooses the tiles to decode, round by round, until the rest are unlikely to hold a hit.
 
-    def __init__(self, tiles: Sequence[TileSummary]) -> None:
+    ``tiles`` is an array of ``TILE_SUMMARY``, whose products have indices below ``n_products``.
+    """
+
+    def __init__(self, tiles: np.ndarray, n_products: int) -> None:
         self._tiles = tiles
         # A model with few codes approximates the target itself badly, which says nothing of its pixels. So each
         # product's distances count from its own floor, and then all of them from the least that is left.
-        farthest_first = sorted(tiles, key=lambda tile: tile.ranked[0], reverse=True)
-        floors = {tile.product: tile.floor for tile in farthest_first}
-        least = min(tile.ranked[0] - floors[tile.product] for tile in tiles) if tiles else 0
-        self._origins = {product: floor + least for product, floor in floors.items()}
-        self._ranked = np.array([tile.ranked - self._origins[tile.product] for tile in tiles])
+        products, nearest = tiles["product"], tiles["ranked"][:, 0]
+        farthest_first = np.argsort(-nearest, kind="stable")
+        floors = np.full(n_products, np.nan)
+        floors[products[farthest_first]] = tiles["floor"][farthest_first]  # The last of a product remains.
+        self._origins = floors + (nearest - floors[products]).min(initial=np.inf)
         self._is_waiting = np.ones(len(tiles), bool)
 
-    def next_round(self, hits: Sequence[Neighbour], count: int) -> list[TileSummary]:
-        """Take the tiles to decode next, given the best ``count`` pixels so far. None are left at the end."""
+    def next_round(self, hits: Sequence[Neighbour], count: int) -> Iterator[tuple[int, Window]]:
+        """Yield the product and window of each tile to decode next, given the best ``count`` pixels so far."""
         waiting = np.flatnonzero(self._is_waiting)
         # Rounds grow, so that a large search keeps many workers busy.
         size = max(_LEAST_ROUND, (len(self._tiles) - len(waiting)) // 2)
         if not len(waiting) or (len(hits) == count and hits[-1].distance == 0):
-            return []
+            return
         if len(hits) < count:
-            order = waiting[np.argsort(self._ranked[waiting, 0], kind="stable")]
+            order = waiting[np.argsort(self._distances(0)[waiting], kind="stable")]
         else:
             shares = self._expected_shares(hits)
             order = waiting[np.argsort(-shares[waiting], kind="stable")]
             still_missing = np.cumsum(shares[order][::-1])[::-1]
             order = order[still_missing >= _MISSED_SHARE]
-        self._is_waiting[order[:size]] = False
-        return [self._tiles[index] for index in order[:size]]
+        # The tiles of a product follow each other, so that it is opened once in a round.
+        taken = np.sort(order[:size])
+        self._is_waiting[taken] = False
+        for index in taken:
+            yield int(self._tiles["product"][index]), Window(*self._tiles["window"][index].tolist())
+
+    def _distances(self, rank: int) -> np.ndarray:
+        """Give each tile's distance at one of ``_RANKS``, counted from its product's origin."""
+        return self._tiles["ranked"][:, rank] - self._origins[self._tiles["product"]]
 
     def _expected_shares(self, hits: Sequence[Neighbour]) -> np.ndarray:
         """Estimate the share of the final hits that each tile holds.
@@ -213,13 +214,18 @@ class TileQueue:
         """
         last = hits[-1].distance
         # A hit in a product whose codes are no guide has the full reach.
-        own = np.nan_to_num(
-            [hit.approximate - self._origins.get(hit.product, np.nan) for hit in hits], nan=last
-        )
+        own = np.nan_to_num([hit.approximate - self._origins[hit.product] for hit in hits], nan=last)
         reaches = np.sort(np.maximum(own, np.clip(_WIDENING * own, _LEAST_REACH * last, last)))
-        # For each rank of each tile: the pixels that it stands for, and the first hit within whose reach they are.
-        n_pixels = np.broadcast_to(np.diff(_RANKS, prepend=0), self._ranked.shape)
-        first_hit = np.searchsorted(reaches, self._ranked)
-        n_within = np.bincount(first_hit.ravel(), n_pixels.ravel(), len(hits) + 1)[:-1].cumsum()
+        # For each rank: the pixels that it stands for, and for each tile the first hit within whose reach they are.
+        n_pixels = np.diff(_RANKS, prepend=0)
+        first_hits = [
+            np.searchsorted(reaches, self._distances(rank)).astype(np.min_scalar_type(len(hits)))
+            for rank in range(len(_RANKS))
+        ]
+        n_tiles = np.array([np.bincount(first_hit, minlength=len(hits) + 1) for first_hit in first_hits])
+        n_within = (n_pixels @ n_tiles)[:-1].cumsum()
         pixel_shares = np.append(np.cumsum(1 / np.maximum(n_within, 1)[::-1])[::-1], 0) / len(hits)
-        return (n_pixels * pixel_shares[first_hit]).sum(axis=1)
+        shares = np.zeros(len(self._tiles))
+        for n_of_rank, first_hit in zip(n_pixels, first_hits, strict=True):
+            shares += n_of_rank * pixel_shares[first_hit]
+        return shares

@@ -1,41 +1,28 @@
 """The pixels of an archive that are most like one pixel or spectrum."""
 
-import heapq
-import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterator
+from functools import partial
 from typing import Literal, Unpack
 
 from numpy.typing import ArrayLike
-from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Json, Unreadable, is_document
 from stac_hsi_ae.catalog.search import SearchOptions
-from stac_hsi_ae.engine import Engine, open_engine
+from stac_hsi_ae.engine import open_engine
+from stac_hsi_ae.engine.spool import Spool
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.maps.hits import Hit, SearchLog, check_count, pixel_centres, source_with_id, write_geojson
-from stac_hsi_ae.maps.nearest import Comparison, Neighbour, TileQueue, TileSummary
+from stac_hsi_ae.maps.hits import check_count, source_with_id, write_geojson
+from stac_hsi_ae.maps.nearest import Neighbour
 from stac_hsi_ae.maps.reference.library import LibrarySource
 from stac_hsi_ae.maps.run_log import log_to_run
-from stac_hsi_ae.maps.surveys import CodeChecker, survey_codes, survey_product
+from stac_hsi_ae.maps.similar_run import Search
 from stac_hsi_ae.maps.targets import Target
-from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.progress import bar
-from stac_hsi_ae.sources.finding import as_list, find_sources, one_item, source_label
+from stac_hsi_ae.sources.finding import as_list, one_item, source_label, stream_sources
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer, Sources, StacSource, check_options
 from stac_hsi_ae.sources.outputs import Input, Output
-
-# The bytes of codes that one task searches.
-_CHUNK_BYTES = 4 << 20
-# At least this many pixels are looked for, since fewer would say too little of where others may lie.
-_LEAST_SOUGHT = 20
-# The products that stay open between the two steps of a search. Others are opened again, which bounds memory.
-_OPEN_PRODUCTS = 256
-# A target must cover this share of a product's usable bands, or its distances would mean something else there.
-_BAND_COVERAGE = 0.5
 
 
 def similar(
@@ -134,9 +121,8 @@ def similar(
         raise HsiAeError(f"`on` is spectra or codes, not {on!r}")
     check_count(count)
     named = as_list(sources)
-    items = _find_items(named, options)
-    inputs: list[Input] = [source for source in named if isinstance(source, str | os.PathLike)]
-    inputs += [item.href if isinstance(item, Unreadable) else item for item in items]
+    items = Spool(_find_items(named, options), bulky=Document)
+    inputs: list[Input] = [*(source for source in named if isinstance(source, str | os.PathLike)), items]
     opener = partial(open_product, sign=sign, exact=False)
 
     own_pixel = None
@@ -155,10 +141,10 @@ def similar(
     destination = None if output is None else Output(output, overwrite, inputs)
 
     with open_engine(master) as engine:
-        search = _Search(items, opener, target, engine, progress)
+        search = Search(items, opener, target, engine, progress)
         found = search.by_spectra(count) if on == "spectra" else search.by_codes(count)
     # Other pixels may be just as near, and the one that was asked for goes before them.
-    if own_pixel is not None and own_pixel.product in search.comparisons:
+    if own_pixel is not None and own_pixel.product in search.searched:
         found = [own_pixel, *(each for each in found if each.place != own_pixel.place)]
     result = search.log.feature_collection(search.hits(found[:count]), "distance")
     if destination is not None:
@@ -168,137 +154,9 @@ def similar(
     return result
 
 
-def _find_items(sources: Sources, options: SearchOptions) -> list[Document | Unreadable]:
-    """List the Items in the sources, and refuse a scene that has not been encoded."""
-    items = []
-    for found in find_sources(sources, **options):
+def _find_items(sources: Sources, options: SearchOptions) -> Iterator[Document | Unreadable]:
+    """Yield the Items in the sources, and refuse a scene that has not been encoded."""
+    for found in stream_sources(sources, options):
         if not isinstance(found, Document | Unreadable):
             raise HsiAeError(f"{source_label(found)} is not a Collection or an Item; encode it first")
-        items.append(found)
-    return items
-
-
-class _Search:
-    """One search of some Items, which are known by their indices. Those that fail on the way are left out."""
-
-    def __init__(
-        self,
-        items: Sequence[Document | Unreadable],
-        opener: Callable[[Document | Unreadable], Product],
-        target: Target,
-        engine: Engine,
-        progress: bool | None,
-    ) -> None:
-        self.log = SearchLog()
-        self.comparisons: dict[int, Comparison] = {}
-        self.n_decoded = 0
-        self._items = items
-        self._product = lru_cache(_OPEN_PRODUCTS)(lambda index: opener(items[index]))
-        self._target = target
-        self._engine = engine
-        self._progress = progress
-
-    def by_codes(self, count: int) -> list[Neighbour]:
-        """Find the pixels whose approximations are nearest."""
-        tasks = ((comparison, chunk, None) for comparison, chunk in self._chunks(None))
-        best = self._nearest_of([], tasks, count)
-        self.log.refuse_if_all_left_out(len(self._items))
-        return best
-
-    def by_spectra(self, count: int) -> list[Neighbour]:
-        """Find the pixels whose decoded spectra are nearest."""
-        guiding = (task for task in self._chunks(CodeChecker()) if task[0].can_guide)
-        tiles = list(itertools.chain.from_iterable(self._engine.map(_summarise, guiding)))
-        while True:
-            self.log.refuse_if_all_left_out(len(self._items))
-            n_left_out = len(self.log.left_out)
-            tiles = [tile for tile in tiles if tile.product in self.comparisons]
-            best = self._decode_likely_tiles(tiles, max(count, _LEAST_SOUGHT))
-            # The hits of an Item that turned out to be damaged have displaced others, so the search starts again.
-            if len(self.log.left_out) == n_left_out:
-                return best
-
-    def hits(self, neighbours: Sequence[Neighbour]) -> list[Hit]:
-        """Name the neighbours, place them on Earth, and give their distances in physical units."""
-        unit = max(comparison.match.unit for comparison in self.comparisons.values())
-        hits = {}
-        for index in {each.product for each in neighbours}:
-            product = self._product(index)
-            own = [each for each in neighbours if each.product == index]
-            centres = pixel_centres(product, [(each.row, each.column) for each in own])
-            for each, centre in zip(own, centres, strict=True):
-                distance = each.distance**0.5 / unit
-                hits[each.place] = Hit(product.name, product.href, each.row, each.column, distance, centre)
-        return [hits[each.place] for each in neighbours]
-
-    def _chunks(self, checker: CodeChecker | None) -> Iterator[tuple[Comparison, Window]]:
-        """Open the Items one by one, and yield the chunks of their codes. Without a checker, all are trusted."""
-        with bar(len(self._items), "searching codes", "Item", self._progress) as progress_bar:
-            for index, item in enumerate(self._items):
-                try:
-                    comparison = self.comparisons[index] = self._compare(index, checker)
-                except (HsiAeError, OSError) as error:
-                    self.log.leave_out(item, error)
-                else:
-                    yield from ((comparison, chunk) for chunk in comparison.chunks(_CHUNK_BYTES))
-                progress_bar.update()
-
-    def _compare(self, index: int, checker: CodeChecker | None) -> Comparison:
-        product = self._product(index)
-        survey = survey_codes(product)
-        can_guide = checker is None or checker.can_guide(product, survey)
-        match = self._target.match(product.meta, survey if can_guide else survey_product(product.replace()))
-        if len(match.bands) < _BAND_COVERAGE * len(survey.bands):
-            raise HsiAeError(
-                f"the target covers only {len(match.bands)} of its {len(survey.bands)} usable bands"
-            )
-        self.log.admit(product.name, match)
-        return Comparison(index, product, match, can_guide)
-
-    def _decode_likely_tiles(self, tiles: Sequence[TileSummary], count: int) -> list[Neighbour]:
-        """Decode the products whose codes are no guide, and then the others' tiles round by round."""
-        queue = TileQueue(tiles)
-        unguided = [index for index, comparison in self.comparisons.items() if not comparison.can_guide]
-        chosen = [(index, window) for index in unguided for _, window in self._product(index).tiling]
-        best: list[Neighbour] = []
-        with bar(None, "decoding", "tile", self._progress) as progress_bar:
-            while True:
-                tasks = (
-                    (self.comparisons[index], window, self._product(index))
-                    for index, window in chosen
-                    if index in self.comparisons
-                )
-                best = self._nearest_of(best, tasks, count)
-                self.n_decoded += len(chosen)
-                progress_bar.update(len(chosen))
-                chosen = [(tile.product, tile.window) for tile in queue.next_round(best, count)]
-                if not chosen:
-                    return best
-
-    def _nearest_of(self, best: list[Neighbour], tasks: Iterator["_Task"], count: int) -> list[Neighbour]:
-        """Merge the nearest pixels of each task's window into the best so far."""
-        for index, found in self._engine.map(partial(_nearest, count), tasks):
-            if not isinstance(found, Exception):
-                best = heapq.nsmallest(count, best + found)
-            elif self.comparisons.pop(index, None):
-                self.log.leave_out(self._items[index], found)
-        return best
-
-
-# A window to search, with the product if its spectra are to be decoded.
-_Task = tuple[Comparison, Window, Product | None]
-
-
-def _summarise(task: tuple[Comparison, Window]) -> list[TileSummary]:
-    comparison, chunk = task
-    return comparison.summarise(chunk)
-
-
-def _nearest(count: int, task: _Task) -> tuple[int, list[Neighbour] | Exception]:
-    comparison, window, product = task
-    try:
-        return comparison.index, comparison.nearest(window, count, product)
-    except (HsiAeError, OSError) as error:
-        if product is None:  # The codes were checked when the Item was opened, so this is not its fault.
-            raise
-        return comparison.index, error
+        yield found

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from stac_hsi_ae import storage
@@ -66,7 +67,7 @@ class Output:
             refuse_protected(targets, self._inputs)
         else:
             changed = [each for each in targets if (str(each), _state(each)) not in self._batch._cleared]
-            refuse_protected(changed, [*self._inputs, *self._batch._inputs])
+            refuse_protected(changed, chain(self._inputs, self._batch._inputs))
             refuse_inputs(targets, self._inputs)
         for target in targets:
             storage.refuse_existing(target, self._overwrite)
