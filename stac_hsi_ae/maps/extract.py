@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Sequence
+from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from scipy.sparse import csr_array
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.items import timestamp
 from stac_hsi_ae.engine.cores import map_threads
+from stac_hsi_ae.engine.spool import Spool
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.reference.coverage import Coverage, covered_pixels, in_crs
 from stac_hsi_ae.maps.reference.places import Places, read_places, unique_names
@@ -26,8 +28,15 @@ from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.gather import Cache, by_tile, gather
 from stac_hsi_ae.scene.metadata import WGS84_EPSG, Metadata
 from stac_hsi_ae.scene.physical import physical_values
-from stac_hsi_ae.sources.outputs import Input, Output
-from stac_hsi_ae.sources.products import ArchiveOptions, Archives, ListedProduct, common_bands, find_products
+from stac_hsi_ae.sources.outputs import Output
+from stac_hsi_ae.sources.products import (
+    ArchiveOptions,
+    Archives,
+    ListedProduct,
+    chosen_items,
+    common_bands,
+    listed_products,
+)
 
 # The degrees by which the box that an API searches is grown, since some refuse one without an area.
 _SEARCH_MARGIN = 0.001
@@ -35,6 +44,15 @@ _SEARCH_MARGIN = 0.001
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 _log = logging.getLogger(__name__)
+
+
+class _Table(NamedTuple):
+    """The rows of one product: the columns that identify them, and their spectra of shape (n_rows, n_bands)."""
+
+    name: str
+    time: datetime
+    keys: dict[str, np.ndarray]
+    spectra: np.ndarray
 
 
 def extract(
@@ -116,26 +134,27 @@ def extract(
     places = read_places(points, partial(_choose_layer, layer), points_crs, xy)
     crs = places.require_crs()
     boxes = _boxes_in_degrees(places, crs, buffer)
-    products = find_products(archive, options, _search_box(boxes))
-    inputs: list[Input] = [*places.files, *(product.item for product in products)]
-    target = None if output is None else Output(output, overwrite, inputs)
+    items = Spool(chosen_items(archive, options, _search_box(boxes)))
+    target = None if output is None else Output(output, overwrite, [*places.files, items])
 
-    covering: list[ListedProduct] = []
+    earliest: ListedProduct | None = None
     tables = []
-    with bar(len(products), "extracting", "scene", progress) as shown:
-        for product in products:
+    with bar(len(items), "extracting", "scene", progress) as shown:
+        for product in listed_products(items, options):
             coverage = _coverage(product, places, crs, boxes, buffer)
             if coverage is not None and len(coverage.features):
-                common_bands([*covering[:1], product])
-                covering.append(product)
+                pair = sorted([earliest or product, product], key=_in_order)
+                common_bands(pair)
+                earliest = pair[0]
                 tables.append(_read_spectra(product, coverage, each_pixel))
             shown.update()
-    if not any(len(keys) for keys, _ in tables):
+    if earliest is None or not any(len(table.spectra) for table in tables):
         raise HsiAeError(
             f"no scene has data at any feature of {places.name}; check that x comes before y, and that the "
             f"coordinates are in {crs}"
         )
-    spectra = _assemble(places, tables, common_bands(covering), covering[0].chosen_bands())
+    tables.sort(key=_in_order)
+    spectra = _assemble(places, tables, common_bands([earliest]), earliest.chosen_bands())
     if target:
         with target.staged() as path:
             if suffix == ".csv":
@@ -143,6 +162,10 @@ def extract(
             else:
                 spectra.to_parquet(path, index=False)
     return spectra
+
+
+def _in_order(scene: ListedProduct | _Table) -> tuple[datetime, str]:
+    return scene.time, scene.name
 
 
 def _choose_layer(layer: str | None, layers: list[str]) -> str:
@@ -187,18 +210,16 @@ def _coverage(
     return coverage._replace(features=near[coverage.features])
 
 
-def _read_spectra(
-    product: ListedProduct, coverage: Coverage, each_pixel: bool
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """Give what identifies each row of a product, and its spectrum. A row without any data is left out."""
+def _read_spectra(product: ListedProduct, coverage: Coverage, each_pixel: bool) -> _Table:
+    """Read the rows of a product. A row without any data is left out."""
     scene, bands = product.open()[0], product.chosen_bands()
     dtype = np.result_type(scene.meta.dtype, np.float32)
     if each_pixel:
-        keys = pd.DataFrame({"feature": coverage.features, "row": coverage.rows, "column": coverage.columns})
-        groups = np.arange(len(keys))
+        keys = {"feature": coverage.features, "row": coverage.rows, "column": coverage.columns}
+        groups = np.arange(len(coverage.features))
     else:
         features, groups = np.unique(coverage.features, return_inverse=True)
-        keys = pd.DataFrame({"feature": features})
+        keys = {"feature": features}
 
     def add_up(tile: tuple[Window, np.ndarray]) -> tuple[np.ndarray, ...]:
         """Give the groups that have pixels in a tile, and their sums, valid samples and pixels there."""
@@ -210,8 +231,8 @@ def _read_spectra(
         adder = csr_array((np.ones(len(members)), (members, np.arange(len(members)))))
         return present, adder @ np.where(is_valid, values, 0), adder @ is_valid, adder @ is_valid.any(axis=1)
 
-    sums, counts = np.zeros((len(keys), len(bands))), np.zeros((len(keys), len(bands)))
-    pixels = np.zeros(len(keys))
+    pixels = np.zeros(len(keys["feature"]))
+    sums, counts = np.zeros((2, len(pixels), len(bands)))
     tiles = list(by_tile(scene, coverage.rows, coverage.columns))
     for present, tile_sums, tile_counts, tile_pixels in map_threads(add_up, tiles):
         sums[present] += tile_sums
@@ -219,19 +240,21 @@ def _read_spectra(
         pixels[present] += tile_pixels
     with np.errstate(invalid="ignore"):
         sums /= counts
-    keys.insert(1, "item", product.name)
-    keys.insert(2, "time", pd.Timestamp(product.time))
     if not each_pixel:
         keys["pixels"] = pixels.astype(int)
-    return keys[pixels > 0], sums.astype(dtype)[pixels > 0]
+    keys = {name: column[pixels > 0] for name, column in keys.items()}
+    return _Table(product.name, product.time, keys, sums.astype(dtype)[pixels > 0])
 
 
-def _assemble(
-    places: Places, tables: list[tuple[pd.DataFrame, np.ndarray]], meta: Metadata, bands: list[int]
-) -> pd.DataFrame:
+def _assemble(places: Places, tables: list[_Table], meta: Metadata, bands: list[int]) -> pd.DataFrame:
     """Join the features' fields to their spectra, in the features' order. A field keeps a name that both have."""
-    keys = pd.concat([keys for keys, _ in tables], ignore_index=True)
-    values = pd.DataFrame(np.vstack([spectra for _, spectra in tables]))
+    keys = pd.DataFrame(
+        {name: np.concatenate([table.keys[name] for table in tables]) for name in tables[0].keys}
+    )
+    lengths = [len(table.spectra) for table in tables]
+    keys.insert(1, "item", pd.Index([table.name for table in tables]).repeat(lengths))
+    keys.insert(2, "time", pd.DatetimeIndex([table.time for table in tables]).repeat(lengths))
+    values = pd.DataFrame(np.vstack([table.spectra for table in tables]))
     features = keys["feature"].to_numpy(copy=True)
     keys["feature"] += 1
     own = places.fields.iloc[features].reset_index(drop=True)

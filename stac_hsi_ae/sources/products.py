@@ -1,6 +1,6 @@
 """The products of an archive or a search, as their Items describe them, for work across all of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, TypeAlias, TypedDict
@@ -147,6 +147,20 @@ def find_products(
 
     ``box`` is (west, south, east, north) in degrees. It only narrows the search of an API.
     """
+    products = listed_products(chosen_items(archive, options, box), options)
+    return sorted(products, key=lambda product: (product.time, product.name))
+
+
+def listed_products(items: Iterable[Document], options: ArchiveOptions) -> Iterator[ListedProduct]:
+    """Yield the products of some Items, of which only a few stay open at a time."""
+    opened = Cache(_OPEN_PRODUCTS)
+    return (ListedProduct(item, options, opened) for item in items)
+
+
+def chosen_items(
+    archive: Archives, options: ArchiveOptions, box: Sequence[float] | None
+) -> Iterator[Document]:
+    """Yield the Items of ``find_products`` as they are found. One that was named twice comes once."""
     check_options(options, ArchiveOptions)
     search = SearchOptions(collection=options.get("collection"), filter=options.get("filter"), bbox=box)
     time = None
@@ -158,18 +172,18 @@ def find_products(
     found = (item for source in sources for item in search_items(source, search))
     name = source_label(sources[0]) if len(sources) == 1 and not is_item_search(archive) else "the archive"
     items = map(read_document, filter(wanted.takes, found))
-    opened = Cache(_OPEN_PRODUCTS)
-    products = {}
+    seen = set()
     for item in items:
         moment, _ = inherit.time(item)
         # A range that is given in whole seconds holds all of its last one.
         if not (time and moment) or (time[0] <= moment and moment.replace(microsecond=0) <= time[1]):
-            product = ListedProduct(item, options, opened)
-            products[product.name, *product.files] = product  # One that was named twice counts once.
+            identity = item.id, "residual" in item.assets and item.asset_href("residual")
+            if identity not in seen:
+                seen.add(identity)
+                yield item
     wanted.refuse_unknown(name)
-    if not products:
+    if not seen:
         raise HsiAeError(f"{name} has no Items{' at that `time`' if time else ''}")
-    return sorted(products.values(), key=lambda product: (product.time, product.name))
 
 
 def common_bands(products: Sequence[ListedProduct]) -> Metadata:
