@@ -1,9 +1,9 @@
-"""Talking to a STAC API: time-outs, bounded retries, and the Transactions extension."""
+"""Talking to a STAC API: time-outs, bounded retries, and the token."""
 
 import os
 import time
 from http import HTTPStatus
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, urlencode
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -11,7 +11,7 @@ from urllib3 import BaseHTTPResponse, Retry
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Json
-from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.errors import HsiAeError, RemoteError
 from stac_hsi_ae.storage import remote
 from stac_hsi_ae.storage.hrefs import WEB_SCHEMES
 
@@ -39,8 +39,37 @@ RETRIES = _Retry(
 )
 
 
+class ApiError(RemoteError):
+    """A request that failed, with the ``status`` of its answer, or None if there was no answer."""
+
+    status: int | None = None
+
+
+class _TokenSession(requests.Session):
+    """A session in which no entry of .netrc takes the place of the bearer token."""
+
+    def __init__(self, token: str) -> None:
+        super().__init__()
+        self._header = f"Bearer {token}"
+        # requests looks in .netrc unless ``auth`` is set.
+        self.auth = self._add_token
+
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        """Keep the token through a redirect within the API's host. requests drops it for any other."""
+        has_token = prepared_request.headers.get("Authorization") == self._header
+        if not has_token or self.should_strip_auth(str(response.request.url), str(prepared_request.url)):
+            super().rebuild_auth(prepared_request, response)
+
+    def _add_token(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = self._header
+        return request
+
+
 class Api:
-    """One API, with the bearer token in ``STAC_API_TOKEN`` if there is one."""
+    """One API, with the bearer token in ``STAC_API_TOKEN`` if there is one.
+
+    Requests name a path under the API's URL by its parts. No link that an answer holds is followed.
+    """
 
     def __init__(self, url: str) -> None:
         if storage.scheme_of(url) not in WEB_SCHEMES:
@@ -50,18 +79,16 @@ class Api:
         self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
         if not (self._token.isascii() and self._token.isprintable()):
             raise HsiAeError(f"{TOKEN_VARIABLE} holds characters that no token has")
-        self._session = requests.Session()
+        self._session = _TokenSession(self._token) if self._token else requests.Session()
         self._session.mount(self.url, HTTPAdapter(max_retries=RETRIES))
-        if self._token:
-            self._session.headers["Authorization"] = f"Bearer {self._token}"
 
     def close(self) -> None:
         """Close the connections."""
         self._session.close()
 
-    def get(self, *path: str) -> Json | None:
-        """Fetch the document under these parts of a path, or give None if there is none."""
-        response = self._send("GET", path, None, tolerated=HTTPStatus.NOT_FOUND)
+    def get(self, *path: str, query: dict[str, str] | None = None) -> Json | None:
+        """Fetch a document, or give None if there is none."""
+        response = self._send("GET", path, query=query, tolerated=HTTPStatus.NOT_FOUND)
         if response.status_code == HTTPStatus.NOT_FOUND:
             return None
         try:
@@ -69,23 +96,49 @@ class Api:
         except (ValueError, TypeError):
             raise self._failure("GET", path, "the answer is not STAC JSON") from None
 
-    def create(self, document: Json, *path: str) -> bool:
+    def get_stored(self, *path: str) -> Json:
+        """Fetch a document that the API has stored. One that is backed by a search index shows it late."""
+        for attempt in range(1, remote.ATTEMPTS + 1):
+            if found := self.get(*path):
+                return found
+            if attempt < remote.ATTEMPTS:
+                time.sleep(remote.pause_after(attempt, None, RETRIES.backoff_factor))
+        raise self._failure("GET", path, "the API has stored it, but does not show it; run the command again")
+
+    def create(self, body: bytes, *path: str) -> bool:
         """Post a new document, and give False if the API already has one with that id."""
-        response = self._send("POST", path, document, tolerated=HTTPStatus.CONFLICT)
+        response = self._send("POST", path, body, tolerated=HTTPStatus.CONFLICT)
         return response.status_code != HTTPStatus.CONFLICT
 
-    def replace(self, document: Json, *path: str) -> None:
-        """Put a document in the place of the one under these parts of a path."""
-        self._send("PUT", path, document)
+    def post(self, body: bytes, *path: str) -> requests.Response:
+        """Post JSON, and give the answer."""
+        return self._send("POST", path, body)
+
+    def replace(self, body: bytes, *path: str) -> None:
+        """Put a document in the place of the one that the API has."""
+        self._send("PUT", path, body)
 
     def _send(
-        self, method: str, path: tuple[str, ...], body: Json | None, tolerated: int | None = None
+        self,
+        method: str,
+        path: tuple[str, ...],
+        body: bytes | None = None,
+        query: dict[str, str] | None = None,
+        tolerated: int | None = None,
     ) -> requests.Response:
-        url = "/".join([self.url, *(quote(part, safe="") for part in path)])
+        # The query of the API's URL may be a signature, so it keeps its spelling.
+        own = dict(parse_qsl(self._query))
+        further = {key: value for key, value in (query or {}).items() if key not in own}
         try:
-            # A redirected POST turns into a GET, whose success would be taken for the POST's.
             response = self._session.request(
-                method, url, params=self._query, json=body, timeout=TIMEOUT, allow_redirects=method == "GET"
+                method,
+                "/".join([self.url, *(quote(part, safe="") for part in path)]),
+                params="&".join(filter(None, [self._query, urlencode(further)])),
+                data=body,
+                headers={"Content-Type": "application/json"} if body else None,
+                timeout=TIMEOUT,
+                # A redirected POST turns into a GET, whose success would be taken for the POST's.
+                allow_redirects=method == "GET",
             )
         except requests.RequestException as error:
             raise self._failure(method, path, f"no answer ({type(error).__name__})") from None
@@ -95,13 +148,18 @@ class Api:
         hints = {
             401: f"put a valid token in {TOKEN_VARIABLE}",
             403: f"the token in {TOKEN_VARIABLE} may not write here",
+            404: "check the API's URL, and that its Transactions extension is switched on",
             405: "the API does not offer the Transactions extension",
         }
         answer = hints.get(status) or response.headers.get("Location") or response.text
-        raise self._failure(method, path, f"{status} {response.reason}: {answer}")
+        raise self._failure(method, path, f"{status} {response.reason}: {answer}", status)
 
-    def _failure(self, method: str, path: tuple[str, ...], reason: str) -> HsiAeError:
+    def _failure(
+        self, method: str, path: tuple[str, ...], reason: str, status: int | None = None
+    ) -> ApiError:
         if self._token:
             reason = reason.replace(self._token, "***")
         url = "/".join([self.url, *path])
-        return HsiAeError(storage.redact(f"{method} {url} failed: {reason}")[:_MAX_MESSAGE_LENGTH])
+        error = ApiError(storage.redact(f"{method} {url} failed: {reason}")[:_MAX_MESSAGE_LENGTH])
+        error.status = status
+        return error

@@ -41,7 +41,7 @@ def test_a_collection_in_a_bucket_is_written_extended_replaced_and_published(pre
     assert open_store(out).folders() == ["0", "1", "models"]
     encode(sources[0], out, max_error=5, overwrite=True)
     with fake_api() as api:
-        assert publish(out, api.url).created == ["0", "1"]
+        assert publish(out, api.url, allow_guessed_times=True).created == ["0", "1"]
         assert 0 < np.abs(decode(api.items["0"]) - small_cube(0)).max() <= 5
 
 

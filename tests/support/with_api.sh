@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: with_api.sh VENV COMMAND...
 # Installs PostgreSQL from conda-forge, starts stac-fastapi-pgstac from VENV on it, both on loopback, and runs
-# COMMAND with the API's URL in STAC_TEST_API. Nothing is left behind.
+# COMMAND with the API's URL in STAC_TEST_API and the path of pypgstac in STAC_TEST_PYPGSTAC. Nothing is left behind.
 set -euo pipefail
 api_bin=$1/bin
 shift
@@ -43,7 +43,9 @@ postgres_tool initdb --no-sync --no-instructions --auth=scram-sha-256 --pwfile="
     --locale=C --encoding=UTF8 -U "$PGUSER" -D "$work/data" >/dev/null
 postgres_tool pg_ctl start -s -w -D "$work/data" -l "$work/data/log" \
     -o "-c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
-"$api_bin/pypgstac" migrate
+STAC_TEST_PYPGSTAC=$(cd "$api_bin" && pwd)/pypgstac
+export STAC_TEST_PYPGSTAC
+"$STAC_TEST_PYPGSTAC" migrate
 
 port=$(free_port)
 export STAC_TEST_API=http://127.0.0.1:$port
