@@ -11,6 +11,7 @@ from rasterio.crs import CRS
 from rasterio.windows import Window
 
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene import missions
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.gather import NO_PIXEL, Cache
 from stac_hsi_ae.scene.metadata import WGS84_EPSG
@@ -200,9 +201,7 @@ def geolocation(scene: Scene) -> Geolocation | None:
     """
     if scene.meta.transform is not None:
         return None
-    from stac_hsi_ae.scene.formats.hdf5.swath import read_swath  # h5py is slow to import.
-
-    swath = read_swath(scene)
+    swath = missions.read_swath(scene)
     return None if swath is None else Geolocation(swath)
 
 

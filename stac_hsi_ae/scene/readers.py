@@ -8,9 +8,17 @@ from pathlib import Path
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene import missions
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery import names
-from stac_hsi_ae.scene.discovery.folders import band_stacks, file_names, list_scenes, listing, scenes_in
+from stac_hsi_ae.scene.discovery.folders import (
+    band_stacks,
+    companions_of,
+    file_names,
+    list_scenes,
+    listing,
+    scenes_in,
+)
 from stac_hsi_ae.scene.extras import require_xarray_extra
 from stac_hsi_ae.scene.formats.axes import AxesOption
 from stac_hsi_ae.scene.formats.envi.header import is_esri_header, parse_header, read_header, read_header_text
@@ -21,7 +29,6 @@ from stac_hsi_ae.scene.formats.matlab import open_mat
 from stac_hsi_ae.scene.formats.npy import open_npy
 from stac_hsi_ae.scene.formats.spool import streamable
 from stac_hsi_ae.scene.formats.stack import StackScene
-from stac_hsi_ae.scene.missions import with_mission_metadata
 from stac_hsi_ae.scene.plugins import open_with_plugin
 from stac_hsi_ae.scene.selection import Bands, band_indices, band_numbers
 from stac_hsi_ae.scene.subset import Subset
@@ -142,7 +149,8 @@ def _open_format(href: str, options: _ArrayOptions) -> Scene:
     if is_classic or signature.startswith(b"\x89HDF") or name.endswith(_HDF5_SUFFIXES):
         from stac_hsi_ae.scene.formats.hdf5.reader import open_hdf5  # h5py is slow to import.
 
-        return open_hdf5(href, options.variable, options.axes, is_classic=is_classic)
+        scene = None if is_classic else missions.open_hdf5(href, options.variable, options.axes)
+        return scene or open_hdf5(href, options.variable, options.axes, is_classic=is_classic)
     try:
         return _open_raster(href, options)
     except HsiAeError as error:
@@ -222,11 +230,12 @@ def _choose_band_files(files: list[names.BandFile], bands: Bands, pattern: Path)
 
 def _with_companions(scene: Scene, path: Path, band_files: Collection[str] = ()) -> Scene:
     """Add the companions of a local file or pattern, and what a mission's metadata among them says."""
-    found = names.companions_of(path.name, lambda: file_names(path.parent))
+    found = companions_of(path)
+    taken = {*band_files, *(Path(file).name for file in scene.files if not file.lower().endswith(".imd"))}
     found += [Path(file).name for file in scene.files if file.lower().endswith(".imd")]
-    found = [name for name in found if name not in band_files and not name.endswith((".aux.xml", ".ovr"))]
+    found = [name for name in found if name not in taken and not name.endswith((".aux.xml", ".ovr"))]
     # A companion's key is its name without the whole words at the start that all the names share.
     shared = re.sub(r"[^_-]*$", "", os.path.commonprefix([path.name, *found]))  # noqa: RUF071
     files = {name.removeprefix(shared): str(path.with_name(name)) for name in found}
-    meta = with_mission_metadata(scene.meta, scene.name, files.values())
+    meta = missions.described(scene.meta, path.name, list(files.values()))
     return scene.replace(meta=meta, companion_files=files)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
 from stac_hsi_ae.quality.verifying.index import Beside
+from stac_hsi_ae.scene import missions
 from stac_hsi_ae.scene.discovery import names
 
 _HEADER_SUFFIX = ".hdr"
@@ -87,7 +88,9 @@ class Siblings:
             return []
         band = names.band_file(name)
         found = (
-            self._companions_of_bands(band.pattern) if band else names.companions_of(name, self._files.keys)
+            self._companions_of_bands(band.pattern)
+            if band
+            else missions.companions_of(name, self._files.keys)
         )
         recorded = self._present(self._recorded[name].companions) if name in self._recorded else []
         return [other for other in dict.fromkeys([*found, *recorded]) if other != name]
@@ -95,7 +98,7 @@ class Siblings:
     def _companions_of_bands(self, pattern: str) -> list[str]:
         if pattern not in self._by_pattern:
             # The names of the bands themselves, and of their sidecars, start as those of the companions do.
-            alike = names.companions_of(pattern, self._files.keys)
+            alike = missions.companions_of(pattern, self._files.keys)
             self._by_pattern[pattern] = [
                 other for other in alike if not (names.band_file(other) or _may_describe(other))
             ]

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import time
 from collections import defaultdict
 from collections.abc import Sequence
-from enum import Enum, auto
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +14,8 @@ from stac_hsi_ae.catalog.collection import FILE, MARK
 from stac_hsi_ae.catalog.documents import MAX_BYTES
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.discovery import names
-from stac_hsi_ae.scene.formats.envi.header import read_header
-from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
-from stac_hsi_ae.scene.formats.matlab import holds_cube
-from stac_hsi_ae.scene.formats.npy import read_npy_header
-from stac_hsi_ae.scene.plugins import plugin_suffixes
+from stac_hsi_ae.scene.discovery.companions import Companions
+from stac_hsi_ae.scene.discovery.content import Content, content_of
 
 # A folder that holds one of these is opened as a STAC catalogue.
 _CATALOGUE_FILES = {FILE, "catalog.json"}
@@ -29,15 +27,9 @@ _APPLE_DOUBLE = "._"
 _MAX_NAMES_IN_ERROR = 5
 # The most names that the warning about files left out lists.
 _MAX_NAMES_IN_WARNING = 20
+# The coarsest step in which file systems note the time of a folder's last change, which is FAT's.
+_CLOCK_STEP_SECONDS = 2
 _log = logging.getLogger(__name__)
-
-
-class _Content(Enum):
-    """What a file holds, as far as a quick look can tell."""
-
-    NO_RASTER = auto()
-    ONE_BAND = auto()
-    CUBE = auto()
 
 
 class FolderContents(NamedTuple):
@@ -106,20 +98,40 @@ def scenes_in(folder: Path) -> tuple[list[str], list[str]]:
     files = file_names(folder)
     stacks = band_stacks(folder, files)
     used = {file.name for members in stacks.values() for file in members}
-    contents = {name: _content(folder / name) for name in files if name not in used}
-    rasters = [name for name, content in contents.items() if content != _Content.NO_RASTER]
+    contents = {name: content_of(folder / name) for name in files if name not in used}
+    rasters = [name for name, content in contents.items() if content != Content.NO_RASTER]
+    companions = Companions(folder, files)
     for pattern in stacks:
-        companions = names.companions_of(pattern, lambda: files)
-        used.update(name for name in companions if contents.get(name) != _Content.CUBE)
+        used.update(name for name in companions.of(pattern) if contents.get(name) != Content.CUBE)
     for name in rasters:
-        used.update(names.companions_of(name, lambda: files))
+        used.update(companions.of(name))
 
     rasters = [name for name in rasters if name not in used]
-    cubes = [*stacks, *(name for name in rasters if contents[name] == _Content.CUBE)]
+    cubes = [*stacks, *(name for name in rasters if contents[name] == Content.CUBE)]
     scenes = sorted(cubes or rasters)  # Beside real cubes, a raster of one band holds labels or a mask.
     used.update(scenes)
     used.update(_headers_and_sidecars(used, files))
     return scenes, [name for name in files if name not in used]
+
+
+def companions_of(path: Path) -> list[str]:
+    """Name the files that go with a local cube, or with a pattern of band files.
+
+    A batch asks for each scene of a folder, so the listing is kept for as long as the folder stays the same.
+    """
+    folder = path.parent
+    try:
+        state = folder.stat()
+        if time.time() - state.st_mtime < _CLOCK_STEP_SECONDS:
+            return Companions(folder, file_names(folder)).of(path.name)
+        return _settled_companions(folder, state.st_mtime_ns, state.st_ctime_ns).of(path.name)
+    except PermissionError:  # A folder may let its files be read, and not be listed.
+        return []
+
+
+@lru_cache(maxsize=1)
+def _settled_companions(folder: Path, *times_of_change: int) -> Companions:
+    return Companions(folder, file_names(folder))
 
 
 def file_names(folder: Path) -> list[str]:
@@ -156,7 +168,7 @@ def band_stacks(folder: Path, files: Sequence[str]) -> dict[str, list[names.Band
     for pattern, members in by_pattern.items():
         # Cubes may be named like bands. Two files are tried, since one that is broken counts as a cube.
         if len(members) > 1 and any(
-            _content(folder / file.name) == _Content.ONE_BAND for file in members[:2]
+            content_of(folder / file.name) == Content.ONE_BAND for file in members[:2]
         ):
             if len({(file.number, file.variant) for file in members}) < len(members):
                 raise HsiAeError(f"{folder / pattern}: two files have the same band number")
@@ -185,32 +197,6 @@ def _headers_and_sidecars(owners: set[str], files: Sequence[str]) -> list[str]:
     for suffix in (".hdr", *names.SIDECAR_SUFFIXES):
         found += [name for name in files if name.lower().endswith(suffix) and name[: -len(suffix)] in stems]
     return found
-
-
-def _content(path: Path) -> _Content:
-    """Tell what a file holds. One that cannot be read counts as a cube, so that opening it reports why."""
-    href = str(path)
-    suffix = path.suffix.lower()
-    try:
-        if suffix in plugin_suffixes():
-            return _Content.CUBE
-        if suffix in names.RASTER_SUFFIXES:
-            return _Content.ONE_BAND if RasterScene(href).shape[0] == 1 else _Content.CUBE
-        if suffix == ".npy":
-            return _Content.CUBE if len(read_npy_header(href).shape) == 3 else _Content.NO_RASTER
-        if suffix == ".mat":
-            return _Content.CUBE if holds_cube(href) else _Content.NO_RASTER
-        if suffix in names.ARRAY_SUFFIXES:
-            return _Content.CUBE
-        if suffix == ".hdr":
-            names.samples_of(href)  # It raises for a header whose samples are missing.
-        elif names.may_hold_samples(path.name) and (header_href := names.header_of(href)):
-            header = read_header(header_href)
-            if "library" not in header.get("file_type", "").lower():
-                return _Content.ONE_BAND if header.get("bands") == "1" else _Content.CUBE
-    except (HsiAeError, OSError):
-        return _Content.CUBE
-    return _Content.NO_RASTER
 
 
 def _raise(error: OSError) -> None:

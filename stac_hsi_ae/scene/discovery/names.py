@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -43,15 +43,6 @@ _BAND_FILE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-# For each mission, the name of a cube, and that of its companions with {} for the cube's first group.
-_COMPANION_PATTERNS = {
-    "EnMAP and DESIS": (r"(.*)-SPECTRAL_IMAGE.*", r"{}-(?!SPECTRAL_IMAGE).*"),
-    "EMIT": (r"EMIT_L\w\w_(?:RFL|RAD)_(.*)\.nc", r"EMIT_L\w\w_(MASK|OBS)_{}\.nc"),
-    "AVIRIS": (
-        r"((?:ang|f|av3|prm)\d{6,8}t\w{2,10}?)_(?!(.*_)?(obs|loc|glt|igm)(?![a-z])).*",
-        r"{}_(.*_)?(obs|loc|glt|igm)(?![a-z]).*",
-    ),
-}
 
 
 class BandFile(NamedTuple):
@@ -75,6 +66,19 @@ def band_file(name: str) -> BandFile | None:
 def pattern_stem(pattern: str) -> str:
     """Give what the names of a scene's band files start with: ``LC08`` for ``LC08_B*.tif``."""
     return re.sub(r"[_. -]?(b|band[_ -]?)\*.*", "", pattern, flags=re.I)
+
+
+def words_of(name: str) -> frozenset[str]:
+    """Split a name, without the suffix of a format, into its runs of letters and digits, in lower case."""
+    stem, suffix = os.path.splitext(name.lower().removesuffix(".gz"))
+    is_format = suffix in ENVI_SUFFIXES + RASTER_SUFFIXES + ARRAY_SUFFIXES
+    return frozenset(re.findall(r"[^\W_]+", stem if is_format else stem + suffix))
+
+
+def describing(owner: str) -> list[str]:
+    """List the names that a file's header and sidecars may have, after its whole name or its stem."""
+    stems = dict.fromkeys([owner, Path(owner.removesuffix(".gz")).stem])
+    return [stem + suffix for stem in stems for suffix in (*_HEADER_SUFFIXES, *SIDECAR_SUFFIXES)]
 
 
 def may_hold_samples(name: str) -> bool:
@@ -143,22 +147,6 @@ def samples_of(header: str) -> str:
         names = " and ".join(map(storage.file_name, found))
         raise HsiAeError(f"{storage.redact(header)} could describe {names}; name the one that you mean")
     return found[0]
-
-
-def companions_of(name: str, list_folder: Callable[[], Iterable[str]]) -> list[str]:
-    """Find the names of the masks and metadata of a cube, or of a pattern of band files.
-
-    ``list_folder`` gives the names beside it. A folder may be large, so it is called only for a known name.
-    """
-    if "*" in name:
-        # Landsat's quality bands lack the _SR or _ST of its reflectance and temperature bands.
-        stem = re.sub(r"_(SR|ST)$", "", pattern_stem(name))
-        return [other for other in list_folder() if stem and other.startswith((f"{stem}_", f"{stem}."))]
-    for cube, companion in _COMPANION_PATTERNS.values():
-        if match := re.fullmatch(cube, name, re.I):
-            pattern = re.compile(companion.format(re.escape(match[1])), re.I)
-            return [other for other in list_folder() if match[1] in other and pattern.fullmatch(other)]
-    return []
 
 
 def _has_header(file: Path, header: str) -> bool:
