@@ -231,9 +231,8 @@ def _choose_band_files(files: list[names.BandFile], bands: Bands, pattern: Path)
 def _with_companions(scene: Scene, path: Path, band_files: Collection[str] = ()) -> Scene:
     """Add the companions of a local file or pattern, and what a mission's metadata among them says."""
     found = companions_of(path)
-    taken = {*band_files, *(Path(file).name for file in scene.files if not file.lower().endswith(".imd"))}
     found += [Path(file).name for file in scene.files if file.lower().endswith(".imd")]
-    found = [name for name in found if name not in taken and not name.endswith((".aux.xml", ".ovr"))]
+    found = [name for name in found if name not in band_files and not name.endswith((".aux.xml", ".ovr"))]
     # A companion's key is its name without the whole words at the start that all the names share.
     shared = re.sub(r"[^_-]*$", "", os.path.commonprefix([path.name, *found]))  # noqa: RUF071
     files = {name.removeprefix(shared): str(path.with_name(name)) for name in found}

@@ -30,14 +30,14 @@ class Companions:
             return found
         for other in self._candidates(name):
             if other not in found and self._goes_with(other, name):
-                found += [other, *(file for file in names.describing(other) if file in self._files)]
+                found += [other, *self._header_of(other)]
         return list(dict.fromkeys(found))
 
     @cached_property
     def _words(self) -> dict[str, frozenset[str]]:
         """The words in the name of each file that may be a raster."""
         suffixes = names.RASTER_SUFFIXES + names.ARRAY_SUFFIXES
-        rasters = [name for name in self._files if name.lower().endswith(suffixes) or self._has_header(name)]
+        rasters = [name for name in self._files if name.lower().endswith(suffixes) or self._header_of(name)]
         return {name: names.words_of(name) for name in rasters}
 
     @cached_property
@@ -49,8 +49,10 @@ class Companions:
             index[min(_numbers(words), key=counts.__getitem__, default="")].append(name)
         return dict(index)
 
-    def _has_header(self, name: str) -> bool:
-        return names.may_hold_samples(name) and any(file in self._files for file in names.describing(name))
+    def _header_of(self, name: str) -> list[str]:
+        """Give the header of an ENVI file as a list of one name, which is empty for any other file."""
+        headers = names.header_names(name) if names.may_hold_samples(name) else []
+        return [header for header in headers if header in self._files][:1]
 
     def _candidates(self, name: str) -> list[str]:
         """List the other rasters whose names have no number that this one lacks."""

@@ -75,12 +75,6 @@ def words_of(name: str) -> frozenset[str]:
     return frozenset(re.findall(r"[^\W_]+", stem if is_format else stem + suffix))
 
 
-def describing(owner: str) -> list[str]:
-    """List the names that a file's header and sidecars may have, after its whole name or its stem."""
-    stems = dict.fromkeys([owner, Path(owner.removesuffix(".gz")).stem])
-    return [stem + suffix for stem in stems for suffix in (*_HEADER_SUFFIXES, *SIDECAR_SUFFIXES)]
-
-
 def may_hold_samples(name: str) -> bool:
     """Tell whether the name could be that of an ENVI file, which may have any suffix but a known one."""
     return not name.lower().endswith(_NOT_ENVI_SUFFIXES)
@@ -112,13 +106,18 @@ def in_folder(folder: str, path: str) -> str:
 
 def header_of(href: str) -> str | None:
     """Find the .hdr file beside a file of samples: x.img.hdr, or else x.hdr."""
-    name = storage.file_name(href)
-    unzipped = name.removesuffix(".gz")
-    stems = dict.fromkeys([name, unzipped, Path(unzipped).stem])
+    candidates = header_names(storage.file_name(href))
     if storage.is_remote(href):
         # Each try is a request, so the usual spelling of every stem goes before the rare ones.
-        return _first_sibling(href, [stem + end for end in _HEADER_SUFFIXES for stem in stems])
-    return _first_sibling(href, [stem + end for stem in stems for end in _HEADER_SUFFIXES])
+        candidates.sort(key=lambda name: _HEADER_SUFFIXES.index(name[-len(".hdr") :]))
+    return _first_sibling(href, candidates)
+
+
+def header_names(name: str) -> list[str]:
+    """List the names that the header of a file may have, the first of which counts."""
+    unzipped = name.removesuffix(".gz")
+    stems = dict.fromkeys([name, unzipped, Path(unzipped).stem])
+    return [stem + end for stem in stems for end in _HEADER_SUFFIXES]
 
 
 def described_by(header: storage.Href) -> list[str]:

@@ -7,12 +7,18 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.formats import cf
+from stac_hsi_ae.scene.formats.axes import AxesOption
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.missions.mission import ListFolder, Mission, Sensor
 from stac_hsi_ae.scene.tags import interpret
+
+if TYPE_CHECKING:
+    from stac_hsi_ae.scene.formats.hdf5.grid import Arrays
 
 # Classic's flight lines are like f180522t01p00r07, and the others' like ang20170228t170016.
 _CLASSIC_LINE = r"f\d{6}t\d\dp\d\d_?r\d\d"
@@ -27,6 +33,8 @@ _CLASSIC_RADIANCE = re.compile(
     rf"{_CLASSIC_LINE}(?!.*(rfl|refl|corr|h2o)).*(sc\d\d|ort|geo)(\.[a-z])?[_.]img(\.[a-z]+)*", re.IGNORECASE
 )
 _RADIANCE_UNIT = "uW cm-2 nm-1 sr-1"
+# The arrays of a netCDF file of AVIRIS-3 or -5 that is not on the map.
+_SWATH_ARRAYS = {"lines", "samples", "lon", "lat", "transverse_mercator", "radiance/radiance"}
 
 _log = logging.getLogger(__name__)
 
@@ -73,6 +81,21 @@ class Aviris(Mission):
         if gain and is_unscaled and _CLASSIC_RADIANCE.fullmatch(name):
             meta = _with_gains(meta, gain)
         return meta
+
+    def open_hdf5(
+        self, href: str, arrays: "Arrays", variable: str | None, axes: AxesOption | None
+    ) -> Scene | None:
+        """Place a cube in the sensor's geometry by its positions. The file's grid is that of its lookup table."""
+        from stac_hsi_ae.scene.formats.hdf5.reader import open_hdf5
+
+        if not arrays.keys() >= _SWATH_ARRAYS:
+            return None
+        scene = open_hdf5(href, variable, axes)
+        longitude, latitude = arrays["lon"], arrays["lat"]
+        if scene.meta.transform is None or not longitude.shape == latitude.shape == scene.shape[1:]:
+            return scene
+        points = cf.swath_control_points(longitude, latitude)
+        return scene.replace(meta=replace(scene.meta, crs=None, transform=None, **points))
 
 
 def _scene_number(rest_of_name: str) -> str | None:
