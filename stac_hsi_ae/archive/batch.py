@@ -25,7 +25,8 @@ from stac_hsi_ae.archive.outcomes import Outcome
 from stac_hsi_ae.archive.product_assets import ProductAssets, Task, write_assets
 from stac_hsi_ae.archive.product_item import assemble_item
 from stac_hsi_ae.archive.source_files import find_files, take_states
-from stac_hsi_ae.catalog.documents import PREFIX, Document, Json, is_file_or_url, read_document
+from stac_hsi_ae.catalog.documents import Document, Json, is_file_or_url, read_document
+from stac_hsi_ae.catalog.fields import fields_of
 from stac_hsi_ae.catalog.items import safe_id
 from stac_hsi_ae.catalog.writer import ArchiveWriter
 from stac_hsi_ae.delivery.file_state import FileState, SourceChangedError
@@ -213,11 +214,7 @@ class _Batch:
         outcome.status = status
         outcome.id = item_id
         outcome.item = self._archive.href(item_id)
-        outcome.fields = {
-            key.removeprefix(PREFIX): value
-            for key, value in item.properties.items()
-            if key.startswith(PREFIX)
-        }
+        outcome.fields = fields_of(item.data)
         outcome.source_bytes = source_bytes(item)
         outcome.archive_bytes = item_bytes(item)
         if outcome.fields["format_version"] == 1 and states:

@@ -1,5 +1,6 @@
 """The Item of a product."""
 
+import math
 import re
 from datetime import datetime
 from pathlib import PurePosixPath
@@ -7,7 +8,8 @@ from pathlib import PurePosixPath
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.product_assets import ProductAssets, Task
 from stac_hsi_ae.catalog import inherit, items, mlm, provenance
-from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
+from stac_hsi_ae.catalog.documents import Document, Json
+from stac_hsi_ae.catalog.fields import SCENE_KEY, stored_bands, stored_fields
 from stac_hsi_ae.delivery.record import KeptFile
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.sources.item_extent import item_footprint, item_time
@@ -75,13 +77,18 @@ def assemble_item(
         codes |= items.projection_fields(reduced.crs, reduced.transform, reduced.height, reduced.width)
         codes["title"] = "A reduced copy of the first codes"
     encoder = written.assets["encoder"] | {mlm.SHAPE: shape_of(task.model.model)}
-    assets = written.assets | {"codes": codes, "encoder": encoder}
     meta = scene.meta
+    shared, bands = stored_bands(_band_objects(meta))
+    assets = written.assets | {
+        "codes": codes,
+        "encoder": encoder,
+        SCENE_KEY: written.assets[SCENE_KEY] | shared,
+    }
     properties = {
         **(inherit.properties(source_item) if source_item else {}),
-        **{PREFIX + name: value for name, value in fields.items()},
+        **stored_fields(fields),
         **items.projection_fields(meta.crs, meta.transform, meta.height, meta.width),
-        "bands": _band_objects(meta),
+        "bands": bands,
     }
     geometry, bbox = item_footprint(scene, source_item)
     item = items.build_item(
@@ -123,5 +130,8 @@ def _band_objects(meta: Metadata) -> list[Json]:
         if band.unit:
             fields["unit"] = band.unit
         objects.append(fields)
-    common = {"data_type": meta.dtype.name, **items.nodata_field(meta.nodata)}
+    common: Json = {"data_type": meta.dtype.name}
+    # JSON would need text for NaN or infinity, and the field would have two types.
+    if meta.nodata is not None and math.isfinite(meta.nodata):
+        common["nodata"] = meta.nodata
     return [fields | common for fields in objects]

@@ -9,6 +9,7 @@ from pystac.extensions.base import ExtensionManagementMixin, PropertiesExtension
 
 from stac_hsi_ae.catalog.collection import MARK
 from stac_hsi_ae.catalog.documents import PREFIX, Json
+from stac_hsi_ae.catalog.fields import fields_of
 from stac_hsi_ae.errors import HsiAeError
 
 Value = TypeVar("Value")
@@ -31,14 +32,16 @@ class _Field(Generic[Value]):
     """A read-only, typed property for the ``hsi_ae:`` field of the same name."""
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._key = PREFIX + name
+        self._name = name
 
     def __get__(self, extension: "HsiAeExtension | None", owner: type) -> Value:
-        value: Any = self if extension is None else extension.properties.get(self._key)
+        value: Any = self
+        if extension is not None:
+            value = fields_of({"properties": extension.properties}).get(self._name)
         return value
 
     def __set__(self, extension: "HsiAeExtension", value: Value) -> None:
-        raise AttributeError(f"{self._key} describes the product's files and cannot be changed")
+        raise AttributeError(f"{PREFIX}{self._name} describes the product's files and cannot be changed")
 
 
 class HsiAeExtension(PropertiesExtension, ExtensionManagementMixin[pystac.Item]):
@@ -64,6 +67,7 @@ class HsiAeExtension(PropertiesExtension, ExtensionManagementMixin[pystac.Item])
         The model's id. Codes can be compared only under one model.
     max_error : float, list of float or None
         The error bound, for all bands or for each. In the mode ``noise`` it is the largest of the local bounds.
+        A list is stored as ``hsi_ae:band_max_errors``, and its largest value as ``hsi_ae:max_error``.
     combined_max_error : float, list of float or None
         The bound against the first source, if the source was itself a lossy product.
     target_rmse : float or None

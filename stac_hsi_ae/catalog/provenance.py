@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
+from stac_hsi_ae.catalog.fields import fields_of
 
 # The asset that makes a lossy product lossless, and the field that states its bytes.
 EXACT_KEY = "exact"
@@ -77,7 +78,7 @@ def same_source(old: Json, new: Json) -> bool:
 
 def other_options(old: Json, options: Json) -> list[str]:
     """Describe how the Item's options differ from these, as a list of one phrase or none."""
-    earlier = _field(old, "options") or {}
+    earlier = fields_of(old).get("options") or {}
     changes = []
     for name in earlier | options:
         if earlier.get(name) != options.get(name):
@@ -88,7 +89,7 @@ def other_options(old: Json, options: Json) -> list[str]:
 
 def differences(old: Json, new: Json) -> list[str]:
     """Describe how an Item differs from a new one of the same source, in one phrase for each way."""
-    return other_options(old, _field(new, "options")) + _other_content(old, new)
+    return other_options(old, fields_of(new).get("options") or {}) + _other_content(old, new)
 
 
 def _other_content(old: Json, new: Json) -> list[str]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.catalog.documents import PREFIX, Document, is_document, is_file_or_url
+from stac_hsi_ae.catalog.fields import fields_of
 from stac_hsi_ae.catalog.provenance import EXACT_KEY, PRODUCT_KEYS, has_layer
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene
@@ -135,8 +136,7 @@ def open_product(
     hrefs = {key: location.signed for key, location in locations.items()}
     product = Product(hrefs, document.id, href=document.href, salvage=salvage, exact=uses_layer)
     if not salvage:
-        fields = {name.removeprefix(PREFIX): value for name, value in document.properties.items()}
-        product.check_described(fields)
+        product.check_described(fields_of(document.data))
     if exact and not uses_layer and product.promised_bounds.any():
         raise HsiAeError(
             f"{document.id} is lossy and has no exact layer; encode its source with `keep_exact=True`, "

@@ -10,6 +10,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.catalog.documents import Document, Json, read_document
+from stac_hsi_ae.catalog.fields import bands_of
 from stac_hsi_ae.catalog.search import SearchOptions, is_item_search, time_range
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
@@ -207,7 +208,7 @@ def _described(item: Document) -> Metadata | None:
     """Read the size, the bands and any grid from an Item, or give None if an API has left them out."""
     try:
         height, width = item.properties["proj:shape"]
-        listed = item.properties["bands"]
+        listed = bands_of(item.data)
         bands = [
             Band(
                 wavelength=band.get("eo:center_wavelength"),

@@ -19,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 
 from stac_hsi_ae import HsiAeError, SparkAutoencoder, decode, encode
 from stac_hsi_ae.catalog.extension import HsiAeExtension, schema
+from stac_hsi_ae.catalog.fields import bands_of
 from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from tests.support.commands import command
@@ -45,8 +46,8 @@ def test_the_item_says_where_when_and_what(item):
     assert (properties["datetime"], properties["hsi_ae:datetime_from"]) == ("2024-06-30T08:20:45Z", "source")
     assert (properties["proj:code"], properties["proj:shape"]) == ("EPSG:32633", [20, 24])
     assert found["bbox"] == pytest.approx([15, 52.3449, 15.0106, 52.3503], abs=1e-3)
-    assert properties["bands"][1] == {
-        "name": "band_2",
+    assert properties["bands"][1] == {"eo:center_wavelength": 0.41}
+    assert bands_of(found)[1] == {
         "eo:center_wavelength": 0.41,
         "raster:scale": 1e-4,
         "raster:offset": 0,
@@ -75,7 +76,13 @@ def test_sizes_checksums_and_errors_are_those_of_the_files(item):
 
 def test_the_accessor_has_the_fields_of_the_schema_and_cannot_change_them(item):
     declared = {key.removeprefix("hsi_ae:") for key in schema()["properties"]["properties"]["properties"]}
-    assert declared - set(vars(HsiAeExtension)) == {"options", "source"}
+    assert declared - set(vars(HsiAeExtension)) == {
+        "options",
+        "source",
+        "published_digest",
+        "band_max_errors",
+        "band_combined_max_errors",
+    }
     found = pystac.Item.from_file(item)
     with pytest.raises(AttributeError, match="cannot be changed"):
         HsiAeExtension.ext(found).max_error = 0
@@ -229,7 +236,7 @@ def test_options_and_the_source_are_recorded_as_existing_archives_have_them(tmp_
         "datetime": "2020-01-02T03:00:00Z",
     }
     assert fields["source"] == {
-        "bands": [2, 3],
+        "bands": "2,3",
         "state": "bf110f7891df9c60d19383d181692313",
         "metadata": "67bdd5bb8cb54c9d7616f467c3a82e98",
     }

@@ -31,7 +31,7 @@ def test_the_default_bound_is_half_of_each_bands_noise(tmp_path):
     noise = np.linspace(5, 30, 120)
     cube = np.rint(mixtures(120, 64, 64, noise[:, None, None])).astype(np.int16)
     item = product_of(cube, tmp_path)
-    bounds = np.array(json.loads(item.read_text())["properties"]["hsi_ae:max_error"])
+    bounds = np.array(json.loads(item.read_text())["properties"]["hsi_ae:band_max_errors"])
     assert np.array_equal(bounds, np.floor(bounds))
     assert np.median((bounds + 0.5) / noise) == pytest.approx(0.5, abs=0.08)
     assert np.all(np.abs(decode(item) - cube).max(axis=(1, 2)) <= bounds)
