@@ -13,6 +13,8 @@ from rasterio.crs import CRS
 from rasterio.windows import Window
 
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.tag_parts import tags_of_bands, tags_of_window
+from stac_hsi_ae.scene.tag_text import DOMAIN_MARK
 
 # The limits lie far beyond any imaging spectrometer. They keep a damaged header from filling memory.
 MAX_BANDS = 4096
@@ -20,8 +22,6 @@ MAX_SIDE = 1_000_000  # rows, or columns
 MAX_PIXELS = 1 << 32
 DTYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64")
 BAND_FIRST = ("band", "row", "column")
-# A tag of a GDAL metadata domain other than the default one is named DOMAIN::KEY.
-DOMAIN_MARK = "::"
 # What the tags start with that hold rational polynomial coefficients.
 RPC_PREFIX = f"RPC{DOMAIN_MARK}"
 # The code of longitude and latitude on WGS 84.
@@ -205,23 +205,23 @@ class Metadata:
         Returns
         -------
         Metadata
-            The part's metadata. Statistics of whole bands are dropped from a smaller window's tags.
+            The part's metadata. Tags that go by band or by position are cut or renumbered, and statistics of
+            whole bands are dropped from a smaller window's.
         """
-        part = self if bands is None else replace(self, bands=tuple(self.bands[band] for band in bands))
+        part = self
+        if bands is not None and list(bands) != list(range(len(self.bands))):
+            tags = tags_of_bands(self.tags, len(self.bands), bands)
+            part = replace(self, bands=tuple(self.bands[band] for band in bands), tags=tags)
         if window is None or window == Window(0, 0, self.width, self.height):
             return part
         left, top = int(window.col_off), int(window.row_off)
-        tags = dict(self.tags)
-        for key, shift in ((f"{RPC_PREFIX}LINE_OFF", top), (f"{RPC_PREFIX}SAMP_OFF", left)):
-            if key in tags:  # The number may be followed by its unit.
-                tags[key] = repr(float(tags[key].split()[0]) - shift)
         return replace(
             part,
             height=int(window.height),
             width=int(window.width),
             transform=None if self.transform is None else _shifted(self.transform, left, top),
             gcps=tuple(point._replace(row=point.row - top, col=point.col - left) for point in self.gcps),
-            tags=tags,
+            tags=tags_of_window(part.tags, self.height, self.width, window),
             bands=tuple(_without_statistics(band) for band in part.bands),
         )
 
