@@ -21,7 +21,8 @@ from stac_hsi_ae.scene.discovery.folders import (
 )
 from stac_hsi_ae.scene.extras import require_xarray_extra
 from stac_hsi_ae.scene.formats.axes import AxesOption
-from stac_hsi_ae.scene.formats.envi.header import is_esri_header, parse_header, read_header, read_header_text
+from stac_hsi_ae.scene.formats.envi import esri
+from stac_hsi_ae.scene.formats.envi.header import parse_header, read_header, read_header_text
 from stac_hsi_ae.scene.formats.envi.metadata import with_header
 from stac_hsi_ae.scene.formats.envi.reader import EnviScene
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
@@ -32,6 +33,7 @@ from stac_hsi_ae.scene.formats.stack import StackScene
 from stac_hsi_ae.scene.plugins import open_with_plugin
 from stac_hsi_ae.scene.selection import Bands, band_indices, band_numbers
 from stac_hsi_ae.scene.subset import Subset
+from stac_hsi_ae.scene.tags import warn_of_odd_wavelengths
 
 __all__ = ["list_scenes", "open_file", "refuse_array_options"]
 
@@ -59,7 +61,7 @@ def open_file(
     variable : str, optional
         The array of a Zarr store, or of an HDF5, netCDF or .mat file.
     axes : str or sequence of str, optional
-        The order of the axes of that array, or of a .npy file.
+        The order of the axes of that array, or of a .npy file or a TIFF of several pages.
     bands : str, int or sequence of int, optional
         The bands to take, counted from 1. For one file a band they are the numbers in the files' names.
     ignore_unused : bool, default=False
@@ -115,6 +117,7 @@ def _open(href: str, options: _ArrayOptions, bands: Bands | None) -> Scene:
     scene = open_with_plugin(href, options.variable, options.axes) or _open_format(href, options)
     if is_local and scene.href:
         scene = _with_companions(scene, Path(scene.href))
+    warn_of_odd_wavelengths(scene.meta, storage.redact(href))
     return _with_bands(scene, bands)
 
 
@@ -129,8 +132,7 @@ def _open_format(href: str, options: _ArrayOptions) -> Scene:
     if name.endswith(".hdr"):
         samples = names.samples_of(href)
         is_tiff = storage.file_name(samples).lower().endswith(names.TIFF_SUFFIXES)
-        envi = None if is_tiff else _open_envi(samples, href, options)
-        return envi or _open_raster(samples, options)
+        return _open_raster(samples, options) if is_tiff else _open_envi(samples, href, options)
 
     signature = storage.read_bytes(href, 0, _SIGNATURE_BYTES)
     if not signature:
@@ -138,8 +140,8 @@ def _open_format(href: str, options: _ArrayOptions) -> Scene:
     if name.endswith(names.ARCHIVE_SUFFIXES):
         raise HsiAeError(f"{label} is an archive; unpack it and name the folder")
     header = names.header_of(href) if names.may_hold_samples(name) else None
-    if header and (envi := _open_envi(href, header, options)):
-        return envi
+    if header:
+        return _open_envi(href, header, options)
     if signature.startswith(b"\x93NUMPY"):
         options.refuse(href, "a .npy file", allow_axes=True)
         return open_npy(href, options.axes)
@@ -161,28 +163,37 @@ def _open_format(href: str, options: _ArrayOptions) -> Scene:
         raise
 
 
-def _open_envi(href: str, header_href: str, options: _ArrayOptions) -> Scene | None:
-    """Open an ENVI file, or give None if its header is ESRI's, which is left to GDAL."""
-    text = read_header_text(header_href)
-    if is_esri_header(text):
-        return None
-    options.refuse(href, "an ENVI file")
-    return EnviScene(href, header_href, parse_header(text, storage.redact(header_href)))
+def _open_envi(href: str, header_href: str, options: _ArrayOptions) -> Scene:
+    """Open raw samples whose header is ENVI's or ESRI's."""
+    text, label = read_header_text(header_href), storage.redact(header_href)
+    if not esri.is_esri_header(text):
+        options.refuse(href, "an ENVI file")
+        return EnviScene(href, header_href, parse_header(text, label))
+    if esri.gdal_reads(text, href, header_href):
+        return _with_header(_open_raster(href, options), esri.esri_tags(text), header_href)
+    options.refuse(href, "an ESRI raster")
+    return EnviScene(href, header_href, esri.as_envi_header(text, label))
 
 
 def _open_raster(href: str, options: _ArrayOptions) -> Scene:
-    scene = RasterScene(href)
-    is_geotiff = scene.driver == "GTiff"
-    options.refuse(href, "a GeoTIFF" if is_geotiff else f"a {scene.driver} raster")
+    raster = RasterScene(href)
+    is_geotiff = raster.driver == "GTiff"
+    pages = raster.pages(options.axes)
+    options.refuse(href, "a GeoTIFF" if is_geotiff else f"a {raster.driver} raster", allow_axes=bool(pages))
+    scene = pages or raster
     # ENVI saves a GeoTIFF's wavelengths in a header beside it.
     if is_geotiff and not storage.is_remote(href) and (header_href := names.header_of(href)):
         header = read_header(header_href)
         if header.get("file_type", "").upper() == "TIFF" or Path(header_href).stem == Path(href).name:
-            try:
-                scene = scene.replace(meta=with_header(scene.meta, header), files=[*scene.files, header_href])
-            except HsiAeError as error:
-                raise HsiAeError(f"{header_href}: {error}") from None
-    return streamable(scene) if scene.reads_whole_blocks else scene
+            scene = _with_header(scene, header, header_href).replace(files=[*scene.files, header_href])
+    return streamable(scene) if not pages and raster.reads_whole_blocks else scene
+
+
+def _with_header(scene: Scene, header: dict[str, str], header_href: str) -> Scene:
+    try:
+        return scene.replace(meta=with_header(scene.meta, header))
+    except HsiAeError as error:
+        raise HsiAeError(f"{header_href}: {error}") from None
 
 
 def _open_folder(folder: Path, options: _ArrayOptions, bands: Bands | None) -> Scene:

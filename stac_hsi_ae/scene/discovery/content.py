@@ -31,7 +31,8 @@ def content_of(path: Path) -> Content:
         if suffix in plugin_suffixes():
             return Content.CUBE
         if suffix in names.RASTER_SUFFIXES:
-            return Content.ONE_BAND if RasterScene(href).shape[0] == 1 else Content.CUBE
+            raster = RasterScene(href)
+            return Content.ONE_BAND if (raster.pages() or raster).shape[0] == 1 else Content.CUBE
         if suffix == ".npy":
             return Content.CUBE if len(read_npy_header(href).shape) == 3 else Content.NO_RASTER
         if suffix == ".mat":

@@ -117,7 +117,12 @@ def test_bytes_beyond_the_samples_are_listed_as_not_kept(tmp_path):
         "wavelength = {0.4, 0.5, 0.6, 0.7, 0.8}\nwavelength units = Unknown",
         "wavelength = {4e2 500 600 700 800}\nwavelength units = NANOMETRES",
         "wavelength = {0.4, 0.5, 0.6, 0.7, 0.8}\nwavelength units = microns",
-        "wavelength = {400, 500, 600, 700, 800}\nwavelength units = Micrometers",
+        "wavelength = {400 nm, 500 nm, 600 nm, 700 nm, 800 nm}",
+        "wavelength = [400, 500, 600, 700, 800]",
+        "wavelength = {400; 500; 600; 700; 800}",
+        "Wavelengths = {400, 500, 600, 700, 800}\nwavelength units = nm",
+        "history = {crop = {1, 2} done}\nwavelength = {400, 500, 600, 700, 800}",
+        "description = {\nncols 9}\nwavelength = {400, 500, 600, 700, 800}",
         "wavelength = {4000, 5000, 6000, 7000, 8000}\nwavelength units = Angstroms",
         "band names = {400 Nanometers, b2 (500.0nm), 0.6 um, R_700_nm, Band 5: 800 nm}",
     ],
@@ -126,7 +131,7 @@ def test_wavelengths_become_micrometres(tmp_path, text):
     assert open_file(write_envi(tmp_path / "x", CUBE, text)).meta.wavelengths.tolist() == MICROMETRES
 
 
-@pytest.mark.parametrize("units", ["Index", "Wavenumber"])
+@pytest.mark.parametrize("units", ["Index", "Days"])
 def test_numbers_that_are_no_lengths_stay_tags(tmp_path, units):
     meta = open_file(
         write_envi(tmp_path / "x", CUBE, f"wavelength = {{1,2,3,4,5}}\nwavelength units = {units}")
@@ -208,3 +213,50 @@ def test_a_missing_partner_is_named(tmp_path):
         open_file(tmp_path / "a.img")
     with pytest.raises(HsiAeError, match="no file of samples"):
         open_file(tmp_path / "b.hdr")
+
+
+ESRI = "BYTEORDER I\nLAYOUT BIL\nNROWS 7\nNCOLS 9\nNBANDS 5\n"
+BLOCK = "WAVELENGTHS\n400\n500\n600\n700\n800\nWAVELENGTHS_END\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("x.hdr", f"{ESRI}NBITS 16\nNODATA 7\nGAIN 3\n{BLOCK}"),
+        ("x.bil.hdr", f"{ESRI}NBITS 16\nNODATA 7\nGAIN 3\n{BLOCK}"),
+        ("x.hdr", f"{ESRI}NBITS 12\nNODATA 7\nGAIN 3\n{BLOCK}".lower().replace("\n", " \r\n")),
+        ("x.hdr", f"\ufeff{ESRI}{BLOCK}NBITS 16\nNODATA 7\nGAIN 3\n"),
+        ("x.hdr", ESRI + BLOCK.replace("\n4", "\n" * 60 + "4") + "NBITS 16\nNODATA 7\nGAIN 3\n"),
+    ],
+)
+def test_a_camera_may_use_the_words_of_esri(tmp_path, name, text):
+    samples = CUBE.astype("<u2")
+    samples.transpose(1, 0, 2).tofile(tmp_path / "x.bil")
+    (tmp_path / name).write_bytes(text.encode())
+    for path in (name, "x.bil"):
+        scene = open_file(tmp_path / path)
+        np.testing.assert_array_equal(scene.read(), samples, strict=True)
+        assert scene.meta.wavelengths.tolist() == MICROMETRES
+        assert (scene.meta.nodata, scene.meta.tags["gain"], scene.meta.transform) == (7, "3", None)
+        assert [cube.format for cube in scene.cube_files] == ["raw"]
+
+
+def test_an_esri_grid_is_the_same_under_either_name(tmp_path):
+    CUBE.tofile(tmp_path / "x.bil")
+    header = tmp_path / "x.hdr"
+    header.write_text(f"{ESRI}NBITS 16\nPIXELTYPE SIGNEDINT\nULXMAP 115\nULYMAP 990\nXDIM 30\nYDIM 20\n")
+    usual = open_file(header).meta
+    other = open_file(header.rename(tmp_path / "x.bil.hdr")).meta
+    assert tuple(usual.transform)[:6] == (30, 0, 100, 0, -20, 1000)
+    assert (other.transform, other.dtype) == (usual.transform, usual.dtype)
+
+
+def test_a_sidecar_adds_the_keys_that_the_header_lacks(tmp_path):
+    header = write_envi(tmp_path / "x.img", CUBE, "bbl = {1, 1, 1, 1, 0}")
+    keys = '<MDI key="wavelength">{400,500,600,700,800}</MDI><MDI key="bbl">{0,1,1,1,1}</MDI>'
+    (tmp_path / "x.img.aux.xml").write_text(
+        f'<PAMDataset><Metadata domain="ENVI">{keys}</Metadata></PAMDataset>'
+    )
+    meta = open_file(header).meta
+    assert meta.wavelengths.tolist() == MICROMETRES
+    assert [band.good for band in meta.bands] == [True, True, True, True, False]

@@ -223,8 +223,8 @@ def test_an_option_without_a_use_is_refused_unless_it_was_given_for_many(tmp_pat
         {"wavelength": "0.45 um", "fwhm": "10 nm"},
         {"wavelength": "450", "fwhm": "0.01 µm"},
         {"wavelength": "0.45", "fwhm": "10", "fwhm_units": "Nanometers"},
-        {"wavelength": "0.45", "wavelength_units": "nm", "fwhm": "10 nm"},
-        {"wavelength": "0.45 nm", "fwhm": "0.01 nm"},
+        {"wavelength": "0.45", "wavelength_units": "um", "fwhm": "10 nm"},
+        {"wavelength": "0.45 µm", "fwhm": "0.01"},
         {"wavelength": "450 nm", "fwhm": "10"},
     ],
 )

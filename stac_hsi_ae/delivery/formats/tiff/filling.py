@@ -19,6 +19,7 @@ from stac_hsi_ae.delivery.formats.tiff.structure import read_at
 from stac_hsi_ae.delivery.placement import Placement
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.subset import Subset
 
 # The codes of the TIFF types LONG and LONG8, whose values take 4 and 8 bytes.
 _LONG = 4
@@ -61,7 +62,8 @@ def _images(plan: Plan, samples: Scene, folder: Path) -> list[Scene]:
     for page in plan.pages:
         if page.grid is not None and page.resampling:
             pyramid.add(page.grid, page.resampling)
-        images.append(pyramid.levels[-1])
+        image = pyramid.levels[-1]
+        images.append(image if page.band is None else Subset(image, bands=[page.band]))
     return images
 
 

@@ -15,7 +15,8 @@ from stac_hsi_ae.delivery.formats.tiff.overviews import MAX_BAND_BYTES, find_res
 from stac_hsi_ae.delivery.formats.tiff.plan import MAX_MASK_BYTES, Page, is_overview_shape
 from stac_hsi_ae.delivery.formats.tiff.structure import Directory, declares_frames
 from stac_hsi_ae.scene.base import CubeFile, Scene
-from stac_hsi_ae.scene.formats.gdal.sidecars import OVERVIEWS
+from stac_hsi_ae.scene.formats.gdal.pages import band_pages
+from stac_hsi_ae.scene.formats.gdal.sidecars import OVERVIEWS, PAGES
 
 # A page as the plan describes it, and as the file holds it.
 Chosen = tuple[Page, Directory]
@@ -33,6 +34,8 @@ def choose_pages(
     ValueError
         If the cube cannot be written again, or no overview of an .ovr file can.
     """
+    if cube.variable == PAGES:
+        return _choose_bands(file, directories, samples)
     chosen = []
     if cube.variable != OVERVIEWS:
         grid, page = _describe(file, directories[0], samples)
@@ -56,6 +59,18 @@ def choose_pages(
         if sum(mask.counts.sum() for mask in masks) <= MAX_MASK_BYTES:
             chosen += [(Page(*mask.tables()), mask) for mask in masks]
     return chosen
+
+
+def _choose_bands(file: BinaryIO, directories: list[Directory], samples: Scene) -> list[Chosen]:
+    """Choose the pages of a file that has one for each band. Their overviews are kept as they are."""
+    offsets = {page.offset for page in band_pages([directory.page for directory in directories])}
+    stored = [directory for directory in directories if directory.page.offset in offsets]
+    if len(stored) != samples.shape[0]:
+        raise ValueError("its pages are not the cube")
+    return [
+        (replace(_describe(file, directory, samples)[1], band=band), directory)
+        for band, directory in enumerate(stored)
+    ]
 
 
 def _describe(file: BinaryIO, directory: Directory, samples: Scene) -> tuple[Grid, Page]:

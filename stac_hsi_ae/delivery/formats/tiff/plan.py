@@ -15,7 +15,8 @@ from stac_hsi_ae.scene.metadata import Metadata
 FRAME_BYTES = 4
 # The blocks of one file. Each takes some tens of bytes of memory while the file is filled.
 MAX_BLOCKS = 1 << 23
-# The pages that are written or moved: the cube, overviews that halve it down to a pixel, and a mask for each.
+# The pages that are written or moved, unless each is a band: the cube, overviews that halve it down to a pixel,
+# and a mask for each.
 MAX_PAGES = 64
 # The bytes of a COG's compressed masks, which are copied when its blocks move.
 MAX_MASK_BYTES = 256 << 20
@@ -79,6 +80,8 @@ class Page:
         None if the samples are stored as they are.
     resampling : Resampling or None
         None for the cube itself.
+    band : int or None
+        The band that the page holds, counted from 0, or None if it holds all.
     """
 
     offsets: Table
@@ -86,6 +89,7 @@ class Page:
     grid: Grid | None = None
     compression: Compression | None = None
     resampling: Resampling | None = None
+    band: int | None = None
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,8 @@ class Plan:
     Attributes
     ----------
     pages : list of Page
-        The cube, its overviews from the largest down, and masks. Any of them may be absent.
+        The cube, its overviews from the largest down, and masks. Any of them may be absent. Or else one
+        page for each band.
     order : ndarray of shape (n_written,)
         The blocks to write, in the order in which they lie. The others are sparse, or are kept.
     room : ndarray of shape (n_runs, 2)
@@ -163,8 +168,9 @@ class Plan:
     def check(self, meta: Metadata, file_size: int) -> None:
         """Raise ``ValueError`` unless the plan fits the samples and a file of this size."""
         n_blocks = sum(page.offsets.length for page in self.pages)
-        if not 0 < len(self.pages) <= MAX_PAGES or n_blocks > MAX_BLOCKS:
-            raise ValueError(f"it must have 1 to {MAX_PAGES} pages and at most {MAX_BLOCKS:,} blocks")
+        max_pages = max(MAX_PAGES, meta.shape[0])
+        if not 0 < len(self.pages) <= max_pages or n_blocks > MAX_BLOCKS:
+            raise ValueError(f"it must have 1 to {max_pages} pages and at most {MAX_BLOCKS:,} blocks")
         for page in self.pages:
             _check_page(page, file_size)
         _check_shapes(self.pages, meta.shape)
@@ -196,6 +202,11 @@ def _check_page(page: Page, file_size: int) -> None:
 
 def _check_shapes(pages: list[Page], shape: tuple[int, int, int]) -> None:
     """Require the cube's shape of the cube, and each overview to be smaller than the image before it."""
+    if any(page.band is not None for page in pages):
+        found = [(page.band, page.grid and page.grid.shape, page.resampling) for page in pages]
+        if found != [(band, (1, *shape[1:]), None) for band in range(shape[0])]:
+            raise ValueError("its pages are not the bands of the samples")
+        return
     before = shape
     for index, page in enumerate(pages):
         if page.grid is None:
@@ -223,6 +234,8 @@ def _page_to_json(page: Page) -> dict[str, Any]:
         entry["size"] = list(page.grid.shape[1:])
         entry["tile" if page.grid.is_tiled else "strip"] = list(page.grid.block)
         entry["by_pixel"] = page.grid.is_by_pixel
+    if page.band is not None:
+        entry["band"] = page.band
     if page.compression:
         entry["compression"] = list(asdict(page.compression).values())
     if page.resampling:
@@ -237,10 +250,12 @@ def _page_from_json(entry: dict[str, Any], bands: int, dtype: np.dtype) -> Page:
     rows, columns = _counts(entry["size"])
     is_tiled = "tile" in entry
     block_rows, block_columns = _counts(entry["tile" if is_tiled else "strip"])
-    grid = Grid((bands, rows, columns), (block_rows, block_columns), dtype, is_tiled, bool(entry["by_pixel"]))
+    band = _counts([entry["band"]])[0] if "band" in entry else None
+    shape = (bands if band is None else 1, rows, columns)
+    grid = Grid(shape, (block_rows, block_columns), dtype, is_tiled, bool(entry["by_pixel"]))
     compression = Compression(*entry["compression"]) if "compression" in entry else None
     resampling = Resampling(*entry["resampling"]) if "resampling" in entry else None
-    return Page(*tables, grid, compression, resampling)
+    return Page(*tables, grid, compression, resampling, band)
 
 
 def _counts(values: list[Any]) -> list[int]:

@@ -1,11 +1,8 @@
 """Reading where everything lies in a source's TIFF."""
 
-import logging
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import tifffile
@@ -14,6 +11,7 @@ from tifffile import PHOTOMETRIC, PLANARCONFIG
 from stac_hsi_ae.delivery.formats.tiff.grid import Grid
 from stac_hsi_ae.delivery.formats.tiff.plan import Table
 from stac_hsi_ae.delivery.placement import Run
+from stac_hsi_ae.scene.formats.gdal.pages import open_tiff
 
 # GDAL gives the samples of these as they are stored. It turns others, such as CMYK and YCbCr, into RGB.
 _PLAIN_PHOTOMETRICS = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
@@ -80,31 +78,13 @@ class Directory:
 
 def read_directories(file: BinaryIO) -> list[Directory]:
     """Read all pages of an open TIFF, including those that hang below another."""
-    file.seek(0)
-    # For these makers' formats, tifffile would report other offsets than the tags hold.
-    flags: dict[str, Any] = {"is_lsm": False, "is_ndpi": False, "is_scanimage": False}
-    with _quiet_tifffile(), tifffile.TiffFile(file, name="source.tif", **flags) as tiff:
+    with open_tiff(file) as tiff:
         directories = []
         for page in _with_subpages(tiff.pages):
             length = min(len(page.dataoffsets), len(page.databytecounts))
             offsets = np.array(page.dataoffsets[:length], np.int64)
             directories.append(Directory(page, offsets, np.array(page.databytecounts[:length], np.int64)))
         return directories
-
-
-@contextmanager
-def _quiet_tifffile() -> Iterator[None]:
-    """Drop what tifffile logs in this thread. It complains of tags that are kept as they are, such as nodata."""
-    thread = threading.get_ident()
-
-    def is_from_elsewhere(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    tifffile.logger().addFilter(is_from_elsewhere)
-    try:
-        yield
-    finally:
-        tifffile.logger().removeFilter(is_from_elsewhere)
 
 
 def _with_subpages(pages: tifffile.TiffPages) -> Iterator[tifffile.TiffPage]:

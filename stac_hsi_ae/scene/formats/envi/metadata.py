@@ -1,6 +1,7 @@
 """What the values of an ENVI header mean."""
 
 import math
+import re
 import uuid
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
@@ -13,48 +14,34 @@ from rasterio.io import MemoryFile
 
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.formats.axes import INTERLEAVES
-from stac_hsi_ae.scene.formats.envi.header import as_list_member, format_header, split_list, unbraced
+from stac_hsi_ae.scene.formats.envi.header import (
+    DATA_TYPES,
+    GRID_KEYS,
+    LAYOUT_KEYS,
+    as_list_member,
+    format_header,
+    split_list,
+    unbraced,
+)
 from stac_hsi_ae.scene.formats.gdal import dataset as gdal
 from stac_hsi_ae.scene.formats.raw import Layout
 from stac_hsi_ae.scene.metadata import WGS84_EPSG, Band, Metadata, check_limits
-from stac_hsi_ae.scene.tags import interpret
+from stac_hsi_ae.scene.tag_text import DOMAIN_MARK, NUMBER, TagList, numbers_in
+from stac_hsi_ae.scene.tags import interpret, with_envi_values
 
 Header = Mapping[str, str]
 
-# NumPy's type for each of ENVI's codes.
-DATA_TYPES = {
-    1: "u1",
-    2: "i2",
-    3: "i4",
-    4: "f4",
-    5: "f8",
-    6: "c8",
-    9: "c16",
-    12: "u2",
-    13: "u4",
-    14: "i8",
-    15: "u8",
-}
+# What the tags start with that GDAL keeps for the keys of a header.
+ENVI_PREFIX = f"ENVI{DOMAIN_MARK}"
 # NumPy's byte order for each of ENVI's codes.
 _BYTE_ORDERS = {0: "<", 1: ">"}
-GRID_KEYS = ("map_info", "projection_info", "coordinate_system_string", "geo_points", "rpc_info")
-_LAYOUT_KEYS = (
-    "samples",
-    "lines",
-    "bands",
-    "data_type",
-    "interleave",
-    "byte_order",
-    "header_offset",
-    "file_type",
-    "file_compression",
-)
+_NUMBER_WITH_UNIT = re.compile(rf"{NUMBER} ?[nuµμ]m")
 # The lists that give each band a tag of the same name.
 TAG_LISTS = ("wavelength", "fwhm", "bbl")
 # The lists that fill a field of each band, and that field.
 FIELD_LISTS = {"data_gain_values": "scale", "data_offset_values": "offset"}
 # The keys that have a meaning of their own. Any other is a tag of the scene.
-RESERVED_KEYS = (*_LAYOUT_KEYS, *GRID_KEYS, *TAG_LISTS, *FIELD_LISTS, "data_ignore_value")
+RESERVED_KEYS = (*LAYOUT_KEYS, *GRID_KEYS, *TAG_LISTS, *FIELD_LISTS, "data_ignore_value")
 
 
 def layout_and_metadata(header: Header, aux_xml: bytes) -> tuple[Layout, Metadata]:
@@ -81,6 +68,10 @@ def layout_and_metadata(header: Header, aux_xml: bytes) -> tuple[Layout, Metadat
 
 def with_header(meta: Metadata, header: Header) -> Metadata:
     """Add what a header says of the bands, of nodata and of the scene as a whole."""
+    # A sidecar may hold keys that the header lacks. Of those that both have, it holds an older copy.
+    copies = {f"{ENVI_PREFIX}{key}".lower() for key in header}
+    others = {key: text for key, text in meta.tags.items() if key.lower() not in copies}
+    meta = with_envi_values(replace(meta, tags=others))
     bands = list(meta.bands)
     not_tags = {*RESERVED_KEYS, *(key.lower() for key in meta.tags)}
     names = split_list(header.get("band_names", ""))
@@ -93,7 +84,10 @@ def with_header(meta: Metadata, header: Header) -> Metadata:
             bands = [_with_value(band, key, text, header) for band, text in zip(bands, values, strict=True)]
     nodata = meta.nodata
     if "data_ignore_value" in header:
-        nodata = _number("data_ignore_value", header["data_ignore_value"])
+        listed = set(numbers_in(header["data_ignore_value"]))  # Some writers repeat it for each band.
+        nodata = (
+            listed.pop() if len(listed) == 1 else _number("data_ignore_value", header["data_ignore_value"])
+        )
     tags = {key: unbraced(value) for key, value in header.items() if key not in not_tags}
     return interpret(replace(meta, bands=tuple(bands), nodata=nodata, tags=meta.tags | tags))
 
@@ -138,8 +132,10 @@ def _with_value(band: Band, key: str, text: str, header: Header) -> Band:
 
 def _band_list(header: Header, key: str, count: int) -> list[str]:
     """Check a list of one number a band, and give the numbers as they are spelled. One may stand for all."""
-    values = unbraced(header[key]).replace(",", " ").split()
-    for text in values:
+    members = [member.strip("\"'") for member in TagList.parse(header[key]).members]
+    has_units = key in ("wavelength", "fwhm") and all(map(_NUMBER_WITH_UNIT.fullmatch, members))
+    values = members if has_units else " ".join(members).split()
+    for text in [] if has_units else values:
         number = _number(key, text)
         if key in FIELD_LISTS and not math.isfinite(number):
             raise HsiAeError(f"{_spelled(key)} holds {text}")

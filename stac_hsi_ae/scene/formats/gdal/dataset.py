@@ -1,5 +1,6 @@
 """Opening a rasterio dataset, and its metadata in both directions."""
 
+import json
 import math
 import re
 import warnings
@@ -20,14 +21,18 @@ from rasterio.io import DatasetReader, DatasetWriter, MemoryFile
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.formats.envi.header import decode_text
-from stac_hsi_ae.scene.metadata import DOMAIN_MARK, Band, ControlPoint, Metadata, check_limits
-from stac_hsi_ae.scene.tags import bands_with_tags
+from stac_hsi_ae.scene.formats.envi.header import GRID_KEYS, LAYOUT_KEYS, decode_text
+from stac_hsi_ae.scene.metadata import Band, ControlPoint, Metadata, check_limits
+from stac_hsi_ae.scene.tag_parts import DESCRIPTION_KEY
+from stac_hsi_ae.scene.tag_text import DOMAIN_MARK
+from stac_hsi_ae.scene.tags import bands_with_tags, tags_with_time
 
 # The bytes of GDAL's cache that our datasets may fill. Most blocks are used once, so more would not help.
 CACHE_BYTES = 64 << 20
 # These domains describe the file, not the scene, or repeat a companion.
-_FILE_DOMAINS = ("IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "ENVI", "JPEG2000", "IMD")
+_FILE_DOMAINS = ("IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "JPEG2000", "IMD")
+# So do these tags, in GDAL's copy of an ENVI header.
+_FILE_TAGS = {f"ENVI{DOMAIN_MARK}{key}" for key in (*LAYOUT_KEYS, *GRID_KEYS)}
 # A domain with such a prefix holds one whole document in place of keys and values.
 _DOCUMENT_PREFIXES = ("xml:", "json:")
 # These say nothing about the light that a band measures.
@@ -142,7 +147,7 @@ def annotate(dataset: DatasetWriter, meta: Metadata) -> None:
     if meta.gcps and meta.transform is None:
         points = [GroundControlPoint(*point, id=str(number)) for number, point in enumerate(meta.gcps, 1)]
         dataset.gcps = (points, meta.gcp_crs or CRS())
-    _write_tags(dataset, 0, meta.tags)
+    _write_tags(dataset, 0, tags_with_time(meta))
     bands = bands_with_tags(meta)
     for number, band in enumerate(bands, 1):
         _write_tags(dataset, number, band.tags)
@@ -165,14 +170,33 @@ def _read_tags(dataset: DatasetReader, number: int) -> dict[str, str]:
             tags |= {
                 f"{domain}{DOMAIN_MARK}{key}": text for key, text in dataset.tags(number, domain).items()
             }
-    return tags
+    tags = {key: text for key, text in tags.items() if key not in _FILE_TAGS}
+    return _array_tags(tags.get(DESCRIPTION_KEY, "")) | tags
+
+
+def _array_tags(description: str) -> dict[str, str]:
+    """Give as tags the metadata that tifffile saves with an array, as JSON in the file's description."""
+    if description.startswith('{"shape":'):
+        with suppress(ValueError, RecursionError):
+            return {
+                key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                for key, value in json.loads(description).items()
+                if key not in ("shape", "axes", "truncated")
+            }
+    return {}
 
 
 def _write_tags(dataset: DatasetWriter, number: int, tags: dict[str, str]) -> None:
     domains: dict[str, dict[str, str]] = defaultdict(dict)
     for name, text in tags.items():
         domain, _, key = name.rpartition(DOMAIN_MARK)
+        key = re.sub("[=:]", "_", key)  # GDAL would end the key there.
         # rasterio takes tags as keyword arguments beside these two; GDAL ignores the case of a key.
-        domains[domain][key.upper() if key in ("bidx", "ns") else key] = text
+        if (
+            domain not in _FILE_DOMAINS
+            and not domain.startswith(_DOCUMENT_PREFIXES)
+            and name not in _FILE_TAGS
+        ):
+            domains[domain][key.upper() if key in ("bidx", "ns") else key] = text
     for domain, entries in domains.items():
         dataset.update_tags(number, domain or None, **entries)

@@ -14,10 +14,12 @@ from rasterio.windows import Window
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene, stem
+from stac_hsi_ae.scene.formats.axes import AxesOption
 from stac_hsi_ae.scene.formats.gdal import dataset as gdal
 from stac_hsi_ae.scene.formats.gdal.handles import Blocks, DatasetPool
 from stac_hsi_ae.scene.formats.gdal.sidecars import cube_files, local_files
-from stac_hsi_ae.scene.tags import interpret
+from stac_hsi_ae.scene.tag_parts import DESCRIPTION_KEY, LAYOUT_DESCRIPTION
+from stac_hsi_ae.scene.tags import interpret, with_envi_values
 from stac_hsi_ae.scene.windows import CHUNK_BYTES, relative_window, split_window, whole_blocks
 
 # The index under which the blocks of the mask band are counted, which no band of samples has.
@@ -54,7 +56,7 @@ class RasterScene(Scene):
     def _init_from(self, href: str, dataset: DatasetReader) -> None:
         if not dataset.count:
             raise HsiAeError("it holds no bands")
-        meta = interpret(gdal.read_metadata(dataset))
+        meta = interpret(with_envi_values(gdal.read_metadata(dataset)))
         not_kept = gdal.not_kept(dataset)
         # The files are listed last, as that makes GDAL add tags from a mission's metadata file beside the raster.
         is_local = not storage.is_remote(href)
@@ -69,11 +71,21 @@ class RasterScene(Scene):
             block_shape=dataset.block_shapes[0],
         )
         self.driver: str = dataset.driver
+        is_described = dataset.count == 1 and LAYOUT_DESCRIPTION.match(meta.tags.get(DESCRIPTION_KEY, ""))
+        self._may_have_pages = self.driver == "GTiff" and bool(is_described or dataset.subdatasets)
         self._by_pixel = dataset.interleaving == Interleaving.pixel
         self.reads_whole_blocks = self.driver != "GTiff" or bool(dataset.compression) or self._by_pixel
         # A plain file that does not fit in the cache is quickest read past it. Samples of odd bits cannot be.
         is_plain = not self.reads_whole_blocks and "NBITS" not in dataset.tags(1, "IMAGE_STRUCTURE")
         self._is_direct = is_local and is_plain and meta.nbytes > gdal.CACHE_BYTES
+
+    def pages(self, axes: AxesOption | None = None) -> Scene | None:
+        """Open the whole file if it is a TIFF with one page a band, since this scene is only its first page."""
+        if not self._may_have_pages:
+            return None
+        from stac_hsi_ae.scene.formats.gdal.stacked import open_pages  # tifffile is slow to import.
+
+        return open_pages(self, axes)
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
         numbers = [band + 1 for band in bands]

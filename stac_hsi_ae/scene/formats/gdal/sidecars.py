@@ -11,6 +11,8 @@ from stac_hsi_ae.scene.metadata import BAND_FIRST
 
 # The ``CubeFile.variable`` of an .ovr file, which holds the cube's overviews and not the cube.
 OVERVIEWS = "overviews"
+# That of a TIFF that has one page a band.
+PAGES = "pages"
 
 # The formats of ``CubeFile`` by GDAL's driver.
 _FORMATS = {"GTiff": "tiff", "JP2OpenJPEG": "jpeg2000"}

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from rasterio.crs import CRS
 
-from stac_hsi_ae.scene.metadata import DOMAIN_MARK, Metadata
-from stac_hsi_ae.scene.tags import reflectance_factor
+from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.tag_text import DOMAIN_MARK
+from stac_hsi_ae.scene.tags import is_scale_tag
 
 GRID_MAPPING = "spatial_ref"
 # A source's tags of these names would be taken for instructions when the Dataset is saved or decoded.
@@ -72,7 +73,7 @@ def global_attributes(meta: Metadata) -> dict[str, str]:
     return {
         key: text
         for key, text in meta.tags.items()
-        if DOMAIN_MARK not in key and key not in _RESERVED and not reflectance_factor({key: text})
+        if DOMAIN_MARK not in key and key not in _RESERVED and not is_scale_tag(key)
     }
 
 

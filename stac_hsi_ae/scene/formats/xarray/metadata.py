@@ -18,7 +18,7 @@ from stac_hsi_ae.scene.formats import cf
 from stac_hsi_ae.scene.formats.hdf5.file import as_text
 from stac_hsi_ae.scene.formats.variables import WAVELENGTH_NAMES, bands_from_lists, is_band_list
 from stac_hsi_ae.scene.metadata import WGS84_EPSG, Band, Metadata
-from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES, interpret, reflectance_factor
+from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES, interpret, is_scale_tag
 
 # Where rioxarray keeps scales and offsets that differ by band, for each of CF's attributes.
 _RIOXARRAY_LISTS = {"scale_factor": "scales", "add_offset": "offsets"}
@@ -71,7 +71,7 @@ def _tags(array: xr.DataArray, attrs: dict[str, Any]) -> dict[str, str]:
         and not (key in _NOT_TAGS or key.startswith("_") or is_band_list(key))
     }
     if array.encoding.get("scale_factor", 1) != 1:  # The values have been scaled already.
-        return {key: text for key, text in tags.items() if not reflectance_factor({key: text})}
+        return {key: text for key, text in tags.items() if not is_scale_tag(key)}
     return tags
 
 
