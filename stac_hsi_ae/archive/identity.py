@@ -7,7 +7,7 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.archive.options import BatchOptions
 from stac_hsi_ae.catalog import provenance
 from stac_hsi_ae.catalog.collection import MARK
-from stac_hsi_ae.catalog.documents import Json
+from stac_hsi_ae.catalog.documents import PREFIX, Json
 from stac_hsi_ae.catalog.items import SHA256_MULTIHASH, safe_id
 from stac_hsi_ae.catalog.replacing import refuse_losing_layer
 from stac_hsi_ae.catalog.writer import ArchiveWriter
@@ -15,6 +15,7 @@ from stac_hsi_ae.delivery.file_state import FileState
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.scene import metadata_json
 from stac_hsi_ae.scene.base import HASHED_WHOLE, Scene
+from stac_hsi_ae.scene.discovery.geolocation import must_be_lossless
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.originals import has_original_samples
 
@@ -63,6 +64,8 @@ def metadata_digest(scene: Scene) -> str:
 def find_unchanged(archive: ArchiveWriter, scene: Scene, state: str, options: BatchOptions) -> Json | None:
     """Find the Item that makes it needless to encode a source in this state. One with other options is refused."""
     item = archive.earlier(safe_id(scene.name), state) or _find_version_1(archive, scene, options)
+    if item and _is_lossy(item) and must_be_lossless(scene):
+        archive.stands(item, ["a lossy mode, although it holds geolocation or masks"])
     if item and archive.stands(item, provenance.other_options(item, options.recorded_options)):
         return item
     if item and not options.keep_exact and options.request.mode != "lossless":
@@ -95,6 +98,10 @@ def _find_version_1(archive: ArchiveWriter, scene: Scene, options: BatchOptions)
             break
         scene = scene.replace(files=scene.files[:-1])
     return None
+
+
+def _is_lossy(item: Json) -> bool:
+    return item["properties"][f"{PREFIX}mode"] != "lossless" and not provenance.has_layer(item)
 
 
 def _is_placing(href: str) -> bool:

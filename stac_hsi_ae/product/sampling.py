@@ -23,6 +23,7 @@ from stac_hsi_ae.product.suitability import Probe, repay_a_model
 from stac_hsi_ae.product.units import band_scales, refuse_wide_bound
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import ArrayScene, Scene
+from stac_hsi_ae.scene.discovery.geolocation import must_be_lossless
 
 # Fitting takes time and memory in proportion to the values in the sample, which are pixels times bands.
 _MAX_VALUES_OF_WHOLE_SCENE = 6_000_000  # A scene up to this size is its own sample.
@@ -89,7 +90,7 @@ def sample_scene(
     """Draw a scene's sample, and find its noise and the error bounds that ``request`` means for it.
 
     ``pooled`` serves a scene that is too small to measure its noise. ``is_pool`` says that the scene stands for
-    others, so that it counts as a part even if it is read whole.
+    others, so that it counts as a part even if it is read whole. Geolocation is lossless under any request.
     """
     n_bands, height, width = scene.shape
     if height * width <= whole_scene_pixels(n_bands):
@@ -102,6 +103,8 @@ def sample_scene(
     del patches  # The block is a copy of them.
     if is_pool:
         share = min(share, _MAX_SHARE_IN_PATCHES)
+    if request.mode != "lossless" and must_be_lossless(scene):
+        request = Request(lossless=True)
     refuse_wide_bound(scene, block, request)
     request = request.in_stored_units(band_scales(scene))
     not_spectral = [band for band, centre in enumerate(wavelengths_of(scene) or ()) if not centre]
@@ -127,7 +130,7 @@ def pool_scenes(scene: Scene, others: Iterable[Scene]) -> Scene:
     Of ``others``, only those with the bands, type, nodata value and units of ``scene`` count. If enough of them
     have spectra like its own, only those do. Without two such scenes, the result is ``scene`` itself.
     """
-    patches = _read_middles(scene, others)
+    patches = [] if must_be_lossless(scene) else _read_middles(scene, others)
     if len(patches) < 2:
         return scene
     own, probes = probe_scene(scene), [Probe.of(patch) for patch in patches]

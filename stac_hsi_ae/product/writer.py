@@ -1,5 +1,6 @@
 """Writing one scene's codes, residual and thumbnail, and any exact layer."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -41,10 +42,13 @@ from stac_hsi_ae.product.shared_model import SharedModel
 from stac_hsi_ae.product.thumbnail import Thumbnail, write_png
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.discovery.geolocation import must_be_lossless
 from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
 from stac_hsi_ae.scene.metadata import Metadata
 
 _FILE_NAMES = {"codes": "codes.tif", "residual": "residual.hsr", "thumbnail": "thumbnail.png"}
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -105,11 +109,14 @@ def write_product(
     """
     if encoded_sample is None:
         encoded_sample = EncodedSample.of(sample_scene(scene, request, model.noise), model.model)
+    if request.mode != "lossless" and must_be_lossless(scene):  # Its sample has the request changed.
+        _log.warning("%s holds geolocation or masks, so it is kept losslessly", scene.name)
+        keep_exact = False
     writer = _ProductWriter(scene, model, encoded_sample, folder, engine, progress, keep_exact)
     sample = encoded_sample.sample
     if sample.request.rmse:  # which is in stored units
         _write_with_rmse(writer, encoded_sample, sample.request.rmse)
-    elif request.mode == "codes-only":
+    elif sample.request.mode == "codes-only":
         writer.write(encoded_sample.planner(model.decoder).codes_only, sample)
     else:
         writer.write(writer.planner(encoded_sample).bounded(map_threads), sample)
