@@ -12,6 +12,7 @@ from stac_hsi_ae.catalog.documents import Document, Json
 from stac_hsi_ae.catalog.fields import SCENE_KEY, stored_bands, stored_fields
 from stac_hsi_ae.delivery.record import KeptFile
 from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.missions import sensor_fields
 from stac_hsi_ae.sources.item_extent import item_footprint, item_time
 from stac_hsi_ae.tracking.models import shape_of
 
@@ -85,6 +86,7 @@ def assemble_item(
         SCENE_KEY: written.assets[SCENE_KEY] | shared,
     }
     properties = {
+        **sensor_fields(scene),
         **(inherit.properties(source_item) if source_item else {}),
         **stored_fields(fields),
         **items.projection_fields(meta.crs, meta.transform, meta.height, meta.width),
