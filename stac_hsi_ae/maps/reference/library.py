@@ -11,9 +11,9 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.reference.class_names import unify_spelling
 from stac_hsi_ae.maps.reference.side_files import find_side_files
 from stac_hsi_ae.scene.discovery.names import header_of, samples_of
-from stac_hsi_ae.scene.formats.envi.header import read_header, split_list, unbraced
-from stac_hsi_ae.scene.formats.envi.metadata import DATA_TYPES
-from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES, reflectance_factor
+from stac_hsi_ae.scene.formats.envi.header import DATA_TYPES, read_header, split_list, unbraced
+from stac_hsi_ae.scene.metadata import Band
+from stac_hsi_ae.scene.tags import LARGEST_MICROMETRES, interpret_bands, reflectance_factor
 
 _ENVI_SUFFIXES = (".sli", ".hdr", ".lib")
 # Libraries mark deleted channels with -9999, -32768 or -1.23e34, so values up to this one are missing.
@@ -206,6 +206,10 @@ def _read_envi_samples(href: str, header: dict[str, str]) -> tuple[np.ndarray, n
     spectra = np.where(stored == ignored, np.nan, stored.astype(np.float64))
     if good_bands is not None:
         spectra[:, good_bands == 0] = np.nan
+    if wavelengths is None or (wavelengths > 0).all():
+        # The header may state a unit, or have its list under another key.
+        centres = [band.wavelength for band in interpret_bands([Band()] * n_bands, header)]
+        wavelengths = None if None in centres else np.array(centres)
     return spectra, wavelengths
 
 

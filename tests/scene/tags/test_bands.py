@@ -1,7 +1,9 @@
 """Wavelengths, widths, flags and scales, wherever tools put them."""
 
+import numpy as np
 import pytest
 
+from stac_hsi_ae.maps.reference.library import read_library
 from stac_hsi_ae.scene.metadata import Band
 from stac_hsi_ae.scene.readers import open_file
 from stac_hsi_ae.scene.tags import interpret_bands
@@ -127,3 +129,17 @@ def test_some_of_the_numbers_that_count_bands_are_no_wavelengths_either(tmp_path
     header = write_envi(tmp_path / "x.img", numbered_cube(20), f"wavelength = {list(range(1, 21))}")
     part = write_scene(open_file(header), tmp_path / "part.img", bands=[4, 7])
     assert open_file(part).meta.wavelengths is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "wavelength = {25000, 20000, 12500}\nwavelength units = Wavenumber",
+        "wavelength = {4000, 5000, 8000}\nwavelength units = Angstroms",
+        "wavelengths = {400, 500, 800}",
+    ],
+)
+def test_a_library_has_its_wavelengths_as_a_scene_does(tmp_path, text):
+    spectra = np.array([[[0.1, 0.2, 0.3], [0.3, 0.2, 0.2]]], "float32")
+    header = write_envi(tmp_path / "x.sli", spectra, f"file type = ENVI Spectral Library\n{text}")
+    assert read_library(header).wavelengths.tolist() == [0.4, 0.5, 0.8]
