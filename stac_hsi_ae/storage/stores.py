@@ -3,7 +3,7 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -47,6 +47,14 @@ class Store(ABC):
     @abstractmethod
     def sha256(self, key: str) -> str | None:
         """Compute the SHA-256 of a file as it is stored, in hexadecimal, or give None if there is none."""
+
+    @abstractmethod
+    def version(self, key: str) -> str | None:
+        """Give a text that changes whenever a file does, or None if there is no such file."""
+
+    def versions(self, suffix: str) -> Callable[[str], str | None]:
+        """Give a ``version`` that is quick for many keys with this suffix. It may tell how they are at this call."""
+        return self.version
 
     @abstractmethod
     def folders(self) -> list[str]:
@@ -120,6 +128,14 @@ class FolderStore(Store):
                 # Otherwise a file that was just written would be read from memory, and not from the disk.
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def version(self, key: str) -> str | None:
+        try:
+            found = os.stat(f"{self.root}/{key}")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        # A program can set the time of change back, but not that of the last change of status.
+        return f"{found.st_size}-{found.st_ino}-{found.st_mtime_ns}-{found.st_ctime_ns}"
 
     def folders(self) -> list[str]:
         return sorted(entry.name for entry in os.scandir(self._folder) if entry.is_dir())
@@ -213,6 +229,19 @@ class BucketStore(Store):
         for start in range(REQUEST_BYTES, first.stat.size, REQUEST_BYTES):
             digest.update(stored.get(start, start + REQUEST_BYTES).data)
         return digest.hexdigest()
+
+    def version(self, key: str) -> str | None:
+        try:
+            return self._object(key).probe().stat.version.strip('"')
+        except FileNotFoundError:
+            return None
+
+    def versions(self, suffix: str) -> Callable[[str], str | None]:
+        """List the whole prefix, which takes one request for a thousand objects."""
+        # Azure quotes an ETag in a header, and not in a listing.
+        return {
+            key: version.strip('"') for key, version in self._object("").versions() if key.endswith(suffix)
+        }.get
 
     def folders(self) -> list[str]:
         return self._object("").folders()

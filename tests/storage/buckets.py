@@ -51,9 +51,11 @@ class BucketHandler(QuietHandler):
         return self.server.blobs[key]
 
     def listing(self):
-        """The keys and the prefixes directly under the query's prefix."""
+        """The keys and the prefixes directly under the query's prefix, or without a delimiter all keys."""
         prefix = self.query.get("prefix", "")
         rests = [key.removeprefix(prefix) for key in sorted(self.server.blobs) if key.startswith(prefix)]
+        if "delimiter" not in self.query:
+            return [prefix + rest for rest in rests], []
         folders = sorted({f"{prefix}{rest.partition('/')[0]}/" for rest in rests if "/" in rest})
         return [prefix + rest for rest in rests if "/" not in rest], folders
 
@@ -70,7 +72,11 @@ class GoogleHandler(BucketHandler):
             return self.start_upload(path)
         if not key:
             keys, prefixes = self.listing()
-            items = [{"name": key, "size": len(self.server.blobs[key].data)} for key in keys]
+            blobs = self.server.blobs
+            items = [
+                {"name": key, "size": len(blobs[key].data), "generation": str(blobs[key].version)}
+                for key in keys
+            ]
             return 200, {}, json.dumps({"items": items, "prefixes": prefixes}).encode()
         if key not in self.server.blobs:
             return 404, {}, b"No such object"
@@ -141,8 +147,11 @@ class AzureHandler(BucketHandler):
 
     def list_blobs(self):
         keys, prefixes = self.listing()
-        properties = "<Properties><BlobType>BlockBlob</BlobType></Properties>"
-        entries = [f"<Blob><Name>{escape(key)}</Name>{properties}</Blob>" for key in keys]
+        properties = "<Properties><BlobType>BlockBlob</BlobType><Etag>{0.version}</Etag></Properties>"
+        entries = [
+            f"<Blob><Name>{escape(key)}</Name>{properties.format(self.server.blobs[key])}</Blob>"
+            for key in keys
+        ]
         entries += [f"<BlobPrefix><Name>{escape(prefix)}</Name></BlobPrefix>" for prefix in prefixes]
         text = f"<EnumerationResults><Blobs>{''.join(entries)}</Blobs><NextMarker/></EnumerationResults>"
         return 200, {"Content-Type": "application/xml"}, text.encode()

@@ -241,3 +241,15 @@ def test_a_checksum_takes_one_request_for_each_range(gs, put, monkeypatch, size,
     assert store.sha256("file") == hashlib.sha256(data).hexdigest()
     assert len(gs.requests) == requests
     assert store.sha256("absent") is None
+
+
+def test_a_listing_tells_the_versions_that_single_requests_do(prefix, put):
+    store, keys = open_store(f"{prefix}/out"), ["a/a.json", "b/b.json", "c/c.json"]
+    for key in (*keys[:2], "a/codes.tif"):
+        put(store.href(key), b"1")
+    before = list(map(store.versions(".json"), keys))
+    assert before == list(map(store.version, keys)) and list(map(bool, before)) == [True, True, False]
+    storage.remove(store.href(keys[0]))
+    put(store.href(keys[0]), b"2")
+    after = list(map(store.versions(".json"), keys))
+    assert after[0] != before[0] and after[1:] == before[1:]

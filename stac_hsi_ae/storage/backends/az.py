@@ -84,6 +84,14 @@ class _AzureBlob(base.BucketObject):
 
         return sync(self.filesystem.loop, names, self.key)
 
+    def _page_of_versions(self, token: str | None) -> tuple[dict[str, str], str | None]:
+        async def page() -> tuple[dict[str, str], str | None]:
+            container = self.filesystem.service_client.get_container_client(self.bucket)
+            pages = container.list_blobs(self.key or None, **_request_options()).by_page(token)
+            return {entry.name: entry.etag async for entry in await anext(pages)}, pages.continuation_token
+
+        return sync(self.filesystem.loop, page)
+
     def _call(self, method: str, *arguments: object, **options: object) -> Any:
         blob = self.filesystem.service_client.get_blob_client(self.bucket, self.key)
         return sync(self.filesystem.loop, getattr(blob, method), *arguments, **options, **_request_options())

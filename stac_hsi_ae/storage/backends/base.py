@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
@@ -154,6 +154,19 @@ class BucketObject(RemoteFile):
         return sorted(
             key.removeprefix(self.key) for key in self._request(self._keys) if not key.endswith("/")
         )
+
+    def versions(self) -> Iterator[tuple[str, str]]:
+        """Yield the path from this prefix, and the version, of each object under it, a page at a time."""
+        token = None
+        while True:
+            page, token = self._request(self._page_of_versions, token)
+            yield from ((key.removeprefix(self.key), version) for key, version in page.items())
+            if not token:
+                return
+
+    @abstractmethod
+    def _page_of_versions(self, token: str | None) -> tuple[dict[str, str], str | None]:
+        """Make one request of a listing, and give the versions by key, and the token of any next page."""
 
     @abstractmethod
     def _upload(self, path: Path, overwrite: bool) -> None: ...

@@ -55,6 +55,13 @@ class _GcsObject(base.BucketObject):
         )
         return str(written["generation"])
 
+    def _page_of_versions(self, token: str | None) -> tuple[dict[str, str], str | None]:
+        page = self.filesystem.call(
+            "GET", "b/{}/o", self.bucket, prefix=self.key, pageToken=token, json_out=True
+        )
+        versions = {entry["name"]: str(entry["generation"]) for entry in page.get("items", [])}
+        return versions, page.get("nextPageToken")
+
     def _translate(self, error: Exception) -> Exception | None:
         if isinstance(error, _NoBucket):
             return RemoteError(f"{redact(self.url)}: the bucket does not exist")

@@ -50,6 +50,12 @@ class S3Object(base.BucketObject):
             "ETag"
         ]
 
+    def _page_of_versions(self, token: str | None) -> tuple[dict[str, str], str | None]:
+        start = {"ContinuationToken": token} if token else {}
+        page = self.filesystem.call_s3("list_objects_v2", Bucket=self.bucket, Prefix=self.key, **start)
+        versions = {entry["Key"]: entry["ETag"] for entry in page.get("Contents", [])}
+        return versions, page.get("NextContinuationToken")
+
     def _translate(self, error: Exception) -> Exception | None:
         # s3fs raises an OSError for each answer of failure, with botocore's error as its cause.
         if isinstance(error.__cause__, exceptions.ClientError):
