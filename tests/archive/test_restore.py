@@ -338,9 +338,7 @@ def test_a_drive_or_a_backslash_is_refused_on_windows(path, monkeypatch):
     item = product_of(envi("source/s.img"), "archive", lossless=True)
     with edited_listing(item) as listing:
         listing["files"][1]["path"] = path
-    monkeypatch.setattr(
-        "stac_hsi_ae.archive.restoring.folder.sys", type("Windows", (), {"platform": "win32"})
-    )
+    monkeypatch.setattr("stac_hsi_ae.storage.paths.is_windows", lambda: True)
     assert "no name for a file on Windows" in str(failed(item, "out"))
     assert not held("out")
 
