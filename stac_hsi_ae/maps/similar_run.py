@@ -24,8 +24,8 @@ from stac_hsi_ae.progress import bar
 _CHUNK_BYTES = 4 << 20
 # At least this many pixels are looked for, since fewer would say too little of where others may lie.
 _LEAST_SOUGHT = 20
-# The products that stay open between the two steps of a search. Others are opened again, which bounds memory.
-_OPEN_PRODUCTS = 64
+# The products that stay open. One that has decoded a tile holds megabytes of tables, so others are opened again.
+_OPEN_PRODUCTS = 8
 # A target must cover this share of a product's usable bands, or its distances would mean something else there.
 _BAND_COVERAGE = 0.5
 
