@@ -1,52 +1,58 @@
-"""Encoding many sources into an archive: large scenes one by one in chunks, and small ones side by side."""
+"""The driver's part of encoding many sources: it knows the archive, makes the models and commits the Items.
 
+Workers take whole scenes: small ones, and on a cluster large ones too. The driver encodes any other in chunks.
+"""
+
+import logging
 import tempfile
-import time
 import traceback
+from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from tqdm import tqdm
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.exact_layer import add_missing_layer
-from stac_hsi_ae.archive.identity import (
-    find_unchanged,
-    metadata_digest,
-    refuse_changed_version_1,
-    source_identity,
+from stac_hsi_ae.archive.identity import find_unchanged, likely_name, refuse_changed_version_1
+from stac_hsi_ae.archive.jobs import (
+    THIS_PROCESS,
+    Answer,
+    Declined,
+    Encoded,
+    HandedBack,
+    Job,
+    Settings,
+    run_job,
+    write_with_item,
 )
-from stac_hsi_ae.archive.model_choice import ModelChooser
+from stac_hsi_ae.archive.model_choice import ModelChooser, Offer
+from stac_hsi_ae.archive.opened import OpenedSource, Opening, as_sent, check_unchanged, watching
 from stac_hsi_ae.archive.options import BatchOptions
-from stac_hsi_ae.archive.outcomes import Outcome
-from stac_hsi_ae.archive.product_assets import ProductAssets, Task, write_assets
-from stac_hsi_ae.archive.product_item import assemble_item
-from stac_hsi_ae.archive.source_files import find_files, take_states
-from stac_hsi_ae.catalog.documents import Document, Json, is_file_or_url, read_document
-from stac_hsi_ae.catalog.fields import fields_of
-from stac_hsi_ae.catalog.items import safe_id
+from stac_hsi_ae.archive.outcomes import Outcome, outcome_of
+from stac_hsi_ae.catalog.documents import Json, read_document
+from stac_hsi_ae.catalog.staging import NOTES, NotStagedError, Staged, Staging, clear_notes, source_key
 from stac_hsi_ae.catalog.writer import ArchiveWriter
-from stac_hsi_ae.delivery.file_state import FileState, SourceChangedError
+from stac_hsi_ae.delivery.file_state import FileState
 from stac_hsi_ae.delivery.keep import DISK_FULL
 from stac_hsi_ae.engine import Engine, ThreadEngine
+from stac_hsi_ae.engine.shared_folder import SharedFolder, shared_folder
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.product.sampling import spread_order
+from stac_hsi_ae.product.shared_model import SharedModel
 from stac_hsi_ae.progress import bar
-from stac_hsi_ae.scene.base import Scene, stem
-from stac_hsi_ae.sources.archives import item_bytes, source_bytes
+from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.sources.finding import FoundSource, source_label
-from stac_hsi_ae.sources.outputs import is_among
 from stac_hsi_ae.tracking.lineage import Lineage
 
-SMALL_BYTES = 32 << 20  # In a batch, a scene up to this size is one task, whose files come back in memory.
-_SMALL_FILES_BYTES = 64 << 20  # The source's files must be small too, as all but their samples is sent back.
-# Small scenes wait in a queue, whose limits bound the open files and the memory.
-_QUEUED_SCENES_PER_WORKER = 32
-_QUEUED_BYTES = 256 << 20
+SMALL_BYTES = 32 << 20  # In a batch, a scene up to this size is one task, whose files fit in memory.
+# So many large scenes are done sooner side by side than one by one in chunks, however many cores there are.
+_SCENES_TO_TAKE_WHOLE = 4
 _SCENES_TO_TRAIN_ON = 32  # at most; they are spread evenly over the batch
+
+_log = logging.getLogger(__name__)
 
 
 def encode_batch(
@@ -59,21 +65,17 @@ def encode_batch(
     """Encode each source into the archive, and say what became of it. One failure does not stop the rest."""
     progress = options.progress if len(sources) > 1 else False
     with bar(len(sources), "scenes", "scene", progress) as progress_bar:
-        return _Batch(sources, archive, engine, options, lineage, progress_bar).run()
-
-
-@dataclass(frozen=True)
-class _PendingScene:
-    """A source that is open and has its model, but is not encoded yet."""
-
-    outcome: Outcome
-    task: Task
-    source_item: Document | None
-    identity: Json
+        batch = _Batch(sources, archive, engine, options, lineage, progress_bar)
+        try:
+            batch.run()
+        finally:
+            with suppress(OSError, HsiAeError):  # The notes then stay for the next run.
+                clear_notes(archive.store, (outcome.source for outcome in batch.outcomes))
+        return batch.outcomes
 
 
 class _Batch:
-    """The state of one run of ``encode_batch``."""
+    """The state of one run of ``encode_batch``. A source is known by its number."""
 
     def __init__(
         self,
@@ -92,113 +94,179 @@ class _Batch:
         self._progress_bar = progress_bar
         self._models = ModelChooser(options.request, options.model, options.components)
         self._open = options.opener(sources)
-        self._queue: list[_PendingScene] = []
-
-    def run(self) -> list[Outcome]:
-        # Where every Item is to be replaced, no codes remain to compare with, and a new model suits better.
-        if not self._archive.would_replace_all([_likely_id(source) for source in self._sources]):
-            self._models.reuse_models_of(self._archive)
+        self._on_cluster = not isinstance(engine, ThreadEngine)
+        self._has_warned = False
+        self._first_of_name: dict[str, int] = {}
+        self._unstarted = deque(range(len(sources)))
+        # The sources that are open and need encoding, each with its model if the driver has chosen one.
+        self._ready: deque[tuple[int, OpenedSource, SharedModel | None]] = deque()
+        self._running: deque[tuple[int, Job]] = deque()
         # A source counts as failed until its Item is in the archive.
-        outcomes = [Outcome(source_label(source), "failed") for source in self._sources]
-        for source, outcome in zip(self._sources, outcomes, strict=True):
-            with self._recording_failure(outcome):
-                self._take(source, outcome)
-            if self._is_queue_full():
-                self._encode_queue()
-        self._encode_queue()
-        return outcomes
+        self.outcomes = [Outcome(source_label(source), "failed") for source in sources]
 
-    def _take(self, source: FoundSource, outcome: Outcome) -> None:
-        """Open a source, and then skip it, queue it, or encode it at once on all workers."""
-        options = self._options
-        opened_at = time.time()
-        scene = self._open(source)
-        if scene.href and is_among(self._archive.href(safe_id(scene.name)), [scene.href]):
-            raise HsiAeError(
-                "it is an Item of the output, and sources are never changed; choose another output"
+    def run(self) -> None:
+        # Where every Item is to be replaced, no codes remain to compare with, and a new model suits better.
+        if not self._archive.would_replace_all([likely_name(source) for source in self._sources]):
+            self._models.reuse_models_of(self._archive)
+        if len(self._sources) == 1:
+            with self._recording_failure(0):
+                self._encode_here(0, self._opening(0))
+            return
+        with self._settings() as settings:
+            while count := len(self._unstarted) + len(self._ready):
+                results: Any = self._engine.map_python(run_job, self._jobs(settings), count)
+                with closing(results):
+                    for answer, records in results:
+                        for record in records:
+                            if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
+                                logger.handle(record)
+                        number, job = self._running.popleft()
+                        with self._recording_failure(number):
+                            self._act_on(number, job, answer)
+
+    @contextmanager
+    def _settings(self) -> Iterator[Settings]:
+        """Yield what the jobs share, with a mark in the archive by which executors know it."""
+        store, options = self._archive.store, self._options
+        # Among the notes on the first source, a rerun finds the mark of a run that was killed.
+        in_bucket = store.href(f"{NOTES}/{source_key(self.outcomes[0].source)}")
+        with ExitStack() as stack:
+            shared: SharedFolder | None = None
+            try:
+                marked = in_bucket if storage.is_remote(store.root) else store.root
+                shared = stack.enter_context(shared_folder(self._engine, marked))
+            except HsiAeError:
+                list(self._engine.map(int, [0]))  # A cluster that runs no task at all ends the run here.
+                self._warn_unreachable()
+            has_enough = len(self._sources) >= min(self._engine.parallelism, _SCENES_TO_TAKE_WHOLE)
+            yield Settings(
+                options=options.for_workers(),
+                open_scene=None if options.is_signed else self._open,
+                staging=Staging(store.root, self._archive.scratch),
+                shared=shared,
+                small_bytes=SMALL_BYTES,
+                takes_large=self._on_cluster and shared is not None and has_enough,
+                on_cluster=self._on_cluster,
+                driver=THIS_PROCESS,
             )
-        files = find_files(source, scene, options.source_options)
-        is_small = len(self._sources) > 1 and scene.meta.nbytes <= SMALL_BYTES
+
+    def _jobs(self, settings: Settings) -> Iterator[Job]:
+        """Yield jobs as the engine asks for them, so that each has the models made so far, and few sources are open."""
+        while self._ready or self._unstarted:
+            source: FoundSource | OpenedSource | None
+            if self._ready:
+                number, source, model = self._ready.popleft()
+                name = source.name
+            else:
+                number, model = self._unstarted.popleft(), None
+                source = as_sent(self._sources[number], self._on_cluster) if settings.open_scene else None
+                if source is None:
+                    with self._recording_failure(number):
+                        self._open_here(number, settings)
+                    continue
+                name = likely_name(source)
+            is_free = self._archive.is_free(name) and self._first_of_name.setdefault(name, number) == number
+            offer = Offer.of(model) if model else self._models.offer()
+            key = source_key(self.outcomes[number].source)
+            job = Job(settings, source, key, name if is_free else None, offer)
+            self._running.append((number, job))
+            yield job
+
+    def _act_on(self, number: int, job: Job, answer: Answer) -> None:
+        match answer:
+            case Exception():
+                raise answer
+            case Declined(is_unreachable):
+                if is_unreachable:
+                    self._warn_unreachable()
+                self._encode_here(number, self._opening(number))
+            case HandedBack(opened, None):
+                if not self._skip(number, opened):
+                    self._ready.append((number, opened, None))
+            case HandedBack(opened, probe):
+                # A sample is too large to wait or to be sent to a worker, which draws its own.
+                model, _ = self._models.choose(opened.scene, self._training_scenes(opened.scene), probe)
+                self._ready.append((number, opened, model))
+            case Encoded():
+                try:
+                    self._commit_encoded(number, answer, job.offer.models[answer.model])
+                except NotStagedError:
+                    self._encode_here(number, self._opening(number))
+
+    def _opening(self, number: int) -> Opening:
+        return Opening(self._sources[number], self._open, self._options, self._archive.store.root)
+
+    def _open_here(self, number: int, settings: Settings) -> None:
+        """Open a source that no worker could open, and then skip it, make it ready for one, or encode it."""
+        opening = self._opening(number)
+        if not settings.is_for_a_worker(opening.scene):
+            self._encode_here(number, opening)
+        elif not self._skip(number, opened := opening.finish()):
+            self._ready.append((number, opened, None))
+
+    def _encode_here(self, number: int, opening: Opening) -> None:
+        """Encode a source in chunks on all workers, unless the archive holds it."""
         with ExitStack() as held:
-            held.enter_context(storage.reading_whole(() if is_small else files.read_whole))
-            states = take_states(files, scene, options.folders)
-            is_given = isinstance(source, Scene)
-            identity = source_identity(scene, states.values(), options.recorded_selection, is_given)
-            if earlier := find_unchanged(self._archive, scene, identity["state"], options):
-                self._record_item(outcome, self._complete(earlier, scene), earlier["id"], states.values())
+            held.enter_context(storage.reading_whole(opening.files.read_whole))
+            opened = opening.finish()
+            if self._skip(number, opened):
                 return
-            if any(state.may_have_changed_since(opened_at) for state in states.values()):
-                scene = self._reopen(source, scene)
-            others = self._open_training_scenes() if is_small else ()
-            model, encoded_sample = self._models.choose(scene, others)
-            model = self._models.with_picture_means(model, scene)
-            task = Task(scene, files, states, model, options.request, options.keep_exact)
-            pending = _PendingScene(outcome, task, source if isinstance(source, Document) else None, identity)
-            if is_small and task.file_bytes <= _SMALL_FILES_BYTES:
-                # A sample is too large to wait in the queue or to be sent to a worker, which draws its own.
-                self._queue.append(pending)
-                return
-            with tempfile.TemporaryDirectory(dir=self._archive.scratch) as folder, _blaming_changes(task):
-                written = write_assets(task, Path(folder), self._engine, encoded_sample, options.progress)
-                held.close()  # Storing asks whether the files have changed, which a held file never has.
-                self._store(pending, written, Path(folder))
+            model, sample = self._models.choose(opened.scene, self._training_scenes(opened.scene))
+            with tempfile.TemporaryDirectory(dir=self._archive.scratch) as folder:
+                with watching(opened, on_cluster=False):
+                    item = write_with_item(opened, model, self._options, Path(folder), self._engine, sample)
+                held.close()  # Committing asks whether the files have changed, which a held file never has.
+                check_unchanged(opened.states.values(), on_cluster=False)
+                self._commit(number, item, Path(folder), model, opened.states.values())
 
-    def _reopen(self, source: FoundSource, scene: Scene) -> Scene:
-        """Open a source again, whose files may have changed between its opening and the taking of their states."""
-        again = self._open(source)
-        if _layout(again) != _layout(scene):
-            raise SourceChangedError.of(scene.href or scene.name)
-        # An open local file may have been replaced. A remote one is held to its version, under its signature.
-        return scene if any(map(storage.is_remote, scene.files)) else again
+    def _training_scenes(self, scene: Scene) -> Iterator[Scene]:
+        """Open the scenes on which to train a model for this one, if it is a small one of several."""
+        if len(self._sources) > 1 and scene.meta.nbytes <= SMALL_BYTES:
+            for number in spread_order(len(self._sources))[:_SCENES_TO_TRAIN_ON]:
+                with suppress(Exception):  # A source that cannot be opened fails in its own turn.
+                    yield self._open(self._sources[number])
 
-    def _open_training_scenes(self) -> Iterator[Scene]:
-        for index in spread_order(len(self._sources))[:_SCENES_TO_TRAIN_ON]:
-            with suppress(Exception):  # A source that cannot be opened fails in its own turn.
-                yield self._open(self._sources[index])
+    def _skip(self, number: int, opened: OpenedSource) -> bool:
+        """Record that the archive holds a source already, if it does."""
+        earlier = find_unchanged(self._archive, opened.scene, opened.identity["state"], self._options)
+        if earlier:
+            if self._on_cluster:
+                check_unchanged(opened.states.values(), on_cluster=True)
+            self._record(number, self._complete(earlier, opened.scene), earlier["id"], opened.states.values())
+        return bool(earlier)
 
-    def _is_queue_full(self) -> bool:
-        workers = self._engine.parallelism
-        if len(self._queue) >= _QUEUED_SCENES_PER_WORKER * workers:
-            return True
-        queued_bytes = sum(max(each.task.scene.meta.nbytes, each.task.file_bytes) for each in self._queue)
-        return queued_bytes > _QUEUED_BYTES and len(self._queue) >= workers
-
-    def _encode_queue(self) -> None:
-        """Encode the queued scenes side by side, each on one worker."""
-        queue, self._queue = self._queue, []
-        results: Any = self._engine.map_python(_encode_on_worker, [pending.task for pending in queue])
-        with closing(results):
-            for pending, result in zip(queue, results, strict=True):
-                with self._recording_failure(pending.outcome), _blaming_changes(pending.task):
-                    if isinstance(result, Exception):
-                        raise result
-                    self._store_contents(pending, *result)
-
-    def _store_contents(
-        self, pending: _PendingScene, written: ProductAssets, contents: dict[str, bytes]
-    ) -> None:
-        """Store a product whose files a worker has sent back."""
+    def _commit_encoded(self, number: int, encoded: Encoded, model: SharedModel) -> None:
+        """Commit a worker's product, unless its source has changed or is another file to the driver."""
+        files, is_committed = encoded.files, False
+        if isinstance(files, Staged):
+            try:
+                check_unchanged(encoded.states, self._on_cluster)
+                is_committed = self._commit(number, encoded.item, files, model, encoded.states)
+            finally:
+                files.release(is_committed)
+            return
+        self._warn_unreachable()
+        check_unchanged(encoded.states, self._on_cluster)
         with tempfile.TemporaryDirectory(dir=self._archive.scratch) as folder:
-            for name, content in contents.items():
-                Path(folder, name).parent.mkdir(exist_ok=True)
-                Path(folder, name).write_bytes(content)
-            self._store(pending, written, Path(folder))
+            for path, content in files.items():
+                Path(folder, path).parent.mkdir(exist_ok=True)
+                Path(folder, path).write_bytes(content)
+            self._commit(number, encoded.item, Path(folder), model, encoded.states)
 
-    def _store(self, pending: _PendingScene, written: ProductAssets, folder: Path) -> None:
-        """Build a product's Item and, unless its source has changed, add it to the archive with its files."""
-        task, options = pending.task, self._options
-        item = assemble_item(
-            task, written, pending.source_item, options.datetime, options.recorded_options, pending.identity
-        )
+    def _commit(
+        self, number: int, item: Json, files: Path | Staged, model: SharedModel, states: Collection[FileState]
+    ) -> bool:
+        """Add a product to the archive, and tell whether it was needed."""
         if self._lineage:
-            self._lineage.record(item, task.model.model)
-        for state in task.states.values():
-            state.check_stat()
-        status, stored_item = self._archive.add(item, folder, dict(task.model.files().values()))
-        if status == "skipped":
-            refuse_changed_version_1(self._archive, stored_item, task.scene, options)
-            status = self._complete(stored_item, task.scene)
-        self._record_item(pending.outcome, status, stored_item["id"], task.states.values())
+            self._lineage.record(item, model.model)
+        status, stored_item = self._archive.add(item, files, dict(model.files().values()))
+        is_needed = status != "skipped"
+        if not is_needed:
+            scene = self._open(self._sources[number])
+            refuse_changed_version_1(self._archive, stored_item, scene, self._options)
+            status = self._complete(stored_item, scene)
+        self._record(number, status, stored_item["id"], states)
+        return is_needed
 
     def _complete(self, item: Json, scene: Scene) -> str:
         """Give a product that stays the exact layer, if that is asked for and missing, and return its status."""
@@ -207,24 +275,27 @@ class _Batch:
             return "encoded"
         return "skipped"
 
-    def _record_item(
-        self, outcome: Outcome, status: str, item_id: str, states: Collection[FileState]
-    ) -> None:
-        item = read_document(self._archive.href(item_id))
-        outcome.status = status
-        outcome.id = item_id
-        outcome.item = self._archive.href(item_id)
-        outcome.fields = fields_of(item.data)
-        outcome.source_bytes = source_bytes(item)
-        outcome.archive_bytes = item_bytes(item)
-        if outcome.fields["format_version"] == 1 and states:
-            outcome.needs_upgrade = True
-            outcome.source_bytes = sum(state.stat.size for state in states)  # The Item does not state it.
+    def _record(self, number: int, status: str, item_id: str, states: Collection[FileState]) -> None:
+        href = self._archive.href(item_id)
+        file_bytes = sum(state.stat.size for state in states)
+        self.outcomes[number] = outcome_of(
+            self.outcomes[number].source, status, href, read_document(href), file_bytes
+        )
         self._progress_bar.update()
 
+    def _warn_unreachable(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "not every worker can write to %s, so products pass through the driver, which is slower; use a "
+                "bucket that they may write to, or a folder that they see at that path as the same user",
+                self._archive.store.root,
+            )
+
     @contextmanager
-    def _recording_failure(self, outcome: Outcome) -> Iterator[None]:
+    def _recording_failure(self, number: int) -> Iterator[None]:
         """Record any error as the failure of one source. Only a full disk, which fails all, ends the run."""
+        outcome = self.outcomes[number]
         try:
             yield
         except Exception as error:
@@ -236,45 +307,3 @@ class _Batch:
             traceback.clear_frames(error.__traceback__)
             outcome.cause = error
             self._progress_bar.update()
-
-
-def _encode_on_worker(task: Task) -> tuple[ProductAssets, dict[str, bytes]] | Exception:
-    """Encode a whole scene on one thread, and return the files' contents, as a worker may not see the output.
-
-    An error is returned too, since raising it would end the other scenes' tasks.
-    """
-    try:
-        with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder, ThreadEngine(1) as engine:
-            written = write_assets(task, Path(folder), engine)
-            return written, {name: Path(folder, name).read_bytes() for name in written.own_files}
-    except Exception as error:
-        return error
-
-
-@contextmanager
-def _blaming_changes(task: Task) -> Iterator[None]:
-    """Report an error as a change of the source if there was one, since a half-written file looks damaged."""
-    try:
-        yield
-    except Exception:
-        for state in task.states.values():
-            if not storage.is_remote(state.href):
-                state.check_stat()
-        raise
-
-
-def _layout(scene: Scene) -> tuple[object, ...]:
-    """Give what a reader took from a source's headers, without the hrefs, whose signatures may vary."""
-    cubes = [replace(cube, href="") for cube in scene.cube_files]
-    return metadata_digest(scene), cubes, len(scene.files), list(scene.companion_files)
-
-
-def _likely_id(source: FoundSource) -> str:
-    """Guess the id that a source's Item will have, without opening the source."""
-    if isinstance(source, Document):
-        return safe_id(source.id)
-    if isinstance(source, Scene):
-        return safe_id(source.name)
-    if is_file_or_url(source):
-        return safe_id(stem(storage.href_of(cast(storage.Readable, source))))
-    return safe_id("")

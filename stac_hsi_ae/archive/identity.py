@@ -2,20 +2,22 @@
 
 import os
 from collections.abc import Iterable
+from typing import cast
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.options import BatchOptions
 from stac_hsi_ae.catalog import provenance
 from stac_hsi_ae.catalog.collection import MARK
-from stac_hsi_ae.catalog.documents import PREFIX, Json
+from stac_hsi_ae.catalog.documents import PREFIX, Document, Json, is_file_or_url
 from stac_hsi_ae.catalog.items import SHA256_MULTIHASH, safe_id
 from stac_hsi_ae.catalog.replacing import refuse_losing_layer
 from stac_hsi_ae.catalog.writer import ArchiveWriter
 from stac_hsi_ae.delivery.file_state import FileState
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.scene import metadata_json
-from stac_hsi_ae.scene.base import HASHED_WHOLE, Scene
+from stac_hsi_ae.scene.base import HASHED_WHOLE, Scene, stem
 from stac_hsi_ae.scene.discovery.geolocation import must_be_lossless
+from stac_hsi_ae.sources.finding import FoundSource
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.originals import has_original_samples
 
@@ -56,6 +58,17 @@ def source_identity(scene: Scene, states: Iterable[FileState], selection: Json, 
     return identity
 
 
+def likely_name(source: FoundSource) -> str:
+    """Guess the id that a source's Item will have, without opening the source."""
+    if isinstance(source, Document):
+        return safe_id(source.id)
+    if isinstance(source, Scene):
+        return safe_id(source.name)
+    if is_file_or_url(source):
+        return safe_id(stem(storage.href_of(cast(storage.Readable, source))))
+    return safe_id("")
+
+
 def metadata_digest(scene: Scene) -> str:
     """Hash a scene's metadata."""
     return provenance.digest(metadata_json.to_unchecked_dict(scene.meta))
@@ -63,6 +76,8 @@ def metadata_digest(scene: Scene) -> str:
 
 def find_unchanged(archive: ArchiveWriter, scene: Scene, state: str, options: BatchOptions) -> Json | None:
     """Find the Item that makes it needless to encode a source in this state. One with other options is refused."""
+    if archive.is_free(safe_id(scene.name)):
+        return None
     item = archive.earlier(safe_id(scene.name), state) or _find_version_1(archive, scene, options)
     if item and _is_lossy(item) and must_be_lossless(scene):
         archive.stands(item, ["a lossy mode, although it holds geolocation or masks"])

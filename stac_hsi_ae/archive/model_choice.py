@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from operator import itemgetter
 
@@ -31,8 +31,70 @@ _ITEM_LINK = ("item", ".json")  # the relation and the suffix of a Collection's 
 # Models whose means differ by more than this factor hold other units, and cannot share a stretch.
 _MAX_BRIGHTNESS_RATIO = 10
 
+# Each job carries the models that it may choose from. A scene that none of so many suits goes back to the driver.
+_MOST_OFFERED = 8
+
 # Opens some scenes of the batch, the first time that it is called.
 _Batch = Callable[[], list[Scene]]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The models from which a worker may choose for itself, as ``ModelChooser`` would.
+
+    Attributes
+    ----------
+    models : tuple of SharedModel
+        In the order to try them.
+    rules : _Rules or None
+        Which of them a scene may have. Without rules, the driver has chosen the only one.
+    noise_is_settled : frozenset of str
+        The ids of those whose noise has been tried on a small scene of this run.
+    """
+
+    models: tuple[SharedModel, ...]
+    rules: "_Rules | None" = None
+    noise_is_settled: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, model: SharedModel) -> "Offer":
+        """Offer the model that the driver has chosen for a scene."""
+        return cls((model,))
+
+    def first_suitable(self, scene: Scene) -> tuple[int | None, Probe | None]:
+        """Give the position of the scene's model or, where the driver must decide, None and a probe for it."""
+        if self.rules is None:
+            return 0, None
+        probe = probe_scene(scene)
+        for number, shared in enumerate(self.models):
+            if self.rules.allow(shared.model, scene) and (self.rules.is_given or _suits(shared, probe)):
+                lacks_noise = self.rules.needs_pooled_noise(scene) and shared.id not in self.noise_is_settled
+                # The driver gives a model its pictures' means when it first chooses it.
+                if lacks_noise or shared.picture_means is None:
+                    break
+                return number, None
+        return None, probe
+
+
+@dataclass(frozen=True)
+class _Rules:
+    """What the user's options demand of a scene's model. ``is_given`` says that the user gave the model."""
+
+    request: Request
+    components: int | None
+    is_given: bool
+
+    def allow(self, model: Model, scene: Scene) -> bool:
+        if self.is_given:
+            return _compares(model, scene)
+        has_codes = self.components in (None, model.n_components)
+        if self.components and model.rmse and self.request.mode != "rmse":
+            return False  # Naming the codes asks for them in the COG.
+        return has_codes and _has_bands_of(model, scene) and serves(model, self.request, scene)
+
+    def needs_pooled_noise(self, scene: Scene) -> bool:
+        n_bands, height, width = scene.shape
+        return self.request.mode == "noise" and height * width < fewest_pixels(n_bands)
 
 
 class ModelChooser:
@@ -52,6 +114,7 @@ class ModelChooser:
         self._request = request
         self._given = given
         self._components = components
+        self._rules = _Rules(request, components, given is not None)
         self._candidates: list[SharedModel] = []
         self._stored: list[Model] = []  # those of the archive, the oldest first
         # By a model's id, the scene that this run made it for.
@@ -75,7 +138,13 @@ class ModelChooser:
             if grid := shared.decoder.grid or _latest_grid(archive, shared):
                 self._candidates.append(replace(shared, decoder=replace(shared.decoder, grid=grid)))
 
-    def choose(self, scene: Scene, others: Iterable[Scene]) -> tuple[SharedModel, EncodedSample | None]:
+    def offer(self) -> Offer:
+        """Give the first candidates. Later ones only ever follow them, so a worker's choice stays right."""
+        return Offer(tuple(self._candidates[:_MOST_OFFERED]), self._rules, frozenset(self._noise_is_settled))
+
+    def choose(
+        self, scene: Scene, others: Iterable[Scene], probe: Probe | None = None
+    ) -> tuple[SharedModel, EncodedSample | None]:
         """Take the first candidate that suits a scene, or else prepare a new one.
 
         Parameters
@@ -84,6 +153,8 @@ class ModelChooser:
             The scene to encode.
         others : iterable of Scene
             Scenes of the same batch to train on. It is iterated only where no model serves as it is.
+        probe : Probe, optional
+            The scene's ``probe_scene``, if a worker has drawn it.
 
         Returns
         -------
@@ -99,11 +170,13 @@ class ModelChooser:
                 f"{self._components} components are more than the {scene.shape[0]} bands of {scene.name}"
             )
         batch = cache(lambda: list(others))
-        candidates = [shared for shared in self._candidates if self._is_eligible(shared.model, scene)]
+        candidates = [shared for shared in self._candidates if self._rules.allow(shared.model, scene)]
         if candidates:
-            found = candidates[0] if self._given else self._suitable(candidates, probe_scene(scene), batch)
+            found: SharedModel | None = candidates[0]
+            if not self._given:
+                found = self._suitable(candidates, probe or probe_scene(scene), batch)
             if found:
-                return self._with_noise(found, scene, batch), None
+                return self._with_picture_means(self._with_noise(found, scene, batch), scene), None
 
         pool = pool_scenes(scene, batch())
         shared, encoded = prepare_model(
@@ -115,30 +188,25 @@ class ModelChooser:
             is_successor=bool(candidates),
         )
         self._candidates.append(shared)
+        shared = self._with_picture_means(shared, scene)
         if pool is scene:
             self._made_for[shared.id] = Probe.of(encoded.sample.tile.block)
             return shared, encoded
-        self._made_for[shared.id] = probe_scene(scene)
+        self._made_for[shared.id] = probe or probe_scene(scene)
         self._noise_is_settled.add(shared.id)
         return shared, None
 
-    def with_picture_means(self, shared: SharedModel, scene: Scene) -> SharedModel:
+    def _with_picture_means(self, shared: SharedModel, scene: Scene) -> SharedModel:
         """Add the means of the oldest model of like scenes, so that their thumbnails share one stretch."""
+        if shared.picture_means is not None:
+            return shared
         own = shared.model
         for model in (*self._stored, *(each.model for each in self._candidates)):
             if _has_bands_of(model, scene):
                 low, high = sorted(np.abs(each.fill[each.live]).mean() for each in (model, own))
                 if high <= _MAX_BRIGHTNESS_RATIO * low:
-                    return replace(shared, picture_means=model.fill)
-        return replace(shared, picture_means=own.fill)
-
-    def _is_eligible(self, model: Model, scene: Scene) -> bool:
-        if self._given is not None:
-            return True
-        has_codes = self._components in (None, model.n_components)
-        if self._components and model.rmse and self._request.mode != "rmse":
-            return False  # Naming the codes asks for them in the COG.
-        return has_codes and _has_bands_of(model, scene) and serves(model, self._request, scene)
+                    return self._renew(shared, replace(shared, picture_means=model.fill))
+        return self._renew(shared, replace(shared, picture_means=own.fill))
 
     def _suitable(self, candidates: list[SharedModel], probe: Probe, batch: _Batch) -> SharedModel | None:
         """Find the first model that suits a scene. Where a new one would not pay, the least bad will do."""
@@ -170,17 +238,21 @@ class ModelChooser:
 
     def _with_noise(self, shared: SharedModel, scene: Scene, batch: _Batch) -> SharedModel:
         """Give a model the noise of this run's small scenes, if it has none that serves the first of them."""
-        n_bands, height, width = scene.shape
-        needs_noise = self._request.mode == "noise" and height * width < fewest_pixels(n_bands)
-        if not needs_noise or shared.id in self._noise_is_settled or not batch():
+        if not self._rules.needs_pooled_noise(scene) or shared.id in self._noise_is_settled or not batch():
             return shared
         self._noise_is_settled.add(shared.id)
         if sample_scene(scene, self._request, shared.noise).curves:
             return shared
         noise = sample_scene(pool_scenes(scene, batch()), self._request).pooled_noise()
-        renewed = replace(shared, noise=noise or shared.noise)
+        return self._renew(shared, replace(shared, noise=noise or shared.noise))
+
+    def _renew(self, shared: SharedModel, renewed: SharedModel) -> SharedModel:
         self._candidates = [renewed if each is shared else each for each in self._candidates]
         return renewed
+
+
+def _suits(shared: SharedModel, probe: Probe) -> bool:
+    return probe.can_use(shared.model, shared.grid) and probe.misfit(shared.model, shared.grid) <= 1
 
 
 def _latest_grid(archive: ArchiveWriter, shared: SharedModel) -> CodeGrid | None:
@@ -208,6 +280,10 @@ def _has_bands_of(model: Model, scene: Scene) -> bool:
     # wavelengths on only one side are no evidence of the same bands.
     if any(model.wavelengths or ()) != bool(wavelengths_of(scene)):
         return False
+    return _compares(model, scene)
+
+
+def _compares(model: Model, scene: Scene) -> bool:
     try:
         compare_bands("the model", model.n_bands, model.wavelengths, scene)
     except HsiAeError:

@@ -5,7 +5,8 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -60,18 +61,18 @@ class BatchOptions:
     recorded_selection: Json
     folders: list[str]
 
+    @property
+    def is_signed(self) -> bool:
+        """Whether a function of the user's signs the sources' hrefs."""
+        return self.source_options.get("sign") is not signer(None)
+
+    def for_workers(self) -> "BatchOptions":
+        """Leave out what only the driver uses: the given model, the progress bars and the signer's credentials."""
+        return replace(self, model=None, progress=False, source_options=self.source_options | {"sign": None})
+
     def opener(self, sources: Sequence[FoundSource]) -> Callable[[FoundSource], Scene]:
         """Make the function that opens each source. A product is read with its exact layer, if it has one."""
-        open_source: Callable[..., Scene] = batch_opener(sources, self.source_options)
-
-        def open_exactly(source: FoundSource) -> Scene:
-            try:
-                return open_source(source, exact=None)
-            except LayerError as error:
-                advice = "bring the file back, since the new product would be made from lossy values"
-                raise HsiAeError(f"{error.reason}; {advice}") from None
-
-        return open_exactly
+        return partial(_open_exactly, batch_opener(sources, self.source_options))
 
 
 def batch_options(
@@ -124,6 +125,14 @@ def batch_options(
         recorded_selection=selection,
         folders=_named_folders(sources),
     )
+
+
+def _open_exactly(open_source: Callable[..., Scene], source: FoundSource) -> Scene:
+    try:
+        return open_source(source, exact=None)
+    except LayerError as error:
+        advice = "bring the file back, since the new product would be made from lossy values"
+        raise HsiAeError(f"{error.reason}; {advice}") from None
 
 
 def _named_folders(sources: Sources) -> list[str]:

@@ -1,10 +1,15 @@
 """What ``encode`` reports."""
 
+import json
+import zlib
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.documents import Document
+from stac_hsi_ae.catalog.fields import fields_of
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.sources.archives import item_bytes, source_bytes
 
 _STATUSES = ("encoded", "replaced", "skipped", "failed")
 # These fields only serve a later run to recognise the source, so summaries leave them out.
@@ -25,8 +30,6 @@ class Outcome:
         The id of its Item. It is None if the source failed.
     item : str or None
         The path or URL of that Item.
-    fields : dict
-        The Item's ``hsi_ae:`` fields without the prefix, such as ``"ratio"`` and ``"measured_max_error"``.
     cause : Exception or None
         Why the source failed.
     source_bytes : int
@@ -42,11 +45,17 @@ class Outcome:
     status: str
     id: str | None = None
     item: str | None = None
-    fields: dict[str, Any] = field(default_factory=dict, repr=False)
     cause: Exception | None = None
     source_bytes: int = 0
     archive_bytes: int = 0
     needs_upgrade: bool = False
+    # As deflated JSON they take a tenth of the memory, and a run keeps an outcome for each of its sources.
+    _fields: bytes = field(default=b"", repr=False)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The Item's ``hsi_ae:`` fields without the prefix, such as ``"ratio"`` and ``"measured_max_error"``."""
+        return json.loads(zlib.decompress(self._fields)) if self._fields else {}
 
     @property
     def error(self) -> str | None:
@@ -79,6 +88,22 @@ class Outcome:
             "archive_bytes": self.archive_bytes,
             "needs_upgrade": self.needs_upgrade,
         }
+
+
+def outcome_of(source: str, status: str, href: str, item: Document, file_bytes: int) -> Outcome:
+    """Describe a source, whose files hold ``file_bytes``, by the Item that the archive has for it at ``href``."""
+    fields = fields_of(item.data)
+    needs_upgrade = fields["format_version"] == 1 and file_bytes > 0
+    return Outcome(
+        source,
+        status,
+        item.id,
+        href,
+        source_bytes=file_bytes if needs_upgrade else source_bytes(item),  # Such an Item does not state it.
+        archive_bytes=item_bytes(item),
+        needs_upgrade=needs_upgrade,
+        _fields=zlib.compress(json.dumps(fields).encode()),
+    )
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Writing all assets of one product from one state of its source. For a small scene this is a worker's task."""
+"""Writing all assets of one product from one state of its source."""
 
 import copy
 import hashlib
@@ -77,11 +77,6 @@ class Task:
     keep_exact: bool = False
 
     @property
-    def file_bytes(self) -> int:
-        """The size of the source's files."""
-        return sum(state.stat.size for state in self.states.values())
-
-    @property
     def absent(self) -> set[str]:
         """The hrefs of the companions that do not exist."""
         return set(self.files.hrefs) - {state.href for state in self.states.values()}
@@ -110,11 +105,6 @@ class ProductAssets:
     fields: Json
     kept: list[KeptFile]
     missing: list[str]
-
-    @property
-    def own_files(self) -> list[str]:
-        """The relative paths of the files that are not shared with other products."""
-        return [asset["href"] for asset in self.assets.values() if asset["href"].startswith("./")]
 
 
 def write_assets(
@@ -165,6 +155,7 @@ def write_assets(
             uncached = copy.deepcopy(scene)  # It shares no open file, and so no cached block.
             if not has_original_samples(uncached, written):
                 raise SourceChangedError.of(scene.href or scene.name)
+    (folder / task.model.files()["model"][0]).unlink()
     for key, (name, data) in task.model.files().items():
         assets[key] = _model_asset(key, name, data)
     return ProductAssets(assets | companion_assets, files.codes_meta, files.fields, kept, missing)

@@ -112,11 +112,11 @@ def clear_notes(store: Store, labels: Iterable[str]) -> None:
 
     In a bucket a note may be that of a task that is still running, so only those on these sources count.
     """
-    paths = store.files(NOTES)
+    paths, is_in_folder = store.files(NOTES), os.path.isdir(store.href(NOTES))
     if paths and storage.is_remote(store.root):
         keys = set(map(source_key, labels))
         paths = [path for path in paths if path.partition("/")[0] in keys]
-    if not paths:
+    if not paths and not is_in_folder:
         return
     with changing(store):
         for path in paths:
@@ -124,6 +124,9 @@ def clear_notes(store: Store, labels: Iterable[str]) -> None:
                 for key in _left_behind(store, stored.data):
                     store.remove(key)
             store.remove(f"{NOTES}/{path}")
+        if is_in_folder:
+            with suppress(OSError):  # It may be gone, or hold a new note of another run.
+                os.rmdir(store.href(NOTES))
 
 
 @dataclass(frozen=True)

@@ -65,8 +65,10 @@ class Engine(ABC):
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Apply ``function`` to the items and yield the results in order, holding only a few at a time."""
 
-    def map_python(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        """Do as ``map`` does, for tasks that run mostly in Python and so would not gain from threads."""
+    def map_python(
+        self, function: Callable[[Item], Result], items: Iterable[Item], count: int
+    ) -> Iterator[Result]:
+        """Do as ``map`` does, for about ``count`` tasks that run mostly in Python and would not gain from threads."""
         return self.map(function, items)
 
     @abstractmethod

@@ -51,10 +51,12 @@ class ThreadEngine(Engine):
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return self._threads.map(function, items)
 
-    def map_python(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    def map_python(
+        self, function: Callable[[Item], Result], items: Iterable[Item], count: int
+    ) -> Iterator[Result]:
         """Run a long list of tasks on processes, which start on first use and last as long as the engine."""
-        workers = min(self.parallelism, len(items) // TASKS_PER_WORKER)
-        if len(items) < TASKS_WORTH_PROCESSES or workers < 2 or not self._may_start_processes():
+        workers = min(self.parallelism, count // TASKS_PER_WORKER)
+        if count < TASKS_WORTH_PROCESSES or workers < 2 or not self._may_start_processes():
             return self.map(function, items)
         from stac_hsi_ae.engine.processes import map_processes, process_pool
 

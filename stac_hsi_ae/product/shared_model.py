@@ -2,12 +2,15 @@
 
 import hashlib
 import io
+import pickle
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import lru_cache
 
 import numpy as np
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.fit.pooled_noise import PooledNoise
 from stac_hsi_ae.codec.grid import CodeGrid
@@ -17,6 +20,7 @@ from stac_hsi_ae.product.assets import naming, read_model_file
 from stac_hsi_ae.product.format import model_id
 
 _ENCODER_ID_DIGITS = 16  # hex digits of the encoder's SHA-256 in its file name
+_MODELS_KEPT = 16  # by a worker, with what it has computed of them: more than one job is offered
 _NOISE_MEMBER = "noise.bin"  # of the encoder's .npz, which readers of the autoencoder pass over
 
 
@@ -65,7 +69,15 @@ class SharedModel:
                 raise DamagedError(f"it does not belong to {storage.file_name(model_href)}")
             return cls(model, decoder, _read_noise(encoder_file, model.n_bands), encoder_file)
 
-    @property
+    def __reduce__(self) -> tuple[object, ...]:
+        """Travel as bytes that are made once, and that a worker which has seen them need not unpickle again."""
+        return _unpickled, (self._pickled,)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps([getattr(self, each.name) for each in fields(self)])
+
+    @cached_property
     def id(self) -> str:
         """The id that Items record as ``hsi_ae:model``."""
         return model_id(self.decoder)
@@ -83,6 +95,11 @@ class SharedModel:
             "model": (f"{self.id}.hsm", self.decoder.data),
             "encoder": (f"{encoder_id}.npz", self.encoder_file),
         }
+
+
+@lru_cache(maxsize=_MODELS_KEPT)
+def _unpickled(data: bytes) -> SharedModel:
+    return SharedModel(*pickle.loads(data))
 
 
 def _read_noise(encoder_file: bytes, n_bands: int) -> PooledNoise | None:

@@ -218,6 +218,8 @@ class _ProductWriter:
             raise HsiAeError(
                 f"{self.scene.name} is not stored, since it could not be decoded: {error}"
             ) from None
+        finally:
+            model_path.unlink()
 
     def _write_tiles(
         self, encoder: ChunkEncoder, residual: container.ContainerWriter, layer: LayerWriter | None

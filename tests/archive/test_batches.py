@@ -244,15 +244,17 @@ def test_each_large_scene_is_sampled_once(tmp_path, monkeypatch, drawn_samples):
 
 
 def test_queued_scenes_hold_no_sample(tmp_path, monkeypatch, drawn_samples):
-    held, encode_queue = [], batch._Batch._encode_queue
+    held, run_job = [], batch.run_job
 
-    def counting(self):
-        held.append([reference() is not None for reference in drawn_samples])
-        encode_queue(self)
+    def counting(job):
+        if job.offer.rules is None:  # The driver has trained its model.
+            held.append([reference() is not None for reference in drawn_samples])
+        return run_job(job)
 
-    monkeypatch.setattr(batch._Batch, "_encode_queue", counting)
+    monkeypatch.setattr(batch, "run_job", counting)
+    monkeypatch.setattr("stac_hsi_ae.engine.cores.thread_count", lambda: 1)
     encode([small_cube(0, bands=5), small_cube(1, bands=6)], tmp_path, max_error=2)
-    assert held == [[False, False]]
+    assert held == [[False], [False] * 3]
 
 
 def test_savings_are_the_source_files_against_the_disk(tmp_path):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from stac_hsi_ae import EncodeError, decode, encode
-from stac_hsi_ae.archive import batch, product_assets
+from stac_hsi_ae.archive import jobs, opened, product_assets
+from stac_hsi_ae.archive.model_choice import ModelChooser
 from stac_hsi_ae.delivery.file_state import FileState
 from tests.support.scenes import small_cube, write_envi, write_source
 from tests.support.servers import serve
@@ -54,6 +55,19 @@ def around(monkeypatch, owner, name, before=None, after=None):
     monkeypatch.setattr(owner, name, wrapped)
 
 
+def change_while_waiting(monkeypatch, path):
+    """Change a file between the taking of its state and the job that encodes it, when its model is chosen."""
+    choose = ModelChooser.choose
+
+    def changing(chooser, scene, *others):
+        chosen = choose(chooser, scene, *others)
+        if any(file.endswith(path.name) for file in scene.files):
+            flip(path)
+        return chosen
+
+    monkeypatch.setattr(ModelChooser, "choose", changing)
+
+
 def assert_refused(source, out):
     with pytest.raises(EncodeError, match=CHANGED):
         encode(source, out, lossless=True)
@@ -90,14 +104,14 @@ def test_samples_that_change_and_change_back_are_found(
 
 @pytest.mark.parametrize("change", [flip, os.unlink, lambda path: os.truncate(path, 100)])
 def test_a_change_up_to_the_last_moment_is_found(folder, tmp_path, monkeypatch, change):
-    around(monkeypatch, batch, "write_assets", after=lambda: change(folder / CUBE))
+    around(monkeypatch, jobs, "write_assets", after=lambda: change(folder / CUBE))
     assert_refused(folder, tmp_path / "out")
 
 
 def test_a_header_that_changes_just_after_it_was_read_is_found(folder, tmp_path, monkeypatch):
     around(
         monkeypatch,
-        batch,
+        opened,
         "take_states",
         before=lambda: write_envi(folder / CUBE, small_cube(), interleave="bil"),
     )
@@ -106,7 +120,7 @@ def test_a_header_that_changes_just_after_it_was_read_is_found(folder, tmp_path,
 
 def test_a_file_that_is_replaced_just_after_it_was_opened_is_coded_as_it_is_then(tmp_path, monkeypatch):
     source, later = write_source(tmp_path / "a.tif"), write_source(tmp_path / "b.tif", small_cube(1))
-    around(monkeypatch, batch, "take_states", before=lambda: later.replace(source))
+    around(monkeypatch, opened, "take_states", before=lambda: later.replace(source))
     np.testing.assert_array_equal(
         decode(encode(source, tmp_path / "out", lossless=True).items[0]), small_cube(1)
     )
@@ -115,7 +129,7 @@ def test_a_file_that_is_replaced_just_after_it_was_opened_is_coded_as_it_is_then
 @pytest.mark.parametrize("master", [None, pytest.param("local[2]", marks=pytest.mark.spark)])
 def test_a_scene_that_changes_in_the_queue_fails_alone(folder, tmp_path, monkeypatch, times_stay, master):
     other = write_source(tmp_path / "other.tif", small_cube(1))
-    around(monkeypatch, batch._Batch, "_encode_queue", before=lambda: flip(folder / CUBE))
+    change_while_waiting(monkeypatch, folder / CUBE)
     with pytest.raises(EncodeError, match=f"1 of 2 scenes failed:\n.*{CHANGED}"):
         encode([folder, other], tmp_path / "out", lossless=True, master=master)
     assert listed(tmp_path / "out") == ["other"]
@@ -130,7 +144,7 @@ def test_a_remote_file_that_changes_is_found(folder, tmp_path, monkeypatch, name
 
 
 def test_a_queued_file_of_a_server_without_versions_is_held_to_its_content(folder, tmp_path, monkeypatch):
-    around(monkeypatch, batch._Batch, "_encode_queue", before=lambda: flip(folder / CUBE))
+    change_while_waiting(monkeypatch, folder / CUBE)
     with serve(folder) as server, pytest.raises(EncodeError, match=f"1 of 2 scenes failed:\n.*{CHANGED}"):
         server.validators = {}
         encode([f"{server.url}/{CUBE}", small_cube(1)], tmp_path / "out", lossless=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from stac_hsi_ae import HsiAeError, decode, encode, restore
-from stac_hsi_ae.archive import batch, identity
+from stac_hsi_ae.archive import identity, jobs
 from stac_hsi_ae.sources.opening import open_scene
 from tests.support.commands import command
 from tests.support.scenes import numbered_cube, small_cube, write_envi, write_source
@@ -39,7 +39,7 @@ def files_are_large(monkeypatch):
 
 
 def forbid_coding(monkeypatch):
-    monkeypatch.setattr(batch, "write_assets", lambda *given: pytest.fail("the source was coded again"))
+    monkeypatch.setattr(jobs, "write_assets", lambda *given: pytest.fail("the source was coded again"))
 
 
 @pytest.mark.parametrize(

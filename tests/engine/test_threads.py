@@ -136,8 +136,8 @@ def test_a_progress_bar_leaves_no_thread_and_leaves_the_start_method_open():
 def test_python_tasks_run_in_order_on_processes_that_end_with_the_engine():
     items = range(threads.TASKS_WORTH_PROCESSES)
     with ThreadEngine(2) as engine:
-        results = [*engine.map_python(lambda item: (item, os.getpid()), items)]
-        results += engine.map_python(lambda item: (item, os.getpid()), items)
+        results = [*engine.map_python(lambda item: (item, os.getpid()), items, len(items))]
+        results += engine.map_python(lambda item: (item, os.getpid()), items, len(items))
     workers = {pid for _, pid in results}
     assert [item for item, _ in results] == [*items, *items]
     assert len(workers) <= 2 and not any(map(psutil.pid_exists, workers))
@@ -146,13 +146,14 @@ def test_python_tasks_run_in_order_on_processes_that_end_with_the_engine():
 def test_python_tasks_are_pickled_on_the_thread_that_may_change_them():
     items = [PicklingThread()] * threads.TASKS_WORTH_PROCESSES
     with ThreadEngine(2) as engine:
-        assert set(engine.map_python(int, items)) == {threading.get_ident()}
+        assert set(engine.map_python(int, items, len(items))) == {threading.get_ident()}
 
 
 def test_python_tasks_stay_on_threads_in_a_process_that_may_have_no_children(monkeypatch):
     monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
     with ThreadEngine(2) as engine:
-        pids = engine.map_python(lambda _: os.getpid(), range(threads.TASKS_WORTH_PROCESSES))
+        items = range(threads.TASKS_WORTH_PROCESSES)
+        pids = engine.map_python(lambda _: os.getpid(), items, len(items))
         assert set(pids) == {os.getpid()}
 
 

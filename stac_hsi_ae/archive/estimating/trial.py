@@ -163,9 +163,11 @@ class _TimedEngine(ThreadEngine):
             self.wall_seconds += time.perf_counter() - wall
             self.processor_seconds += time.process_time() - processor
 
-    def map_python(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        # The time of other processes would not be counted.
-        return self.map(function, items)
+    def map_python(
+        self, function: Callable[[Item], Result], items: Iterable[Item], count: int
+    ) -> Iterator[Result]:
+        # The time of other processes would not be counted, and that of training between results must not be.
+        yield from list(self.map(function, list(items)))
 
 
 def _scaled_bytes(stand_in: StandIn, item_path: str) -> tuple[float, float, float]:
