@@ -147,6 +147,10 @@ def test_spark_encodes_scenes_and_tiles_as_threads_do(tmp_path, monkeypatch):
     for name, master in (("threads", None), ("spark", "local[2]")):
         with pytest.raises(HsiAeError, match=r"1 of 4 scenes failed:\n.*2\.tif"):
             encode(sources, tmp_path / name / "out", max_error=2, master=master)
+        # The Collection lists the Items in the order in which they were finished.
+        found = read_json(tmp_path / name / "out/collection.json")
+        found["links"].sort(key=lambda link: link["href"])
+        write_json(tmp_path / name / "out/collection.json", found)
     assert contents(tmp_path / "spark") == contents(tmp_path / "threads")
 
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from stac_hsi_ae import EncodeError, decode, encode
-from stac_hsi_ae.archive import jobs, opened, product_assets
-from stac_hsi_ae.archive.model_choice import ModelChooser
+from stac_hsi_ae.archive import batch, jobs, opened, product_assets
 from stac_hsi_ae.delivery.file_state import FileState
 from tests.support.scenes import small_cube, write_envi, write_source
 from tests.support.servers import serve
@@ -56,16 +55,15 @@ def around(monkeypatch, owner, name, before=None, after=None):
 
 
 def change_while_waiting(monkeypatch, path):
-    """Change a file between the taking of its state and the job that encodes it, when its model is chosen."""
-    choose = ModelChooser.choose
+    """Change a file between the taking of its state and the job that encodes it."""
+    find_unchanged = batch.find_unchanged
 
-    def changing(chooser, scene, *others):
-        chosen = choose(chooser, scene, *others)
+    def changing(archive, scene, *others):
         if any(file.endswith(path.name) for file in scene.files):
             flip(path)
-        return chosen
+        return find_unchanged(archive, scene, *others)
 
-    monkeypatch.setattr(ModelChooser, "choose", changing)
+    monkeypatch.setattr(batch, "find_unchanged", changing)
 
 
 def assert_refused(source, out):
@@ -147,4 +145,4 @@ def test_a_queued_file_of_a_server_without_versions_is_held_to_its_content(folde
     change_while_waiting(monkeypatch, folder / CUBE)
     with serve(folder) as server, pytest.raises(EncodeError, match=f"1 of 2 scenes failed:\n.*{CHANGED}"):
         server.validators = {}
-        encode([f"{server.url}/{CUBE}", small_cube(1)], tmp_path / "out", lossless=True)
+        encode([f"{server.url}/{CUBE}", small_cube(1)], tmp_path / "out", lossless=True, sign=str)
