@@ -9,6 +9,7 @@ import numpy as np
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.reference.class_names import unify_spelling
+from stac_hsi_ae.maps.reference.library_checks import check_units, refuse_summaries
 from stac_hsi_ae.maps.reference.side_files import find_side_files
 from stac_hsi_ae.scene.discovery.names import header_of, samples_of
 from stac_hsi_ae.scene.formats.envi.header import DATA_TYPES, read_header, split_list, unbraced
@@ -83,7 +84,9 @@ def _listed(labels: np.ndarray) -> str:
 LibrarySource = storage.Readable | Library
 
 
-def read_library(source: LibrarySource, field: str | None = None, *, argument: str = "field") -> Library:
+def read_library(
+    source: LibrarySource, field: str | None = None, *, argument: str = "field", is_absorption: bool = False
+) -> Library:
     """Read a spectral library.
 
     Parameters
@@ -96,6 +99,8 @@ def read_library(source: LibrarySource, field: str | None = None, *, argument: s
         The column that holds the classes. By default it is one with a name such as ``class``.
     argument : str, default="field"
         The name under which the user passed ``field``, for messages.
+    is_absorption : bool, default=False
+        Whether the spectra are gases' coefficients of absorption, which need not be on one scale.
 
     Returns
     -------
@@ -110,12 +115,21 @@ def read_library(source: LibrarySource, field: str | None = None, *, argument: s
     name = storage.file_name(href)
     if name.lower().endswith(_ENVI_SUFFIXES):
         library = _read_envi(href, field, argument)
+        places = [f"spectrum {number}" for number in range(1, len(library.spectra) + 1)]
     else:
         from stac_hsi_ae.maps.reference.library_tables import read_spectra  # pandas is slow to import
 
-        spectra, classes, names, wavelengths = read_spectra(href, field, argument)
+        spectra, classes, names, wavelengths, places = read_spectra(href, field, argument)
         library = Library(spectra, classes, wavelengths, files=(href,), spectrum_names=names)
-    return _check_and_tidy(library, name)
+    library = _check_and_tidy(library, name)
+
+    rows = [f"{name}, {place}" for place in places]
+    labels = [each for each in (library.classes, library.spectrum_names) if each is not None]
+    refuse_summaries(library.spectra, labels, rows)
+    if not is_absorption:
+        rising = slice(None) if library.wavelengths is None else np.argsort(library.wavelengths)
+        check_units(library.spectra[:, rising], labels[-1], rows)
+    return library
 
 
 def _check_and_tidy(library: Library, name: str) -> Library:

@@ -10,8 +10,8 @@ from stac_hsi_ae.maps.reference.class_names import find_class_field, plain_name
 from stac_hsi_ae.maps.reference.tables import Table, is_number, read_table
 
 # The spectra (n_spectra, n_bands), their classes, and, if the file has them, their names and the wavelengths
-# in its own unit.
-Contents = tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray | None]
+# in its own unit. Last comes where each spectrum is in the file.
+Contents = tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray | None, list[str]]
 
 # A header such as 550, "0.55 µm", "550 (nm)", wl_550, or X550 as R writes it. The group is the number.
 _WAVELENGTH = (
@@ -72,14 +72,16 @@ def _from_columns(table: Table, holds_wavelengths: np.ndarray) -> Contents:
     if len(cells) and not any(map(is_number, cells.iloc[0])):  # a row of units
         cells = cells.iloc[1:]
     has_numbers = [any(map(is_number, column)) for _, column in cells.items()]
-    spectra = cells.loc[:, ~holds_wavelengths & ~keys.isin(_NOT_SPECTRA) & np.array(has_numbers)]
+    is_spectrum = ~holds_wavelengths & ~keys.isin(_NOT_SPECTRA) & np.array(has_numbers)
+    spectra = cells.loc[:, is_spectrum]
     # A column named "band" may hold mere numbers beside the wavelengths, so any other is preferred.
     column = min(np.flatnonzero(holds_wavelengths), key=lambda position: keys[position] == "band")
     # Tables need distinct headers, so the second spectrum of soil is saved as soil.1, soil_2 or "soil 2".
     stems = spectra.columns.str.replace(r"[._ ]+\d+$", "", regex=True)
     classes = stems if stems.nunique() > 1 else spectra.columns
     wavelengths = table.to_numbers(cells.iloc[:, [column]])[:, 0]
-    return table.to_numbers(spectra).T, np.array(classes), np.array(spectra.columns), wavelengths
+    columns = [f"column {position + 1}" for position in np.flatnonzero(is_spectrum)]
+    return table.to_numbers(spectra).T, np.array(classes), np.array(spectra.columns), wavelengths, columns
 
 
 def _from_rows(table: Table, field: str | None, argument: str) -> Contents:
@@ -101,9 +103,9 @@ def _from_rows(table: Table, field: str | None, argument: str) -> Contents:
         classes = np.array(others.iloc[:, find_class_field(list(others), field, table.name, argument)])
     else:
         classes = np.arange(1, len(others) + 1).astype(str)
-    if len(classes) > 1 and plain_name(classes[-1]) == "total":
-        raise HsiAeError(f"{table.name}, line {others.index[-1]}: a total is no spectrum; remove that row")
-    return table.to_numbers(table.cells.loc[:, is_band]), classes, _spectrum_names(others), wavelengths
+    lines = [f"line {line}" for line in others.index]
+    spectra = table.to_numbers(table.cells.loc[:, is_band])
+    return spectra, classes, _spectrum_names(others), wavelengths, lines
 
 
 def _spectrum_names(cells: pd.DataFrame) -> np.ndarray | None:

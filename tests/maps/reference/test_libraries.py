@@ -9,6 +9,7 @@ from stac_hsi_ae import HsiAeError
 from stac_hsi_ae.maps.reference.library import Library, read_library
 from stac_hsi_ae.maps.reference.resampling import in_scene_units, resample
 from stac_hsi_ae.scene.metadata import Band, Metadata
+from tests.support import fields
 from tests.support.commands import run_python
 from tests.support.servers import serve
 
@@ -228,3 +229,49 @@ def test_a_library_may_be_in_physical_or_stored_units_and_else_needs_a_scale():
     assert convert(library, plain, 1e-4) == pytest.approx(pixels)
     with pytest.raises(HsiAeError, match=r"`library_scale` .* probably 0.0001"):
         convert(library, plain)
+
+
+def table_of(spectra, classes, in_columns=False):
+    rows = [["wavelength" if in_columns else "class", *(1000 * fields.WAVELENGTHS).round()]]
+    rows += [[name, *np.round(values, 4)] for name, values in zip(classes, spectra, strict=True)]
+    return "".join(
+        ",".join(map(str, row)) + "\n" for row in (zip(*rows, strict=True) if in_columns else rows)
+    )
+
+
+FRACTIONS = fields.SPECTRA / 1e4
+CLEAR_LAKE = 0.001 + 0.004 * np.exp(-(((fields.WAVELENGTHS - 0.55) / 0.1) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "in_columns", "message"),
+    [
+        ("Sum:", FRACTIONS[0], False, "line 6: a total is no spectrum; remove 'Sum:'"),
+        ("Grand Total", FRACTIONS[0], True, "column 6: a total"),
+        ("soil Average", FRACTIONS[2], False, "line 6: a mean"),
+        ("std", FRACTIONS.std(axis=0), False, "line 6: a statistic"),
+        ("Yhteensä", FRACTIONS.sum(axis=0), False, "line 6: a total is no spectrum; remove 'Yhteensä'"),
+        ("all", FRACTIONS.mean(axis=0).round(3), True, "column 6: a mean"),
+        ("sand", 100 * FRACTIONS[2], False, r"line 6 \('sand'\): values around 4\d.* another scale"),
+        ("lake", 1000 * CLEAR_LAKE, True, r"column 6 \('lake'\): .* another scale"),
+        ("sand", FRACTIONS[2] * 1e4, False, r"line 6 \('sand'\)"),
+    ],
+)
+def test_a_row_that_is_no_spectrum_like_the_others_is_named(tmp_path, name, row, in_columns, message):
+    with pytest.raises(HsiAeError, match=message):
+        load(tmp_path, table_of([*FRACTIONS, row], [*fields.NAMES, name], in_columns))
+
+
+def test_a_fraction_among_percentages_is_named_and_gases_may_differ(tmp_path, caplog):
+    load(tmp_path, table_of(FRACTIONS * [[100], [100], [1], [100]], fields.NAMES))
+    assert "line 4 ('soil'): values around 0.4" in caplog.text
+    (tmp_path / "gases.csv").write_text(table_of(FRACTIONS[:2] * [[1], [1e4]], ["CO2", "CH4"]))
+    assert len(read_library(tmp_path / "gases.csv", is_absorption=True).spectra) == 2
+
+
+@pytest.mark.parametrize("scale", [1, 100, 10_000])
+def test_dark_water_shade_and_means_of_classes_are_sound(tmp_path, caplog, scale):
+    spectra = [CLEAR_LAKE, 5 * CLEAR_LAKE, 0 * CLEAR_LAKE + 0.001, 2 * FRACTIONS[1], FRACTIONS[2]]
+    names = ["lake", "summer lake", "shade", "roof mean", "soil mean"]
+    assert list(load(tmp_path, table_of(scale * np.array(spectra), names)).classes) == names
+    assert not caplog.text
