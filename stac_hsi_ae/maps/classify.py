@@ -68,7 +68,8 @@ def classify(
     unlabelled : int, optional
         The label that means no class. By default that is nodata, or else a lowest value of 0 or less.
     points_crs : str or rasterio.crs.CRS, optional
-        The CRS of a vector or CSV file. Columns of longitude and latitude need none.
+        The CRS of a vector or CSV file. Columns of longitude and latitude need none, and nor do points
+        that lie on the scene in its own CRS.
     xy : str or sequence of two str, optional
         The columns of a CSV file that hold x and y, such as ``"E,N"``, if their names are unusual.
     on : {"spectra", "codes"}, default="spectra"

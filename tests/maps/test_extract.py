@@ -263,11 +263,14 @@ def test_classify_takes_the_same_csv_points(tmp_path):
     x, y = fields.GRID @ (columns + 0.5, rows + 0.5)
     table = pd.DataFrame({"x": x, "y": y, "crop": fields.NAMES[fields.truth()[rows, columns]]})
     table.to_csv(tmp_path / "plots.csv", sep=";", decimal=",", index=False)
+    table.assign(x=x + 1e4).to_csv(tmp_path / "elsewhere.csv", index=False)
     with pytest.raises(HsiAeError, match="`points_crs`"):
-        classify(fields.scene(), tmp_path / "map.tif", labels=tmp_path / "plots.csv")
+        classify(fields.scene(), tmp_path / "map.tif", labels=tmp_path / "elsewhere.csv")
+    classify(fields.scene(), tmp_path / "unstated.tif", labels=tmp_path / "plots.csv")
     classify(fields.scene(), tmp_path / "map.tif", labels=tmp_path / "plots.csv", points_crs=UTM)
     classes = fields.read(tmp_path / "map.tif")[0]
     np.testing.assert_array_equal(classes - classes.min(), fields.truth())
+    np.testing.assert_array_equal(fields.read(tmp_path / "unstated.tif")[0], classes)
 
 
 def test_classify_takes_points_on_a_swath_and_drops_a_pixel_that_two_classes_claim(tmp_path):

@@ -150,6 +150,8 @@ def _from_vectors(
         return layers[0]
 
     found = places.read_places(href, choose_layer, points_crs, xy, "labels")
+    if located is None and found.crs is None and vectors.lie_on_grid(found, meta):
+        found = replace(found, crs=meta.crs)
     if located or (meta.crs and name.lower().endswith(TABLE_SUFFIXES)):
         found.require_crs()
     features = vectors.with_classes(found, field)

@@ -50,6 +50,14 @@ def with_classes(places: Places, field: str | None) -> Features:
     return Features(places.shapes[usable], classes, places.crs)
 
 
+def lie_on_grid(places: Places, meta: Metadata) -> bool:
+    """Tell whether most places fall inside a scene if they are in its CRS, which is then no accident."""
+    assert meta.transform is not None
+    columns, rows = ~meta.transform @ tuple(shapely.get_coordinates(places.shapes).T)
+    is_inside = (columns >= 0) & (columns < meta.width) & (rows >= 0) & (rows < meta.height)
+    return bool(2 * is_inside.sum() > len(is_inside))
+
+
 def burn(features: Features, meta: Metadata, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Find the flat indices of the pixels that features label on a scene's map grid, and their classes.
 
