@@ -4,40 +4,7 @@ They take arrays of shape (n_pixels, n_bands) without missing values. ``stac_hsi
 one over a whole scene.
 """
 
-from stac_hsi_ae.analysis.accuracy import Accuracy, cross_validated_accuracy
-from stac_hsi_ae.analysis.agreement import external_measures
-from stac_hsi_ae.analysis.clustering import MixtureClusterer
-from stac_hsi_ae.analysis.comparison import Comparison, compare_reductions, friedman_nemenyi
-from stac_hsi_ae.analysis.dbn import DeepBeliefUnmixer
-from stac_hsi_ae.analysis.manifold import LandmarkIsomap, LandmarkLLE
-from stac_hsi_ae.analysis.mesma import Mesma, MesmaResult
-from stac_hsi_ae.analysis.metric import MahalanobisMetric
-from stac_hsi_ae.analysis.rbm import RBMStack
-from stac_hsi_ae.analysis.reductions import Reduction
-from stac_hsi_ae.analysis.regression import RegressionUnmixer
-from stac_hsi_ae.analysis.svm import MultipleKernelSVC
-from stac_hsi_ae.analysis.unmixing import LeastSquaresUnmixer, ProbabilityUnmixer, SparseUnmixer, Unmixer
+import lazy_loader
 
-__all__ = [
-    "Accuracy",
-    "Comparison",
-    "DeepBeliefUnmixer",
-    "LandmarkIsomap",
-    "LandmarkLLE",
-    "LeastSquaresUnmixer",
-    "MahalanobisMetric",
-    "Mesma",
-    "MesmaResult",
-    "MixtureClusterer",
-    "MultipleKernelSVC",
-    "ProbabilityUnmixer",
-    "RBMStack",
-    "Reduction",
-    "RegressionUnmixer",
-    "SparseUnmixer",
-    "Unmixer",
-    "compare_reductions",
-    "cross_validated_accuracy",
-    "external_measures",
-    "friedman_nemenyi",
-]
+# The names are listed in __init__.pyi. Each loads on first use, so that detect does not wait for scikit-learn.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

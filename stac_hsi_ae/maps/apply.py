@@ -9,8 +9,9 @@ from sklearn.exceptions import NotFittedError
 from stac_hsi_ae import storage
 from stac_hsi_ae.engine import Engine, open_engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.maps.estimator import ClassColors, ClassNames, SceneEstimator, unwrap
+from stac_hsi_ae.maps.estimator import SceneEstimator, unwrap
 from stac_hsi_ae.maps.features import FeatureExtractor, feature_raster, find_live_bands
+from stac_hsi_ae.maps.layers import ClassColors, ClassNames
 from stac_hsi_ae.maps.predictor import layer_keys, make_predictor
 from stac_hsi_ae.maps.sampling import sample_pixels
 from stac_hsi_ae.maps.writer import MapResult, MapWriter
@@ -113,7 +114,7 @@ def _features_as_stored(
     estimator: BaseEstimator, scene: Scene, on: str, engine: Engine, progress: bool | None
 ) -> tuple[FeatureExtractor, np.ndarray]:
     """Make the extractor for an estimator that was fitted elsewhere, and the features of a few pixels."""
-    raster = feature_raster(scene, on)
+    raster = feature_raster(scene, on, as_stored=True)
     available = raster.shape[0]
     expected = getattr(estimator, "n_features_in_", available)
     if expected != available:

@@ -1,17 +1,13 @@
 """An estimator that remembers how its features are made from a scene."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.utils import Tags, get_tags
 
 from stac_hsi_ae.maps.features import FeatureExtractor
-
-# The keys are classes, which may be numbers or text.
-ClassNames: TypeAlias = Mapping[Any, str]
-ClassColors: TypeAlias = Mapping[Any, Sequence[int]]
+from stac_hsi_ae.maps.layers import ClassColors, ClassNames
 
 
 class SceneEstimator(MetaEstimatorMixin, BaseEstimator):

@@ -13,6 +13,7 @@ from stac_hsi_ae.pixels.validity import undeclared_fill
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.bands import Wavelengths, compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.screening import screened, usable_bands
 
 # A band must be valid in more than this share of the pixels, or most of it would be interpolated.
 _BAND_COVERAGE = 0.5
@@ -35,7 +36,7 @@ class Approximation(Scene):
         return spectra.T[bands].reshape(-1, *codes.shape[1:])
 
 
-def feature_raster(scene: Scene, on: str) -> Scene:
+def feature_raster(scene: Scene, on: str, *, as_stored: bool = False) -> Scene:
     """Give the raster that features are read from.
 
     Parameters
@@ -44,9 +45,11 @@ def feature_raster(scene: Scene, on: str) -> Scene:
         The scene or product to analyse.
     on : {"spectra", "codes", "approximation"}
         The scene itself, a product's codes, or the spectra that those codes alone decode to.
+    as_stored : bool, default=False
+        Whether an undeclared border, and what an alpha band hides, are valid like any other pixels.
     """
     if on == "spectra":
-        return scene
+        return scene if as_stored else screened(scene)
     if on not in ("codes", "approximation"):
         raise HsiAeError(f"`on` is spectra or codes, not {on!r}")
     if not isinstance(scene, Product):
@@ -55,9 +58,9 @@ def feature_raster(scene: Scene, on: str) -> Scene:
 
 
 def find_live_bands(raster: Scene, sample: Pixels) -> np.ndarray:
-    """List the bands that are on no bad-band list, are valid in most of the sample, and vary in it."""
+    """List the bands of the spectrum that are not bad, are valid in most of the sample, and vary in it."""
     statistics = BandStatistics.of(sample.without_empty())
-    good = [band.good for band in raster.meta.bands]
+    good = usable_bands(raster.meta)
     live = statistics.live(good=good, coverage=_BAND_COVERAGE)
     if not live.any():
         # A scene of one spectrum has no band that varies, and can still be unmixed or classified.
@@ -104,7 +107,7 @@ class FeatureExtractor:
         """Take the live bands in physical units or, with ``as_stored``, all bands as they are stored."""
         return cls(
             on=on,
-            bands=np.arange(feature_raster(scene, on).shape[0]) if as_stored else live_bands,
+            bands=np.arange(feature_raster(scene, on, as_stored=True).shape[0]) if as_stored else live_bands,
             live_bands=live_bands,
             physical=not as_stored,
             n_bands=scene.shape[0],

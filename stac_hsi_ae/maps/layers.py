@@ -1,10 +1,10 @@
 """The rasters that make up a map: their grids, legends and STAC assets."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,8 +12,11 @@ import numpy as np
 from stac_hsi_ae.catalog import items
 from stac_hsi_ae.catalog.documents import Json
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.maps.estimator import ClassColors, ClassNames
 from stac_hsi_ae.scene.metadata import Band, Metadata
+
+# The keys are classes, which may be numbers or text.
+ClassNames: TypeAlias = Mapping[Any, str]
+ClassColors: TypeAlias = Mapping[Any, Sequence[int]]
 
 # The key of the layer that is the output itself, and of its asset.
 MAIN_KEY = "data"

@@ -111,6 +111,7 @@ class Comparison:
         """Find a window's nearest pixels by their spectra or, without the product, by their approximations."""
         codes = self.codes.read(window).reshape(self.codes.shape[0], -1)
         distances = self._approximate(codes) if product is None else self._decoded(product, window)
+        distances[np.isnan(codes[0])] = np.nan  # An undeclared border has samples, and no codes.
         best = lowest(distances, count)
         approximate = self._approximate(codes[:, best].astype(np.float64))
         rows, columns = np.divmod(best, window.width)

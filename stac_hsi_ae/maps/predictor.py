@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator
 from stac_hsi_ae.analysis import Mesma
 from stac_hsi_ae.analysis.unmixing import without_shade
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.maps.estimator import ClassColors, ClassNames, SceneEstimator, unwrap
+from stac_hsi_ae.maps.estimator import SceneEstimator, unwrap
 from stac_hsi_ae.maps.features import FeatureExtractor
-from stac_hsi_ae.maps.layers import MAIN_KEY, Layer, class_layer
+from stac_hsi_ae.maps.layers import MAIN_KEY, ClassColors, ClassNames, Layer, class_layer
 from stac_hsi_ae.scene.base import Scene
 
 # An estimator gets this many pixels in one call, which bounds the memory of its kernels and distances.
@@ -42,6 +42,11 @@ class Predictor:
     extractor: FeatureExtractor
     layers: list[Layer]
     predict: Callable[[np.ndarray], Sequence[np.ndarray]]
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """The estimator on one line and what it works on, for a map's lineage and for MLflow."""
+        return {"estimator": " ".join(repr(unwrap(self.estimator)).split()), "on": self.extractor.on}
 
     def predict_window(self, raster: Scene, window: Window) -> list[np.ndarray]:
         """Compute a (band, row, column) block for each layer, with nodata where a pixel cannot be used."""

@@ -22,6 +22,7 @@ from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.pixels.validity import undeclared_fill
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import TILE, Scene
+from stac_hsi_ae.scene.screening import screened
 from stac_hsi_ae.scene.windows import CHUNK_BYTES, relative_window
 
 Method = Literal["ace", "mf", "sam", "rx"]
@@ -115,7 +116,8 @@ class Scorer:
 
     def __init__(self, scene: Scene, detection: Detection) -> None:
         self.scene = scene
-        survey = survey_scene(scene)
+        self._raster = screened(scene)
+        survey = survey_scene(self._raster)
         self.match = detection.match(scene, survey)
         self._detection = detection
         self._tries_float32 = False
@@ -195,12 +197,8 @@ class Scorer:
 
     def _read(self, window: Window) -> Block:
         """Read the bands that are used. No sample of an undeclared border is valid."""
-        block = self.scene.read_block(window, self.match.bands.tolist())
-        is_border = undeclared_fill(block.samples)
-        if not is_border.any():
-            return block
-        inside = np.broadcast_to(~is_border, block.samples.shape)
-        return Block(block.samples, inside if block.valid is None else block.valid & inside)
+        block = self._raster.read_block(window, self.match.bands.tolist())
+        return block.without(undeclared_fill(block.samples))
 
 
 def _listed(block: Block) -> tuple[np.ndarray, np.ndarray | None]:

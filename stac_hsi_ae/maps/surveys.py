@@ -15,6 +15,7 @@ from stac_hsi_ae.pixels.sampling import subsample
 from stac_hsi_ae.pixels.validity import undeclared_fill
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.screening import screened, usable_bands
 
 # The pixels that one tile gives to a sample.
 _TILE_PIXELS = 500
@@ -42,14 +43,14 @@ class Survey(NamedTuple):
 
 
 def survey_scene(scene: Scene) -> Survey:
-    """Survey any scene from a few of its tiles."""
+    """Survey a `screened` scene from a few of its tiles."""
     pixels = Pixels.concatenate([part for _, _, part in _sampled_tiles(scene, _SAMPLE_PIXELS)])
     return Survey(find_live_bands(scene, pixels), _physical(scene, pixels))
 
 
 def survey_product(product: Product) -> Survey:
-    """Survey a product, which knows its live bands, from as little as one tile."""
-    pixels = Pixels.concatenate([part for _, _, part in _sampled_tiles(product, _TILE_PIXELS)])
+    """Survey a product, which knows its live bands, from few of its tiles."""
+    pixels = Pixels.concatenate([part for _, _, part in _sampled_tiles(screened(product), _TILE_PIXELS)])
     return Survey(_usable_bands(product), _physical(product, pixels))
 
 
@@ -83,6 +84,7 @@ class CodeChecker:
             codes = product.codes.read_pixels(window).values[chosen].astype(float)
             spectra = np.where(True if pixels.valid is None else pixels.valid, pixels.values, np.nan)
             spectra = spectra[:, bands].astype(float)
+            spectra[np.isnan(codes[:, 0])] = np.nan  # It is a border.
             errors += np.nansum((product.decoder(codes)[:, bands] - spectra) ** 2)
             sizes += np.nansum(spectra**2)
         if errors > _MAX_CODE_ERROR**2 * sizes:
@@ -92,8 +94,8 @@ class CodeChecker:
 
 
 def _usable_bands(product: Product) -> np.ndarray:
-    """List the bands that are live and on no bad-band list. A product of one spectrum has no live band."""
-    good = np.array([band.good for band in product.meta.bands])
+    """List the bands that are live and usable. A product of one spectrum has no live band."""
+    good = usable_bands(product.meta)
     live = product.live_bands & good
     return np.flatnonzero(live if live.any() else good)
 

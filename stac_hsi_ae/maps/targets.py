@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -20,9 +21,11 @@ from stac_hsi_ae.maps.reference.resampling import (
     scene_brightness,
 )
 from stac_hsi_ae.maps.surveys import Survey, survey_product, survey_scene
+from stac_hsi_ae.pixels.validity import undeclared_fill
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.screening import screened, spectral_bands
 
 # A pixel is compared on the bands in which it is valid, if those are at least this share of the compared ones.
 PIXEL_COVERAGE = 0.5
@@ -110,7 +113,8 @@ class Target:
         is_array = not (isinstance(source, str | os.PathLike | Library) or storage.is_open_file(source))
         if is_array and (name is not None or field is not None):
             raise HsiAeError("`name` and `field` choose from a library, but the spectrum is an array")
-        library = _read_array(source) if is_array else read_library(source, field)  # type: ignore[arg-type]
+        read = _read_array if is_array else partial(read_library, field=field, is_absorption=is_absorption)
+        library = read(source)  # type: ignore[arg-type]
         spectra = library.spectra
         if not is_absorption:  # Zero is a true coefficient of absorption.
             spectra = np.where(filled_bands(spectra), np.nan, spectra)
@@ -137,15 +141,18 @@ class Target:
                 f"so row {row}, column {column} is outside it"
             )
         label = f"the pixel at row {row}, column {column} of {scene.name}"
-        pixel = scene.read_pixels(Window(column, row, 1, 1))
-        bands, sample = survey_product(scene) if isinstance(scene, Product) else survey_scene(scene)
+        raster = screened(scene)
+        pixel = raster.read_pixels(Window(column, row, 1, 1))
+        bands, sample = survey_product(scene) if isinstance(scene, Product) else survey_scene(raster)
         scales, offsets = calibration(scene.meta)
         is_known = np.isin(np.arange(len(scales)), bands) & (pixel.valid is None or pixel.valid[0])
-        if not is_known.any():
+        if not is_known.any() or undeclared_fill(pixel.values.T).all():
             raise HsiAeError(f"{label} is nodata")
         spectrum = np.where(is_known, pixel.values[0] * scales + offsets, np.nan)
         context = _relative_brightness(scene_brightness(sample[:, bands]), spectrum)
-        library = Library(spectrum[None], np.array([label]), scene.meta.wavelengths, name=label)
+        spectral = np.flatnonzero(spectral_bands(scene.meta)).tolist()
+        wavelengths = scene.meta.window(bands=spectral).wavelengths
+        library = Library(spectrum[None, spectral], np.array([label]), wavelengths, name=label)
         return cls(library, "physical", context, _typical_calibration(scene.meta, bands))
 
     def resampled(self, meta: Metadata, bands: np.ndarray) -> Match:

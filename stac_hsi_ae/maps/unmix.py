@@ -173,14 +173,13 @@ def fit_unmixer(
     features : ndarray of shape (n_usable, n_features)
         The features of the sample's usable pixels.
     """
-    raster = feature_raster(scene, on)
     spectra = resample(library, scene.meta)
     covered = np.flatnonzero(np.isfinite(spectra[0]))
-    bands = np.intersect1d(find_live_bands(raster, sample), covered)
+    bands = np.intersect1d(find_live_bands(scene, sample), covered)
     if len(bands) < 2:
         raise HsiAeError(f"{library.name} covers {len(bands)} of the usable bands of {scene.name}")
     extractor = FeatureExtractor.for_scene(scene, on, bands)
-    features, _ = extractor.extract(raster, sample)
+    features, _ = extractor.extract(scene, sample)
     if not len(features):
         raise HsiAeError(f"{scene.name} has no valid pixels to work on")
     spectra = in_scene_units(library, spectra[:, bands], scene.meta, list(bands), features, scale)

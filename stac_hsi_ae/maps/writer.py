@@ -5,20 +5,18 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from rasterio.windows import Window
-from sklearn.base import BaseEstimator
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog import items
 from stac_hsi_ae.catalog.documents import Json, is_document
 from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.maps.estimator import SceneEstimator, unwrap
 from stac_hsi_ae.maps.features import feature_raster
 from stac_hsi_ae.maps.layers import Layer, layer_file_name
-from stac_hsi_ae.maps.predictor import Predictor
 from stac_hsi_ae.maps.run_log import log_to_run
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
@@ -27,6 +25,12 @@ from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
 from stac_hsi_ae.sources.finding import FoundSource, one_item
 from stac_hsi_ae.sources.item_extent import item_footprint, item_time
 from stac_hsi_ae.sources.outputs import Input, Output
+
+if TYPE_CHECKING:  # scikit-learn is slow to import, and detect writes its maps without it.
+    from sklearn.base import BaseEstimator
+
+    from stac_hsi_ae.maps.estimator import SceneEstimator
+    from stac_hsi_ae.maps.predictor import Predictor
 
 # A window of a map, and a (band, row, column) block of each of its layers.
 Piece = tuple[Window, Sequence[np.ndarray]]
@@ -52,7 +56,7 @@ class MapResult:
 
     path: Path | str
     item: Path | str
-    estimator: SceneEstimator | BaseEstimator
+    estimator: "SceneEstimator | BaseEstimator"
     metrics: dict[str, float]
     report: str = field(repr=False)
 
@@ -121,11 +125,10 @@ class MapWriter:
         self._output = Output(output, overwrite, inputs, side_files, batch)
 
     def write(
-        self, predictor: Predictor, engine: Engine, metrics: Mapping[str, float], report: str = ""
+        self, predictor: "Predictor", engine: Engine, metrics: Mapping[str, float], report: str = ""
     ) -> MapResult:
         """Write every layer and the Item, or else nothing, and log them if an MLflow run is active."""
-        estimator_on_one_line = " ".join(repr(unwrap(predictor.estimator)).split())
-        settings = {"estimator": estimator_on_one_line, "on": predictor.extractor.on}
+        settings = predictor.settings
         with closing(self._predict(predictor, engine)) as pieces:
             files = self.write_pieces(predictor.layers, pieces, settings)
         log_to_run(self._command, {"source": self._scene.href, **settings}, metrics, files)
@@ -147,8 +150,10 @@ class MapWriter:
             main.with_name(self._item_name).write_bytes(items.to_bytes(item))
         return [self._output.sibling(name) for name in (self._item_name, *self._layer_names.values())]
 
-    def _predict(self, predictor: Predictor, engine: Engine) -> Generator[Piece, None, None]:
-        raster = feature_raster(self._scene, predictor.extractor.on)
+    def _predict(self, predictor: "Predictor", engine: Engine) -> Generator[Piece, None, None]:
+        raster = feature_raster(
+            self._scene, predictor.extractor.on, as_stored=not predictor.extractor.physical
+        )
         windows = raster.chunks(workers=engine.parallelism)
         results = engine.map(partial(predictor.predict_window, raster), windows)
         with bar(len(windows), self._command, "chunk", self._progress) as progress_bar:

@@ -73,6 +73,13 @@ class Block:
     valid: np.ndarray | None = None
     mask: np.ndarray | None = None
 
+    def without(self, is_empty: np.ndarray) -> "Block":
+        """Make all samples of some pixels invalid. ``is_empty`` has the shape (n_rows, n_columns)."""
+        if not is_empty.any():
+            return self
+        kept = np.broadcast_to(~is_empty, self.samples.shape)
+        return Block(self.samples, kept if self.valid is None else self.valid & kept, self.mask)
+
     def pixels(self, numbers: np.ndarray | None = None) -> Pixels:
         """List the pixels row by row, under the given ``numbers`` or else counted from 0."""
         n_bands = len(self.samples)

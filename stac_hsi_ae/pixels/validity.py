@@ -1,5 +1,7 @@
 """Which samples hold a measurement."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 # With fewer bands than this, a real spectrum is flat too often to be taken for fill.
@@ -35,21 +37,40 @@ def valid_samples(
     return None if valid is None or valid.all() else valid
 
 
-def undeclared_fill(samples: np.ndarray) -> np.ndarray:
+class Border(NamedTuple):
+    """The stored ``values`` that each pixel of an undeclared border has in some ``bands``."""
+
+    bands: np.ndarray
+    values: np.ndarray
+
+    def holds(self, samples: np.ndarray) -> np.ndarray:
+        """Find the border's pixels among samples of shape (n_bands, ...), in the shape of one band."""
+        middle = len(self.bands) // 2
+        found = samples[self.bands[middle]] == self.values[middle]
+        found[found] = (samples[:, found][self.bands] == self.values[:, None]).all(axis=0)
+        return found
+
+
+def undeclared_fill(samples: np.ndarray, border: Border | None = None) -> np.ndarray:
     """Find the pixels of a border that the file does not declare as nodata.
 
-    Such a pixel has one value of zero or less, such as 0 or -9999, in every band.
+    Such a pixel has one value of zero or less, such as 0 or -9999, in every band, or else the spectrum of
+    ``border``.
 
     Parameters
     ----------
     samples : ndarray of shape (n_bands, ...)
         Values as stored.
+    border : Border, optional
+        What ``scene.screening.find_border`` found in the scene.
 
     Returns
     -------
     ndarray of bool
         True for each such pixel, in the shape of one band.
     """
+    if border is not None:
+        return undeclared_fill(samples) | border.holds(samples)
     if len(samples) < FEWEST_BANDS_FOR_FILL:
         return np.zeros(samples.shape[1:], bool)
     # Two bands rule out nearly every pixel, so that most scenes never need the pass over all bands.

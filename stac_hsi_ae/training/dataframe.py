@@ -65,7 +65,7 @@ def pixel_dataframe(
 
     scenes = open_scenes(find_sources(sources, **search_options), **source_options)
     engine = session_engine(spark)
-    _, partitions = partition_scenes(engine, scenes, keep_bad_bands=True)
+    _, partitions = partition_scenes(engine, scenes, as_stored=True)
     dtype = np.result_type(np.float32, *(scene.meta.dtype for scene in scenes))
     element = "float" if dtype == np.float32 else "double"
     schema = f"scene string, row int, column int, {FEATURES} array<{element}>"

@@ -13,12 +13,14 @@ from rasterio.windows import Window
 
 from stac_hsi_ae.engine import Blocks, Engine
 from stac_hsi_ae.engine.base import add_up, even_slices, split_evenly
+from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.model.blocks import as_one_block, split_pixels
 from stac_hsi_ae.model.patches import Image, split_images
 from stac_hsi_ae.model.training import check_trainable
 from stac_hsi_ae.pixels.bands import BandStatistics
 from stac_hsi_ae.pixels.blocks import Block, Pixels
 from stac_hsi_ae.scene.base import ArrayScene, Scene
+from stac_hsi_ae.scene.screening import Screen, usable_bands
 
 _CHUNK_BYTES = 16 << 20  # what a worker reads at once
 _CACHED_SCENES_BYTES = 256 << 20  # up to this size in all, opening the scenes is most of the work of a pass
@@ -38,6 +40,8 @@ class SceneChunk:
         Where to read.
     used_bands : ndarray of bool of shape (n_bands,)
         False for the bands that count as missing.
+    screen : Screen or None
+        What tells the pixels that count as empty although they are not nodata.
     first_number : int
         The number of the scene's first pixel. Pixels are numbered row by row, through all the scenes.
     corner : tuple of int
@@ -51,6 +55,7 @@ class SceneChunk:
     scene: Scene
     window: Window
     used_bands: np.ndarray
+    screen: Screen | None
     first_number: int
     corner: tuple[int, int]
     scene_width: int
@@ -82,6 +87,8 @@ class SceneChunk:
     def _read_window(self) -> tuple[Block, np.ndarray]:
         """Read the whole window, and number its pixels."""
         block = self.scene.read_block(self.window)
+        if self.screen:
+            block = self.screen.apply(block)
         if not self.used_bands.all():
             valid = np.ones(block.samples.shape, bool) if block.valid is None else block.valid
             block = Block(block.samples, valid & self.used_bands[:, None, None])
@@ -95,7 +102,7 @@ class SceneChunk:
 
 
 def partition_scenes(
-    engine: Engine, scenes: Sequence[Scene], *, keep_bad_bands: bool = False
+    engine: Engine, scenes: Sequence[Scene], *, as_stored: bool = False
 ) -> tuple[BandStatistics, list[list[SceneChunk]]]:
     """Read the scenes once, to measure their bands and to cut them into equal partitions.
 
@@ -105,8 +112,9 @@ def partition_scenes(
         Reads the scenes. The number of partitions is a multiple of its parallelism.
     scenes : sequence of Scene
         Scenes with the same bands.
-    keep_bad_bands : bool, default=False
-        Whether the bands on a bad-band list are data. By default they count as missing.
+    as_stored : bool, default=False
+        Whether all that is not nodata is data. By default bad bands, bands that are not of the spectrum, and
+        undeclared borders count as missing.
 
     Returns
     -------
@@ -115,7 +123,8 @@ def partition_scenes(
     partitions : list of list of SceneChunk
         They differ by at most one such pixel.
     """
-    chunks = list(_chunks_of(scenes, keep_bad_bands))
+    screens = [None] * len(scenes) if as_stored else list(map_threads(Screen.of, scenes))
+    chunks = list(_chunks_of(scenes, screens))
     with engine.distribute(as_one_block, split_evenly(chunks, engine.parallelism)) as blocks:
         statistics_by_chunk = blocks.sum(_list_statistics)
     statistics = check_trainable(add_up(statistics_by_chunk))
@@ -137,13 +146,14 @@ def scene_blocks(
                 yield cached
 
 
-def _chunks_of(scenes: Sequence[Scene], keep_bad_bands: bool) -> Iterator[SceneChunk]:
+def _chunks_of(scenes: Sequence[Scene], screens: Sequence[Screen | None]) -> Iterator[SceneChunk]:
     first_number = 0
-    for scene in scenes:
-        _, height, width = scene.shape
-        used_bands = np.array([keep_bad_bands or band.good for band in scene.meta.bands])
+    for scene, screen in zip(scenes, screens, strict=True):
+        n_bands, height, width = scene.shape
+        used_bands = usable_bands(scene.meta) if screen else np.ones(n_bands, bool)
         for window in scene.chunks(max_bytes=_CHUNK_BYTES):
-            yield SceneChunk(scene, window, used_bands, first_number, (window.row_off, window.col_off), width)
+            corner = window.row_off, window.col_off
+            yield SceneChunk(scene, window, used_bands, screen, first_number, corner, width)
         first_number += height * width
 
 

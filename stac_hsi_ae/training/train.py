@@ -46,8 +46,9 @@ def train(
 ) -> TrainResult:
     """Train one model on scenes, which are read by window and so need not fit in memory.
 
-    Nodata, masked pixels and the bands on a bad-band list are left out. An option of training that is None
-    is chosen by the recipe and the data; ``SparkAutoencoder`` lists those defaults.
+    Nodata, masked pixels, undeclared borders, bad bands and bands that are not of the spectrum, such as an
+    alpha band, are left out. An option of training that is None is chosen
+    by the recipe and the data; ``SparkAutoencoder`` lists those defaults.
 
     Parameters
     ----------

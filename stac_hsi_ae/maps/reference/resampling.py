@@ -1,12 +1,14 @@
 """A library's spectra on a scene's bands and in its units."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.maps.reference.library import Library
 from stac_hsi_ae.scene.metadata import Metadata
+from stac_hsi_ae.scene.screening import spectral_bands
 
 # Wavelengths within this many µm are the same, which allows for their being rounded to whole nanometres.
 _SAME_WAVELENGTH = 6e-4
@@ -28,19 +30,29 @@ _MAX_BRIGHTNESS_RATIO = 5.0
 def resample(library: Library, meta: Metadata) -> np.ndarray:
     """Resample a library's spectra to a scene's bands.
 
-    If either has no wavelengths, bands are matched by position.
+    If either has no wavelengths, bands are matched by position. An alpha band and the like get no values.
 
     Returns
     -------
     ndarray of shape (n_spectra, n_scene_bands)
         The spectra, with NaN in the bands that the library does not cover.
     """
+    is_spectral = spectral_bands(meta)
+    if library.wavelengths is None and library.spectra.shape[1] == len(meta.bands):
+        library = replace(library, spectra=library.spectra[:, is_spectral])
+    resampled = np.full((len(library.spectra), len(meta.bands)), np.nan)
+    resampled[:, is_spectral] = _on_bands(library, meta.window(bands=np.flatnonzero(is_spectral).tolist()))
+    return resampled
+
+
+def _on_bands(library: Library, meta: Metadata) -> np.ndarray:
     spectra = library.spectra
     usable = np.isfinite(spectra).all(axis=0) & ~filled_bands(spectra)
     if not usable.any():
         raise HsiAeError(f"{library.name} has no band in which every spectrum has a value")
 
-    centres, same_count = meta.wavelengths, spectra.shape[1] == len(meta.bands)
+    centres = meta.wavelengths if meta.bands[0].wavelength else None
+    same_count = spectra.shape[1] == len(meta.bands)
     if library.wavelengths is None or centres is None:
         if not same_count:
             lacking = "the scene" if centres is None else library.name

@@ -1,0 +1,157 @@
+"""What a scene holds besides spectra: bands such as alpha or elevation, and a border that it does not declare."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from rasterio.windows import Window
+
+from stac_hsi_ae.pixels.blocks import Block, Pixels
+from stac_hsi_ae.pixels.sampling import subsample
+from stac_hsi_ae.pixels.validity import FEWEST_BANDS_FOR_FILL, Border, undeclared_fill
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.metadata import Metadata
+
+# The rows and columns at each corner in which a border is looked for.
+_CORNER_SIDE = 8
+# The pixels among those that must be equal. Resampling by nearest neighbours repeats a measurement up to 4 times.
+_LEAST_EQUAL_PIXELS = 6
+# The other pixels that such a spectrum is held against, and the most of them that come from one tile.
+_OTHER_PIXELS = 2000
+_TILE_PIXELS = 500
+# The share of the other pixels that may lie beyond a fill, as those do that resampling has mixed with it.
+_TAIL = 0.01
+# A fill lies this far below a band's median, or this far above it, in multiples of that median.
+_BELOW_MEDIAN = 0.5
+_ABOVE_MEDIAN = 2.0
+# The share of the bands in which it must. The others may be absorptions, where all pixels are near zero.
+_MOST_BANDS = 0.75
+
+
+def spectral_bands(meta: Metadata) -> np.ndarray:
+    """Mark the bands of the spectrum: no alpha band, and none without a wavelength if another band has one."""
+    is_measured = ~_alpha_bands(meta)
+    is_spectral = is_measured & [bool(band.wavelength) for band in meta.bands]
+    return is_spectral if is_spectral.any() else is_measured
+
+
+def usable_bands(meta: Metadata) -> np.ndarray:
+    """Mark the bands of the spectrum that are on no bad-band list."""
+    return spectral_bands(meta) & [band.good for band in meta.bands]
+
+
+def find_border(scene: Scene) -> Border | None:
+    """Find the spectrum of a border that is not declared as nodata, such as one fill under each band's gain.
+
+    It fills a corner of the scene, and lies far beyond the other pixels in most bands. None also stands for a
+    border that `undeclared_fill` knows without help.
+    """
+    _, height, width = scene.shape
+    rows, columns = min(height, _CORNER_SIDE), min(width, _CORNER_SIDE)
+    is_spectral = spectral_bands(scene.meta)
+    tried = set()
+    for row, column in ((0, 0), (0, -1), (-1, 0), (-1, -1)):
+        window = Window(column and width - columns, row and height - rows, columns, rows)
+        block = scene.read_block(window)
+        corner = block.samples[:, row, column]
+        bands = np.flatnonzero(is_spectral & (block.valid is None or block.valid[:, row, column]))
+        if len(bands) < FEWEST_BANDS_FOR_FILL or corner.tobytes() in tried:
+            continue
+        tried.add(corner.tobytes())
+        border = Border(bands, corner[bands])
+        if border.holds(block.samples).sum() < _LEAST_EQUAL_PIXELS or undeclared_fill(corner[:, None]).all():
+            continue
+        is_transparent = (corner[_alpha_bands(scene.meta)] == 0).any()
+        if is_transparent or undeclared_fill(border.values[:, None]).all() or _is_no_surface(border, scene):
+            return border
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Screen:
+    """Tells a scene's empty pixels: those of an undeclared border, and those that an alpha band hides."""
+
+    border: Border | None
+    alpha_bands: np.ndarray
+
+    @classmethod
+    def of(cls, scene: Scene) -> Self:
+        """Look at a scene's corners and its bands."""
+        return cls(find_border(scene), np.flatnonzero(_alpha_bands(scene.meta)))
+
+    def apply(self, block: Block) -> Block:
+        """Make the empty pixels of a block with all bands invalid."""
+        is_empty = undeclared_fill(block.samples, self.border)
+        return block.without(is_empty | (block.samples[self.alpha_bands] == 0).any(axis=0))
+
+
+def screened(scene: Scene) -> Scene:
+    """Give a scene whose blocks and pixels are valid only where its `Screen` lets them through.
+
+    It is the scene itself unless there is more to leave out than `undeclared_fill` finds without help.
+    """
+    screen = Screen.of(scene)
+    return _Screened(scene, screen) if screen.border or len(screen.alpha_bands) else scene
+
+
+class _Screened(Scene):
+    def __init__(self, scene: Scene, screen: Screen) -> None:
+        super().__init__(scene.meta, scene.name, scene.href, files=scene.files, block_shape=scene.block_shape)
+        self._scene = scene
+        self._screen = screen
+
+    def read_block(self, window: Window | None = None, bands: Sequence[int] | None = None) -> Block:
+        block = self._screen.apply(self._scene.read_block(window))
+        if bands is None:
+            return block
+        bands = self.checked_bands(bands)
+        return Block(block.samples[bands], None if block.valid is None else block.valid[bands], block.mask)
+
+    def _read(self, window: Window, bands: list[int]) -> np.ndarray:
+        return self._scene.read(window, bands)
+
+    def _read_mask(self, window: Window) -> np.ndarray | None:
+        return self._scene.read_mask(window)
+
+
+def _alpha_bands(meta: Metadata) -> np.ndarray:
+    is_alpha = np.array(["alpha" in (band.color, (band.name or "").lower()) for band in meta.bands])
+    # GDAL calls the last of four bands alpha unless it is told otherwise. A wavelength says that it is not.
+    is_mistaken = len(meta.bands) == 4 and bool(meta.bands[-1].wavelength)
+    return is_alpha & (not (is_mistaken or is_alpha.all()))
+
+
+def _is_no_surface(border: Border, scene: Scene) -> bool:
+    """Tell whether a repeated spectrum is too far from a scene's other pixels to be a measurement."""
+    others = _other_pixels(border, scene)
+    if len(others) < _LEAST_EQUAL_PIXELS:
+        return False
+    fill = border.values.astype(float)
+    low, median, high = np.quantile(others, [_TAIL, 0.5, 1 - _TAIL], axis=0)
+    with np.errstate(over="ignore"):
+        is_below = (fill < low) & (fill <= median - _BELOW_MEDIAN * np.abs(median))
+        is_above = (fill > high) & (fill >= median + _ABOVE_MEDIAN * np.abs(median))
+    # A dead band has the fill everywhere.
+    needed = max(_MOST_BANDS * np.count_nonzero((low != fill) | (high != fill)), 1)
+    # In a scene without noise, real surfaces repeat too. None is negative, though.
+    has_noise = 2 * len(np.unique(others, axis=0)) > len(others)
+    is_below &= has_noise | (fill <= 0)
+    return bool(is_below.sum() >= needed or (has_noise and is_above.sum() >= needed))
+
+
+def _other_pixels(border: Border, scene: Scene) -> np.ndarray:
+    """Draw pixels from outside a border, as (pixel, band) on its bands. A missing sample is its band's median."""
+    rng = np.random.default_rng(0)
+    tiles = scene.chunks(max_bytes=1)
+    drawn = []
+    for index in rng.permutation(len(tiles)):
+        block = scene.read_block(tiles[index])
+        pixels = block.without(undeclared_fill(block.samples, border)).pixels().without_empty()
+        pixels = pixels[subsample(len(pixels), _TILE_PIXELS, rng)]
+        drawn.append(pixels)
+        if sum(map(len, drawn)) >= _OTHER_PIXELS:
+            break
+    others = Pixels.concatenate(drawn)
+    values = np.ma.masked_array(others.values, others.valid is not None and ~others.valid)[:, border.bands]
+    return values.astype(float).filled(np.ma.median(values, axis=0).filled(0)) if len(values) else values
