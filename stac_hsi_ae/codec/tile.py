@@ -19,7 +19,7 @@ from stac_hsi_ae.codec.verbatim import Verbatim
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.kernel import kernel
 from stac_hsi_ae.pixels.blocks import Block
-from stac_hsi_ae.pixels.validity import undeclared_fill
+from stac_hsi_ae.pixels.validity import Border, undeclared_fill
 
 _HASHES = struct.Struct("<IQ")  # of the codes, and of the decoded samples and mask
 _N_PARTS = 9
@@ -43,11 +43,14 @@ class ErrorBounds:
         By band, a value that comes back exactly under any bound, such as the one that fills a dead band.
     saturation : ndarray of float64 of shape (n_bands,), optional
         The value from which on each band is exact, or infinity. With it, tiles also keep their limits.
+    border : Border, optional
+        The spectrum of an undeclared border, whose pixels come back exactly and have no codes.
     """
 
     bounds: np.ndarray
     fills: dict[int, np.generic]
     saturation: np.ndarray | None = None
+    border: Border | None = None
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,8 @@ class Prepared:
             usable = block.valid.copy() if usable is None else usable & block.valid
 
         # Valid samples that must come back bit for bit, as pairs of some bands and the pixels in them.
-        kept: list[tuple[int | slice, np.ndarray]] = [(slice(None), undeclared_fill(samples))]
+        is_border = undeclared_fill(samples, error_bounds.border)
+        kept: list[tuple[int | slice, np.ndarray]] = [(slice(None), is_border)]
         kept += [(band, samples[band] == fill) for band, fill in error_bounds.fills.items()]
         if samples.dtype.kind == "f":
             # A level has no sign of zero, which a lossless band must keep.

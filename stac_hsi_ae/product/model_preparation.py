@@ -14,8 +14,10 @@ from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.codec.fit.sample import SceneSample
 from stac_hsi_ae.codec.fit.sizing import estimate_bits, hidden_width
 from stac_hsi_ae.codec.grid import CodeGrid
+from stac_hsi_ae.codec.lattice import MAX_FLOAT
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.model.portable import Model
+from stac_hsi_ae.model.scaling import ScalingLike, fill_unknown
 from stac_hsi_ae.model.training import TrainResult, fit_pixels
 from stac_hsi_ae.product import rate_model
 from stac_hsi_ae.product.format import as_perceptron
@@ -24,6 +26,7 @@ from stac_hsi_ae.product.sampling import EncodedSample, sample_scene
 from stac_hsi_ae.product.shared_model import SharedModel
 from stac_hsi_ae.scene.bands import wavelengths_of
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.screening import spectral_bands
 
 # The codes must be useful alone. Yet each further one makes a product with a residual larger, since a COG
 # stores it less compactly than the residual would.
@@ -35,6 +38,8 @@ _MAX_LINEAR_SIZE = 0.99  # as a share of the size with a network, whose codes sa
 _BYTE_HEADROOM = 1.5
 # Scenes of up to this many pixels share a correction stage. Larger ones repay one that is fitted to each.
 _MOST_PIXELS_TO_SHARE = 4096
+# The noise that a band outside the spectrum is said to have, in multiples of half its range.
+_OTHER_BANDS_NOISE = 100
 
 
 class _Rounded(NamedTuple):
@@ -120,7 +125,7 @@ def _train_smallest(
     if sample.request.mode == "codes-only":
         if components is None:
             # Without a number of codes, training chooses one from the data.
-            chosen = _fit(sample, components=None, hidden=0, iterations=0).model.n_components
+            chosen = _fit(scene, sample, components=None, hidden=0, iterations=0).model.n_components
             components = max(chosen, LEAST_COMPONENTS)
         return train(components, hidden_width(sample), _ITERATIONS_CODES_ONLY)
 
@@ -145,7 +150,7 @@ def _train(
     iterations: int,
 ) -> _Rounded:
     """Train a model and round its decoder, which then serves in both of the model's assets."""
-    result = _fit(sample, components, hidden, iterations)
+    result = _fit(scene, sample, components, hidden, iterations)
     model = replace(result.model, wavelengths=wavelengths_of(scene), nodata=scene.meta.nodata)
     encoded = EncodedSample.of(sample, model)
     decoder = round_model(model, encoded, refit=True)
@@ -153,12 +158,19 @@ def _train(
     return _Rounded(replace(model, decoder=as_perceptron(decoder, model.live)), decoder, grid, encoded)
 
 
-def _fit(sample: SceneSample, components: int | None, hidden: int, iterations: int) -> TrainResult:
+def _fit(
+    scene: Scene, sample: SceneSample, components: int | None, hidden: int, iterations: int
+) -> TrainResult:
     values, usable = sample.pixels
     if not len(values):  # Even a constant scene needs a model, so one pixel of zeros stands in.
         values, usable = np.zeros((1, values.shape[1])), None
     # Under a bound the residual settles the error, so the codes can be made for use as features.
-    scaling = "noise" if sample.is_bounded else None
+    scaling: ScalingLike = "noise" if sample.is_bounded else None
+    is_other = sample.live & ~spectral_bands(scene.meta)
+    if sample.is_bounded and is_other.any():
+        # An alpha band or an elevation counts as nothing but noise, and so has no say in the codes.
+        ranges = np.minimum(sample.statistics.high / 2 - sample.statistics.low / 2, MAX_FLOAT)
+        scaling = np.where(is_other, _OTHER_BANDS_NOISE * ranges, fill_unknown(sample.noise * ~is_other))
     return fit_pixels(
         values, usable, n_components=components, hidden=hidden, max_iter=iterations, scaling=scaling
     )

@@ -18,12 +18,13 @@ from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.pixels.blocks import Block
-from stac_hsi_ae.pixels.validity import undeclared_fill
+from stac_hsi_ae.pixels.validity import Border, undeclared_fill
 from stac_hsi_ae.product.suitability import Probe, repay_a_model
 from stac_hsi_ae.product.units import band_scales, refuse_wide_bound
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import ArrayScene, Scene
 from stac_hsi_ae.scene.discovery.geolocation import must_be_lossless
+from stac_hsi_ae.scene.screening import find_border
 
 # Fitting takes time and memory in proportion to the values in the sample, which are pixels times bands.
 _MAX_VALUES_OF_WHOLE_SCENE = 6_000_000  # A scene up to this size is its own sample.
@@ -95,8 +96,10 @@ def sample_scene(
     n_bands, height, width = scene.shape
     if height * width <= whole_scene_pixels(n_bands):
         patches, share = [scene.read_block()], 1.0
+        border = _border_in(patches[0], scene)
     else:
-        patches, share = _read_patches(scene)
+        border = find_border(scene)
+        patches, share = _read_patches(scene, border)
     if not any(map(_has_valid_sample, patches)):
         raise HsiAeError(f"{scene.name} has no valid sample: every one is nodata, NaN, infinite or masked")
     block = _stack(patches, scene)
@@ -105,7 +108,7 @@ def sample_scene(
         share = min(share, _MAX_SHARE_IN_PATCHES)
     if request.mode != "lossless" and must_be_lossless(scene):
         request = Request(lossless=True)
-    refuse_wide_bound(scene, block, request)
+    refuse_wide_bound(scene, _masked(block, border), request)
     request = request.in_stored_units(band_scales(scene))
     not_spectral = [band for band, centre in enumerate(wavelengths_of(scene) or ()) if not centre]
     # An alpha band is a mask, in which the smallest error makes a transparent pixel count.
@@ -113,15 +116,17 @@ def sample_scene(
     not_spectral += np.flatnonzero(is_alpha).tolist()
     if request.mode == "max-error" and is_alpha.any():
         request = Request(max_error=np.where(is_alpha, 0, request.bounds(n_bands)).tolist())
-    return analyse_sample(block, share, scene.meta.stored_nodata, request, not_spectral, pooled)
+    return analyse_sample(block, share, scene.meta.stored_nodata, request, not_spectral, pooled, border)
 
 
 def probe_scene(scene: Scene) -> Probe:
     """Draw a few pixels from all over a scene, by which to judge whether a model suits it."""
     if scene.meta.height * scene.meta.width <= _MAX_OVERSIZE * _PROBED_PIXELS:
-        return Probe.of(scene.read_block())
-    patches, share = _read_patches(scene, _PROBED_PIXELS)
-    return Probe.of(_stack(patches or [scene.read_block(Window(0, 0, 1, 1))], scene), share)
+        block = scene.read_block()
+        return Probe.of(_masked(block, _border_in(block, scene)))
+    border = find_border(scene)
+    patches, share = _read_patches(scene, border, _PROBED_PIXELS)
+    return Probe.of(_masked(_stack(patches or [scene.read_block(Window(0, 0, 1, 1))], scene), border), share)
 
 
 def pool_scenes(scene: Scene, others: Iterable[Scene]) -> Scene:
@@ -163,6 +168,7 @@ def _read_middles(scene: Scene, others: Iterable[Scene]) -> list[Block]:
         with suppress(HsiAeError, OSError):
             compare_bands(scene.name, scene.shape[0], wavelengths_of(scene), other)
             patch = other.read_block(middle)
+            patch = _masked(patch, _border_in(patch, other))
             if _count_filled_pixels(patch):
                 patches.append(patch)
                 n_pixels += height * width
@@ -178,7 +184,9 @@ def _middle_columns(block: Block, width: int) -> Block:
     return Block(block.samples[columns], valid, mask)
 
 
-def _read_patches(scene: Scene, most_pixels: int = _MAX_PIXELS_IN_PATCHES) -> tuple[list[Block], float]:
+def _read_patches(
+    scene: Scene, border: Border | None, most_pixels: int = _MAX_PIXELS_IN_PATCHES
+) -> tuple[list[Block], float]:
     """Read patches that are not empty from all over a scene, and say about what share of it they are."""
     n_bands, height, width = scene.shape
     wanted_pixels = int(np.clip(_VALUES_IN_PATCHES // n_bands, _MIN_PIXELS, most_pixels))
@@ -188,7 +196,7 @@ def _read_patches(scene: Scene, most_pixels: int = _MAX_PIXELS_IN_PATCHES) -> tu
     for window in windows:
         patch = scene.read_block(window)
         n_read += 1
-        filled = _count_filled_pixels(patch)
+        filled = _count_filled_pixels(_masked(patch, border))
         if filled:
             patches.append(patch)
             filled_pixels += filled
@@ -218,6 +226,20 @@ def spread_order(count: int) -> np.ndarray:
     """Order the indices below ``count`` so that the first few, however many, lie at nearly even distances."""
     # The multiples of the golden ratio whose fractions are smallest do that.
     return np.argsort(np.arange(count) * GOLDEN_RATIO_FRACTION % 1)
+
+
+def _border_in(block: Block, scene: Scene) -> Border | None:
+    """Find the border of a block of a scene, without reading the scene again."""
+    _, height, width = block.samples.shape
+    return find_border(ArrayScene(block.samples, replace(scene.meta, height=height, width=width), block.mask))
+
+
+def _masked(block: Block, border: Border | None) -> Block:
+    """Rule out a border's pixels, as a mask band would."""
+    if border is None:
+        return block
+    inside = ~border.holds(block.samples)
+    return replace(block.without(~inside), mask=inside if block.mask is None else inside & block.mask)
 
 
 def _has_valid_sample(block: Block) -> bool:

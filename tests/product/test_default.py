@@ -24,7 +24,7 @@ def planned_on_top(monkeypatch):
     """Scenes are planned on their first 48 rows, as a large scene is on some patches."""
     monkeypatch.setattr(sampling, "_MAX_VALUES_OF_WHOLE_SCENE", 0)
     monkeypatch.setattr(
-        sampling, "_read_patches", lambda scene: ([scene.block_of(scene.read()[:, :48].copy())], 0.5)
+        sampling, "_read_patches", lambda scene, border: ([scene.block_of(scene.read()[:, :48].copy())], 0.5)
     )
 
 

@@ -21,6 +21,7 @@ from stac_hsi_ae.codec.tile import ErrorBounds, Prepared, skipped_pixels
 from stac_hsi_ae.codec.verbatim import copy_repeats, find_repeats
 from stac_hsi_ae.pixels.bands import BandStatistics
 from stac_hsi_ae.pixels.blocks import Block
+from stac_hsi_ae.pixels.validity import Border
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,7 @@ def analyse_sample(
     request: Request,
     not_spectral: Sequence[int] = (),
     pooled: PooledNoise | None = None,
+    border: Border | None = None,
 ) -> SceneSample:
     """Estimate the noise of a scene's sample, and settle each band's bound, unit and step.
 
@@ -147,6 +149,8 @@ def analyse_sample(
         The bands that are known not to be part of the spectrum, and so to have no sensor noise.
     pooled : PooledNoise, optional
         The noise of other scenes of this sensor, for a scene that is too small to measure its own.
+    border : Border, optional
+        The spectrum of the scene's undeclared border, which is no signal.
     """
     n_bands = len(block.samples)
     samples = block.samples.reshape(n_bands, -1)
@@ -157,7 +161,7 @@ def analyse_sample(
     constant_bands = np.flatnonzero(~live & (statistics.counts > 0)).tolist()
     fills = {band: samples[band, valid[band].argmax()] for band in constant_bands}
 
-    signal = _signal(block, live)
+    signal = _signal(block.without(border.holds(block.samples)) if border else block, live)
     distinct, distinct_signal, positions = _distinct_pixels(block, signal)
     curves: dict[int, NoiseCurve] = {}
     if request.mode == "noise":
@@ -184,7 +188,7 @@ def analyse_sample(
             choices = _Choices(noise, bounds, *fit_lattice(samples, signal, nodata, bounds))
     del distinct, distinct_signal  # They are as large as the sample.
     noise, bounds, lattice, steps, rising_steps, _ = choices
-    error_bounds = ErrorBounds(bounds, fills, choices.saturation)
+    error_bounds = ErrorBounds(bounds, fills, choices.saturation, border)
     tile = Prepared.of(block, lattice, error_bounds)
     return SceneSample(
         request, tile, share, statistics, lattice, error_bounds, steps, noise, rising_steps, curves
