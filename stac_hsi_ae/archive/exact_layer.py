@@ -15,7 +15,7 @@ from stac_hsi_ae.catalog.exact_layer import attach_layer
 from stac_hsi_ae.catalog.layout import own_path
 from stac_hsi_ae.catalog.provenance import EXACT_KEY, has_layer
 from stac_hsi_ae.catalog.writer import ArchiveWriter
-from stac_hsi_ae.codec.tile import hash_values
+from stac_hsi_ae.codec.stored_tile import hash_values
 from stac_hsi_ae.delivery.file_state import SourceChangedError
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.product.assets import source_digest

@@ -2,20 +2,16 @@
 
 import hashlib
 import math
-from functools import partial
 
 import numpy as np
 
-from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.provenance import EXACT_KEY
-from stac_hsi_ae.codec import container
-from stac_hsi_ae.codec.tile import hash_codes, stored_codes_hash
+from stac_hsi_ae.codec.stored_tile import hash_codes
 from stac_hsi_ae.delivery.rebuild import open_record
 from stac_hsi_ae.delivery.record import ASSET_KEY, KeptFile
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.product.assets import naming
-from stac_hsi_ae.product.format import tile_section
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.windows import relative_window
@@ -60,12 +56,8 @@ def tiles_to_decode(n_tiles: int) -> list[int]:
 
 
 def _check_sections_and_codes(product: Product) -> None:
-    href, tiling = product.hrefs["residual"], product.tiling
-    with naming("residual", href):
-        residual = container.Container(
-            partial(storage.read_bytes, href), storage.size(href), container.RESIDUAL
-        )
-        hashes = [stored_codes_hash(residual.read(tile_section(number))) for number in range(len(tiling))]
+    tiling = product.tiling
+    hashes = [product.stored_tile(number).codes_hash for number in range(len(tiling))]
     with naming("codes", product.hrefs["codes"]):
         codes = RasterScene(product.hrefs["codes"], "GTiff")
         if product.plan.code_stage:  # The sections hold the codes, and the file is only a picture of them.

@@ -5,7 +5,7 @@ See "Containers" in docs/format.md.
 
 import io
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 from xxhash import xxh3_64_intdigest
@@ -137,14 +137,31 @@ class Container:
     def __len__(self) -> int:
         return len(self._entries)
 
+    def __contains__(self, name: str) -> bool:
+        return _stored_name(name) in self._entries
+
     def read(self, name: str) -> bytes:
         """Read a section, and raise ``DamagedError`` unless it is there and passes its checksum."""
+        (payload,) = self.read_together([name])
+        return payload
+
+    def read_together(self, names: Sequence[str]) -> list[bytes]:
+        """Do what ``read`` does for sections that follow each other, with one fetch."""
+        entries = list(map(self._entry, names))
+        start = entries[0][0]
+        data = self._fetch(start, sum(length for _, length, _ in entries))
+        payloads = []
+        for name, (offset, length, checksum) in zip(names, entries, strict=True):
+            payloads.append(data[offset - start : offset - start + length])
+            if _checksum(name, payloads[-1]) != checksum:
+                raise DamagedError(f"section {name} fails its checksum")
+        return payloads
+
+    def _entry(self, name: str) -> list[int]:
+        """Give a section's offset, length and checksum."""
         if _stored_name(name) not in self._entries:
             raise DamagedError(f"section {name} is missing")
-        offset, length, checksum = self._entries[_stored_name(name)]
+        offset, length, _ = entry = self._entries[_stored_name(name)]
         if not 0 < length <= MAX_SECTION_BYTES or offset + length > self.size:
             raise DamagedError(f"section {name} is cut short")
-        payload = self._fetch(offset, length)
-        if _checksum(name, payload) != checksum:
-            raise DamagedError(f"section {name} fails its checksum")
-        return payload
+        return entry

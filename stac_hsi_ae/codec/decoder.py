@@ -136,13 +136,13 @@ class Decoder:
 
     def integer_features(self, codes: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Compute the int32 features (feature, pixel) of int32 codes (code, pixel) that count ``steps``."""
-        inputs = np.vstack([np.ones((1, codes.shape[1]), np.int32), codes])
-        if not self.n_hidden:
-            return inputs
+        features = np.empty((1 + self.n_components + self.n_hidden, codes.shape[1]), np.int32)
+        inputs, hidden = np.split(features, [1 + self.n_components])
+        inputs[0], inputs[1:] = 1, codes
         with np.errstate(over="ignore"):
             weights = self.hidden.values.T * np.append(1, steps) * 2.0 ** (_HIDDEN_BITS + _HIDDEN_SHIFT)
-        hidden = exact.product(exact.whole(weights), inputs, _HIDDEN_SHIFT, 0, _HIDDEN_LIMIT)
-        return np.vstack([inputs, hidden])
+        exact.product(exact.whole(weights), inputs, _HIDDEN_SHIFT, 0, _HIDDEN_LIMIT, out=hidden)
+        return features
 
     def feature_weights(self, steps: np.ndarray) -> np.ndarray:
         """Compute what a 1 in each integer feature adds to a sample, as (band, feature)."""

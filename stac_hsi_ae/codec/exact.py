@@ -15,7 +15,9 @@ def whole(values: np.ndarray) -> np.ndarray:
     return np.clip(np.rint(values), -_EXACT_BELOW, _EXACT_BELOW)
 
 
-def product(weights: np.ndarray, features: np.ndarray, shift: int, low: int, high: int) -> np.ndarray:
+def product(
+    weights: np.ndarray, features: np.ndarray, shift: int, low: int, high: int, out: np.ndarray | None = None
+) -> np.ndarray:
     """Compute ``clip(weights @ features >> shift, low, high)`` as 64-bit integer arithmetic would.
 
     Parameters
@@ -28,24 +30,28 @@ def product(weights: np.ndarray, features: np.ndarray, shift: int, low: int, hig
         The number of low bits to drop from each sum.
     low, high : int
         The range of the result.
+    out : ndarray, optional
+        A contiguous array for the result.
 
     Returns
     -------
     ndarray of int32 of shape (n_outputs, n_pixels)
     """
+    if out is None:
+        out = np.empty((len(weights), features.shape[1]), np.int32)
     largest = np.maximum(features.max(axis=1), -features.min(axis=1).astype(np.float64))
     if (np.abs(weights) @ largest).max(initial=0) >= _EXACT_BELOW:
         sums = weights.astype(np.int64) @ features.astype(np.int64)
-        return np.clip(sums >> shift, low, high).astype(np.int32)
+        out[:] = np.clip(sums >> shift, low, high)
+        return out
     # No partial sum can round, so neither the order of the additions nor fused multiplies matter.
-    out = np.empty((len(weights), features.shape[1]), np.int32)
     for start in range(0, features.shape[1], _PIXELS_AT_ONCE):
         block = features[:, start : start + _PIXELS_AT_ONCE].astype(np.float64)
         _scale_down(weights @ block, 2.0**-shift, low, high, out, start)
     return out
 
 
-@kernel
+@kernel(allocates=False)
 def _scale_down(sums: np.ndarray, factor: float, low: int, high: int, out: np.ndarray, start: int) -> None:
     """Write ``clip(floor(sums * factor), low, high)`` into the columns of ``out`` from ``start`` on."""
     for i in range(len(sums)):

@@ -13,8 +13,8 @@ from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.lattice import Lattice
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.stages.intervals import Intervals
+from stac_hsi_ae.codec.stages.parameters import SUBLEVEL_BITS
 from stac_hsi_ae.codec.stages.prediction import Correction, Predictor
-from stac_hsi_ae.codec.stages.scan import SUBLEVEL_BITS
 from stac_hsi_ae.codec.verbatim import Verbatim, bits_of
 
 _N_PLAN_PARTS = 4
@@ -89,7 +89,7 @@ class LayerPlan:
             stream = self.stage.encode(wanted, decoded, levels, tile.skip)
         else:
             levels = tile.levels << SUBLEVEL_BITS
-            stream = self.stage.encode(wanted, levels, tile.skip, tile.repeats)
+            (stream,) = self.stage.encode(wanted, levels, tile.skip, tile.repeats)
         fractions = b""
         if self.lattice.depths.any():
             # A sample that has no level, or whose level the stage missed, gets the fraction 0.
@@ -115,7 +115,7 @@ class LayerPlan:
             self.stage.decode(stream, decoded, levels, tile.skip)
         else:
             levels = tile.levels << SUBLEVEL_BITS
-            self.stage.decode(stream, levels, tile.skip, repeats)
+            self.stage.decode([stream], levels, tile.skip, repeats)
         samples = self._samples(levels, fractions, decoded, tile.skip)
         if patches:
             Verbatim.from_bytes(patches, n_bands, repeats, samples.itemsize).put(samples)

@@ -80,10 +80,13 @@ class Lattice:
                 levels[band] = np.where(in_range[band], scaled, 0)
         return levels, None if in_range.all() else in_range
 
-    def pack_fractions(self, samples: np.ndarray, levels: np.ndarray, skip: np.ndarray) -> bytes:
-        """Store the fractions of the samples that are not skipped. All arrays are (band, row, column)."""
+    def pack_fractions(
+        self, samples: np.ndarray, levels: np.ndarray, skip: np.ndarray, bands: slice = slice(None)
+    ) -> bytes:
+        """Store the fractions of some bands' samples that are not skipped. All arrays are (band, row, column)."""
         parts = []
-        for band in np.flatnonzero(self.depths).tolist():
+        numbers = np.arange(len(self.depths))[bands]
+        for band in numbers[self.depths[bands] > 0].tolist():
             widths = self._fraction_widths(levels[band], skip[band], band)
             scaled = np.where(skip[band], 0, samples[band]) / self.units[band]
             fractions = scaled - np.where(skip[band], 0, levels[band])
@@ -154,7 +157,7 @@ class Lattice:
         return cls(dtype, nodata, units, depths, int(digits))
 
 
-@kernel
+@kernel(allocates=False)
 def _clamp(levels: np.ndarray, low: int, high: int, out: np.ndarray) -> None:
     """Clip flat levels and convert them to the type of ``out``, in one pass."""
     for i in range(len(levels)):

@@ -7,7 +7,9 @@ Limits are (2, band) in the samples' type, with the floors first. Samples are (b
 """
 
 import numpy as np
+from numpy import int32
 
+from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
 from stac_hsi_ae.codec.stages.prediction import Predictor
 from stac_hsi_ae.kernel import kernel
 
@@ -18,13 +20,15 @@ _FEWEST_CLIPPED = 3
 def find_limits(samples: np.ndarray, usable: np.ndarray | None) -> np.ndarray:
     """Find each band's highest usable value, and the one that it was clipped to, or else the lowest of the type."""
     extremes = np.finfo(samples.dtype) if samples.dtype.kind == "f" else np.iinfo(samples.dtype)
+    flat = samples.reshape(len(samples), -1)
     if usable is None:
-        lowest, ceilings = samples.min(axis=(1, 2)), samples.max(axis=(1, 2))
+        lowest, ceilings = flat.min(axis=1), flat.max(axis=1)
     else:
         lowest = np.where(usable, samples, extremes.max).min(axis=(1, 2))
         ceilings = np.where(usable, samples, extremes.min).max(axis=(1, 2))
-    counts = [np.count_nonzero(plane == value) for plane, value in zip(samples, lowest, strict=True)]
-    floors = np.where(np.less(counts, _FEWEST_CLIPPED), extremes.min, lowest).astype(samples.dtype)
+    floors = np.where(_count_equal(flat, lowest) < _FEWEST_CLIPPED, extremes.min, lowest).astype(
+        samples.dtype
+    )
     for band in np.flatnonzero(lowest < 0):
         # Zeros that outnumber the negative samples were clipped too. Those few are patched.
         values = samples[band] if usable is None else samples[band][usable[band]]
@@ -37,17 +41,49 @@ def push_past_limits(
     levels: np.ndarray, samples: np.ndarray, limits: np.ndarray, predictor: Predictor
 ) -> np.ndarray:
     """Move the levels of the samples at the limits outwards, so that no step rounds them to within the limits."""
-    pushed = levels.copy()
-    for limit, direction in zip(limits, (-1, 1), strict=True):
-        places = np.flatnonzero(samples == limit[:, None, None])
-        bands = places // levels[0].size
-        limit_levels = np.zeros(len(levels), np.int64)
-        limit_levels[bands] = levels.ravel()[places]
-        steps = predictor.steps_at(limit_levels)
-        # One more level makes up for rounding a sample to its level.
-        distances = np.where(steps > 1, steps // 2 + 1, 0).astype(np.int32)
-        pushed.ravel()[places] += direction * distances[bands]
+    flat = levels.reshape(len(levels), -1), samples.reshape(len(levels), -1)
+    steps = np.array([predictor.steps_at(_levels_at(*flat, limit)) for limit in limits])
+    # One more level makes up for rounding a sample to its level.
+    distances = np.where(steps > 1, steps // 2 + 1, 0).astype(np.int32)
+    pushed = np.empty_like(levels)
+    _push(*flat, limits, distances, pushed.reshape(len(levels), -1))
     return pushed
+
+
+@kernel
+def _count_equal(samples: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Count the samples (band, pixel) that have their band's value."""
+    counts = np.empty(len(samples), np.int64)
+    for band in range(len(samples)):
+        count, value = int32(0), values[band]
+        for i in range(samples.shape[1]):
+            count = int32(count + (samples[band, i] == value))
+        counts[band] = count
+    return counts
+
+
+@kernel
+def _levels_at(levels: np.ndarray, samples: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Find the level of the samples (band, pixel) that have their band's value. Where none has, it is the lowest."""
+    found = np.empty(len(samples), np.int64)
+    for band in range(len(samples)):
+        level, value = int32(-LEVEL_LIMIT), values[band]
+        for i in range(samples.shape[1]):
+            level = max(level, levels[band, i] if samples[band, i] == value else int32(-LEVEL_LIMIT))
+        found[band] = level
+    return found
+
+
+@kernel
+def _push(
+    levels: np.ndarray, samples: np.ndarray, limits: np.ndarray, distances: np.ndarray, out: np.ndarray
+) -> None:
+    for band in range(len(samples)):
+        floor, ceiling, down, up = limits[0, band], limits[1, band], distances[0, band], distances[1, band]
+        for i in range(samples.shape[1]):
+            out[band, i] = (
+                levels[band, i] - down * (samples[band, i] == floor) + up * (samples[band, i] == ceiling)
+            )
 
 
 @kernel

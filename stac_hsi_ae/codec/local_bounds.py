@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stac_hsi_ae.codec.lattice import Lattice
+from stac_hsi_ae.codec.stages.parameters import STEP
 from stac_hsi_ae.codec.stages.prediction import Predictor
-from stac_hsi_ae.codec.stages.scan import STEP
 from stac_hsi_ae.kernel import kernel
 
 

@@ -1,24 +1,28 @@
 """Everything about one scene's coding that its tiles share. See "The plan" in docs/format.md."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from stac_hsi_ae.codec import exact, packing
 from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
+from stac_hsi_ae.codec.entropy import bits
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.lattice import LEVEL_LIMIT, Lattice
 from stac_hsi_ae.codec.local_bounds import LocalBounds
 from stac_hsi_ae.codec.stages.codes.stage import CodeStage
+from stac_hsi_ae.codec.stages.parameters import BASE_LIMIT, SUBLEVEL_BITS
 from stac_hsi_ae.codec.stages.prediction import Correction
-from stac_hsi_ae.codec.stages.scan import BASE_LIMIT, SUBLEVEL_BITS
 from stac_hsi_ae.codec.stages.transform import Transform
 from stac_hsi_ae.errors import DamagedError
 
 # The weights that make the base count 2 ** -20 of a level.
 _WEIGHT_BITS = 20
-_N_PARTS = 8
+_N_PARTS = 9
+MAX_GROUPS = 8  # of bands; each has a section in every tile, which a letter names
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Plan:
         Whether that stage is the decoder's, apart from its steps.
     code_stage : CodeStage or None
         The code stage, if the tiles hold the codes. Otherwise the codes asset does.
+    stops : tuple of int
+        The bands before which a reader may stop. They cut the bands into groups.
     """
 
     decoder: Decoder
@@ -53,6 +59,16 @@ class Plan:
     correction: Correction | None = None
     is_shared: bool = False
     code_stage: CodeStage | None = None
+    stops: tuple[int, ...] = ()
+
+    @property
+    def groups(self) -> list[slice]:
+        """The bands of each group."""
+        return [slice(*ends) for ends in pairwise([0, *self.stops, self.decoder.n_bands])]
+
+    def groups_up_to(self, band: int) -> int:
+        """Count the groups that must be decoded to reach a band."""
+        return bisect_right(self.stops, band) + 1
 
     def coarser(self, factor: float) -> "Plan":
         """Copy the plan with the steps of its code stage and of its transform stage multiplied by ``factor``."""
@@ -111,7 +127,7 @@ class Plan:
         scores : ndarray of int32 of shape (n_axes, n_rows, n_columns), or None
             The decoded scores, if the plan has a transform stage.
         shape : tuple of int
-            The tile's bands, rows and columns.
+            The number of leading bands to compute, and the tile's rows and columns.
 
         Returns
         -------
@@ -121,7 +137,8 @@ class Plan:
         if scores is not None:
             features = np.vstack([features, scores.reshape(len(scores), -1)])
         shift = _WEIGHT_BITS - SUBLEVEL_BITS
-        return exact.product(self._base_weights, features, shift, -BASE_LIMIT, BASE_LIMIT).reshape(shape)
+        weights = self._base_weights[: shape[0]]
+        return exact.product(weights, features, shift, -BASE_LIMIT, BASE_LIMIT).reshape(shape)
 
     def to_bytes(self) -> bytes:
         """Serialise the plan, without the decoder."""
@@ -140,13 +157,14 @@ class Plan:
             ],
             own_steps,
             self.code_stage.to_bytes() if self.code_stage else b"",
+            np.array(self.stops, "<u2").tobytes(),
         )
 
     @classmethod
     def from_bytes(cls, data: bytes, decoder: Decoder, dtype: np.dtype, nodata: np.generic | None) -> "Plan":
         """Read what ``to_bytes`` wrote, for a scene whose samples have this type and nodata."""
-        parts = packing.split(data, _N_PARTS, n_optional=2)
-        grid, stored_offsets, lattice, transform, predictor, entropy, own_steps, code_stage = parts
+        parts = packing.split(data, _N_PARTS, n_optional=3)
+        grid, stored_offsets, lattice, transform, predictor, entropy, own_steps, code_stage, stops = parts
         n_bands = decoder.n_bands
         (offsets,) = packing.unpack_integers(stored_offsets, (n_bands,))
         correction = None
@@ -166,4 +184,12 @@ class Plan:
             correction,
             is_shared=bool(own_steps),
             code_stage=CodeStage.from_bytes(code_stage, decoder.n_components) if code_stage else None,
+            stops=_read_stops(stops, n_bands),
         )
+
+
+def _read_stops(data: bytes, n_bands: int) -> tuple[int, ...]:
+    stops = bits.to_words(data, padding=0, dtype=np.uint16).tolist()
+    if len(stops) >= MAX_GROUPS or min(np.diff([0, *stops, n_bands])) < 1:
+        raise DamagedError("its groups of bands are out of range")
+    return tuple(stops)

@@ -3,26 +3,23 @@
 See "A tile" and "Decoding a tile" in docs/format.md.
 """
 
-import struct
 from dataclasses import dataclass
 
 import numpy as np
-from xxhash import xxh3_64, xxh32_intdigest
 
-from stac_hsi_ae.codec import packing, verbatim
+from stac_hsi_ae.codec import verbatim
 from stac_hsi_ae.codec.lattice import Lattice
 from stac_hsi_ae.codec.limits import apply_limits, find_limits, flag_clipped, push_past_limits
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.stages.codes.stage import CODE_PARTS
-from stac_hsi_ae.codec.stages.scan import SUBLEVEL_BITS
+from stac_hsi_ae.codec.stages.parameters import SUBLEVEL_BITS
+from stac_hsi_ae.codec.stored_tile import StoredGroup, StoredTile, hash_codes, hash_values
 from stac_hsi_ae.codec.verbatim import Verbatim
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.kernel import kernel
 from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.pixels.validity import Border, undeclared_fill
 
-_HASHES = struct.Struct("<IQ")  # of the codes, and of the decoded samples and mask
-_N_PARTS = 9
 # GDAL takes a float that is merely very near nodata for nodata. This relative distance is safely beyond that.
 _NODATA_TOLERANCE = 1e-6
 
@@ -147,23 +144,6 @@ def skipped_pixels(skip: np.ndarray) -> np.ndarray:
     return np.asarray(skip.all(axis=0))
 
 
-def hash_values(samples: np.ndarray, mask: np.ndarray | None) -> int:
-    """Compute the value hash of a tile's samples (band, row, column) and of its mask, if it has one."""
-    digest = xxh3_64(np.ascontiguousarray(samples, samples.dtype.newbyteorder("<")).data)
-    if mask is not None:
-        digest.update(np.packbits(mask).data)
-    return digest.intdigest()
-
-
-def stored_codes_hash(payload: bytes) -> int:
-    """Give the hash of the codes that a tile was written with."""
-    return int(_HASHES.unpack_from(payload)[0])
-
-
-def hash_codes(codes: np.ndarray) -> int:
-    return xxh32_intdigest(np.ascontiguousarray(codes, "<i4").data)
-
-
 def round_base(base: np.ndarray) -> np.ndarray:
     """Round a base to whole levels in place, and return it."""
     base += 1 << (SUBLEVEL_BITS - 1)
@@ -246,7 +226,7 @@ def _compare(
 
 def encode_tile(
     plan: Plan, error_bounds: ErrorBounds, tile: Prepared, codes: np.ndarray
-) -> tuple[bytes, Errors, np.ndarray]:
+) -> tuple[list[bytes], Errors, np.ndarray]:
     """Encode one tile.
 
     Parameters
@@ -262,15 +242,16 @@ def encode_tile(
 
     Returns
     -------
-    payload : bytes
-        The tile's section of the residual.
+    sections : list of bytes
+        The tile's sections of the residual, one for each group of bands.
     errors : Errors
         The errors of what ``decode_tile`` will give.
     decoded : ndarray of shape (n_bands, n_rows, n_columns)
         Those samples.
     """
     samples, mask, repeats, skip = tile.block.samples, tile.block.mask, tile.repeats, tile.skip
-    code_stream = transform_stream = correction_stream = b""
+    code_stream = transform_stream = b""
+    runs = [b""] * len(plan.groups)
     limits = None
     if plan.code_stage:
         code_stream, codes = plan.code_stage.encode(codes / CODE_PARTS, skipped_pixels(skip), repeats)
@@ -288,11 +269,11 @@ def encode_tile(
             if error_bounds.saturation is not None:
                 limits = find_limits(samples, tile.usable)
                 wanted = push_past_limits(wanted, samples, limits, plan.correction.predictor)
-            correction_stream = plan.correction.encode(wanted, levels, skip, repeats)
+            runs = plan.correction.encode(wanted, levels, skip, repeats, plan.stops)
         else:
             round_base(levels)
-    fractions = plan.lattice.pack_fractions(samples, tile.levels, skip)
-    restored = plan.lattice.samples(levels, fractions, skip)
+    fractions = [plan.lattice.pack_fractions(samples, tile.levels, skip, bands) for bands in plan.groups]
+    restored = plan.lattice.samples(levels, b"".join(fractions), skip)
 
     # Whatever the stages or the final cast left beyond its bound is patched, so the bound holds by construction.
     patched = np.zeros((len(samples), repeats.size), bool)
@@ -304,19 +285,28 @@ def encode_tile(
         plan.local_bounds.flag_exceeded(*flat, patched)
     errors, patched = measure(tile, restored, error_bounds.bounds, plan.lattice.nodata, patched)
     held = None if tile.usable is None else (~tile.usable & (repeats == 0)).reshape(patched.shape)
-    parts = [
-        b"" if mask is None else verbatim.pack_flags(~mask.reshape(1, -1)),
-        verbatim.pack_repeats(repeats),
+    stored_held, stored_patched = (
         _keep_verbatim(tile, held, restored),
         _keep_verbatim(tile, patched, restored),
-        transform_stream,
-        correction_stream,
-        fractions,
-    ]
+    )
     verbatim.copy_repeats(restored, repeats)
-    stored_limits = b"" if limits is None else verbatim.pack_values(verbatim.bits_of(limits).ravel())
-    hashes = _HASHES.pack(hash_codes(codes), hash_values(restored, mask))
-    return hashes + packing.join_with_optional(parts, stored_limits, code_stream), errors, restored
+    stored = StoredTile(
+        codes_hash=hash_codes(codes),
+        mask=b"" if mask is None else verbatim.pack_flags(~mask.reshape(1, -1)),
+        repeats=verbatim.pack_repeats(repeats),
+        held=stored_held,
+        patched=stored_patched,
+        transform_stream=transform_stream,
+        limits=b"" if limits is None else verbatim.pack_values(verbatim.bits_of(limits).ravel()),
+        code_stream=code_stream,
+        groups=list(map(StoredGroup, _hash_groups(restored, mask, plan.groups), runs, fractions)),
+    )
+    return stored.to_sections(), errors, restored
+
+
+def _hash_groups(samples: np.ndarray, mask: np.ndarray | None, groups: list[slice]) -> list[int]:
+    """Compute the value hash of each group of bands. The mask goes with the first."""
+    return [hash_values(samples[bands], None if bands.start else mask) for bands in groups]
 
 
 def _keep_verbatim(tile: Prepared, flags: np.ndarray | None, restored: np.ndarray) -> bytes:
@@ -328,40 +318,35 @@ def _keep_verbatim(tile: Prepared, flags: np.ndarray | None, restored: np.ndarra
     return kept.to_bytes(tile.repeats)
 
 
-def _parts(payload: bytes) -> list[bytes]:
-    return packing.split(payload[_HASHES.size :], _N_PARTS, n_optional=2)
-
-
-def decode_mask(payload: bytes, height: int, width: int) -> np.ndarray:
+def decode_mask(stored: StoredTile, height: int, width: int) -> np.ndarray:
     """Decode only a tile's mask (row, column), which is True where the source's mask band says valid."""
-    return ~verbatim.unpack_flags(_parts(payload)[0], 1, height * width).reshape(height, width)
+    return ~verbatim.unpack_flags(stored.mask, 1, height * width).reshape(height, width)
 
 
-def decode_codes(plan: Plan, payload: bytes, height: int, width: int) -> np.ndarray:
+def decode_codes(plan: Plan, stored: StoredTile, height: int, width: int) -> np.ndarray:
     """Decode only a tile's stored codes (code, row, column), under a plan that has a code stage."""
     assert plan.code_stage is not None
-    _, stored_repeats, stored_held, *_, code_stream = _parts(payload)
     n_bands = plan.decoder.n_bands
-    repeats = verbatim.unpack_repeats(stored_repeats, height, width)
+    repeats = verbatim.unpack_repeats(stored.repeats, height, width)
     skip = repeats > 0
-    if stored_held:
-        held = Verbatim.from_bytes(stored_held, n_bands, repeats, plan.lattice.dtype.itemsize)
+    if stored.held:
+        held = Verbatim.from_bytes(stored.held, n_bands, repeats, plan.lattice.dtype.itemsize)
         skip = skipped_pixels(_skipped_samples(held.flags, repeats, n_bands))
-    codes = plan.code_stage.decode(code_stream, skip, repeats)
-    if hash_codes(codes) != stored_codes_hash(payload):
+    codes = plan.code_stage.decode(stored.code_stream, skip, repeats)
+    if hash_codes(codes) != stored.codes_hash:
         raise DamagedError("a tile does not decode to the codes that were written")
     return codes
 
 
-def decode_tile(plan: Plan, payload: bytes, codes: np.ndarray, has_mask: bool) -> np.ndarray:
-    """Decode one tile.
+def decode_tile(plan: Plan, stored: StoredTile, codes: np.ndarray, has_mask: bool) -> np.ndarray:
+    """Decode one tile, up to the last band of the groups that ``stored`` has.
 
     Parameters
     ----------
     plan : Plan
         The scene's plan.
-    payload : bytes
-        The tile's section of the residual.
+    stored : StoredTile
+        The tile's parts.
     codes : ndarray of shape (n_components, n_rows, n_columns)
         The tile's codes, as stored.
     has_mask : bool
@@ -369,7 +354,7 @@ def decode_tile(plan: Plan, payload: bytes, codes: np.ndarray, has_mask: bool) -
 
     Returns
     -------
-    ndarray of shape (n_bands, n_rows, n_columns)
+    ndarray of shape (n_decoded_bands, n_rows, n_columns)
         The samples.
 
     Raises
@@ -377,39 +362,40 @@ def decode_tile(plan: Plan, payload: bytes, codes: np.ndarray, has_mask: bool) -
     DamagedError
         If the result would be anything but what the encoder wrote.
     """
-    _, stored_repeats, stored_held, stored_patched, *streams, stored_limits, _ = _parts(payload)
-    transform_stream, correction_stream, fractions = streams
-    codes_hash, values_hash = _HASHES.unpack_from(payload)
-    if hash_codes(codes) != codes_hash:
+    if hash_codes(codes) != stored.codes_hash:
         raise WrongCodes("the codes are not those that the residual was written with")
     n_bands, itemsize = plan.decoder.n_bands, plan.lattice.dtype.itemsize
     height, width = codes.shape[1:]
-    mask = decode_mask(payload, height, width) if has_mask else None
-    repeats = verbatim.unpack_repeats(stored_repeats, height, width)
-    held = Verbatim.from_bytes(stored_held, n_bands, repeats, itemsize) if stored_held else None
-    patched = Verbatim.from_bytes(stored_patched, n_bands, repeats, itemsize) if stored_patched else None
-    skip = _skipped_samples(held.flags if held else None, repeats, n_bands)
+    groups = plan.groups[: len(stored.groups)]
+    mask = decode_mask(stored, height, width) if has_mask else None
+    repeats = verbatim.unpack_repeats(stored.repeats, height, width)
+    held = Verbatim.from_bytes(stored.held, n_bands, repeats, itemsize) if stored.held else None
+    patched = Verbatim.from_bytes(stored.patched, n_bands, repeats, itemsize) if stored.patched else None
+    skip_of_all_bands = _skipped_samples(held.flags if held else None, repeats, n_bands)
+    skip = skip_of_all_bands[: groups[-1].stop]
 
-    if skip.all():
+    if skip_of_all_bands.all():
         levels = np.zeros(skip.shape, np.int32)
     else:
         scores = None
         if plan.transform:
-            scores = plan.transform.decode(transform_stream, skipped_pixels(skip), repeats)
+            scores = plan.transform.decode(
+                stored.transform_stream, skipped_pixels(skip_of_all_bands), repeats
+            )
         levels = plan.base(plan.features(codes), scores, skip.shape)
         if plan.correction:
-            plan.correction.decode(correction_stream, levels, skip, repeats)
+            plan.correction.decode([group.run for group in stored.groups], levels, skip, repeats)
         else:
             round_base(levels)
-    samples = plan.lattice.samples(levels, fractions, skip)
-    if stored_limits:
-        limits = verbatim.unpack_values(stored_limits, 2 * n_bands, itemsize)
+    samples = plan.lattice.samples(levels, b"".join(group.fractions for group in stored.groups), skip)
+    if stored.limits:
+        limits = verbatim.unpack_values(stored.limits, 2 * n_bands, itemsize)
         apply_limits(samples, limits.view(samples.dtype).reshape(2, n_bands))
     if held:
         held.put(samples)
     if patched:
         patched.put(samples)
     verbatim.copy_repeats(samples, repeats)
-    if hash_values(samples, mask) != values_hash:
+    if _hash_groups(samples, mask, groups) != [group.values_hash for group in stored.groups]:
         raise DamagedError("a tile does not decode to the values that were written")
     return samples

@@ -19,7 +19,7 @@ Int = Any
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any] | None = None, *, allocates: bool = True) -> Callable[..., Any]:
     """Compile a function on its first call, and cache the machine code.
 
     The cache lies beside the package or, if that is read-only, in the user's own cache folder. Where neither
@@ -30,9 +30,13 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     function : callable
         A function that Numba can compile. It may use constants and ``inlined`` functions of any module of its
         package that its own module imports.
-    **options
-        Further options of ``numba.njit``.
+    allocates : bool, default=True
+        ``@kernel(allocates=False)`` is for a function that makes no array. It then counts no references to the
+        slices that it takes, each of which would wait until all earlier writes have reached the cache.
     """
+    if function is None:
+        return partial(kernel, allocates=allocates)
+    options = {} if allocates else accelerator.uncounted_options()
     # Numba notices changes to the function's own file only, but it names its cache files after the function.
     function.__qualname__ += f"_{fingerprint(function.__module__)}"
     try:

@@ -12,13 +12,6 @@ import numba
 # To raise this, run the tests of kernel/ and codec/ with the newer Numba twice: once to compile, once to load.
 NEWEST_CHECKED_NUMBA = (0, 68)
 
-_INLINING_OPTIONS = {
-    # No reference counts, which are atomic operations on every slice. They double the time of the trellis search.
-    "_nrt": False,
-    # No entry point for Python, which would only take time to compile.
-    "no_cpython_wrapper": True,
-}
-
 
 def is_checked() -> bool:
     """Tell whether the installed Numba is one that the speed-ups were checked with."""
@@ -50,10 +43,20 @@ def speed_up_loading(dispatcher: Any) -> None:
         cache.load_overload = load
 
 
+def uncounted_options() -> dict[str, Any]:
+    """Give the option of ``numba.njit`` that leaves out reference counts, which are atomic operations."""
+    return _if_known(_nrt=False)
+
+
 def inlining_options() -> dict[str, Any]:
-    """Give the undocumented options of ``numba.njit`` that suit an inlined function, of those that Numba has."""
+    """Give the options that suit an inlined function, whose entry point for Python would only take time to compile."""
+    return uncounted_options() | _if_known(no_cpython_wrapper=True)
+
+
+def _if_known(**options: Any) -> dict[str, Any]:
+    """Keep those of some undocumented options that Numba has."""
     with suppress(Exception):
         if is_checked():
             known = numba.core.cpu.CPUTargetOptions
-            return {name: value for name, value in _INLINING_OPTIONS.items() if hasattr(known, name)}
+            return {name: value for name, value in options.items() if hasattr(known, name)}
     return {}

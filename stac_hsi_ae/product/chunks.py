@@ -8,7 +8,8 @@ from rasterio.windows import Window
 from stac_hsi_ae.codec.exact_layer import LayerPlan
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.plan import Plan
-from stac_hsi_ae.codec.tile import ErrorBounds, Errors, Prepared, encode_tile, hash_values
+from stac_hsi_ae.codec.stored_tile import hash_values
+from stac_hsi_ae.codec.tile import ErrorBounds, Errors, Prepared, encode_tile
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.product.codes_asset import CodesAsset
@@ -29,8 +30,8 @@ class EncodedTile:
         The tile's number in the tiling.
     window : Window
         Where it lies in the scene.
-    payload : bytes
-        Its section of the residual.
+    sections : list of bytes
+        Its sections of the residual.
     errors : Errors
         How far it decodes from the source.
     source_hash : int
@@ -43,7 +44,7 @@ class EncodedTile:
 
     number: int
     window: Window
-    payload: bytes
+    sections: list[bytes]
     errors: Errors
     source_hash: int
     thumbnail_piece: np.ndarray
@@ -83,15 +84,15 @@ class ChunkEncoder:
             # The copies are contiguous, as the codec needs them.
             tile_mask = None if mask is None else mask[in_chunk].copy()
             block = self.scene.block_of(samples[:, *in_chunk].copy(), tile_mask)
-            codes, payload, errors, decoded = self._encode(block)
+            codes, sections, errors, decoded = self._encode(block)
             chunk_codes[:, *in_chunk] = codes
             exact_payload = self.layer.encode(block.samples, decoded) if self.layer else b""
             source_hash = hash_values(block.samples, block.mask)
             piece = self.thumbnail.piece_of(block, window)
-            tiles.append(EncodedTile(number, window, payload, errors, source_hash, piece, exact_payload))
+            tiles.append(EncodedTile(number, window, sections, errors, source_hash, piece, exact_payload))
         return tiles, self.codes_asset.part_of(chunk_codes, self.plan.grid)
 
-    def _encode(self, block: Block) -> tuple[np.ndarray, bytes, Errors, np.ndarray]:
+    def _encode(self, block: Block) -> tuple[np.ndarray, list[bytes], Errors, np.ndarray]:
         """Give a tile's stored codes, and then what ``encode_tile`` gives."""
         tile = Prepared.of(block, self.plan.lattice, self.error_bounds)
         codes = tile_codes(self.model, self.plan.grid, tile)

@@ -13,7 +13,7 @@ from stac_hsi_ae.catalog.provenance import EXACT_KEY
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.codec.exact_layer import LayerPlan
 from stac_hsi_ae.codec.plan import Plan
-from stac_hsi_ae.codec.tile import hash_values
+from stac_hsi_ae.codec.stored_tile import hash_values
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.product.assets import naming, source_digest
 from stac_hsi_ae.product.format import PLAN_SECTION, TRAILER_SECTION, tile_section

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from string import ascii_lowercase
 
 import numpy as np
 from rasterio.windows import Window
@@ -20,8 +21,13 @@ _MODEL_ID_DIGITS = 16  # hex digits of the model's SHA-256, in its file name and
 
 
 def tile_section(number: int) -> str:
-    """Name the residual's section that holds a tile."""
+    """Name the section that holds a tile or, if its bands are in groups, the first of those."""
     return f"t{number}"
+
+
+def tile_sections(number: int, n_groups: int) -> list[str]:
+    """Name the residual's sections that hold a tile's first groups of bands."""
+    return [tile_section(number), *(f"{letter}{number}" for letter in ascii_lowercase[1:n_groups])]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ from stac_hsi_ae.codec import container
 from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.plan import Plan
+from stac_hsi_ae.codec.stored_tile import StoredTile
 from stac_hsi_ae.codec.tile import WrongCodes, decode_codes, decode_mask, decode_tile
+from stac_hsi_ae.engine.blas import single_threaded_blas
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.model.portable import Perceptron
 from stac_hsi_ae.product.assets import file_digest, naming, read_model_file
@@ -27,7 +29,7 @@ from stac_hsi_ae.product.format import (
     TRAILER_SECTION,
     as_perceptron,
     model_id,
-    tile_section,
+    tile_sections,
 )
 from stac_hsi_ae.product.sections import Header, Trailer
 from stac_hsi_ae.scene.base import Scene
@@ -241,19 +243,29 @@ class Product(Scene):
                 if name in fields and fields[name] != stored.get(name):
                     raise DamagedError(f"it is not the one that the Item describes: hsi_ae:{name} differs")
 
+    def stored_tile(self, number: int, n_groups: int | None = None) -> StoredTile:
+        """Read a tile's first groups of bands, by default all, and hold their sections to their checksums."""
+        with self._naming("residual"):
+            names = tile_sections(number, n_groups or len(self._plan.groups))
+            return StoredTile.from_sections(self._residual.read_together(names))
+
     def tile_codes(self, number: int, window: Window) -> np.ndarray:
         """Decode only the stored codes (code, row, column) of a tile, under a plan that has a code stage."""
+        stored = self.stored_tile(number, n_groups=1)
         with self._naming("residual"):
-            payload = self._residual.read(tile_section(number))
-            return decode_codes(self._plan, payload, window.height, window.width)
+            return decode_codes(self._plan, stored, window.height, window.width)
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
         samples = np.empty((len(bands), window.height, window.width), self.meta.dtype)
         # Indexing with a slice saves a copy of each tile.
-        chosen = slice(None) if bands == list(range(self.shape[0])) else bands
-        for number, tile_window in self.tiling.within(window):
-            in_window, in_tile = overlap(window, tile_window)
-            samples[:, *in_window] = self._tile_samples(number, tile_window)[chosen, *in_tile]
+        chosen = slice(len(bands)) if bands == list(range(len(bands))) else bands
+        # The exact layer needs all bands, and salvage must mask a tile in all of them or in none.
+        last_band = self.shape[0] - 1 if self.layer or self.salvage else max(bands)
+        # Dask and other callers read on threads of their own, against which those of BLAS would only spin.
+        with single_threaded_blas():
+            for number, tile_window in self.tiling.within(window):
+                in_window, in_tile = overlap(window, tile_window)
+                samples[:, *in_window] = self._tile_samples(number, tile_window, last_band)[chosen, *in_tile]
         return samples
 
     def _read_mask(self, window: Window) -> np.ndarray:
@@ -261,13 +273,14 @@ class Product(Scene):
         for number, tile_window in self.tiling.within(window):
             in_window, in_tile = overlap(window, tile_window)
             if self.salvage and number not in self._is_lost:
-                self._tile_samples(number, tile_window)  # Only decoding a tile tells whether it is lost.
+                # Only decoding a tile tells whether it is lost.
+                self._tile_samples(number, tile_window, self.shape[0] - 1)
             if self._is_lost.get(number):
                 mask[in_window] = False
             elif self._header.meta.has_mask:
+                stored = self.stored_tile(number, n_groups=1)
                 with self._naming("residual"):
-                    payload = self._residual.read(tile_section(number))
-                    mask[in_window] = decode_mask(payload, tile_window.height, tile_window.width)[in_tile]
+                    mask[in_window] = decode_mask(stored, tile_window.height, tile_window.width)[in_tile]
         return mask
 
     def _largest_error(self) -> float | list[float]:
@@ -329,34 +342,36 @@ class Product(Scene):
                 reason = str(error)
         raise DamagedError(f"no tile of {self.name} can be salvaged: {reason}")
 
-    def _tile_samples(self, number: int, window: Window) -> np.ndarray:
-        """Give a tile's samples, and decode them unless that was done recently."""
+    def _tile_samples(self, number: int, window: Window, last_band: int) -> np.ndarray:
+        """Give a tile's samples at least up to a band, and decode them unless that was done recently."""
         for recent_number, samples in self._recent_tiles:
-            if recent_number == number:
+            if recent_number == number and len(samples) > last_band:
                 return samples
-        samples = self._salvage_tile(number, window) if self.salvage else self._decode_tile(number, window)
+        if self.salvage:
+            samples = self._salvage_tile(number, window)
+        else:
+            samples = self._decode_tile(number, window, self._plan.groups_up_to(last_band))
         self._recent_tiles = (*self._recent_tiles, (number, samples))[-_RECENT_TILES:]
         return samples
 
-    def _decode_tile(self, number: int, window: Window) -> np.ndarray:
-        with self._naming("residual"):
-            payload = self._residual.read(tile_section(number))
+    def _decode_tile(self, number: int, window: Window, n_groups: int | None = None) -> np.ndarray:
+        stored = self.stored_tile(number, n_groups)
         if self._plan.code_stage:
             with self._naming("residual"):
-                codes = decode_codes(self._plan, payload, window.height, window.width)
+                codes = decode_codes(self._plan, stored, window.height, window.width)
         else:
             codes_file = self._stored_codes
             with self._naming("codes"):
                 codes = codes_file.read(window)
         has_mask = self._header.meta.has_mask
         try:
-            samples = decode_tile(self._plan, payload, codes, has_mask)
+            samples = decode_tile(self._plan, stored, codes, has_mask)
         except DamagedError as error:
             with self._naming("codes" if isinstance(error, WrongCodes) else "residual"):
                 raise
         if self.layer is None:
             return samples
-        mask = decode_mask(payload, window.height, window.width) if has_mask else None
+        mask = decode_mask(stored, window.height, window.width) if has_mask else None
         with naming_layer(self.hrefs[EXACT_KEY]):
             return self.layer.apply(number, samples, mask)
 

@@ -31,7 +31,7 @@ from stac_hsi_ae.product.format import (
     PLAN_SECTION,
     TRAILER_SECTION,
     Tiling,
-    tile_section,
+    tile_sections,
 )
 from stac_hsi_ae.product.rate_control import write_to_rmse
 from stac_hsi_ae.product.rate_model import has_code_stage
@@ -193,7 +193,7 @@ class _ProductWriter:
                 file = files.enter_context(self.paths[EXACT_KEY].open("wb"))
                 layer = LayerWriter(file, encoder.layer, len(self._tiling))
             file = files.enter_context(self.paths["residual"].open("wb"))
-            n_sections = len(self._tiling) + len(OTHER_SECTIONS)
+            n_sections = len(self._tiling) * len(plan.groups) + len(OTHER_SECTIONS)
             residual = container.ContainerWriter(file, container.RESIDUAL, n_sections)
             residual.add(HEADER_SECTION, header.to_bytes())
             residual.add(PLAN_SECTION, plan.to_bytes())
@@ -239,7 +239,9 @@ class _ProductWriter:
             for chunk, (tiles, codes) in zip(chunks, self._engine.map(encoder, chunks), strict=True):
                 cog.write(codes, self.codes_asset.window_of(chunk))
                 for tile in tiles:
-                    residual.add(tile_section(tile.number), tile.payload)
+                    names = tile_sections(tile.number, len(tile.sections))
+                    for name, section in zip(names, tile.sections, strict=True):
+                        residual.add(name, section)
                     if layer:
                         layer.add(tile.number, tile.exact_payload, tile.source_hash)
                     source_hashes[tile.number] = tile.source_hash

@@ -7,7 +7,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import PREFIX, Document
-from stac_hsi_ae.codec.tile import hash_values
+from stac_hsi_ae.codec.stored_tile import hash_values
 from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.product.assets import source_digest

@@ -97,8 +97,8 @@ def test_a_tile_that_does_not_decode_to_its_hash_is_found(source, tmp_path, monk
     encode_tile = chunks.encode_tile
 
     def with_other_hash(*arguments):
-        payload, *others = encode_tile(*arguments)
-        return payload[:4] + bytes(8) + payload[12:], *others
+        (first, *further), *others = encode_tile(*arguments)
+        return [first[:4] + bytes(8) + first[12:], *further], *others
 
     monkeypatch.setattr(chunks, "encode_tile", with_other_hash)
     assert_refused(source, tmp_path / "out", "does not decode to the values")

@@ -139,8 +139,8 @@ class Correction:
             if step:
                 self.step[b], self.edges[b], self.rises[b] = step, edges[b], rises[b]
 
-    def levels(self, data, base, skipped, repeats):
-        indices, _ = self.entropy.decode(data, skipped)
+    def levels(self, data, base, skipped, repeats, further_runs=()):
+        indices, _ = self.entropy.decode(data, skipped, further_runs)
         levels, g = np.zeros((2, *base.shape), np.int64)
         for b, gain in enumerate(self.gain):
             total = i32(np.tensordot(self.weight[b, :b], g[:b], 1))
@@ -167,9 +167,9 @@ class Plan:
         self.bands, self.dtype = bands, np.dtype(meta["dtype"]).newbyteorder("<")
         self.nodata, self.has_mask = float(meta.get("nodata", "nan")), meta.get("has_mask", False)
 
-        codes, offset, grid, transform, predictor, entropy, own_steps, code_stage = [*parts(plan), b"", b""][
-            :8
-        ]
+        *stored, stops = [*parts(plan), b"", b"", b""][:9]
+        codes, offset, grid, transform, predictor, entropy, own_steps, code_stage = stored
+        self.stops = np.frombuffer(stops, "<u2").tolist()
         self.code_stage = CodeStage(code_stage, k) if code_stage else None
         integers = Integers(codes)
         code_step, self.origin = integers.take(k).view(np.float64), integers.take(k, 1, 1)
@@ -188,7 +188,7 @@ class Plan:
         self.m = whole(matrix(model["output"], 1 + k + h, bands).T * s / self.unit[:, None] * 2.0**20)
         self.m[:, 0] = whole(self.m[:, 0] + Integers(offset).take(bands) * 2.0**20)
 
-    def levels(self, codes, transform_stream, correction_stream, skipped, repeats):
+    def levels(self, codes, transform_stream, runs, skipped, repeats):
         """Steps 1 to 4."""
         if skipped.all():
             return np.zeros(skipped.shape, np.int64)
@@ -201,7 +201,7 @@ class Plan:
             total += np.tensordot(self.transform.n, scores, 1)
         base = np.clip(total >> 16, -(2**28), 2**28)
         return (
-            self.correction.levels(correction_stream, base, skipped, repeats)
+            self.correction.levels(runs[0], base, skipped, repeats, runs[1:])
             if self.correction
             else (base + 8) >> 4
         )
@@ -237,11 +237,17 @@ class Plan:
             )
         return samples
 
-    def tile(self, data, codes, height, width):
+    def tile(self, data, further_groups, codes, height, width):
         """The samples of a tile, and its mask, which is True where a pixel is valid."""
         codes_hash, value_hash = struct.unpack_from("<IQ", data)
         *stored, limits, code_stream = [*parts(data[12:]), b"", b""][:9]
-        mask, repeats, held, patched, transform_stream, correction_stream, fractions = stored
+        mask, repeats, held, patched, transform_stream, run, fractions = stored
+        value_hashes, runs = [value_hash], [run]
+        for group in further_groups:
+            run, more_fractions = parts(group[8:])
+            value_hashes += struct.unpack_from("<Q", group)
+            runs.append(run)
+            fractions += more_fractions
         mask = ~flags(mask, 1, height * width)
         repeats = Integers(repeats).take(height * width) if repeats else np.zeros(height * width, np.int64)
         repeats = np.where(repeats < 0, width - 2 - repeats, repeats)
@@ -252,9 +258,7 @@ class Plan:
         if self.code_stage:
             codes = self.code_stage.codes(code_stream, skipped.all(axis=0).reshape(height, width), repeats)
         assert codes_hash == xxhash.xxh32_intdigest(codes.astype("<i4").tobytes())
-        levels = self.levels(
-            codes, transform_stream, correction_stream, skipped.reshape(-1, height, width), repeats
-        )
+        levels = self.levels(codes, transform_stream, runs, skipped.reshape(-1, height, width), repeats)
         levels = levels.reshape(skipped.shape)
         samples = self.samples(levels, self.fractions(fractions, levels, skipped))
         if limits:
@@ -264,8 +268,9 @@ class Plan:
         samples[held], samples[patched] = held_values, patched_values
         for p in np.flatnonzero(repeats):
             samples[:, p] = samples[:, p - repeats[p]]
-        hashed = samples.tobytes() + (np.packbits(mask).tobytes() if self.has_mask else b"")
-        assert value_hash == xxhash.xxh3_64_intdigest(hashed)
+        hashed = [group.tobytes() for group in np.split(samples, self.stops)]
+        hashed[0] += np.packbits(mask).tobytes() if self.has_mask else b""
+        assert value_hashes == list(map(xxhash.xxh3_64_intdigest, hashed))
         return samples.reshape(-1, height, width), mask.reshape(height, width)
 
 
@@ -284,7 +289,10 @@ def decode(codes, model, residual):
     corners = [(y, x) for y in range(0, height, rows) for x in range(0, width, columns)]
     for number, (y, x) in enumerate(corners):
         window = np.s_[..., y : y + rows, x : x + columns]
-        samples[window], mask[window] = plan.tile(sections[f"t{number}"], stored[window], *mask[window].shape)
+        further_groups = [sections[f"{letter}{number}"] for letter in "bcdefgh"[: len(plan.stops)]]
+        samples[window], mask[window] = plan.tile(
+            sections[f"t{number}"], further_groups, stored[window], *mask[window].shape
+        )
     return samples, mask
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from tests.codec.reference_bytes import Bits, Integers, parts
 
 ESCAPE = 255
+SKIPPED_SLOTS = (0, *[32768] * 256)
 
 
 def magnitude_class(c):
@@ -30,24 +31,41 @@ def first_slots(context, roots):
     frequencies[:239] = ((weights << 16) // weights.sum() + 1) >> 1
     frequencies[ESCAPE] = 1
     frequencies[frequencies.argmax()] += 32768 - frequencies.sum()
-    return [0, *frequencies.cumsum().tolist()]
+    return (0, *frequencies.cumsum().tolist())
+
+
+@cache
+def first_of_4096(slots):
+    """The same for a stream with column states."""
+    return (*((4095 * f + 16384) >> 15 for f in slots[:256]), 4096)
 
 
 class Stream:
-    def __init__(self, data):
-        words, bits = parts(data)
-        self.states = list(struct.unpack("<4Q", words[:32]))
-        self.words = iter(np.frombuffer(words[32:], "<u4").tolist())
+    def __init__(self, data, *further_runs):
+        words, bits, *column_states = parts(data)
+        if column_states:
+            self.precision, self.word_bits, self.lowest = 12, 16, 2**16
+            self.states = np.frombuffer(column_states[0], "<u4").tolist()
+            for more_words, more_bits in map(parts, further_runs):
+                words, bits = words + more_words, bits + more_bits
+        else:
+            self.precision, self.word_bits, self.lowest = 15, 32, 2**31
+            self.states, words = list(struct.unpack("<4Q", words[:32])), words[32:]
+        self.words = iter(np.frombuffer(words, f"<u{self.word_bits // 8}").tolist())
         self.bits = Bits(bits)
         while not self.bits.take(1):
             pass
 
     def index(self, sample, slots):
-        state = self.states[sample % 4]
-        slot = state & 32767
+        if self.precision == 12:
+            slots = first_of_4096(slots)
+        state = self.states[sample % len(self.states)]
+        slot = state % 2**self.precision
         token = bisect_right(slots, slot) - 1
-        state = (slots[token + 1] - slots[token]) * (state >> 15) + slot - slots[token]
-        self.states[sample % 4] = state << 32 | next(self.words) if state < 2**31 else state
+        state = (slots[token + 1] - slots[token]) * (state >> self.precision) + slot - slots[token]
+        if state < self.lowest:
+            state = state << self.word_bits | next(self.words)
+        self.states[sample % len(self.states)] = state
         if token == ESCAPE:
             token = self.escaped_token()
         floor, raw = magnitude_class((token + 1) // 2)
@@ -107,17 +125,19 @@ class EntropyModel:
         self.bias, self.mix = integers.take(planes).cumsum(), integers.take(7, planes)
         self.roots = [list(map(tuple, roots)) for roots in integers.take(quantisers, 96, 120).tolist()]
 
-    def decode(self, data, skipped):
+    def decode(self, data, skipped, further_runs=()):
         """The indices and the quantiser of each, both (plane, row, column) like `skipped`."""
         indices, quantisers = np.zeros((2, *skipped.shape), np.int64)
         if not data:
             return indices, quantisers
         planes, height, width = skipped.shape
-        stream, contexts = Stream(data), Contexts(height, width)
+        stream, contexts = Stream(data, *further_runs), Contexts(height, width)
         for b, y in np.ndindex(planes, height):
             t = 0
             for x, context in enumerate(contexts.of_row(y, self.mix[:, b], self.slope[b], self.bias[b])):
-                slots = [0, 32768] if skipped[b, y, x] else first_slots(context, self.roots[t & 1][context])
+                slots = (
+                    SKIPPED_SLOTS if skipped[b, y, x] else first_slots(context, self.roots[t & 1][context])
+                )
                 n = stream.index((b * height + y) * width + x, slots)
                 indices[b, y, x], quantisers[b, y, x] = n, t & 1
                 if len(self.roots) == 2:

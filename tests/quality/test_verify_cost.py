@@ -22,9 +22,9 @@ def decoded(monkeypatch):
     """The payload of each tile that is decoded, as often as that happens."""
     payloads = []
 
-    def decode_tile(plan, payload, *arguments):
-        payloads.append(bytes(payload))
-        return real(plan, payload, *arguments)
+    def decode_tile(plan, stored, *arguments):
+        payloads.append(b"".join(stored.to_sections()))
+        return real(plan, stored, *arguments)
 
     real = reader.decode_tile
     monkeypatch.setattr(reader, "decode_tile", decode_tile)

@@ -20,10 +20,11 @@ from stac_hsi_ae.catalog.documents import read_document
 from stac_hsi_ae.catalog.provenance import EXACT_KEY, EXACT_SIZE
 from stac_hsi_ae.catalog.writer import MODELS, writing_archive
 from stac_hsi_ae.codec import container
+from stac_hsi_ae.codec.plan import MAX_GROUPS
 from stac_hsi_ae.engine import ThreadEngine
 from stac_hsi_ae.engine.base import Item, Result
 from stac_hsi_ae.product.codes_asset import codes_cog_options, deflated_bytes
-from stac_hsi_ae.product.format import Tiling, tile_section
+from stac_hsi_ae.product.format import Tiling, tile_sections
 from stac_hsi_ae.product.thumbnail import Thumbnail
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
@@ -199,7 +200,8 @@ def _further_tile_bytes(stand_in: StandIn, path: str, kind: bytes) -> float:
     """Give how much larger a container of tiles will be for the source than it is for the stand-in."""
     sections = container.Container.from_bytes(Path(path).read_bytes(), kind)
     tiles = Tiling.for_shape(*stand_in.scene.shape)
-    tile_bytes = sum(len(sections.read(tile_section(number))) for number, _ in tiles)
+    names = [name for number, _ in tiles for name in tile_sections(number, MAX_GROUPS) if name in sections]
+    tile_bytes = sum(len(sections.read(name)) for name in names)
     n_tiles = len(Tiling.for_shape(*stand_in.source_meta.shape))
     return tile_bytes * (stand_in.scale - 1) + _EMPTY_TILE_BYTES * n_tiles
 

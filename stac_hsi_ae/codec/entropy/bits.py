@@ -16,10 +16,11 @@ WORD_BYTES = 4
 _MAX_BITS_AT_ONCE = 30
 
 
-def to_words(data: bytes, padding: int = 2) -> np.ndarray:
-    """Convert bytes to uint32 words, followed by ``padding`` words of zeros that the kernels may read."""
-    to_whole_word = -len(data) % WORD_BYTES
-    return np.frombuffer(data + bytes(to_whole_word + WORD_BYTES * padding), "<u4").astype(np.uint32)
+def to_words(data: bytes, padding: int = 2, dtype: type[np.unsignedinteger] = np.uint32) -> np.ndarray:
+    """Convert bytes to words, followed by ``padding`` words of zeros that the kernels may read."""
+    stored = np.dtype(dtype).newbyteorder("<")
+    to_whole_word = -len(data) % stored.itemsize
+    return np.frombuffer(data + bytes(to_whole_word + stored.itemsize * padding), stored).astype(dtype)
 
 
 def to_bytes(words: np.ndarray) -> bytes:
@@ -52,7 +53,11 @@ def put_bits(words: np.ndarray, position: Int, value: Int, count: Int) -> Int:
 
 @inlined
 def prepend_bits(words: np.ndarray, position: Int, value: Int, count: Int) -> Int:
-    """Write a value of ``count`` bits just before a position, and return where it starts."""
+    """Write a value of ``count`` bits just before a position, and return where it starts.
+
+    The words before that position need not be zero.
+    """
+    words[(position >> 5) - 1] = 0
     put_bits(words, position - count, value, count)
     return position - count
 

@@ -9,7 +9,7 @@ since Numba would otherwise widen every sum to 64 bits.
 """
 
 import numpy as np
-from numpy import float32, int32, uint64
+from numpy import float32, int32, uint32, uint64
 
 from stac_hsi_ae.codec.entropy.tables import N_CONTEXTS, SKIPPED, TABLES_PER_QUANTISER
 from stac_hsi_ae.codec.entropy.trellis import NEXT_STATE
@@ -41,14 +41,14 @@ _N_LAYERS = 5
 # Each layer has a margin this wide, so the pixel (y, x) lies at [y + 2, x + 2].
 MARGIN = 2
 
-# These limits keep the product in ``note_row`` within 32 bits, and a mix exact as a float32.
+# These limits keep the product in ``note_row`` within 32 bits, an activity within 16, and a mix exact as a float32.
 _MAX_MAGNITUDE = 8191
 _MAX_ACTIVITY = 16383
 
 
 def new_activity(height: int, width: int) -> np.ndarray:
-    """Make the int32 array (layer, row, column) that tracks a tile's activity from plane to plane."""
-    return np.full((_N_LAYERS, height + 2 * MARGIN, width + 2 * MARGIN), TYPICAL_ACTIVITY, np.int32)
+    """Make the int16 array (layer, row, column) that tracks a tile's activity from plane to plane."""
+    return np.full((_N_LAYERS, height + 2 * MARGIN, width + 2 * MARGIN), TYPICAL_ACTIVITY, np.int16)
 
 
 def contexts_of(
@@ -71,7 +71,8 @@ def contexts_of(
     """
     _, height, width = indices.shape
     contexts = np.empty(indices.shape, np.uint8)
-    _fill_contexts(new_activity(height, width), indices, skip, parameters, contexts)
+    features = np.empty((N_FEATURES, width), np.int16)
+    _fill_contexts(features, new_activity(height, width), indices, skip, parameters, contexts)
     if n_quantisers > 1:
         _follow_trellis(indices.reshape(-1, width), contexts.reshape(-1, width))
     return contexts
@@ -121,12 +122,15 @@ def note_row(activity: np.ndarray, y: Int, indices: np.ndarray, skip: np.ndarray
     # The activity is 256 * (4 * magnitude + 1) / 2 ** (scale / 4). The scale's quarters become a factor with
     # 15 bits, and its octaves become shifts: one before the product, to keep that small, and one after.
     octaves, factor = int32(scale >> 2), int32((4 << 15) // (4 + (scale & 3)))
-    shift_before = max(int32(octaves - 8), int32(0))
-    shift_after = int32(7 + octaves - shift_before)
+    # The masks change nothing. They tell the compiler that the shifts suit 32-bit lanes.
+    shift_before = max(octaves - 8, 0) & 31
+    shift_after = (7 + octaves - shift_before) & 31
     now, history = activity[NOW, y + 2], activity[_SLOW, y + 2]
     for x in range(len(indices)):
-        magnitude = min(int32(abs(indices[x]) >> shift_before), int32(_MAX_MAGNITUDE))
-        relative = min(int32(int32((4 * magnitude + 1) * factor) >> shift_after), int32(_MAX_ACTIVITY))
+        magnitude = min(int32(uint32(abs(indices[x])) >> uint32(shift_before)), int32(_MAX_MAGNITUDE))
+        relative = min(
+            int32(uint32((4 * magnitude + 1) * factor) >> uint32(shift_after)), int32(_MAX_ACTIVITY)
+        )
         now[x + 2] = history[x + 2] if skip[x] else relative
     # The mean down a column moves 3/8 of the way to each new row.
     above, column = activity[_COLUMN, y + 1], activity[_COLUMN, y + 2]
@@ -147,12 +151,16 @@ def note_plane(activity: np.ndarray, plane: Int) -> None:
         slow[i] += int32(slow_rate * (now[i] - slow[i]) + 128) >> 8
 
 
-@kernel
+@kernel(allocates=False)
 def _fill_contexts(
-    activity: np.ndarray, indices: np.ndarray, skip: np.ndarray, parameters: np.ndarray, out: np.ndarray
+    features: np.ndarray,
+    activity: np.ndarray,
+    indices: np.ndarray,
+    skip: np.ndarray,
+    parameters: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Fill ``out`` with the context of each index (plane, row, column), in the order that the decoder takes."""
-    features = np.empty((N_FEATURES, indices.shape[2]), np.int32)
     for plane in range(len(indices)):
         for y in range(indices.shape[1]):
             row_features(activity, y, features)

@@ -1,13 +1,13 @@
-"""Interleaved rANS, the range variant of asymmetric numeral systems. See "Tokens" in docs/format.md.
+"""Interleaved rANS, the range variant of asymmetric numeral systems. See "Streams" in docs/format.md.
 
 Four states, a to d, take the indices in turn, so that the processor can work on four at once. The casts to uint64
 spare Numba's test for negative subscripts, and keep it from turning a mix of signed and unsigned into a float.
 """
 
 import numpy as np
-from numpy import int32, int64, uint32, uint64
+from numpy import int64, uint32, uint64
 
-from stac_hsi_ae.codec.entropy.bits import WORD_BITS, get_bits, prepend_bits
+from stac_hsi_ae.codec.entropy.bits import WORD_BITS, prepend_bits
 from stac_hsi_ae.codec.entropy.contexts import (
     N_FEATURES,
     SCALE,
@@ -17,17 +17,20 @@ from stac_hsi_ae.codec.entropy.contexts import (
     row_features,
 )
 from stac_hsi_ae.codec.entropy.tables import (
-    CLASS_BITS,
-    CLASS_FLOOR,
-    ESCAPE,
-    N_DIRECT,
     N_DIRECT_TOKENS,
-    N_TOKENS,
     PRECISION,
     TABLE_SIZE,
     TABLES_PER_QUANTISER,
-    TOKEN_BITS,
     TOTAL,
+)
+from stac_hsi_ae.codec.entropy.tokens import (
+    direct_index,
+    first_raw_bit,
+    index_with_raw_bits,
+    range_of,
+    range_with_raw_bits,
+    start_and_frequency,
+    tokens_to_indices,
 )
 from stac_hsi_ae.codec.entropy.trellis import NEXT_STATE
 from stac_hsi_ae.kernel import Int, inlined, kernel
@@ -36,24 +39,6 @@ from stac_hsi_ae.kernel import Int, inlined, kernel
 STATE_WORDS = 8
 # A state stays from this up to 2 ** 63, by giving or taking one word at a time.
 _LOWEST_STATE = 1 << 31
-# The exponent field of N_DIRECT, which is 2 ** 4, as a float64.
-_DIRECT_EXPONENT = 1023 + 4
-
-
-@inlined
-def magnitude_class(magnitude: Int) -> Int:
-    """Find the class of a magnitude."""
-    if magnitude < N_DIRECT:
-        return int64(magnitude)
-    # A float64's exponent and the first two bits of its fraction count quarters of octaves.
-    return (np.float64(magnitude).view(int64) >> 50) - 4 * _DIRECT_EXPONENT + N_DIRECT
-
-
-@inlined
-def _range_of(ranges: np.ndarray, context: Int, token: Int) -> tuple[Int, Int]:
-    """Look up a token's first slot and its frequency."""
-    entry = uint64(ranges[uint64(context) << uint64(TOKEN_BITS) | uint64(token)])
-    return entry >> uint64(16), entry & uint64(0xFFFF)
 
 
 @kernel
@@ -71,7 +56,7 @@ def encode(
     words : ndarray of uint32
         Receives the rANS words, from its end backwards.
     raw : ndarray of uint32
-        All zeros. Receives the raw bits, backwards from its last word, which is padding.
+        Receives the raw bits, backwards from its last word, which is padding.
 
     Returns
     -------
@@ -82,17 +67,8 @@ def encode(
     first_word, first_bit = uint64(len(words)), WORD_BITS * (len(raw) - 1)
     for back in range(len(indices)):
         i = uint64(len(indices) - 1 - back)
-        index = int64(indices[i])
-        sign = index >> 63  # -1 for a negative index, and otherwise 0
-        token = 2 * abs(index) + sign
-        if token >= N_DIRECT_TOKENS:
-            class_ = magnitude_class(abs(index))
-            first_bit = prepend_bits(raw, first_bit, abs(index) - CLASS_FLOOR[class_], CLASS_BITS[class_])
-            token = 2 * class_ + sign
-        start, frequency = _range_of(ranges, contexts[i], token)
-        if not frequency:
-            first_bit = prepend_bits(raw, first_bit, token, TOKEN_BITS)
-            start, frequency = _range_of(ranges, contexts[i], ESCAPE)
+        packed, first_bit = range_with_raw_bits(indices[i], contexts[i], ranges, raw, first_bit)
+        start, frequency = start_and_frequency(packed)
         # A state that the token would push past 2 ** 63 first gives up its low word. To avoid a branch, the
         # word is always written, and kept only then.
         is_full = uint64(d >> uint64(63 - PRECISION) >= frequency)
@@ -131,7 +107,7 @@ def decode(
         The raw bits, and then two words of padding.
     ranges, tokens : ndarray
         As in ``Tables``.
-    activity : ndarray of int32
+    activity : ndarray of int16
         From ``new_activity``.
     skip : ndarray of bool of shape (n_planes, n_rows, n_columns)
     parameters : ndarray of int32 of shape (n_planes, N_PARAMETERS)
@@ -139,7 +115,7 @@ def decode(
         Receives the indices.
     """
     n_planes, height, width = out.shape
-    features = np.empty((N_FEATURES, width), np.int32)
+    features = np.empty((N_FEATURES, width), np.int16)
     contexts = np.empty(width, np.uint8)
     has_trellis = len(ranges) > TABLE_SIZE * TABLES_PER_QUANTISER
     cursor = new_cursor(words, raw)
@@ -161,11 +137,7 @@ def new_cursor(words: np.ndarray, raw: np.ndarray) -> np.ndarray:
     cursor = np.empty(6, np.uint64)
     for state in range(4):
         cursor[state] = _state_at(words, 2 * state)
-    # The raw bits start after the first one, which is in the first byte.
-    bit = 1
-    while bit < 8 and not get_bits(raw, bit - 1, 1):
-        bit += 1
-    cursor[4], cursor[5] = STATE_WORDS, bit
+    cursor[4], cursor[5] = STATE_WORDS, first_raw_bit(raw)
     return cursor
 
 
@@ -192,9 +164,9 @@ def decode_trellis_row(
         state, word = _take_token(a, context, token, ranges, words, word)
         a, b, c, d = b, c, d, state
         if token < N_DIRECT_TOKENS:
-            index = _direct_index(token)
+            index = direct_index(token)
         else:
-            index, bit = _index_with_raw_bits(token, raw, bit)
+            index, bit = index_with_raw_bits(token, raw, bit)
         row[x] = index
         trellis_state = uint64(NEXT_STATE[trellis_state, uint64(index & 1)])
     cursor[0], cursor[1], cursor[2], cursor[3], cursor[4], cursor[5] = a, b, c, d, word, bit
@@ -212,21 +184,12 @@ def _decode_row(
 ) -> None:
     """Decode a row of indices under one quantiser."""
     a, b, c, d, word, bit = _read_cursor(cursor, len(words) - len(row))
-    # The tokens come first. A row without raw bits then becomes indices in vector registers.
     for x in range(len(row)):
         token = _token_at(a, contexts[x], tokens)
         state, word = _take_token(a, contexts[x], token, ranges, words, word)
         row[x] = token
         a, b, c, d = b, c, d, state
-    largest = int32(0)
-    for x in range(len(row)):
-        largest = max(largest, row[x])
-    if largest < N_DIRECT_TOKENS:
-        for x in range(len(row)):
-            row[x] = _direct_index(row[x])
-    else:
-        for x in range(len(row)):
-            row[x], bit = _index_with_raw_bits(int64(row[x]), raw, bit)
+    bit = tokens_to_indices(row, raw, bit)
     cursor[0], cursor[1], cursor[2], cursor[3], cursor[4], cursor[5] = a, b, c, d, word, bit
 
 
@@ -253,28 +216,9 @@ def _take_token(
 ) -> tuple[Int, Int]:
     """Take its token out of a state, and return the new state and the next unread word."""
     slot = state & uint64(TOTAL - 1)
-    start, frequency = _range_of(ranges, context, token)
+    start, frequency = start_and_frequency(range_of(ranges, context, token))
     state = frequency * (state >> uint64(PRECISION)) + slot - start
     # A state that has become too low takes in a word. A branch here would be mispredicted once for every word.
     is_low = (state - uint64(_LOWEST_STATE)) >> uint64(63)
     refill = words[word] & (uint64(0) - is_low)
     return state << (is_low * uint64(WORD_BITS)) | refill, word + is_low
-
-
-@inlined
-def _direct_index(token: Int) -> Int:
-    """Turn the tokens 0, 1, 2, 3 and so on into the indices 0, -1, 1, -2."""
-    return int64(-(token & 1) ^ (token >> 1))
-
-
-@inlined
-def _index_with_raw_bits(token: Int, raw: np.ndarray, bit: Int) -> tuple[Int, Int]:
-    """Turn any token into its index, and return that with the next unread raw bit."""
-    if token == ESCAPE:
-        token = min(get_bits(raw, bit, TOKEN_BITS), N_TOKENS - 1)
-        bit += TOKEN_BITS
-    class_ = uint64((token + 1) >> 1)
-    magnitude = CLASS_FLOOR[class_] + get_bits(raw, bit, CLASS_BITS[class_])
-    # Two's complement negates the magnitude of an odd token without a branch.
-    negative = token & 1
-    return (magnitude ^ -negative) + negative, bit + CLASS_BITS[class_]

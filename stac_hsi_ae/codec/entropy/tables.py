@@ -1,12 +1,16 @@
 """Tokens for signed integers, and the frequency of each token in each context. See "Tokens" in docs/format.md."""
 
-from typing import NamedTuple
-
 import numpy as np
+
+from stac_hsi_ae.codec.caching import cached_property
 
 # The frequencies of a context sum to TOTAL.
 PRECISION = 15
 TOTAL = 1 << PRECISION
+# Streams with a state for each column have coarser ones, so that one word holds all that a slot stands for.
+COLUMN_PRECISION = 12
+# A range is a token's first slot, and then its frequency in this many low bits.
+RANGE_BITS = 16
 
 # Magnitudes below N_DIRECT are each a class. Larger ones share four classes an octave, and have raw bits.
 N_DIRECT = 16
@@ -38,28 +42,62 @@ TABLES_PER_QUANTISER = N_CONTEXTS + 1
 MAX_ROOT = 2047
 
 
-class Tables(NamedTuple):
-    """What the rANS kernels look up. The contexts of a second quantiser follow those of the first.
+class Tables:
+    """What the rANS kernels look up, as flat arrays. The contexts of a second quantiser follow those of the first.
 
-    Attributes
+    The tables by slot take megabytes and only decoding needs them, so each table is built on first use.
+
+    Parameters
     ----------
-    ranges : ndarray of uint32
-        Flat (context, token): the token's first slot in the high 16 bits, and its frequency in the low 16.
-    tokens : ndarray of uint8
-        Flat (context, slot): the token that owns the slot.
+    roots : ndarray of shape (n_quantisers, N_CONTEXTS, N_CLASSES)
+        The stored roots of an entropy model.
     """
 
-    ranges: np.ndarray
-    tokens: np.ndarray
+    def __init__(self, roots: np.ndarray) -> None:
+        self._frequencies = np.vstack([_frequencies(of_quantiser) for of_quantiser in roots])
 
-    @classmethod
-    def of(cls, roots: np.ndarray) -> "Tables":
-        """Build the tables from the stored roots (quantiser, context, class) of an entropy model."""
-        frequencies = np.vstack([_frequencies(of_quantiser) for of_quantiser in roots])
+    @cached_property
+    def ranges(self) -> np.ndarray:
+        """The uint32 range of each (context, token)."""
+        return _ranges(self._frequencies)
+
+    @cached_property
+    def tokens(self) -> np.ndarray:
+        """The uint8 token that owns each (context, slot)."""
+        every_token = np.tile(np.arange(TABLE_SIZE, dtype=np.uint8), len(self._frequencies))
+        return np.repeat(every_token, self._frequencies.ravel())
+
+    @cached_property
+    def column_ranges(self) -> np.ndarray:
+        """The ranges for streams with a state for each column."""
+        return _ranges(self._column_frequencies)
+
+    @cached_property
+    def column_slots(self) -> np.ndarray:
+        """For those streams, a uint32 for each (context, slot).
+
+        From its high bits down, it holds the frequency of the slot's token, the slot's place among those of
+        that token, and the token.
+        """
+        frequencies = self._column_frequencies
         starts = np.cumsum(frequencies, axis=1) - frequencies
-        every_token = np.tile(np.arange(TABLE_SIZE, dtype=np.uint8), len(frequencies))
-        ranges = (starts << 16 | frequencies).astype(np.uint32).ravel()
-        return cls(ranges, np.repeat(every_token, frequencies.ravel()))
+        at_slot_0 = (((frequencies << COLUMN_PRECISION) - starts) << TOKEN_BITS) + np.arange(TABLE_SIZE)
+        slots = np.repeat(at_slot_0.astype(np.uint32), frequencies.ravel()).reshape(len(frequencies), -1)
+        slots += np.arange(1 << COLUMN_PRECISION, dtype=np.uint32) << TOKEN_BITS
+        return slots.ravel()
+
+    @cached_property
+    def _column_frequencies(self) -> np.ndarray:
+        """Scale the tokens' ends down to all slots but the last, which the escape keeps."""
+        last_slot = (1 << COLUMN_PRECISION) - 1
+        ends = (np.cumsum(self._frequencies, axis=1) * last_slot + TOTAL // 2) >> PRECISION
+        ends[:, ESCAPE] = last_slot + 1
+        return np.diff(ends, axis=1, prepend=0)
+
+
+def _ranges(frequencies: np.ndarray) -> np.ndarray:
+    starts = np.cumsum(frequencies, axis=1) - frequencies
+    return (starts << RANGE_BITS | frequencies).astype(np.uint32).ravel()
 
 
 def _prior() -> np.ndarray:

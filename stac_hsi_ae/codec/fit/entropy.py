@@ -25,7 +25,6 @@ from stac_hsi_ae.codec.entropy.contexts import (
     row_features,
 )
 from stac_hsi_ae.codec.entropy.model import MAX_BIAS, MAX_SCALE, EntropyModel
-from stac_hsi_ae.codec.entropy.rans import magnitude_class
 from stac_hsi_ae.codec.entropy.tables import (
     CLASS_BITS,
     MAX_ROOT,
@@ -34,6 +33,7 @@ from stac_hsi_ae.codec.entropy.tables import (
     TABLES_PER_QUANTISER,
     UNIT_CONTEXT,
 )
+from stac_hsi_ae.codec.entropy.tokens import magnitude_class
 from stac_hsi_ae.kernel import Int, kernel
 
 # Slopes and biases count quarters of a context, and an octave of magnitudes has three contexts.
@@ -71,7 +71,7 @@ def fit_entropy_model(indices: np.ndarray, skip: np.ndarray, n_quantisers: int) 
     parameters = _usual_parameters(indices, skip)
     n_planes, height, width = indices.shape
     activity = new_activity(height, width)
-    features = np.empty((height, N_FEATURES, width), np.int32)
+    features = np.empty((height, N_FEATURES, width), np.int16)
     row_stride = max(1, height * width // _MIX_SAMPLES)
     for plane in range(n_planes):
         _plane_features(activity, plane, indices[plane], skip[plane], parameters[plane, SCALE], features)

@@ -14,8 +14,8 @@ from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.stages import intervals
 from stac_hsi_ae.codec.stages.gaps import Gaps
 from stac_hsi_ae.codec.stages.intervals import GAIN, GAIN_BITS, OFFSET, STRENGTH, TILT_BITS, Intervals
+from stac_hsi_ae.codec.stages.parameters import SUBLEVEL_BITS
 from stac_hsi_ae.codec.stages.prediction import Correction
-from stac_hsi_ae.codec.stages.scan import SUBLEVEL_BITS
 from stac_hsi_ae.codec.verbatim import bits_of
 
 # The largest weight of a band's neighbours is scaled to this, so that each is stored in one byte.

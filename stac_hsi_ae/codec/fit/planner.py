@@ -1,5 +1,6 @@
 """Chooses and fits the stages that make a sample smallest under the request."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.decoder import Decoder
 from stac_hsi_ae.codec.entropy import trellis
+from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.fit.aim import next_setting
 from stac_hsi_ae.codec.fit.entropy import coded_bits, expected_bits, fit_entropy_model
 from stac_hsi_ae.codec.fit.gaps import find_gaps
@@ -21,8 +23,8 @@ from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
 from stac_hsi_ae.codec.matrix import Matrix
 from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.stages.gaps import Gaps
+from stac_hsi_ae.codec.stages.parameters import N_TAPS
 from stac_hsi_ae.codec.stages.prediction import Correction, Predictor
-from stac_hsi_ae.codec.stages.scan import N_TAPS
 from stac_hsi_ae.codec.stages.steps import StepTable
 from stac_hsi_ae.codec.stages.transform import N_SMOOTHING, Axes, on_every_axis
 from stac_hsi_ae.codec.tile import encode_tile, measure, round_base, skipped_pixels
@@ -50,6 +52,14 @@ _MUST_SHRINK_TO = 0.985
 _MOST_PIXELS_UNTRIED = 2048
 # So none is fitted if the model's needs about as many bits a sample as it did in the pool: within this factor.
 _USUAL_FACTOR = 1.3
+
+# Groups of bands end at these shares of all. The first holds true colour for AVIRIS and EMIT, the second for EnMAP,
+# and the third their near infrared.
+_GROUP_ENDS = (1 / 7, 1 / 4, 1 / 2)
+# Groups cost a tile about 130 bytes. These limits keep that below 0.2% of a product.
+_FEWEST_GROUPED_BANDS = 64
+_LEAST_GROUPED_BITS = 1  # a sample
+_LEAST_GROUPED_BYTES = 250_000  # in the scene's streams
 
 # For a target RMSE, where lengths count levels.
 # An axis is coded if its variance is above this share of the squared step. It is tuned.
@@ -289,14 +299,26 @@ class Planner:
             plan = replace(plan, transform=replace(plan.transform, entropy=entropy))
         if draft.predictor and draft.correction_indices is not None:
             entropy = fit_entropy_model(draft.correction_indices, self._tile.skip, Correction.N_QUANTISERS)
-            plan = replace(plan, correction=Correction(draft.predictor, entropy))
+            plan = replace(plan, correction=Correction(draft.predictor, entropy), stops=self._stops(entropy))
         return plan
+
+    def _stops(self, entropy: EntropyModel) -> tuple[int, ...]:
+        """Choose the bands before which a reader may stop, if the stream is long enough to repay their sections."""
+        n_bands, bits_each = len(self._steps), expected_bits(entropy)
+        scene_bytes = bits_each / 8 * np.count_nonzero(~self._tile.skip) / self._sample.share
+        if (
+            n_bands < _FEWEST_GROUPED_BANDS
+            or bits_each < _LEAST_GROUPED_BITS
+            or scene_bytes < _LEAST_GROUPED_BYTES
+        ):
+            return ()
+        return tuple(math.ceil(n_bands * share) for share in _GROUP_ENDS)
 
 
 def plan_bytes(plan: Plan, sample: SceneSample, codes: np.ndarray) -> float:
     """Measure the bytes of a plan and, from the sample and its stored codes, those of the scene's tiles under it."""
-    payload, *_ = encode_tile(plan, sample.error_bounds, sample.tile, codes)
-    return len(plan.to_bytes()) + len(payload) / sample.share
+    sections, *_ = encode_tile(plan, sample.error_bounds, sample.tile, codes)
+    return len(plan.to_bytes()) + sum(map(len, sections)) / sample.share
 
 
 def _take_out_offsets(remainders: np.ndarray, skip: np.ndarray) -> np.ndarray:

@@ -10,8 +10,7 @@ import numpy as np
 from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
 from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
 from stac_hsi_ae.codec.stages.gaps import Gaps
-from stac_hsi_ae.codec.stages.prediction import MAX_GAIN, MAX_SHIFT, MAX_TAP, Predictor, SpectralTerms
-from stac_hsi_ae.codec.stages.scan import (
+from stac_hsi_ae.codec.stages.parameters import (
     BASE_LIMIT,
     COLUMN_MEAN_BITS,
     GAIN,
@@ -26,8 +25,9 @@ from stac_hsi_ae.codec.stages.scan import (
     SUBLEVEL_BITS,
     TAP_BITS,
     TAPS,
-    scan,
 )
+from stac_hsi_ae.codec.stages.prediction import MAX_GAIN, MAX_SHIFT, MAX_TAP, Predictor, SpectralTerms
+from stac_hsi_ae.codec.stages.scan import ScanTables, scan
 from stac_hsi_ae.codec.stages.steps import StepTable
 from stac_hsi_ae.kernel import kernel
 
@@ -39,7 +39,7 @@ _MOST_SPREAD_PER_RMS = 8
 # much variance as the estimate has.
 _WEIGHT_STEP = 3.5
 # A weight of fewer standard errors than this does not repay its bits and its time, and stays zero. It is tuned.
-_LEAST_WEIGHT = 2.3
+_LEAST_WEIGHT = 3.3
 # Added to each innovation's energy, as a share of it, so that a plane which copies an earlier one can be solved for.
 _INNOVATION_RIDGE = 1e-4
 
@@ -53,8 +53,9 @@ _TAP_SAMPLES = 4096
 _TAP_RIDGE = 1e-3
 # It is at least this share of their own energy, in whose rounding it would otherwise be lost.
 _LEAST_TAP_RIDGE = 1e-12
-# A band gets taps if they take away this share of its variance. It is tuned.
-_LEAST_TAP_GAIN = 0.008
+# A band gets the taps above it, and then those to the west, if they take away these shares of its variance. The latter
+# must do more, since they make the loop over a row serial. Both are tuned.
+_LEAST_TAP_GAINS = (0.008, 0.02)
 # Taps and gains are rounded to even numbers: their last bit is not worth storing.
 _EVEN = 2
 # With less than this share of its indices nonzero, a plane's step is so coarse that its taps are fitted again.
@@ -133,10 +134,10 @@ def fit_predictor(
         margin = (_MARGIN_SPREADS * spread + step / 2) / 2**SUBLEVEL_BITS
         table.margins[plane] = min(round(margin), LEVEL_LIMIT)
         own_gaps = gaps.tables._replace(places=gaps.tables.places[plane : plane + 1])
-        tables = *own_gaps, *table.for_scan(slice(plane, plane + 1))
+        tables = ScanTables(own[None], *_NO_TERMS, *own_gaps, *table.for_scan(slice(plane, plane + 1)))
         sample_weights = pixel_weights.reshape(height, width) * ~skip[plane]
         indices[plane], restored = _fit_taps_and_quantise(
-            levels[plane], predicted, skip[plane], repeats, own, tables, sample_weights
+            levels[plane], predicted, skip[plane], repeats, tables, sample_weights
         )
 
         # Scale the errors that the decoder will have into this plane's innovations.
@@ -156,7 +157,7 @@ def fit_predictor(
 
 
 def fit_taps(
-    neighbours: np.ndarray, errors: np.ndarray, weights: np.ndarray, least_gain: float
+    neighbours: np.ndarray, errors: np.ndarray, weights: np.ndarray, least_gains: tuple[float, float]
 ) -> np.ndarray:
     """Fit the taps that predict a plane's errors from those of its neighbours.
 
@@ -166,9 +167,8 @@ def fit_taps(
         The errors as the decoder will have them, and the true ones.
     weights : ndarray of float32 in the same shape
         How much each sample counts.
-    least_gain : float
-        The share of the remaining variance that the taps above must take away, and then again those to the west,
-        which make the decoder's loop serial.
+    least_gains : tuple of float
+        The share of the remaining variance that the taps above must take away, and then that for those to the west.
 
     Returns
     -------
@@ -182,7 +182,7 @@ def fit_taps(
         ridge = max(_TAP_RIDGE * energy, _LEAST_TAP_RIDGE * moments.max())
         gram = moments[:-1, :-1] + np.eye(N_TAPS) * ridge
         explained = 0.0
-        for first in (N_WEST_TAPS, 0):
+        for first, least_gain in zip((N_WEST_TAPS, 0), least_gains, strict=True):
             solution = np.linalg.solve(gram[first:, first:], moments[first:-1, -1])
             now_explained = solution @ moments[first:-1, -1]
             if now_explained - explained > least_gain * (energy - explained):
@@ -225,29 +225,26 @@ def _fit_taps_and_quantise(
     predicted: np.ndarray,
     skip: np.ndarray,
     repeats: np.ndarray,
-    parameters: np.ndarray,
-    tables: tuple[np.ndarray, ...],
+    tables: ScanTables,
     weights: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Set the taps in one plane's ``parameters``, and return its indices and decoded levels (row, column).
-
-    ``tables`` are those of the plane's gaps and steps, as ``scan`` takes them.
-    """
+    """Set the taps in the ``tables`` of one plane, and return its indices and decoded levels (row, column)."""
+    (parameters,) = tables.parameters
 
     def quantise() -> tuple[np.ndarray, np.ndarray]:
         indices, restored = np.empty_like(levels), predicted.copy()
         planes = levels[None], indices[None], restored[None], skip[None]
-        scan(*planes, repeats, parameters[None], *_NO_TERMS, *tables, True)
+        scan(*planes, repeats, tables, True)
         return indices, restored
 
     # A held sample has no error, but a repeat has a level and so has one.
     errors = ((levels << SUBLEVEL_BITS) - predicted).astype(np.float32) * (~skip | (repeats > 0))
-    parameters[TAPS:] = fit_taps(errors, errors, weights, _LEAST_TAP_GAIN)
+    parameters[TAPS:] = fit_taps(errors, errors, weights, _LEAST_TAP_GAINS)
     indices, restored = quantise()
     # Under a coarse step the neighbours that the decoder has are not the true ones.
     if parameters[TAPS:].any() and np.count_nonzero(indices) < _COARSE_BELOW * indices.size:
         neighbours = ((restored << SUBLEVEL_BITS) - predicted).astype(np.float32)
-        parameters[TAPS:] = fit_taps(neighbours, errors, weights, _LEAST_TAP_GAIN)
+        parameters[TAPS:] = fit_taps(neighbours, errors, weights, _LEAST_TAP_GAINS)
         indices, restored = quantise()
     return indices, restored
 

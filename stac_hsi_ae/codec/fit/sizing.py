@@ -15,6 +15,8 @@ _MEDIUM_SCENE_PIXELS = 15_000
 _MEDIUM_WIDTH = 16
 # Wider networks explain little more, and slow every decode.
 _LARGE_WIDTH = 32
+# A bound of up to this many times the noise leaves the predictors to find nearly all that the further units would.
+_NARROW_BOUND_NOISES = 2
 # Without a residual, nothing else makes up for what the network misses.
 _CODES_ONLY_WIDENING = 2
 
@@ -35,11 +37,16 @@ def hidden_width(sample: SceneSample) -> int:
     n_pixels = len(sample.coded) / sample.share
     if n_pixels < _SMALL_SCENE_PIXELS:
         width = _SMALL_WIDTH
-    elif n_pixels < _MEDIUM_SCENE_PIXELS:
+    elif n_pixels < _MEDIUM_SCENE_PIXELS or (not sample.is_whole_scene and _has_narrow_bound(sample)):
         width = _MEDIUM_WIDTH
     else:
         width = _LARGE_WIDTH
     return _CODES_ONLY_WIDENING * width if sample.request.mode == "codes-only" else width
+
+
+def _has_narrow_bound(sample: SceneSample) -> bool:
+    bounds = sample.resolution / 2
+    return sample.is_bounded and np.median(bounds) <= _NARROW_BOUND_NOISES * np.median(sample.noise)
 
 
 def decoder_resolution(sample: SceneSample, errors: np.ndarray) -> float:

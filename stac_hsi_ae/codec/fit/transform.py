@@ -7,13 +7,13 @@ import numpy as np
 from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.entropy.trellis import N_QUANTISERS
 from stac_hsi_ae.codec.fit.prediction import fit_taps
+from stac_hsi_ae.codec.stages.parameters import TAP_BITS
 from stac_hsi_ae.codec.stages.prediction import MAX_TAP
-from stac_hsi_ae.codec.stages.scan import TAP_BITS
 from stac_hsi_ae.codec.stages.transform import N_SMOOTHING, Axes, Transform, smooth
 from stac_hsi_ae.codec.stages.viterbi import STEP_LEVELS, choose_indices
 
-# An axis gets taps if they take away this share of its variance. It is tuned.
-_LEAST_TAP_GAIN = 0.002
+# An axis gets taps above it, and then to the west, if they take away these shares of its variance. Both are tuned.
+_LEAST_TAP_GAINS = (0.002, 0.002)
 # The smoothing filter's ridge has this share of each term's own energy, since the terms are much alike.
 _RELATIVE_RIDGE = 1e-4
 # It also has the energy of this many scores of one step, so that an axis of nearly all zeros gets no filter.
@@ -46,7 +46,7 @@ def fit_transform(
     n_axes = len(true_scores)
     pixel_weights = (~skip).astype(np.float32)
     taps = [
-        fit_taps(plane, plane, pixel_weights, _LEAST_TAP_GAIN) for plane in true_scores.astype(np.float32)
+        fit_taps(plane, plane, pixel_weights, _LEAST_TAP_GAINS) for plane in true_scores.astype(np.float32)
     ]
     no_smoothing = np.zeros((n_axes, N_SMOOTHING), np.int32)
     transform = Transform(

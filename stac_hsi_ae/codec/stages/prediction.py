@@ -3,6 +3,7 @@
 See part 5 of "The plan" in docs/format.md, and ``scan`` for the arithmetic.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
@@ -13,7 +14,8 @@ from stac_hsi_ae.codec.caching import cached_property
 from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
 from stac_hsi_ae.codec.stages.gaps import Gaps
-from stac_hsi_ae.codec.stages.scan import GAIN, INT16_MAX, N_PARAMETERS, SHIFT, STEP, TAPS, scan
+from stac_hsi_ae.codec.stages.parameters import GAIN, INT16_MAX, N_PARAMETERS, SHIFT, STEP, TAPS
+from stac_hsi_ae.codec.stages.scan import ScanTables, scan
 from stac_hsi_ae.codec.stages.steps import StepTable
 
 # One step of this many levels spans them all.
@@ -83,9 +85,8 @@ class Predictor:
         return self.parameters[:, STEP] + np.sum(table.rises, axis=1, where=table.edges <= levels[:, None])
 
     @cached_property
-    def _tables(self) -> tuple[np.ndarray, ...]:
-        """The arguments of ``scan`` that describe the predictor."""
-        return (
+    def _tables(self) -> ScanTables:
+        return ScanTables(
             self.parameters,
             *SpectralTerms.of(self.weights),
             *self.gaps.tables,
@@ -125,13 +126,13 @@ class Predictor:
     ) -> np.ndarray:
         """Choose the indices for ``levels``, and replace ``base`` by the levels that they decode to."""
         indices = np.empty(base.shape, np.int32)
-        scan(levels, indices, base, skip, repeats, *self._tables, True)
+        scan(levels, indices, base, skip, repeats, self._tables, True)
         return indices
 
     def restore(self, indices: np.ndarray, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> None:
         """Replace ``base`` by the levels that ``indices`` decode to."""
         # Decoding reads no true levels, so any array of their type can stand in for them.
-        scan(indices, indices, base, skip, repeats, *self._tables, False)
+        scan(indices, indices, base, skip, repeats, self._tables, False)
 
     def to_bytes(self) -> bytes:
         """Serialise the predictor."""
@@ -187,10 +188,17 @@ class Correction:
             EntropyModel.from_bytes(entropy, n_planes, cls.N_QUANTISERS),
         )
 
-    def encode(self, levels: np.ndarray, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> bytes:
-        """Code a tile's levels, and replace ``base`` by those that ``decode`` will give."""
-        return self.entropy.encode(self.predictor.quantise(levels, base, skip, repeats), skip)
+    def encode(
+        self,
+        levels: np.ndarray,
+        base: np.ndarray,
+        skip: np.ndarray,
+        repeats: np.ndarray,
+        stops: Sequence[int] = (),
+    ) -> list[bytes]:
+        """Code a tile's levels in runs that end at ``stops``, and replace ``base`` by those that ``decode`` gives."""
+        return self.entropy.encode(self.predictor.quantise(levels, base, skip, repeats), skip, stops)
 
-    def decode(self, data: bytes, base: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> None:
-        """Replace ``base`` by a tile's decoded levels."""
-        self.predictor.restore(self.entropy.decode(data, skip), base, skip, repeats)
+    def decode(self, runs: Sequence[bytes], base: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> None:
+        """Replace ``base`` by the decoded levels of a tile's first planes, which these runs hold."""
+        self.predictor.restore(self.entropy.decode(runs, skip), base, skip, repeats)

@@ -7,65 +7,84 @@ distance from the centre in whole steps. Its error, scaled to 16 bits, is the *i
 The loop is closed: the encoder predicts from the levels that the decoder will have, not from the true ones.
 """
 
-import numpy as np
-from numpy import int32, int64, uint64
+import math
+from typing import NamedTuple
 
-from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
+import numpy as np
+from numpy import int32, int64
+
 from stac_hsi_ae.codec.stages.gaps import FIRST_LEVEL, LEVELS_END, LEVELS_START, RANKS_END, RANKS_START
 from stac_hsi_ae.codec.stages.pairs import BLOCK_PIXELS, sum_weighted_pairs
-from stac_hsi_ae.kernel import Int, inlined, kernel
-
-# Bases, predictions and errors count sixteenths of a level.
-SUBLEVEL_BITS = 4
-BASE_LIMIT = LEVEL_LIMIT << SUBLEVEL_BITS
-# Taps count 64ths, so a sum of errors times taps counts 1024ths of a level.
-TAP_BITS = 6
-CENTRE_BITS = SUBLEVEL_BITS + TAP_BITS
-HALF_LEVEL = 1 << (CENTRE_BITS - 1)  # in those 1024ths; it is added so that the shift rounds to nearest
-# The factor that a gain stands for counts 2 ** -16.
-GAIN_BITS = 16
-# An error is shifted up by this, and then down by its plane's shift, so that small errors can grow too.
-INNOVATION_BITS = 8
-# Innovations and their weights are multiplied as int16.
-INT16_MAX = 32767
-# The running mean of a column's errors moves an eighth of the way to each new row.
-COLUMN_MEAN_BITS = 3
-
-# The columns of a plane's parameters.
-STEP = 0  # the quantiser's step in levels, before any rise
-SHIFT = 1  # brings the plane's innovations to a size that all planes share
-GAIN = (
-    2  # brings the weighted sum of earlier innovations to the plane's own size; see ``_predict_from_planes``
+from stac_hsi_ae.codec.stages.parameters import (
+    BASE_LIMIT,
+    COLUMN_MEAN_BITS,
+    GAIN,
+    GAIN_BITS,
+    INNOVATION_BITS,
+    INT16_MAX,
+    SHIFT,
+    STEP,
+    SUBLEVEL_BITS,
+    TAPS,
 )
-TAPS = 3  # from here on: west, two west, north, north-west, north-east, two north, and the column's mean
-N_TAPS = 7
-N_WEST_TAPS = 2
-N_PARAMETERS = TAPS + N_TAPS
+from stac_hsi_ae.codec.stages.rows import (
+    centres_from_above,
+    choose_steps,
+    row_by_full_rule,
+    row_with_west_taps,
+    row_without_west_taps,
+)
+from stac_hsi_ae.kernel import Int, inlined, kernel
+from stac_hsi_ae.kernel.prefetch import CACHE_LINE_BYTES, prefetch
 
 # The innovations of this many pixels stay in cache while all planes are predicted.
 _STRIP_PIXELS = 512
-_CACHE_LINE_BYTES = 64
-_CACHE_LINE_WORDS = 16
-# ``_divider`` is exact on dividends of this many bits, which leaves room for any difference of two levels.
-_DIVIDEND_BITS = 30
 
 
-@kernel
+class ScanTables(NamedTuple):
+    """A predictor as ``scan`` reads it.
+
+    Attributes
+    ----------
+    parameters : ndarray of int32 of shape (n_planes, N_PARAMETERS)
+    term_starts, term_pairs, term_weights : ndarray
+        The weights of earlier planes, as in ``SpectralTerms``.
+    gap_places, gap_ranks, gap_levels : ndarray
+        As in ``GapTables``.
+    step_thresholds, step_rises : ndarray of int32 of shape (n_planes, n_edges)
+        As ``StepTable.for_scan`` gives them.
+    """
+
+    parameters: np.ndarray
+    term_starts: np.ndarray
+    term_pairs: np.ndarray
+    term_weights: np.ndarray
+    gap_places: np.ndarray
+    gap_ranks: np.ndarray
+    gap_levels: np.ndarray
+    step_thresholds: np.ndarray
+    step_rises: np.ndarray
+
+
+class _Memory(NamedTuple):
+    """What the kernel remembers. It takes a tile in strips of whole rows, and each strip through all planes."""
+
+    innovations: np.ndarray  # of the strip, as (block of pixels, pair of planes, pixel)
+    # Each plane's errors in its last three rows, in turn, and then its columns' means. Column x is at x + 1.
+    errors: np.ndarray
+    predictions: np.ndarray  # of one plane for the strip; each row is replaced by its errors once it is done
+    above: np.ndarray  # what ``centres_from_above`` gives for one row
+    steps: np.ndarray  # of one row
+    guesses: np.ndarray  # the estimates of that row's levels, by which its steps are chosen
+
+
 def scan(
     levels: np.ndarray,
     indices: np.ndarray,
     base: np.ndarray,
     skip: np.ndarray,
     repeats: np.ndarray,
-    parameters: np.ndarray,
-    term_starts: np.ndarray,
-    term_pairs: np.ndarray,
-    term_weights: np.ndarray,
-    gap_places: np.ndarray,
-    gap_ranks: np.ndarray,
-    gap_levels: np.ndarray,
-    step_thresholds: np.ndarray,
-    step_rises: np.ndarray,
+    tables: ScanTables,
     encoding: bool,
 ) -> None:
     """Replace a tile's base by its decoded levels.
@@ -80,94 +99,91 @@ def scan(
         The base in sixteenths of a level, which becomes the levels.
     skip : ndarray of bool in the same shape
     repeats : ndarray of int32 of shape (n_rows, n_columns)
-    parameters : ndarray of int32 of shape (n_planes, N_PARAMETERS)
-    term_starts, term_pairs, term_weights : ndarray
-        The weights of earlier planes, as in ``SpectralTerms``.
-    gap_places, gap_ranks, gap_levels : ndarray
-        As in ``GapTables``.
-    step_thresholds, step_rises : ndarray of int32 of shape (n_planes, n_edges)
-        As ``StepTable.for_scan`` gives them.
+    tables : ScanTables
+        The predictor, which may have further planes.
     encoding : bool
         Whether to choose the indices.
     """
-    n_planes, height, width = base.shape
+    n_planes, _, width = base.shape
     strip_rows = max(1, _STRIP_PIXELS // width)
-    n_blocks = (strip_rows * width + BLOCK_PIXELS - 1) // BLOCK_PIXELS
-    # The innovations are (block, pair of planes, pixel). They start on a cache line, or every vector would
-    # straddle two.
-    size = n_blocks * ((n_planes + 1) // 2) * BLOCK_PIXELS
-    memory = np.zeros(size + _CACHE_LINE_WORDS, np.int32)
-    start = -int64(memory.ctypes.data) % _CACHE_LINE_BYTES // memory.itemsize
-    innovations = memory[start : start + size].reshape(n_blocks, -1, BLOCK_PIXELS)
-    # Each plane keeps the errors of its last three rows, in turn, and then its columns' means. Column x is at x + 1.
-    errors = np.zeros((n_planes, 4, width + 2), np.int32)
-    # One plane's predictions for the strip. Each row is replaced by its errors once it is done.
-    predictions = np.zeros(n_blocks * BLOCK_PIXELS, np.int32)
-    above = np.empty(width, np.int64)
-    # The steps of one row, and the estimates of its levels by which they are chosen.
-    steps, guesses = np.empty(width, np.int32), np.empty(width, np.int32)
-    flat = base.reshape(n_planes, -1)
+    n_blocks = math.ceil(strip_rows * width / BLOCK_PIXELS)
+    memory = _Memory(
+        innovations=_aligned_zeros((n_blocks, math.ceil(n_planes / 2), BLOCK_PIXELS)),
+        errors=np.zeros((n_planes, 4, width + 2), np.int32),
+        predictions=_aligned_zeros((n_blocks * BLOCK_PIXELS,)),
+        above=np.empty(width, np.int64),
+        steps=np.empty(width, np.int32),
+        guesses=np.empty(width, np.int32),
+    )
+    _scan(levels, indices, base, skip, repeats, tables, memory, strip_rows, encoding)
 
+
+def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Make an int32 array that starts on a cache line, since otherwise every vector would straddle two."""
+    size = math.prod(shape)
+    words = np.zeros(size + CACHE_LINE_BYTES, np.int32)
+    start = -words.ctypes.data % CACHE_LINE_BYTES // words.itemsize
+    return words[start : start + size].reshape(shape)
+
+
+@kernel(allocates=False)
+def _scan(
+    levels: np.ndarray,
+    indices: np.ndarray,
+    base: np.ndarray,
+    skip: np.ndarray,
+    repeats: np.ndarray,
+    tables: ScanTables,
+    memory: _Memory,
+    strip_rows: Int,
+    encoding: bool,
+) -> None:
+    n_planes, height, width = base.shape
+    innovations, errors, predictions, above, steps, guesses = memory
+    flat = base.reshape(n_planes, -1)
     for top in range(0, height, strip_rows):
         bottom = min(top + strip_rows, height)
         for plane in range(n_planes):
-            own, out, places = parameters[plane], flat[plane], gap_places[plane]
-            step, taps = own[STEP], own[TAPS:]
-            thresholds, rises = step_thresholds[plane], step_rises[plane]
-            steps_vary = len(rises) > 0 and rises[0] > 0
-            for x in range(width):
-                steps[x] = step
-            ranks = gap_ranks[places[RANKS_START] : places[RANKS_END]]
-            present = gap_levels[places[LEVELS_START] : places[LEVELS_END]]
-            terms = slice(term_starts[plane], term_starts[plane + 1])
-            strip = out[top * width : bottom * width]
+            own, out, places = tables.parameters[plane], flat[plane], tables.gap_places[plane]
+            taps, rises = own[TAPS:], tables.step_rises[plane]
+            ranks = tables.gap_ranks[places[RANKS_START] : places[RANKS_END]]
+            gaps = places[FIRST_LEVEL], ranks, tables.gap_levels[places[LEVELS_START] : places[LEVELS_END]]
+            terms = slice(tables.term_starts[plane], tables.term_starts[plane + 1])
+            pairs, weights = tables.term_pairs[terms], tables.term_weights[terms]
             _predict_from_planes(
-                innovations, term_pairs[terms], term_weights[terms], own[GAIN], strip, predictions
+                innovations, pairs, weights, own[GAIN], out[top * width : bottom * width], predictions
             )
             for y in range(top, bottom):
+                # Planes lie too far apart for the processor to foresee the next.
+                following = min(plane + 1, n_planes - 1)
+                prefetch(base[following, y])
+                prefetch(indices[following, y])
+                prefetch(skip[following, y])
+                if encoding:
+                    prefetch(levels[following, y])
+
                 predicted = predictions[(y - top) * width :]
                 now, column = errors[plane, y % 3], errors[plane, 3]
                 up, two_up = errors[plane, (y + 2) % 3], errors[plane, (y + 1) % 3]
-                _centres_from_above(up, two_up, column, taps, predicted, above)
-                if steps_vary:
-                    _choose_steps(above, step, thresholds, rises, guesses, steps)
-                wanted, index = levels[plane, y], indices[plane, y]
-                skipped, row = skip[plane, y], base[plane, y]
+                centres_from_above(up, two_up, column, taps, predicted, above)
+                if y == top or len(rises):
+                    choose_steps(above, own[STEP], tables.step_thresholds[plane], rises, guesses, steps)
+                wanted, index, skipped, row = (
+                    levels[plane, y],
+                    indices[plane, y],
+                    skip[plane, y],
+                    base[plane, y],
+                )
                 any_skipped = False
                 for x in range(width):
                     any_skipped |= skipped[x]
                 if any_skipped or len(ranks):
-                    # This is the rule in full. The two branches below are faster forms of it for ordinary rows.
-                    west_error = two_west_error = 0
-                    divider = _divider(step)
-                    for x in range(width):
-                        centre = (above[x] + taps[1] * two_west_error + taps[0] * west_error) >> CENTRE_BITS
-                        if skipped[x]:
-                            if repeats[y, x]:
-                                level = out[uint64(y * width + x - repeats[y, x])]
-                            else:
-                                level = (predicted[x] + (1 << (SUBLEVEL_BITS - 1))) >> SUBLEVEL_BITS
-                            index[x] = 0
-                        elif len(ranks):
-                            rank = _look_up(ranks, places[FIRST_LEVEL], centre)
-                            if encoding:
-                                index[x] = _look_up(ranks, places[FIRST_LEVEL], wanted[x]) - rank
-                            level = _look_up(present, 0, rank + index[x])
-                        else:
-                            if encoding and steps_vary:
-                                index[x] = _nearest_multiple(wanted[x] - centre, steps[x])
-                            elif encoding:
-                                index[x] = _nearest_index(wanted[x] - centre, divider)
-                            level = centre + index[x] * steps[x]
-                        row[x] = level
-                        two_west_error = west_error
-                        west_error = (level << SUBLEVEL_BITS) - predicted[x]
+                    shared = wanted, index, above, predicted, taps, steps, encoding
+                    row_by_full_rule(*shared, skipped, repeats[y], gaps, out, y * width)
                 elif taps[0] or taps[1]:
-                    _row_with_west_taps(
-                        wanted, index, above, predicted, taps, steps, steps_vary, encoding, row
-                    )
+                    row_with_west_taps(wanted, index, above, predicted, taps, steps, encoding, row)
                 else:
-                    _row_without_west_taps(wanted, index, above, steps, steps_vary, encoding, row)
+                    row_without_west_taps(wanted, index, above, steps, encoding, row)
                 for x in range(width):
                     now[x + 1] = predicted[x] = (row[x] << SUBLEVEL_BITS) - predicted[x]
                 for x in range(width):
@@ -210,147 +226,3 @@ def _keep_innovations(errors: np.ndarray, shift: Int, plane: Int, innovations: n
         for i in range(len(words)):
             scaled: Int = min(max((int64(of_block[i]) << INNOVATION_BITS) >> shift, -INT16_MAX), INT16_MAX)
             words[i] = (words[i] & other_half_mask) | (scaled & 0xFFFF) << own_half
-
-
-@inlined
-def _centres_from_above(
-    up: np.ndarray,
-    two_up: np.ndarray,
-    column: np.ndarray,
-    taps: np.ndarray,
-    predicted: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Fill ``out`` with a row's centres but for the taps to the west, in 1024ths and ready to be rounded down."""
-    n, nw, ne, nn, mean = taps[2], taps[3], taps[4], taps[5], taps[6]
-    for x in range(len(out)):
-        spatial = n * up[x + 1] + nw * up[x] + ne * up[x + 2] + nn * two_up[x + 1] + mean * column[x + 1]
-        out[x] = (int64(predicted[x]) << TAP_BITS) + int32(spatial) + HALF_LEVEL
-
-
-@inlined
-def _choose_steps(
-    above: np.ndarray,
-    lowest: Int,
-    thresholds: np.ndarray,
-    rises: np.ndarray,
-    guesses: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Fill ``out`` with a row's steps. They do not wait for the taps to the west, so they use vector registers."""
-    for x in range(len(out)):
-        guesses[x] = above[x] >> CENTRE_BITS
-        out[x] = lowest
-    for edge in range(len(rises)):
-        threshold, rise = thresholds[edge], rises[edge]
-        if not rise:
-            break
-        for x in range(len(out)):
-            out[x] += rise if guesses[x] >= threshold else int32(0)
-
-
-@inlined
-def _nearest_multiple(difference: Int, step: Int) -> Int:
-    """Divide a difference in levels by a step that changes from sample to sample, rounding to nearest.
-
-    Only the encoder divides. Steps are odd, so no quotient is near enough to a half for floats to misjudge it.
-    """
-    return int32(np.rint(int32(difference) * (1.0 / step)))
-
-
-@inlined
-def _divider(step: Int) -> tuple[Int, Int, Int, Int]:
-    """Prepare a multiplication and a shift that divide by ``step`` exactly, and faster than a division does.
-
-    They work on positive numbers only, so ``lift`` steps are added first and taken off the quotient.
-    """
-    # The exponent field of a float64, less 1022, is the bit length of the integer that it holds.
-    shift = _DIVIDEND_BITS + (np.float64(step).view(int64) >> 52) - 1022
-    lift = (1 << (_DIVIDEND_BITS - 1)) // step
-    offset = lift * step + step // 2
-    factor = (1 << shift) // step + 1
-    return offset, factor, shift, lift
-
-
-@inlined
-def _nearest_index(difference: Int, divider: tuple[Int, Int, Int, Int]) -> Int:
-    """Divide a difference in levels by the step of a ``_divider``, rounding to nearest."""
-    offset, factor, shift, lift = divider
-    return (((difference + offset) * factor) >> shift) - lift
-
-
-@inlined
-def _look_up(table: np.ndarray, first: Int, position: Int) -> Int:
-    """Read a table that starts at position ``first``, and that goes on with slope one beyond both of its ends."""
-    inside = min(max(position - first, 0), len(table) - 1)
-    return table[uint64(inside)] + position - first - inside
-
-
-@inlined
-def _row_without_west_taps(
-    wanted: np.ndarray,
-    index: np.ndarray,
-    above: np.ndarray,
-    steps: np.ndarray,
-    steps_vary: bool,
-    encoding: bool,
-    row: np.ndarray,
-) -> None:
-    """Fill a row whose samples do not depend on each other, so that it runs in vector registers."""
-    if encoding and steps_vary:
-        for x in range(len(row)):
-            index[x] = _nearest_multiple(wanted[x] - (above[x] >> CENTRE_BITS), steps[x])
-    elif encoding:
-        divider = _divider(steps[0])
-        for x in range(len(row)):
-            index[x] = _nearest_index(wanted[x] - (above[x] >> CENTRE_BITS), divider)
-    for x in range(len(row)):
-        row[x] = (above[x] >> CENTRE_BITS) + index[x] * steps[x]
-
-
-@inlined
-def _row_with_west_taps(
-    wanted: np.ndarray,
-    index: np.ndarray,
-    above: np.ndarray,
-    predicted: np.ndarray,
-    taps: np.ndarray,
-    steps: np.ndarray,
-    steps_vary: bool,
-    encoding: bool,
-    row: np.ndarray,
-) -> None:
-    """Fill a row in which each sample depends on the two before it.
-
-    That chain sets the speed, so the part of each error that is known in advance is first added to ``above`` in
-    vector registers. The encoder knows the prediction, and the decoder also knows the index.
-    """
-    west, two_west, width = int64(taps[0]), int64(taps[1]), len(row)
-    for x in range(width):
-        row[x] = 0 if encoding else index[x] * steps[x]
-    for x in range(width - 1):
-        above[x + 1] += west * ((row[x] << SUBLEVEL_BITS) - predicted[x])
-    for x in range(width - 2):
-        above[x + 2] += two_west * ((row[x] << SUBLEVEL_BITS) - predicted[x])
-
-    west, two_west = west << SUBLEVEL_BITS, two_west << SUBLEVEL_BITS
-    last: Int = 0  # the part of the last level that was not known in advance
-    from_two_west: Int = 0
-    if encoding:
-        divider = _divider(steps[0])
-        for x in range(width):
-            centre = (above[x] + from_two_west + west * last) >> CENTRE_BITS
-            if steps_vary:
-                chosen = _nearest_multiple(wanted[x] - centre, steps[x])
-            else:
-                chosen = _nearest_index(wanted[x] - centre, divider)
-            index[x] = chosen
-            from_two_west = two_west * last
-            last = centre + chosen * steps[x]
-            row[x] = last
-    else:
-        for x in range(width):
-            centre = (above[x] + from_two_west + west * last) >> CENTRE_BITS
-            from_two_west = two_west * last
-            last = centre
-            row[x] += centre

@@ -16,8 +16,8 @@ from stac_hsi_ae.codec.entropy import trellis
 from stac_hsi_ae.codec.entropy.model import EntropyModel
 from stac_hsi_ae.codec.matrix import Matrix
 from stac_hsi_ae.codec.stages.gaps import Gaps
+from stac_hsi_ae.codec.stages.parameters import N_PARAMETERS, N_TAPS, STEP, TAP_BITS, TAPS
 from stac_hsi_ae.codec.stages.prediction import MAX_STEP, MAX_TAP, Predictor
-from stac_hsi_ae.codec.stages.scan import N_PARAMETERS, N_TAPS, STEP, TAP_BITS, TAPS
 from stac_hsi_ae.codec.stages.steps import StepTable
 from stac_hsi_ae.codec.stages.viterbi import HALF_STEP, STEP_LEVELS, choose_indices
 from stac_hsi_ae.kernel import kernel
@@ -99,12 +99,12 @@ class Transform:
     ) -> tuple[bytes, np.ndarray]:
         """Code a tile's remainders (band, row, column), and return the bytes and the scores that they decode to."""
         indices = choose_indices(self.axes.project(remainders), self.taps, skip, repeats)
-        data = self.entropy.encode(indices, on_every_axis(skip, len(self.taps)))
+        (data,) = self.entropy.encode(indices, on_every_axis(skip, len(self.taps)))
         return data, smooth(self.unsmoothed_scores(indices, skip, repeats), indices, self.smoothing)
 
     def decode(self, data: bytes, skip: np.ndarray, repeats: np.ndarray) -> np.ndarray:
         """Decode a tile's scores."""
-        indices = self.entropy.decode(data, on_every_axis(skip, len(self.taps)))
+        indices = self.entropy.decode([data], on_every_axis(skip, len(self.taps)))
         return smooth(self.unsmoothed_scores(indices, skip, repeats), indices, self.smoothing)
 
     def unsmoothed_scores(self, indices: np.ndarray, skip: np.ndarray, repeats: np.ndarray) -> np.ndarray:

@@ -14,7 +14,8 @@ import numpy as np
 from numpy import float32, int32, uint64
 
 from stac_hsi_ae.codec.entropy.trellis import BRANCHES_INTO, N_STATES, multiple_of
-from stac_hsi_ae.codec.stages.scan import CENTRE_BITS, HALF_LEVEL, N_TAPS, SUBLEVEL_BITS, column_mean_change
+from stac_hsi_ae.codec.stages.parameters import CENTRE_BITS, HALF_LEVEL, N_TAPS, SUBLEVEL_BITS
+from stac_hsi_ae.codec.stages.scan import column_mean_change
 from stac_hsi_ae.kernel import Int, inlined, kernel
 
 # The transform stage's step is 32 of a score's levels.

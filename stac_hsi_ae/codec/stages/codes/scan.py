@@ -8,7 +8,7 @@ import numpy as np
 from numpy import uint64
 
 from stac_hsi_ae.codec.entropy.rans import decode_trellis_row, new_cursor
-from stac_hsi_ae.codec.entropy.tables import TABLES_PER_QUANTISER, Tables
+from stac_hsi_ae.codec.entropy.tables import TABLES_PER_QUANTISER
 from stac_hsi_ae.codec.entropy.trellis import NEXT_STATE, multiple_of
 from stac_hsi_ae.codec.stages.codes.context import (
     MARGIN,
@@ -80,7 +80,8 @@ def decode(
     weights: Weights,
     words: np.ndarray,
     raw: np.ndarray,
-    tables: Tables,
+    ranges: np.ndarray,
+    tokens: np.ndarray,
     skip: np.ndarray,
     repeats: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +99,7 @@ def decode(
             predict_row(
                 weights, code, y, state, innovations, skip[y], rows[:N_FEATURES], prediction, contexts
             )
-            decode_trellis_row(cursor, words, raw, tables.ranges, tables.tokens, contexts, row)
+            decode_trellis_row(cursor, words, raw, ranges, tokens, contexts, row)
             _restore_row(state, y, prediction, row, repeats[y], multiples, contexts)
             note_row(weights, code, y, state, innovations, skip[y], prediction, multiples, rows[N_FEATURES:])
         note_code(weights, code, state, values[code])

@@ -7,8 +7,8 @@ odd index.
 import numpy as np
 from numpy import uint64
 
-from stac_hsi_ae.codec.entropy.rans import magnitude_class
 from stac_hsi_ae.codec.entropy.tables import TABLES_PER_QUANTISER
+from stac_hsi_ae.codec.entropy.tokens import magnitude_class
 from stac_hsi_ae.codec.entropy.trellis import BRANCHES_INTO, N_STATES
 from stac_hsi_ae.codec.stages.codes.context import VALUE_LIMIT, centre_of, clipped
 from stac_hsi_ae.kernel import Int, inlined, kernel

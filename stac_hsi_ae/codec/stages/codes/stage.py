@@ -133,7 +133,10 @@ class CodeStage:
         if skip.all():
             return np.full((len(self.context.sizes), *skip.shape), _EMPTY, np.int32)
         words, raw = open_stream(data, skip.shape[1])
-        values, indices = scan.decode(self.context.weights, words, raw, self.entropy.tables, skip, repeats)
+        tables = self.entropy.tables
+        values, indices = scan.decode(
+            self.context.weights, words, raw, tables.ranges, tables.tokens, skip, repeats
+        )
         return self.stored_codes(values, indices, skip, repeats)
 
     def stored_codes(
