@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 # A tag of a GDAL metadata domain other than the default one is named DOMAIN::KEY.
 DOMAIN_MARK = "::"
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
+# The keys whose simple form is remembered. All bands repeat the same few.
+_CACHED_KEYS = 1024
 _BRACKETS = ("{}", "[]", "()")
 _NUMBER_OR_FILL = re.compile(rf"{NUMBER}|nan|[+-]?inf", re.IGNORECASE)
 
@@ -39,6 +42,7 @@ class TagList(NamedTuple):
         return self.brackets[:1] + self.separator.join(map(str, members)) + self.brackets[1:]
 
 
+@lru_cache(maxsize=_CACHED_KEYS)
 def simple_key(key: str) -> str:
     """Reduce a key to the lower-case letters and digits after any domain or netCDF variable."""
     bare_key = key.rpartition(DOMAIN_MARK)[2].rpartition("#")[2]
@@ -49,7 +53,7 @@ def by_simple_key(tags: Mapping[str, str]) -> dict[str, str]:
     """Key tags by ``simple_key``, and strip the braces and quotes from their values. The first one wins."""
     simple: dict[str, str] = {}
     for key, text in tags.items():
-        simple.setdefault(simple_key(key), text.strip(" {}\"'\n"))
+        simple.setdefault(simple_key(key), text.replace("\xa0", " ").strip(" {}\"'\n\0"))
     return simple
 
 

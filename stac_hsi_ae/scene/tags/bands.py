@@ -46,7 +46,9 @@ _LENGTH_IN_NAME = re.compile(
 _DIMENSION_PREFIX = "NETCDF_DIM_"
 # The fewest bands whose "wavelengths", if they count 1, 2, 3 and so on, only number them.
 _MIN_COUNTED_BANDS = 16
-# Names that are whole numbers are nanometres if the least lies here: above most band numbers, below all years.
+# Names that are whole numbers are nanometres if the largest lies above the band numbers of most sensors,
+_MAX_BAND_NUMBER = 500
+# and the least where a spectrometer starts, which is below all years.
 _FIRST_NAMED_NANOMETRES = range(330, 1800)
 # Bare numbers that differ by less than this factor are all in one unit. nm and µm differ by 1,000.
 _ONE_UNIT_RATIO = 100
@@ -233,7 +235,11 @@ def _lengths(quantity: str, own: Tags, shared: Tags) -> Iterator[_Length]:
 def _named_lengths(names: Sequence[str], shared: Tags) -> list[_Length | None]:
     """Find each band's wavelength in its name, as in "376.44 Nanometers", "R_700_nm" or "376.44"."""
     wholes = [int(name) for name in names if re.fullmatch(r"[0-9]{3,5}", name)]
-    are_nanometres = len(wholes) == len(names) and min(wholes) in _FIRST_NAMED_NANOMETRES
+    are_nanometres = (
+        len(wholes) == len(names)
+        and min(wholes) in _FIRST_NAMED_NANOMETRES
+        and max(wholes) > max(_MAX_BAND_NUMBER, min(wholes) + len(wholes))  # Band numbers leave no gaps.
+    )
     lengths: list[_Length | None] = []
     for name in names:
         if match := _LENGTH_IN_NAME.search(name):

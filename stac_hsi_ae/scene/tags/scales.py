@@ -33,8 +33,8 @@ def with_reflectance_scales(bands: Sequence[Band], scene_tags: Mapping[str, str]
         return bands
     if factor := reflectance_factor(scene_tags):
         return [replace(band, scale=1 / factor) for band in bands]
-    if all(factors := [_divisor(band.tags.get(_FORCE_KEY, "")) for band in bands]):
-        return [replace(band, scale=1 / (factor or 1)) for band, factor in zip(bands, factors, strict=True)]
+    if all(_divisor(band.tags.get(_FORCE_KEY, "")) for band in bands):
+        return [replace(band, scale=1 / numbers_in(band.tags[_FORCE_KEY])[0]) for band in bands]
     return _with_gains(bands, by_simple_key(scene_tags), *_REFLECTANCE_KEYS)
 
 
@@ -77,6 +77,8 @@ def _with_gains(
     bands: Sequence[Band], found: Mapping[str, str], gain_key: str, offset_key: str
 ) -> Sequence[Band]:
     """Apply lists of gains and offsets, unless one does not fit the bands. One value may stand for all."""
+    if gain_key not in found and offset_key not in found:
+        return bands
     lists = [numbers_in(found.get(gain_key, "1")), numbers_in(found.get(offset_key, "0"))]
     gains, offsets = (values * len(bands) if len(values) == 1 else values for values in lists)
     if not (len(gains) == len(offsets) == len(bands) and any(gains) and math.isfinite(sum(gains + offsets))):

@@ -74,6 +74,9 @@ def scene_time(meta: Metadata) -> dt.datetime | None:
     """Find the time in the scene's tags, or else the earliest in those of its bands."""
     if time := acquisition_time(meta.tags):
         return time
+    keys = {key for band in meta.bands for key in band.tags}
+    if not any(re.search("time|date|start|acquired", key, re.IGNORECASE) for key in keys):
+        return None  # This spares looking through hundreds of bands.
     times = (
         acquisition_time(band.tags)
         or _parse(band.tags.get(f"FORCE{DOMAIN_MARK}Date", ""))

@@ -3,6 +3,7 @@
 import logging
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 from stac_hsi_ae.scene.metadata import Metadata
 
@@ -39,11 +40,13 @@ _LARGEST_LENGTH = 1e30
 _log = logging.getLogger(__name__)
 
 
+@lru_cache
 def is_stated(units: str) -> bool:
     """Tell whether text names a unit of any kind."""
     return not _UNSTATED.fullmatch(_tidied(units))
 
 
+@lru_cache
 def exponent_of(units: str) -> int | None:
     """Give the power of ten that turns the units into µm, or None if they are no known length."""
     text = _tidied(units)
@@ -68,6 +71,7 @@ def width_in_micrometres(number: str, units: str, wavelength: float) -> float | 
     return _rounded(wavelength**2 / width) if width and _unit_wave(units) else width
 
 
+@lru_cache
 def _unit_wave(units: str) -> float | None:
     text = _tidied(units)
     return next((length for pattern, length in _RECIPROCALS.items() if re.fullmatch(pattern, text)), None)
@@ -81,11 +85,17 @@ def warn_of_odd_wavelengths(meta: Metadata, name: str) -> None:
     """Warn if all wavelengths lie where nanometres that are called micrometres would, or the reverse."""
     centres = [band.wavelength for band in meta.bands if band.wavelength]
     if centres and (min(centres) > LARGEST_MICROMETRES or 1000 * max(centres) < LARGEST_MICROMETRES):
-        _log.warning(
-            "%s: in the unit that it states, its wavelengths run from %g to %g µm; "
-            "if they do not, correct its wavelength units",
-            *(name, min(centres), max(centres)),
-        )
+        _warn_once(name, min(centres), max(centres))
+
+
+@lru_cache  # A command opens a source several times.
+def _warn_once(name: str, shortest: float, longest: float) -> None:
+    _log.warning(
+        "%s: in the unit that it states, its wavelengths run from %g to %g µm; if they do not, correct that unit",
+        name,
+        shortest,
+        longest,
+    )
 
 
 def _tidied(units: str) -> str:

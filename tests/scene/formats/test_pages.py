@@ -13,6 +13,7 @@ from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.readers import list_scenes, open_file
 from stac_hsi_ae.scene.writers import write_scene
 from tests.support.scenes import GRID, counts, numbered_cube, write_tif
+from tests.support.servers import serve
 from tests.support.tiffs import punch
 
 CUBE = numbered_cube(5, 20, 24, "uint16")
@@ -79,8 +80,10 @@ def test_the_pages_are_a_cube_that_can_be_put_back(tmp_path, writer):
     np.testing.assert_array_equal(open_file(copy).read(), CUBE + 1)
 
 
-def test_an_open_file_of_pages_is_a_source(tmp_path):
+def test_pages_are_read_from_a_server_or_an_open_file(tmp_path):
     write_pages(tmp_path / "x.tif", compression="zlib")
+    with serve(tmp_path) as server:
+        np.testing.assert_array_equal(open_file(f"{server.url}/x.tif").read(), CUBE)
     with (tmp_path / "x.tif").open("rb") as file:
         np.testing.assert_array_equal(open_file(file).read(), CUBE)
 

@@ -52,7 +52,8 @@ def test_wavelengths_are_found(stated):
         {"tags": {f"Band_{number}": f"{number}00 nm" for number in range(1, 5)}},
         {"tags": {"depth#units": "m"}, "own": each("NETCDF_DIM_depth")},
         {"names": ["2001", "2002", "2003"]},
-        {"names": ["101", "102", "103"]},
+        {"names": ["601", "602", "603"]},
+        {"names": ["340", "380", "420"]},
         {"names": [f"Resize (Band {number}: every_10nm.dat)" for number in (1, 2, 3)]},
     ],
 )
@@ -123,6 +124,10 @@ def test_gains_for_reflectance_are_the_scale_where_there_is_no_other(tmp_path):
         write_envi(tmp_path / "x.img", CUBE, f"{text}\ndata gain values = {{4, 5, 6}}")
     ).meta.bands
     assert [band.scale for band in bands] == [4, 5, 6]
+
+
+def test_force_states_a_divisor_for_each_band():
+    assert interpret_bands([Band(tags={"FORCE::Scale": "10000.000"})], {})[0].scale == 1e-4
 
 
 def test_some_of_the_numbers_that_count_bands_are_no_wavelengths_either(tmp_path):

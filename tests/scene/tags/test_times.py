@@ -19,6 +19,7 @@ TIME = dt.datetime(2021, 5, 24, 9, 15, 30, tzinfo=dt.UTC)
     "tags",
     [
         {"acquisition_date": "DATE(yyyy-mm-dd): 2021-05-24", "start_time": "UTC TIME: 09:15:30"},
+        {"acquisition_date": "2021-05-24\0", "start_time": "UTC\xa0TIME:\xa009:15:30"},
         {"acquisition_date": "2021-05-24", "acquisition_start_time": "9:15:30"},
         {"acquisition_date": "24-05-2021", "acquisition_time": "11:15:30 +02:00"},
         {"acquisition_time": "5/24/2021 9:15:30 AM"},
