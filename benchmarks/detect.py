@@ -46,7 +46,7 @@ def difference(ours: np.ndarray, theirs: np.ndarray) -> str:
 
 def accuracy(folder: Path) -> bool:
     cube = scenes.load("sandiego")
-    is_aircraft = loadmat(scenes.DATA / "sandiego/sandiego_plane.mat")["map"] > 0
+    is_aircraft = loadmat(scenes.path("sandiego/sandiego_plane.mat"))["map"] > 0
     target, truth = cube[:, is_aircraft].mean(axis=1), is_aircraft.ravel()
     encode(cube, folder / "archive")
     row(

@@ -26,7 +26,7 @@ EMIT_RAW = "emit-raw"
 
 def load(name: str) -> np.ndarray:
     if name == EMIT_RAW:
-        return open_scene(scenes.DATA / "emit-raw/emit20220305t002601_subset_raw").read()
+        return open_scene(scenes.path("emit-raw/emit20220305t002601_subset_raw")).read()
     return scenes.load(name)
 
 

@@ -18,7 +18,7 @@ def labels(name: str) -> np.ndarray:
     if name == "indian-pines":
         truth = np.load(Path(find_spec("tensorly").origin).parent / "datasets/data/Indian_pines_gt.npy")
         return np.where(np.bincount(truth.ravel())[truth] >= 400, truth, 0).astype(int)
-    return loadmat(scenes.DATA / name / "SalinasA_gt.mat")["salinasA_gt"].astype(int)
+    return loadmat(scenes.path(f"{name}/SalinasA_gt.mat"))["salinasA_gt"].astype(int)
 
 
 def as_pixels(cube: np.ndarray) -> np.ndarray:

@@ -1,10 +1,8 @@
-"""The default's error against the noise, and its size: python -m benchmarks.noise [--tuning]
+"""The default's error against the noise, and its size: python -m benchmarks.noise
 
 The encoder regresses each band on all others, over the whole scene. The noise here is found in other ways: it is
 known, or taken between frames, or left by a small spectral and spatial regression on the dark pixels alone.
 """
-
-import argparse
 
 import numpy as np
 
@@ -72,24 +70,18 @@ def measure(cube: np.ndarray, counted: np.ndarray, noise: np.ndarray) -> dict[st
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tuning", action="store_true", help="the scenes that constants are tuned on")
-    tuning = parser.parse_args().tuning
-    columns = {}
-    for name in scenes.TUNING if tuning else scenes.SIX:
-        cube = scenes.load(name)
+    results = {}
+    for name, cube in scenes.load_ten().items():
         # Samples that were clipped at zero have no noise to compare with.
         counted = darkest(cube) & (cube != 0)
-        columns[name] = measure(cube, counted, regression_noise(cube, counted))
-    table("Darkest sixth, median band", columns)
+        results[name] = measure(cube, counted, regression_noise(cube, counted))
+    table("Darkest sixth, median band", results)
 
     cube, noise = shot_noise_scene()
     dark = darkest(cube)
     rows = {"Shot noise, darkest sixth": measure(cube, dark, np.sqrt(np.mean(noise[:, dark] ** 2, axis=1)))}
-    if not tuning:
-        cube = open_scene(scenes.DATA / "emit-raw/emit20220305t002601_subset_raw").read()
-        everywhere = np.ones(cube.shape[1:], bool)
-        rows["emit-raw"] = measure(cube, everywhere, frame_noise(cube))
+    cube = open_scene(scenes.path("emit-raw/emit20220305t002601_subset_raw")).read()
+    rows["emit-raw"] = measure(cube, np.ones(cube.shape[1:], bool), frame_noise(cube))
     headings = next(iter(rows.values()))
     print(f"\n| Median band | {' | '.join(headings)} |\n|{'---|' * (len(headings) + 1)}")
     for name, found in rows.items():

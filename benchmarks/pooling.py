@@ -46,8 +46,8 @@ def measure(name: str, sources: list[Path]) -> None:
 def main() -> None:
     row("Scenes", "Count", "One run", "Two runs", "Each alone", "Lossless", "RMSE over noise", "Its largest")
     print("|---" * 8 + "|")
-    measure("neon-plots", sorted(scenes.DATA.glob("neon-plots/*.tif")))
-    measure("enmap-potsdam", sorted(scenes.DATA.glob("enmap-potsdam/enmap_potsdam_tile_*.tif")))
+    measure("neon-plots", scenes.files("neon-plots/*.tif"))
+    measure("enmap-potsdam", scenes.files("enmap-potsdam/enmap_potsdam_tile_*.tif"))
 
 
 if __name__ == "__main__":

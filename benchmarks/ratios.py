@@ -19,8 +19,7 @@ TIMED_TARGETS = (89, 57, 22)
 
 def sizes() -> None:
     tables: dict[str, dict[str, dict[str, float]]] = {}
-    for name in (*scenes.SIX, *scenes.TUNING):
-        cube = scenes.load(name)
+    for name, cube in scenes.load_ten().items():
         for rate, (peer_size, rmse) in klt_points(name).items():
             product = ours(cube, rmse=rmse)
             found = {
@@ -33,18 +32,13 @@ def sizes() -> None:
                     found["Over the linear parts alone"] = product.size / ours(cube, rmse=rmse).size
             for title, value in found.items():
                 tables.setdefault(title, {}).setdefault(name, {})[f"{rate} bits"] = value
-    for title, columns in tables.items():
-        for names in (scenes.SIX, scenes.TUNING):
-            table(title, {name: columns[name] for name in names})
-    against = list(tables["Our bytes over the peer's"].values())
-    print(
-        {row: round(geometric_mean(column[row] for column in against), 3) for row in against[0]}, "on all ten"
-    )
+    for title, results in tables.items():
+        table(title, results)
 
 
 def shared_models() -> None:
     """Encode scenes with a model that `train` made of other scenes of their sensor."""
-    plots = [open_scene(path).read() for path in sorted((scenes.DATA / "neon-plots").glob("*.tif"))]
+    plots = [open_scene(path).read() for path in scenes.files("neon-plots/*.tif")]
     sensors = {
         "enmap-potsdam by enmap-north": ([scenes.load("enmap-north")], [scenes.load("enmap-potsdam")]),
         "Ten NEON plots by the ten others": (plots[::2], plots[1::2]),
@@ -68,15 +62,14 @@ def shared_models() -> None:
 
 def wide_bounds() -> None:
     """Naming the number of codes keeps them in the COG."""
-    columns = {}
-    for name in scenes.SIX:
-        cube = scenes.load(name)
-        columns[name] = {
+    results = {}
+    for name, cube in scenes.load_ten().items():
+        results[name] = {
             f"max error {bound}": ours(cube, max_error=bound).size
             / ours(cube, max_error=bound, components=4).size
             for bound in WIDE_BOUNDS
         }
-    table("Bytes over those with a full COG", columns)
+    table("Bytes over those with a full COG", results)
 
 
 def times() -> None:

@@ -1,4 +1,8 @@
-"""The scenes that the benchmarks measure, as (band, row, column) arrays."""
+"""The scenes that the benchmarks measure, as (band, row, column) arrays.
+
+The environment variable BENCHMARK_DATA names the folder that holds them, and BENCHMARK_SCRATCH the folder for
+generated scenes and the peers' results. docs/benchmarks/scenes.md says where each scene comes from.
+"""
 
 import os
 import tempfile
@@ -9,11 +13,13 @@ import numpy as np
 import rasterio
 from scipy.io import loadmat
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+DATA = Path(os.environ.get("BENCHMARK_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
 SCRATCH = Path(os.environ.get("BENCHMARK_SCRATCH", Path(tempfile.gettempdir()) / "stac-hsi-ae-benchmarks"))
+# The scoring scenes.
 SIX = ("indian-pines", "jasper-ridge", "salinas-a", "sandiego", "aviris-gatorsense", "enmap-potsdam")
 # Further real scenes. Constants are tuned on these, so that the six stay a fair test.
 TUNING = ("berlin", "houston", "enmap-north", "hyperion-paris")
+TEN = (*SIX, *TUNING)
 
 _MATS = {
     "salinas-a": ("SalinasA_corrected.mat", "salinasA_corrected"),
@@ -25,34 +31,56 @@ _MATS = {
 _ENMAP_BLOCKS = {"enmap-potsdam": ((96, 128, 160, 192), (96, 128)), "enmap-north": ((64, 96, 128), (0, 32))}
 
 
-def _read(path: Path) -> np.ndarray:
-    with rasterio.open(path) as source:
+def files(pattern: str) -> list[Path]:
+    """List what matches ``pattern`` in the data folder, or exit with a message that says how to get it."""
+    found = sorted(DATA.glob(pattern))
+    if not found:
+        raise SystemExit(
+            f"{DATA / pattern} is missing. Set BENCHMARK_DATA to the folder that holds the benchmark scenes; "
+            "docs/benchmarks/scenes.md says where to get them."
+        )
+    return found
+
+
+def path(name: str) -> Path:
+    """Find one file or folder in the data folder, or exit as `files` does."""
+    return files(name)[0]
+
+
+def _read(name: str) -> np.ndarray:
+    with rasterio.open(path(name)) as source:
         return source.read()
 
 
 def load(name: str) -> np.ndarray:
+    """Read one of the ten scenes."""
     if name == "indian-pines":
         package = Path(find_spec("tensorly").origin).parent
         cube = np.load(package / "datasets/data/Indian_pines_corrected.npy").transpose(2, 0, 1)
     elif name == "jasper-ridge":
-        cube = loadmat(DATA / name / "jasperRidge2_R198.mat")["Y"].reshape(-1, 100, 100).transpose(0, 2, 1)
+        cube = loadmat(path("jasper-ridge/jasperRidge2_R198.mat"))["Y"]
+        cube = cube.reshape(-1, 100, 100).transpose(0, 2, 1)
     elif name == "berlin":
-        cube = _read(DATA / "berlin-unmixing/cube.tif")
+        cube = _read("berlin-unmixing/cube.tif")
     elif name in _ENMAP_BLOCKS:
         xs, ys = _ENMAP_BLOCKS[name]
-        cube = np.block(
-            [[_read(DATA / f"enmap-potsdam/enmap_potsdam_tile_{x}_{y}.tif") for x in xs] for y in ys]
-        )
+        cube = np.block([[_read(f"enmap-potsdam/enmap_potsdam_tile_{x}_{y}.tif") for x in xs] for y in ys])
         cube = cube[(cube != -32768).any(axis=(1, 2))].astype(np.int16)
     else:
         file, variable = _MATS[name]
-        cube = loadmat(DATA / name / file)[variable].transpose(2, 0, 1)
+        cube = loadmat(path(f"{name}/{file}"))[variable].transpose(2, 0, 1)
         if name == "hyperion-paris":
             cube = np.rint(cube * (10_000 / cube.max())).astype(np.int16)
     return np.ascontiguousarray(cube)
 
 
+def load_ten() -> dict[str, np.ndarray]:
+    """Read all ten scenes, so that a missing one stops a benchmark before it has done any work."""
+    return {name: load(name) for name in TEN}
+
+
 def pixels(name: str) -> np.ndarray:
+    """Read a scene as (pixel, band)."""
     cube = load(name)
     return np.ascontiguousarray(cube.reshape(len(cube), -1).T)
 
@@ -63,9 +91,9 @@ def paper_size(times: int = 1) -> Path:
     It is Indian Pines mirrored along all three axes, under a slowly varying gain and with fresh noise:
     good for time and memory, never for a ratio or an error.
     """
-    path = SCRATCH / f"paper-size-{times}.tif"
-    if path.exists():
-        return path
+    made = SCRATCH / f"paper-size-{times}.tif"
+    if made.exists():
+        return made
     SCRATCH.mkdir(parents=True, exist_ok=True)
     height, width, bands, block = 2678 * times, 614, 220, 64
     pines = load("indian-pines")
@@ -84,7 +112,7 @@ def paper_size(times: int = 1) -> Path:
         "bigtiff": "if_safer",
     }
     profile |= {"crs": "EPSG:32616", "transform": rasterio.Affine(20, 0, 500_000, 0, -20, 4_500_000)}
-    partial = path.with_suffix(".partial")
+    partial = made.with_suffix(".partial")
     with rasterio.open(partial, "w", **profile) as target:
         for top in range(0, height, block):
             rows = np.arange(top, min(top + block, height))
@@ -92,4 +120,4 @@ def paper_size(times: int = 1) -> Path:
             strip = pines[:, row_of[rows]] * gain.astype(np.float32)
             strip += 10 * rng.standard_normal(strip.shape, np.float32)
             target.write(np.rint(strip).astype(np.uint16), window=((top, rows[-1] + 1), (0, width)))
-    return partial.rename(path)
+    return partial.rename(made)

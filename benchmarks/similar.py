@@ -104,7 +104,7 @@ def seconds(run: Callable[[], object]) -> float:
 
 def real_scenes(folder: Path) -> bool:
     sources = {name: scenes.load(name) for name in (*scenes.SIX, *scenes.TUNING)}
-    sources |= {name: sorted(scenes.DATA.glob(pattern)) for name, pattern in ARCHIVES.items()}
+    sources |= {name: scenes.files(pattern) for name, pattern in ARCHIVES.items()}
     recalls = []
     for name, source in sources.items():
         encode(source, folder / name)

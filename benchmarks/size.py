@@ -1,4 +1,4 @@
-"""Bytes against the peers, and the rate-distortion plot: python -m benchmarks.size [--tuning] [--plot FILE]"""
+"""Bytes against the peers, and the rate-distortion plot: python -m benchmarks.size [--linear] [--plot FILE]"""
 
 import argparse
 import json
@@ -19,6 +19,8 @@ from stac_hsi_ae import decode, encode, info
 
 RATES = (0.02, 0.06, 0.2, 0.75)
 BOUNDS = (5, 20)
+PLOTTED_BOUNDS = (5, 20, 60, 180)
+GROUPS = {"**All ten**": scenes.TEN, "Six scoring": scenes.SIX, "Four tuning": scenes.TUNING}
 CASES = {
     "lossless": {"max_error": 0},
     **{f"max error {bound}": {"max_error": bound} for bound in BOUNDS},
@@ -91,13 +93,16 @@ def ratios(size: dict[str, int], peer: dict) -> dict[str, float]:
     return found
 
 
-def table(title: str, columns: dict[str, dict[str, float]]) -> None:
-    print(f"\n| {title} | {' | '.join(columns)} | Geometric mean |\n|{'---|' * (len(columns) + 2)}")
-    for row in next(iter(columns.values())):
-        values = [column[row] for column in columns.values()]
-        print(
-            f"| {row} | {' | '.join(f'{value:.3f}' for value in values)} | **{geometric_mean(values):.3f}** |"
-        )
+def table(title: str, results: dict[str, dict[str, float]]) -> None:
+    """Print the geometric means of the ten scenes and of both groups, and then a row for each scene."""
+    cases = list(results[scenes.TEN[0]])
+    means = {
+        group: {case: geometric_mean(results[name][case] for name in names) for case in cases}
+        for group, names in GROUPS.items()
+    }
+    print(f"\n| {title} | {' | '.join(cases)} |\n|{'---|' * (len(cases) + 1)}")
+    for name, row in (means | results).items():
+        print(f"| {name} | {' | '.join(f'{row[case]:.3f}' for case in cases)} |")
 
 
 def absorption_kept(cube: np.ndarray) -> float:
@@ -132,49 +137,59 @@ def make_up(cube: np.ndarray) -> dict[str, float]:
     }
 
 
-def plot(path: Path, names: tuple[str, ...]) -> None:
-    from matplotlib.figure import Figure
+def bounded_curve(codec: Callable, cube: np.ndarray) -> list[tuple[int, float]]:
+    """Measure a peer's bytes and RMSE at each bound of the plot."""
+    return [peers.bounded_point(codec, cube, bound) for bound in PLOTTED_BOUNDS]
 
-    figure = Figure((11, 6.2), layout="constrained")
-    for axes, name in zip(figure.subplots(2, 3).flat, names, strict=False):
-        cube, klt = scenes.load(name), np.array(list(klt_points(name).values()))
+
+def plot(path: Path) -> None:
+    """Draw the RMSE against the bits a sample, with a panel for each of the ten scenes."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import FixedLocator
+
+    figure = Figure((11, 7.4), layout="constrained")
+    for number, (name, cube) in enumerate(scenes.load_ten().items(), start=1):
+        axes = figure.add_subplot(3, 4, number)
+        klt = np.array(list(klt_points(name).values()))
         curve = []
         for rmse in np.geomspace(klt[0, 1], 2, 8):
             size, _, decoded = ours(cube, rmse=rmse)
             curve.append((size, np.sqrt(np.mean((decoded.astype(float) - cube) ** 2))))
         lines = {"stac-hsi-ae --rmse": np.array(curve), "KLT + JPEG 2000": klt}
         for label, codec in (("SPERR", peers.sperr), ("SZ3", peers.sz3)):
-            lines[label] = np.array([peers.bounded_point(codec, cube, bound) for bound in (5, 20, 60, 180)])
+            lines[label] = np.array(kept(f"curve-{label}-{name}", partial(bounded_curve, codec, cube)))
         for (label, points), marker in zip(lines.items(), "os^v", strict=True):
             axes.plot(8 * points[:, 0] / cube.size, points[:, 1], marker=marker, markersize=4, label=label)
-        axes.set(title=name, xscale="log", yscale="log", xlabel="Bits a sample", ylabel="RMSE")
-        axes.set_xticks([0.02, 0.06, 0.2, 0.75, 4], ["0.02", "0.06", "0.2", "0.75", "4"])
+        title = f"{name} (tuning)" if name in scenes.TUNING else name
+        axes.set(title=title, xscale="log", yscale="log")
+        axes.xaxis.set_major_locator(FixedLocator([0.02, 0.06, 0.2, 0.75, 4]))
+        axes.yaxis.set_major_locator(FixedLocator([2, 5, 10, 20, 50, 100, 200]))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:g}")
         axes.minorticks_off()
-        axes.set_yticks([2, 5, 10, 20, 50, 100], ["2", "5", "10", "20", "50", "100"])
         axes.grid(alpha=0.3)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+    figure.supxlabel("Bits a sample")
+    figure.supylabel("RMSE")
+    figure.legend(*axes.get_legend_handles_labels(), loc="center", bbox_to_anchor=(0.76, 0.2), fontsize=13)
     figure.savefig(path, dpi=90)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tuning", action="store_true", help="the scenes that constants are tuned on")
     parser.add_argument("--linear", action="store_true", help="compare with a linear model in the same codec")
     parser.add_argument(
         "--plot", type=Path, help="draw the rate-distortion plot into this file, and nothing else"
     )
     arguments = parser.parse_args()
-    names = scenes.TUNING if arguments.tuning else scenes.SIX
     if arguments.plot:
-        return plot(arguments.plot, names)
+        return plot(arguments.plot)
     bits, against, default, linear = {}, {}, {}, {}
-    for name in names:
-        cube = scenes.load(name)
+    for name, cube in scenes.load_ten().items():
         peer = kept(f"bounded-{name}", partial(bounded_sizes, cube))
         sizes = {case: ours(cube, **options).size for case, options in CASES.items()}
         bits[name] = {case: 8 * size / cube.size for case, size in sizes.items()}
         against[name] = ratios(sizes, peer)
-        default[name] = {"Absorption kept": absorption_kept(cube)}
+        default[name] = {"Absorption kept": absorption_kept(cube), **make_up(cube)}
         if arguments.linear:
             with without_hidden_units():
                 linear[name] = {
@@ -182,8 +197,7 @@ def main() -> None:
                 }
     table("Bits a sample", bits)
     table("Our bytes over the peer's", against)
-    table("The default", default)
-    table("In the default mode", {name: make_up(scenes.load(name)) for name in names})
+    table("In the default mode", default)
     if linear:
         table("Our bytes over those with a linear model", linear)
 

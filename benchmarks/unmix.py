@@ -17,7 +17,7 @@ from stac_hsi_ae.analysis.synthetic import SyntheticUnmixer
 from stac_hsi_ae.maps.reference.library import Library, read_library
 from stac_hsi_ae.maps.unmix import METHODS
 
-FOLDER = scenes.DATA / "berlin-unmixing"
+FOLDER = scenes.path("berlin-unmixing")
 SEEDS = range(3)
 VARIANTS = {
     **{f"`{name}`": (make, True) for name, make in METHODS.items()},

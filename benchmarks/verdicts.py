@@ -44,7 +44,7 @@ def main() -> None:
     cubes = {
         name: scenes.load(name) for name in (scenes.TUNING if parser.parse_args().tuning else scenes.SIX)
     }
-    raw = cubes["emit-raw"] = open_scene(scenes.DATA / "emit-raw/emit20220305t002601_subset_raw").read()
+    raw = cubes["emit-raw"] = open_scene(scenes.path("emit-raw/emit20220305t002601_subset_raw")).read()
     print(f"| Grade, and `error_over_noise` | {' | '.join(MODES)} |\n|{'---|' * (len(MODES) + 1)}")
     for name, cube in cubes.items():
         print(
