@@ -3,6 +3,7 @@
 See "A tile" and "Decoding a tile" in docs/format.md.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ from stac_hsi_ae.codec.verbatim import Verbatim
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.kernel import kernel
 from stac_hsi_ae.pixels.blocks import Block
+from stac_hsi_ae.pixels.valid_values import ValidValues, keep_valid
 from stac_hsi_ae.pixels.validity import Border, undeclared_fill
 
 # GDAL takes a float that is merely very near nodata for nodata. This relative distance is safely beyond that.
@@ -225,7 +227,11 @@ def _compare(
 
 
 def encode_tile(
-    plan: Plan, error_bounds: ErrorBounds, tile: Prepared, codes: np.ndarray
+    plan: Plan,
+    error_bounds: ErrorBounds,
+    tile: Prepared,
+    codes: np.ndarray,
+    rules: Sequence[ValidValues | None] = (),
 ) -> tuple[list[bytes], Errors, np.ndarray]:
     """Encode one tile.
 
@@ -239,6 +245,8 @@ def encode_tile(
         The tile's samples.
     codes : ndarray of shape (n_components, n_rows, n_columns)
         The tile's codes on the plan's grid. A code stage quantises them further.
+    rules : sequence of ValidValues or None
+        For each band, the values that a valid sample must stay among.
 
     Returns
     -------
@@ -283,6 +291,8 @@ def encode_tile(
         flag_clipped(*flat, limits, error_bounds.saturation, patched)
     if plan.local_bounds.edges.size:
         plan.local_bounds.flag_exceeded(*flat, patched)
+    if (stays_valid := keep_valid(None, flat[1], rules)) is not None:
+        patched |= ~stays_valid
     errors, patched = measure(tile, restored, error_bounds.bounds, plan.lattice.nodata, patched)
     held = None if tile.usable is None else (~tile.usable & (repeats == 0)).reshape(patched.shape)
     stored_held, stored_patched = (

@@ -25,7 +25,9 @@ class Approximation(Scene):
     """The spectra that a product's codes decode to without its residual."""
 
     def __init__(self, product: Product) -> None:
-        meta = replace(product.meta, dtype=np.dtype(np.float32), nodata=np.nan, has_mask=False)
+        # An approximation may stray outside a band's valid values.
+        bands = tuple(replace(band, valid=None) for band in product.meta.bands)
+        meta = replace(product.meta, dtype=np.dtype(np.float32), bands=bands, nodata=np.nan, has_mask=False)
         super().__init__(meta, product.name, product.href)
         self._codes = product.codes
         self._decoder = product.decoder

@@ -96,7 +96,8 @@ class ChunkEncoder:
         """Give a tile's stored codes, and then what ``encode_tile`` gives."""
         tile = Prepared.of(block, self.plan.lattice, self.error_bounds)
         codes = tile_codes(self.model, self.plan.grid, tile)
-        return codes, *encode_tile(self.plan, self.error_bounds, tile, codes)
+        rules = [band.valid for band in self.scene.meta.bands]
+        return codes, *encode_tile(self.plan, self.error_bounds, tile, codes, rules)
 
 
 def tile_codes(model: Model, grid: CodeGrid, tile: Prepared) -> np.ndarray:

@@ -17,6 +17,7 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.engine.cores import thread_count
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.pixels.blocks import Block, Pixels
+from stac_hsi_ae.pixels.valid_values import keep_valid
 from stac_hsi_ae.pixels.validity import valid_samples
 from stac_hsi_ae.scene import metadata_json, windows
 from stac_hsi_ae.scene.metadata import BAND_FIRST, Metadata
@@ -48,8 +49,8 @@ class CubeFile:
     is_big_endian : bool
         For those formats, the byte order.
     arrays : tuple of (str, int)
-        For the format ``hdf5_arrays``, the path of each array and its number of bands. ``bands`` runs through
-        them in turn.
+        If the bands lie in several arrays of an HDF5 or netCDF file, the path of each and its number of bands.
+        ``bands`` runs through them in turn.
     """
 
     href: str
@@ -214,7 +215,7 @@ class Scene(ABC):
         Block
             Samples of shape (n_bands, n_rows, n_columns), and which of them are valid.
         """
-        return self.block_of(self.read(window, bands), self.read_mask(window))
+        return self.block_of(self.read(window, bands), self.read_mask(window), bands)
 
     def read_pixels(self, window: Window | None = None) -> Pixels:
         """Read a window as a list of pixels, row by row.
@@ -232,7 +233,9 @@ class Scene(ABC):
         rows, columns = np.ogrid[self.checked_window(window).toslices()]
         return self.read_block(window).pixels(rows * self.meta.width + columns)
 
-    def block_of(self, samples: np.ndarray, mask: np.ndarray | None = None) -> Block:
+    def block_of(
+        self, samples: np.ndarray, mask: np.ndarray | None = None, bands: Sequence[int] | None = None
+    ) -> Block:
         """Add their validity to samples that were read from this scene.
 
         Parameters
@@ -241,13 +244,18 @@ class Scene(ABC):
             What `read` gave.
         mask : ndarray of bool of shape (n_rows, n_columns), optional
             What `read_mask` gave for the same window.
+        bands : sequence of int, optional
+            The bands that were read. By default, all.
 
         Returns
         -------
         Block
-            The samples, of which those that are nodata, not finite or masked are not valid.
+            The samples, of which those that are nodata, not finite, masked or outside their band's valid values
+            are not valid.
         """
-        return Block(samples, valid_samples(samples, self.meta.stored_nodata, mask), mask)
+        valid = valid_samples(samples, self.meta.stored_nodata, mask)
+        rules = [self.meta.bands[band].valid for band in self.checked_bands(bands)]
+        return Block(samples, keep_valid(valid, samples, rules), mask)
 
     def chunks(
         self,

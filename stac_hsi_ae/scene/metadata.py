@@ -13,6 +13,7 @@ from rasterio.crs import CRS
 from rasterio.windows import Window
 
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.pixels.valid_values import ValidValues
 from stac_hsi_ae.scene.tag_parts import tags_of_bands, tags_of_window
 from stac_hsi_ae.scene.tag_text import DOMAIN_MARK
 
@@ -52,6 +53,8 @@ class Band:
         The name of a member of `rasterio.enums.ColorInterp`, such as ``"red"``.
     tags : dict of str to str
         Free text about the band, in the source's own spelling.
+    valid : (low, high, missing) or None
+        The range of the stored values that are measurements, and values besides nodata that are not.
     """
 
     name: str | None = None
@@ -63,6 +66,7 @@ class Band:
     good: bool = True
     color: str | None = None
     tags: dict[str, str] = field(default_factory=dict)
+    valid: ValidValues | None = None
 
 
 class ControlPoint(NamedTuple):

@@ -24,6 +24,7 @@ from rasterio.crs import CRS
 from rasterio.enums import ColorInterp
 
 from stac_hsi_ae.errors import DamagedError, HsiAeError
+from stac_hsi_ae.pixels.valid_values import MAX_MISSING_VALUES, ValidValues
 from stac_hsi_ae.scene.metadata import BAND_FIRST, DTYPES, Band, ControlPoint, Metadata, check_limits
 
 # The tags of all bands together. One stored value can stand for a tag on every band, so without this limit a
@@ -79,6 +80,7 @@ def to_unchecked_dict(meta: Metadata) -> dict[str, Any]:
         "has_mask": True if meta.has_mask else None,
         "axes": None if meta.axes == BAND_FIRST else list(meta.axes),
         "band_tags": band_tags or None,
+        "valid": _valid_column([band.valid for band in meta.bands]),
     }
     for name in _COLUMNS:
         values = [_python_value(getattr(band, name)) for band in meta.bands]
@@ -138,12 +140,28 @@ def _parse_bands(stored: dict[str, Any], count: int) -> tuple[Band, ...]:
             column = stored[name]
             values = _follow_rule(column, tags) if isinstance(column, dict) else _unpack(column, count)
             columns[name] = [_typed(value, *_COLUMNS[name]) for value in values]
+    with _naming("a band's valid values"):
+        columns["valid"] = list(map(_parse_valid, _unpack(stored.get("valid"), count)))
     if not set(columns.get("color", ())) <= {None, *ColorInterp.__members__}:
         raise ValueError("unknown colour")
     return tuple(
         Band(tags=tags[index], **{name: values[index] for name, values in columns.items()})
         for index in range(count)
     )
+
+
+def _valid_column(rules: list[ValidValues | None]) -> Any:
+    column = [rule and {"range": [rule.low, rule.high], "missing": list(rule.missing)} for rule in rules]
+    return column[0] if len(set(rules)) == 1 else column
+
+
+def _parse_valid(stored: Any) -> ValidValues | None:
+    if stored is None:
+        return None
+    if len(stored["missing"]) > MAX_MISSING_VALUES:
+        raise ValueError(f"more than {MAX_MISSING_VALUES} values are missing")
+    low, high = (_typed(limit, int, float) for limit in stored["range"])
+    return ValidValues(low, high, tuple(_typed(value, int, float) for value in stored["missing"]))
 
 
 def _parse_band_tags(columns: dict[str, Any], count: int) -> _BandTags:
