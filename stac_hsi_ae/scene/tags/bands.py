@@ -28,7 +28,8 @@ Tags = Mapping[str, str]
 _KEY_UNIT = r"(?:in)?(?P<unit>nm|um|nanomet\w+|micro\w+)?"
 _KEYS = {
     "wavelength": re.compile(
-        r"(?:(?:eo|band|spectral)?(?:cent(?:er|re|ral))?(?:wavelengths?|wl|wvl)(?:cent(?:er|re)s?|list)?"
+        r"(?:(?:eo|band|spectral|radiation)?(?:cent(?:er|re|ral))?"
+        r"(?:wavelengths?|wl|wvl|wave|lambda|wavenumbers?(?:cm1)?)(?:cent(?:er|re)s?|list)?"
         rf"|bandcent(?:er|re)s?){_KEY_UNIT}"
     ),
     "fwhm": re.compile(
@@ -38,15 +39,22 @@ _KEYS = {
 }
 _LENGTH_IN_TAG = re.compile(rf"(?P<number>{NUMBER})\s*(?P<unit>[^\d\s.,].*)?")
 _LENGTH_IN_NAME = re.compile(
-    r"(?<![\d.,])(?P<number>\d+(?:\.\d*)?(?:e[+-]?\d+)?)[\s_]*"
-    r"(?P<unit>nanomet\w*|nm|microm\w*|microns?|[uµμ]m|å(?:ngstr\w*)?|angstr\w*)(?![a-z])",
+    r"(?<![\d.,])(?:(?P<start>\d+(?:\.\d*)?) ?[-\N{EN DASH}] ?)?(?P<number>\d+(?:\.\d*)?(?:e[+-]?\d+)?)[\s_]*"
+    r"(?P<unit>nanomet\w*|nm|microm\w*|microns?|[uµμ]m|å(?:ngstr\w*)?|angstr\w*|wavenumbers?|cm\^?-1)(?![a-z])",
     re.IGNORECASE,
 )
+# A name that is a number, perhaps after the X that R adds, or after a word for a band or for what it measures.
+_NUMBER_AS_NAME = re.compile(
+    r"(?:(?:x|b|band|wl|wvl|wavelength|r|rrs|rho[a-z]{0,2}|lt|refl[a-z]*|rad[a-z]*)[ _]?)?([0-9]{3,5}(?:\.[0-9]+)?)",
+    re.IGNORECASE,
+)
+# The keys under which ArcGIS states where a band starts and ends.
+_EDGE_KEYS = ("WavelengthMin", "WavelengthMax")
 # GDAL gives each band of a netCDF variable its place along a dimension in a tag that starts like this.
 _DIMENSION_PREFIX = "NETCDF_DIM_"
 # The fewest bands whose "wavelengths", if they count 1, 2, 3 and so on, only number them.
 _MIN_COUNTED_BANDS = 16
-# Names that are whole numbers are nanometres if the largest lies above the band numbers of most sensors,
+# Names that are such numbers are nanometres if the largest lies above the band numbers of most sensors,
 _MAX_BAND_NUMBER = 500
 # and the least where a spectrometer starts, which is below all years.
 _FIRST_NAMED_NANOMETRES = range(330, 1800)
@@ -66,7 +74,7 @@ class _Length(NamedTuple):
 def interpret_bands(bands: Sequence[Band], scene_tags: Tags) -> tuple[Band, ...]:
     """Fill in each band's scale, wavelength, width and flag from its name, its tags and the scene's."""
     bands = with_reflectance_scales(bands, scene_tags)
-    bands = _with_dimension(_with_lists(bands, scene_tags), scene_tags)
+    bands = _with_edges(_with_dimension(_with_lists(bands, scene_tags), scene_tags))
     if _wavelengths_only_count(bands) and not any(band.wavelength for band in bands):
         bands = [replace(band, tags=band.tags | {"wavelength_units": "Index"}) for band in bands]
     names = keys_by_band(scene_tags, len(bands)).get(("Band_", ""))  # GDAL's copy of an ENVI file's names
@@ -153,7 +161,7 @@ def _list_units(quantity: str, key: str, scene_tags: Tags) -> dict[str, str]:
     )
     match = _KEYS[quantity].fullmatch(simple_key(key))
     units = (match and match["unit"]) or _units(simple_key(key), beside) or _units(quantity, beside)
-    units = units or _units("wavelength", beside)
+    units = units or _implied_units(key) or _units("wavelength", beside)
     return {f"{quantity}_units": units} if units else {}
 
 
@@ -164,12 +172,24 @@ def _with_dimension(bands: Sequence[Band], scene_tags: Tags) -> Sequence[Band]:
         if name == key or any(key not in band.tags or "wavelength" in band.tags for band in bands):
             continue
         match = _KEYS["wavelength"].fullmatch(simple_key(name))
-        units = scene_tags.get(f"{name}#units") or (match and match["unit"]) or ""
+        units = scene_tags.get(f"{name}#units") or (match and match["unit"]) or _implied_units(name)
         # Other lengths, such as metres, may be depths.
         if match or exponent_of(units) in (NANOMETRES, MICROMETRES):
             stated = {"wavelength_units": units} if units else {}
             return [replace(band, tags=band.tags | {"wavelength": band.tags[key]} | stated) for band in bands]
     return bands
+
+
+def _with_edges(bands: Sequence[Band]) -> Sequence[Band]:
+    """Give bands that state only where they start and end the wavelength and the width that follow."""
+    tagged = []
+    for band in bands:
+        edges = numbers_in(" ".join(band.tags.get(key, "") for key in _EDGE_KEYS))
+        if len(edges) == 2 and not any(_lengths("wavelength", by_simple_key(band.tags), {})):
+            middle, width = sum(edges) / 2, edges[1] - edges[0]
+            band = replace(band, tags={"wavelength": f"{middle:.9g}", "fwhm": f"{width:.9g}"} | band.tags)
+        tagged.append(band)
+    return tagged
 
 
 def _wavelengths_only_count(bands: Sequence[Band]) -> bool:
@@ -228,28 +248,40 @@ def _lengths(quantity: str, own: Tags, shared: Tags) -> Iterator[_Length]:
     """List what a band's tags say of "wavelength" or "fwhm", with ENVI's key before the others."""
     for key in sorted(own, key=lambda key: key != quantity):
         if (match := _KEYS[quantity].fullmatch(key)) and (length := _LENGTH_IN_TAG.fullmatch(own[key])):
-            units = length["unit"] or match["unit"] or _units(key, own) or _units(quantity, own, shared)
+            units = length["unit"] or match["unit"] or _units(key, own)
+            units = units or _implied_units(key) or _units(quantity, own, shared)
             yield _Length(length["number"], units if is_stated(units) else "")
 
 
 def _named_lengths(names: Sequence[str], shared: Tags) -> list[_Length | None]:
-    """Find each band's wavelength in its name, as in "376.44 Nanometers", "R_700_nm" or "376.44"."""
-    wholes = [int(name) for name in names if re.fullmatch(r"[0-9]{3,5}", name)]
+    """Find each band's wavelength in its name, as in "376.44 Nanometers", "R_700_nm", "376.44" or "Rrs_443"."""
+    texts = [match[1] for match in map(_NUMBER_AS_NAME.fullmatch, names) if match]
+    numbers = [int(float(text)) for text in texts]
     are_nanometres = (
-        len(wholes) == len(names)
-        and min(wholes) in _FIRST_NAMED_NANOMETRES
-        and max(wholes) > max(_MAX_BAND_NUMBER, min(wholes) + len(wholes))  # Band numbers leave no gaps.
+        len(numbers) == len(names)
+        and min(numbers) in _FIRST_NAMED_NANOMETRES
+        and max(numbers) > max(_MAX_BAND_NUMBER, min(numbers) + len(numbers))  # Band numbers leave no gaps.
     )
     lengths: list[_Length | None] = []
-    for name in names:
+    for index, name in enumerate(names):
         if match := _LENGTH_IN_NAME.search(name):
-            lengths.append(_Length(match["number"], match["unit"]))
+            lengths.append(_Length(_middle(match), match["unit"]))
         elif are_nanometres or re.fullmatch(r"\d+\.\d+", name):
-            lengths.append(_Length(name, _units("wavelength", shared)))
+            lengths.append(_Length(texts[index] if are_nanometres else name, _units("wavelength", shared)))
         else:
             lengths.append(None)
     # A length that all names share is something else, such as a resolution in the name of an earlier file.
     return [None] * len(names) if len(names) > 1 and len(set(lengths)) == 1 else lengths
+
+
+def _middle(length: re.Match[str]) -> str:
+    """Give the middle of a range such as "450-520 nm". In "Band 3-520 nm", the first number is the band's."""
+    start, end = float(length["start"] or 0), float(length["number"])
+    return f"{(start + end) / 2:.9g}" if end / 2 < start < end else length["number"]
+
+
+def _implied_units(key: str) -> str:
+    return "cm-1" if "wavenumber" in simple_key(key) else ""
 
 
 def _units(key: str, *owners: Tags) -> str:

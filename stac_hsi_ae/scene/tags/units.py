@@ -26,6 +26,7 @@ _EXPONENTS = {
 # The µm of a wave of one such unit. The wavelength is this, divided by the number.
 _RECIPROCALS = {
     r"wavenumbers?|cm\W*[1¹]|1/cm": 1e4,
+    r"m\W*[1¹]|1/m": 1e6,
     "mhz": 299_792_458.0,
     "ghz": 299_792.458,
     "thz": 299.792458,

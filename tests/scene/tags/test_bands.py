@@ -38,7 +38,12 @@ def each(key, values=(400, 500, 600), **others):
         {"own": each("IMAGERY::CENTRAL_WAVELENGTH_UM", MICROMETRES)},
         {"own": each("FORCE::Wavelength", MICROMETRES, **{"FORCE::Wavelength_unit": "micrometers"})},
         {"own": each("center_wavelength")},
+        {"own": each("radiation_wavelength")},
+        {"own": [{"WavelengthMin": str(nm - 5), "WavelengthMax": str(nm + 5)} for nm in (400, 500, 600)]},
         {"names": ["400", "500", "600"]},
+        {"names": ["X400.0", "X500.0", "X600.0"]},
+        {"names": ["Rrs_400", "Rrs_500", "Rrs_600"]},
+        {"names": ["390-410 nm", "green (0.45 - 0.55 um)", "Band 3-600 nm"]},
     ],
 )
 def test_wavelengths_are_found(stated):
@@ -54,6 +59,9 @@ def test_wavelengths_are_found(stated):
         {"names": ["2001", "2002", "2003"]},
         {"names": ["601", "602", "603"]},
         {"names": ["340", "380", "420"]},
+        {"names": ["B601", "B602", "B603"]},
+        {"names": ["X2020.01", "X2020.02", "X2020.03"]},
+        {"names": ["pressure_500", "pressure_700", "pressure_850"]},
         {"names": [f"Resize (Band {number}: every_10nm.dat)" for number in (1, 2, 3)]},
     ],
 )
@@ -74,6 +82,7 @@ def test_other_numbers_are_no_wavelengths(stated):
         ((0.4, 0.5, 0.6), "Âµm", MICROMETRES),
         ((4e-7, 5e-7, 6e-7), "meters", MICROMETRES),
         *[((1250, 1000, 800), units, [8, 10, 12.5]) for units in ("Wavenumber", "cm^-1", "1/cm")],
+        ((125e3, 1e5, 8e4), "m-1", [8, 10, 12.5]),
         ((1000, 2000, 10000), "GHz", [299.792458, 149.896229, 29.9792458]),
         *[((400, 500, 600), units, [None] * 3) for units in ("eV", "Index", "DecimalYears", "millibar")],
     ],
@@ -81,6 +90,20 @@ def test_other_numbers_are_no_wavelengths(stated):
 def test_a_stated_unit_beats_a_guess(values, units, expected):
     assert centres(own=each("wavelength", values, wavelength_units=units)) == expected
     assert centres({"wavelength": str(values), "wavelength_units": units}) == expected
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [
+        {"tags": {"wavenumbers": "1250, 1000, 800"}},
+        {"tags": {"wavenumber": "125000, 100000, 80000", "wavenumber_units": "1/m"}},
+        {"own": each("Wavenumber (cm-1)", (1250, 1000, 800))},
+        {"own": each("NETCDF_DIM_wavenumber", (1250, 1000, 800))},
+        {"names": ["1250 Wavenumber", "1000 cm-1", "800.0 cm^-1"]},
+    ],
+)
+def test_wavenumbers_are_told_by_their_key_or_name(stated):
+    assert centres(**stated) == [8, 10, 12.5]
 
 
 def test_a_width_in_wavenumbers_grows_with_the_wavelength():
