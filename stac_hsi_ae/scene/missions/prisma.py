@@ -124,14 +124,8 @@ def _bands(found: Attributes, cube: re.Match[str], count: int) -> list[Band]:
         raise ValueError(f"they list {len(centres)} bands for {cube['detector']}_Cube, which has {count}")
     bands = []
     for number, (centre, width) in enumerate(zip(centres, widths, strict=True), 1):
-        tags = {"bbl": "0"}
-        if float(centre) > 0:
-            tags = {
-                "bbl": "1",
-                "wavelength": str(centre),
-                "fwhm": str(width),
-                "wavelength_units": "Nanometers",
-            }
+        tags = {"wavelength": str(centre), "fwhm": str(width), "wavelength_units": "Nanometers"}
+        tags["bbl"] = "1" if float(centre) > 0 else "0"
         bands.append(Band(f"{cube['detector']} {number}", scale=scale, offset=offset, unit=unit, tags=tags))
     return bands
 
