@@ -3,7 +3,7 @@
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import MODEL_KEYS, asset_key, own_links
 from stac_hsi_ae.catalog.descriptions import with_descriptions_of
-from stac_hsi_ae.catalog.documents import PREFIX, Json
+from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
 from stac_hsi_ae.catalog.layout import own_files, own_path, stated_sha256
 from stac_hsi_ae.catalog.provenance import EXACT_KEY, PRODUCT_KEYS, has_layer, same_source
 from stac_hsi_ae.errors import HsiAeError
@@ -31,8 +31,10 @@ def refuse_loss(href: str, old: Json, new: Json, overwrite: bool) -> None:
         refuse_losing_layer(href, old)
     checksums = set(map(stated_sha256, new["assets"].values()))
     for key, asset in old["assets"].items():
-        is_companion = (own_path(asset) or "").startswith("companions-")
-        if is_companion and key not in new["assets"] and stated_sha256(asset) not in checksums:
+        is_dropped = (
+            _is_companion(asset) and key not in new["assets"] and stated_sha256(asset) not in checksums
+        )
+        if is_dropped and not (overwrite and _lies_beside_source(new, asset)):
             raise HsiAeError(
                 f"{href} keeps {storage.file_name(asset['href'])}, which the source no longer has, so it may be "
                 "the only copy; restore that file, or remove the product first"
@@ -78,7 +80,8 @@ def with_assets_of(store: Store, old: Json, new: Json) -> Json:
     kept = {}
     for key, asset in old["assets"].items():
         is_superseded = key in new["assets"] or stated_sha256(asset) in checksums or own_path(asset) in paths
-        if key not in PRODUCT_KEYS and not is_superseded and is_present(store, old["id"], asset):
+        is_users = key not in PRODUCT_KEYS and not _is_companion(asset)
+        if is_users and not is_superseded and is_present(store, old["id"], asset):
             kept[key] = asset
     return new | {"assets": new["assets"] | kept}
 
@@ -122,6 +125,19 @@ def is_present(store: Store, item_id: str, asset: Json) -> bool:
         return True
     size = store.size(asset_key(item_id, asset["href"]))
     return size == asset["file:size"] or (size is None and EXACT_KEY in (asset.get("roles") or ()))
+
+
+def _is_companion(asset: Json) -> bool:
+    return (own_path(asset) or "").startswith("companions-")
+
+
+def _lies_beside_source(item: Json, asset: Json) -> bool:
+    """Tell whether the source's folder still has a companion's file, which may then be another scene's."""
+    source = Document(item).link("derived_from")
+    if source is None or storage.is_remote(source):
+        return False
+    path = storage.sibling(source, storage.file_name(asset["href"]))
+    return storage.exists(path) and storage.sha256(path) == stated_sha256(asset)
 
 
 def _source_bytes(item: Json) -> int:

@@ -8,9 +8,11 @@ import pytest
 
 from stac_hsi_ae import EncodeError, decode, encode, open_scene, restore
 from stac_hsi_ae.product import sampling, writer
+from stac_hsi_ae.scene import missions
 from stac_hsi_ae.scene.geolocation import geolocation
 from tests.support.commands import command
 from tests.support.missions import lookup_table, positions, write_classic, write_prisma, write_raster
+from tests.support.scenes import small_cube
 
 
 def contents(folder):
@@ -62,3 +64,18 @@ def test_a_lossy_product_of_geolocation_is_not_taken_for_done(tmp_path, monkeypa
         encode(source, tmp_path / "archive", max_error=2)
     (item,) = encode(source, tmp_path / "archive", max_error=2, overwrite=True).items
     np.testing.assert_array_equal(decode(item), lookup_table())
+
+
+def test_another_scenes_companion_is_dropped_only_while_its_file_is_there(tmp_path, monkeypatch):
+    cube = write_raster(tmp_path / "in/AV320231006t181013_000_RDN", small_cube())
+    other = tmp_path / "in/AV320231006t181013_001_OBS.nc"
+    other.write_text("angles")
+    with monkeypatch.context() as patch:
+        patch.setattr(missions, "companions_of", lambda *_: [other.name])
+        encode(cube, tmp_path / "archive")
+    other.write_text("other angles")
+    with pytest.raises(EncodeError, match="may be the only copy"):
+        encode(cube, tmp_path / "archive", overwrite=True)
+    other.write_text("angles")
+    (item,) = encode(cube, tmp_path / "archive", overwrite=True).items
+    assert not open_scene(item).companion_files
