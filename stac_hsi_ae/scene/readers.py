@@ -197,7 +197,7 @@ def _with_header(scene: Scene, header: dict[str, str], header_href: str) -> Scen
 
 
 def _open_folder(folder: Path, options: _ArrayOptions, bands: Bands | None) -> Scene:
-    scenes, others = scenes_in(folder)
+    scenes, others, _ = scenes_in(folder)
     found = [str(folder / name) for name in scenes] or list_scenes(folder)
     if len(found) > 1:
         choices = listing([os.path.relpath(path, folder) for path in found])

@@ -1,13 +1,13 @@
 """Which files of a folder go with which scene: those that a mission names, and any geolocation."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from stac_hsi_ae.scene import missions
 from stac_hsi_ae.scene.discovery import names
-from stac_hsi_ae.scene.discovery.content import Content, content_of, is_geolocation
+from stac_hsi_ae.scene.discovery.content import Content, content_of, holds_spectra, is_geolocation
 
 
 class Companions:
@@ -21,17 +21,33 @@ class Companions:
     def __init__(self, folder: Path, files: Sequence[str]) -> None:
         self._folder = folder
         self._files = dict.fromkeys(files)
-        self._verdicts: dict[tuple[str, int, int], bool] = {}  # by a file's name and state
+        self._verdicts: dict[tuple[object, ...], bool] = {}  # by the question, and the file's name and state
 
     def of(self, name: str) -> list[str]:
         """List the companions of a cube, or of a pattern of band files, with their headers."""
+        found = self._named_by_missions(name)
+        for other in self.told_by_content(name):
+            found += [other, *self._header_of(other)]
+        return list(dict.fromkeys(found))
+
+    def told_by_content(self, name: str) -> list[str]:
+        """List the files of geolocation that go with a cube although no mission names them so."""
+        if "*" in name:
+            return []
+        named = missions.companions_of(name, self._files.keys)
+        return [
+            other for other in self._candidates(name) if other not in named and self._goes_with(other, name)
+        ]
+
+    def _named_by_missions(self, name: str) -> list[str]:
+        """List what the missions take for a cube's companions, less any scene such as ``..._rfl_glt``."""
         found = missions.companions_of(name, self._files.keys)
         if "*" in name:
             return found
-        for other in self._candidates(name):
-            if other not in found and self._goes_with(other, name):
-                found += [other, *self._header_of(other)]
-        return list(dict.fromkeys(found))
+        scenes = [other for other in found if self._ask(holds_spectra, other)]
+        describers = {scene + end for scene in scenes for end in names.SIDECAR_SUFFIXES}
+        describers.update(header for scene in scenes for header in names.header_names(scene))
+        return [other for other in found if other not in scenes and other not in describers]
 
     @cached_property
     def _words(self) -> dict[str, frozenset[str]]:
@@ -75,17 +91,24 @@ class Companions:
         return not any(map(self._is_cube, rivals)) and self._is_geolocation(other) and self._is_cube(name)
 
     def _is_cube(self, name: str) -> bool:
+        """Tell whether a file is a scene of several bands, which a mission's masks are not."""
+        if missions.is_companion(name):
+            return self._ask(holds_spectra, name)
         return content_of(self._folder / name) == Content.CUBE and not self._is_geolocation(name)
 
     def _is_geolocation(self, name: str) -> bool:
+        return self._ask(is_geolocation, name)
+
+    def _ask(self, question: Callable[[Path], bool], name: str) -> bool:
+        """Put a question to a file, once for as long as the file stays the same."""
         path = self._folder / name
         try:
             state = path.stat()
         except OSError:  # It is a broken link, or has just been deleted.
             return False
-        key = (name, state.st_size, state.st_ctime_ns)
+        key = (question, name, state.st_size, state.st_ctime_ns)
         if key not in self._verdicts:
-            self._verdicts[key] = is_geolocation(path)
+            self._verdicts[key] = question(path)
         return self._verdicts[key]
 
 

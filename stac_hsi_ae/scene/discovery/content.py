@@ -3,16 +3,21 @@
 from enum import Enum, auto
 from pathlib import Path
 
+import numpy as np
+
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery import names
-from stac_hsi_ae.scene.discovery.geolocation import MAX_BANDS, holds_geolocation
+from stac_hsi_ae.scene.discovery.geolocation import MAX_BANDS, has_spectra, holds_geolocation
 from stac_hsi_ae.scene.formats.envi.header import read_header
 from stac_hsi_ae.scene.formats.envi.reader import EnviScene
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.formats.matlab import holds_cube
 from stac_hsi_ae.scene.formats.npy import open_npy, read_npy_header
 from stac_hsi_ae.scene.plugins import plugin_suffixes
+
+# A .mat file of version 7.3 is an HDF5 file too.
+_HDF5_SUFFIXES = set(names.ARRAY_SUFFIXES) - {".npy"}
 
 
 class Content(Enum):
@@ -52,23 +57,46 @@ def content_of(path: Path) -> Content:
 
 def is_geolocation(path: Path) -> bool:
     """Tell whether a file is geolocation and no scene. One that cannot be read is not."""
-    href = str(path)
-    suffix = path.suffix.lower()
     try:
-        scene: Scene
-        if suffix in names.RASTER_SUFFIXES:
-            scene = RasterScene(href)
-        elif suffix == ".npy":
-            scene = open_npy(href)
-        elif suffix in names.ARRAY_SUFFIXES:
-            return _is_hdf5_geolocation(href)
-        elif names.may_hold_samples(path.name) and (header_href := names.header_of(href)):
-            scene = EnviScene(href, header_href, read_header(header_href))
-        else:
-            return False
-        return holds_geolocation(scene)
+        if path.suffix.lower() in _HDF5_SUFFIXES:
+            return _is_hdf5_geolocation(str(path))
+        raster = _open_raster(path)
+        return raster is not None and holds_geolocation(raster)
     except (HsiAeError, OSError):
         return False
+
+
+def holds_spectra(path: Path) -> bool:
+    """Tell whether a file is a scene, whatever its name says. One that cannot be read is not."""
+    try:
+        if path.suffix.lower() in _HDF5_SUFFIXES:
+            return any(has_spectra(*cube) for cube in _hdf5_cubes(str(path)))
+        raster = _open_raster(path)
+        return raster is not None and has_spectra(raster.shape[0], raster.meta.dtype)
+    except (HsiAeError, OSError):
+        return False
+
+
+def _open_raster(path: Path) -> Scene | None:
+    """Open a TIFF, JPEG 2000, .npy or ENVI file without its companions, and give None for any other."""
+    href = str(path)
+    suffix = path.suffix.lower()
+    if suffix in names.RASTER_SUFFIXES:
+        raster = RasterScene(href)
+        return raster.pages() or raster
+    if suffix == ".npy":
+        return open_npy(href)
+    if names.may_hold_samples(path.name) and (header_href := names.header_of(href)):
+        return EnviScene(href, header_href, read_header(header_href))
+    return None
+
+
+def _hdf5_cubes(href: str) -> list[tuple[int, np.dtype]]:
+    """Give the shortest side and the type of each array that has three axes or more."""
+    from stac_hsi_ae.scene.formats.hdf5.file import Hdf5Source, datasets  # h5py is slow to import.
+
+    with Hdf5Source(href).open() as file:
+        return [(min(array.shape[-3:]), array.dtype) for array in datasets(file).values() if array.ndim >= 3]
 
 
 def _is_hdf5_geolocation(href: str) -> bool:
@@ -77,13 +105,11 @@ def _is_hdf5_geolocation(href: str) -> bool:
     from stac_hsi_ae.scene.formats.hdf5.reader import open_hdf5
     from stac_hsi_ae.scene.formats.hdf5.swath import find_positions
 
-    with Hdf5Source(href).open() as file:
-        arrays = datasets(file)
-        cubes = [array.shape[-3:] for array in arrays.values() if array.ndim >= 3]
-        has_positions = find_positions(arrays) is not None
-    if any(min(shape) > MAX_BANDS for shape in cubes):
+    cubes = _hdf5_cubes(href)
+    if any(side > MAX_BANDS for side, _ in cubes):
         return False
     try:
         return holds_geolocation(open_hdf5(href))
     except HsiAeError:
-        return has_positions and not cubes
+        with Hdf5Source(href).open() as file:
+            return not cubes and find_positions(datasets(file)) is not None

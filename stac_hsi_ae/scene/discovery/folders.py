@@ -25,7 +25,7 @@ _LITTER = {".ds_store", "thumbs.db", "desktop.ini", names.RESTORE_RECORD}
 _APPLE_DOUBLE = "._"
 # The most names that an error lists.
 _MAX_NAMES_IN_ERROR = 5
-# The most names that the warning about files left out lists.
+# The most names that a warning lists.
 _MAX_NAMES_IN_WARNING = 20
 # The coarsest step in which file systems note the time of a folder's last change, which is FAT's.
 _CLOCK_STEP_SECONDS = 2
@@ -33,14 +33,15 @@ _log = logging.getLogger(__name__)
 
 
 class FolderContents(NamedTuple):
-    """What ``encode`` makes of a folder, as absolute paths in the order of their names."""
+    """What ``encode`` makes of a folder, in the order of the files' names."""
 
     scenes: list[str]  # what ``open_file`` takes for each scene
     left_out: list[str]  # the files that belong to no scene
+    geolocation: list[str]  # the companions that no mission names, which could be taken for scenes
 
 
 def folder_contents(folder: storage.Href) -> FolderContents:
-    """Find the scenes in a folder and below it, and the files that belong to none.
+    """Find the scenes in a folder and below it, and the files that belong to none, as absolute paths.
 
     Headers, sidecars, companions, labels and hidden files are not scenes. A file that looks like a scene but
     cannot be read counts as one, so that its failure is reported. Litter, and our own archives below the
@@ -49,6 +50,7 @@ def folder_contents(folder: storage.Href) -> FolderContents:
     top = os.path.abspath(folder)
     found: list[str] = []
     left_out: list[str] = []
+    geolocation: list[str] = []
     visited: set[str] = set()
     for parent, children, files in os.walk(top, onerror=_raise, followlinks=True):
         if os.path.realpath(parent) in visited or (visited and is_archive(Path(parent))):
@@ -64,19 +66,20 @@ def folder_contents(folder: storage.Href) -> FolderContents:
             file for child in children if child.startswith(".") for file in _all_files(parent, child)
         ]
         children[:] = sorted(child for child in children if not child.startswith("."))
-        scenes, others = scenes_in(Path(parent))
+        scenes, others, told = scenes_in(Path(parent))
+        geolocation += [os.path.join(parent, name) for name in told]
         # A folder that holds only band files stands for them, unless it would be taken for a catalogue.
         if len(scenes) == 1 and "*" in scenes[0] and _CATALOGUE_FILES.isdisjoint(files):
             found.append(parent)
         else:
             found += [os.path.join(parent, scene) for scene in scenes]
         left_out += [os.path.join(parent, name) for name in sorted(hidden + others)]
-    return FolderContents(found, left_out)
+    return FolderContents(found, left_out, geolocation)
 
 
 def list_scenes(folder: storage.Href) -> list[str]:
-    """List the scenes of ``folder_contents``, log the files left out, and refuse a folder without scenes."""
-    found, strays = folder_contents(folder)
+    """List the scenes of ``folder_contents``, log what is not one, and refuse a folder without scenes."""
+    found, strays, geolocation = folder_contents(folder)
     left_out = [os.path.relpath(path, folder) for path in strays]
     if not found:
         message = f"{folder} holds no scene"
@@ -85,33 +88,49 @@ def list_scenes(folder: storage.Href) -> list[str]:
         if any(name.lower().endswith(names.ARCHIVE_SUFFIXES) for name in left_out):
             message += "; unpack archives first"
         raise HsiAeError(message)
-    if left_out:
-        listed = ", ".join(left_out[:_MAX_NAMES_IN_WARNING])
-        if len(left_out) > _MAX_NAMES_IN_WARNING:
-            listed += f" and {len(left_out) - _MAX_NAMES_IN_WARNING:,} more"
-        _log.warning("%s: left out, as no part of a scene: %s", folder, listed)
+    _warn(folder, "left out, as no part of a scene", strays)
+    _warn(
+        folder,
+        "taken for geolocation, and kept exactly with its scene (name a file to encode it alone)",
+        geolocation,
+    )
     return found
 
 
-def scenes_in(folder: Path) -> tuple[list[str], list[str]]:
-    """Name the scenes directly in a folder, band files as one pattern, and the files that belong to none."""
+def _warn(folder: storage.Href, what: str, paths: Sequence[str]) -> None:
+    """Say what became of some files of a folder, if there are any."""
+    listed = ", ".join(os.path.relpath(path, folder) for path in paths[:_MAX_NAMES_IN_WARNING])
+    if len(paths) > _MAX_NAMES_IN_WARNING:
+        listed += f" and {len(paths) - _MAX_NAMES_IN_WARNING:,} more"
+    if paths:
+        _log.warning("%s: %s: %s", folder, what, listed)
+
+
+def scenes_in(folder: Path) -> FolderContents:
+    """Sort the files directly in a folder, and give their names. Band files stand as one pattern."""
     files = file_names(folder)
     stacks = band_stacks(folder, files)
     used = {file.name for members in stacks.values() for file in members}
     contents = {name: content_of(folder / name) for name in files if name not in used}
-    rasters = [name for name, content in contents.items() if content != Content.NO_RASTER]
     companions = Companions(folder, files)
     for pattern in stacks:
         used.update(name for name in companions.of(pattern) if contents.get(name) != Content.CUBE)
-    for name in rasters:
-        used.update(companions.of(name))
+    rasters = [name for name in contents if contents[name] != Content.NO_RASTER and name not in used]
+    claims = {name: companions.of(name) for name in rasters}
+    claimed = set().union(*claims.values())
 
-    rasters = [name for name in rasters if name not in used]
-    cubes = [*stacks, *(name for name in rasters if contents[name] == Content.CUBE)]
-    scenes = sorted(cubes or rasters)  # Beside real cubes, a raster of one band holds labels or a mask.
-    used.update(scenes)
+    free = [name for name in rasters if name not in claimed]
+    cubes = [*stacks, *(name for name in free if contents[name] == Content.CUBE)]
+    scenes = sorted(cubes or free)  # Beside real cubes, a raster of one band holds labels or a mask.
+    used.update(scenes, *(claims.get(scene, ()) for scene in scenes))
+    # A cube that only a label or another companion has claimed would be in no product.
+    orphans = [name for name in rasters if name not in used and contents[name] == Content.CUBE]
+    used.update(orphans, *(claims[name] for name in orphans))
     used.update(_headers_and_sidecars(used, files))
-    return scenes, [name for name in files if name not in used]
+    told = {name for scene in scenes for name in companions.told_by_content(scene)}
+    return FolderContents(
+        sorted(scenes + orphans), [name for name in files if name not in used], sorted(told)
+    )
 
 
 def companions_of(path: Path) -> list[str]:

@@ -21,11 +21,11 @@ _BANDS_BY_WORD = {
     **dict.fromkeys(("glt", "lookup", "igm", "loc", "latlon", "lonlat", "coords"), _MAX_POSITION_BANDS),
     **dict.fromkeys(("obs", "angles", "geometry", "geolocation", "geoloc"), MAX_BANDS),
 }
-_POSITION_BAND = re.compile(
-    r"(?<![a-z])(lat|lon|latitude|longitude|easting|northing|look.?up|glt|igm|[xy].(map|coord\w*))(?![a-z])",
+_GEOLOCATION_BAND = re.compile(
+    r"(?<![a-z])(lat|lon|latitude|longitude|easting|northing|look.?up|glt|igm|[xy].(map|coord\w*)"
+    r"|[sv][za]a)(?![a-z])|zenith|azimuth|path.length",
     re.IGNORECASE,
 )
-_ANGLE_BAND = re.compile(r"zenith|azimuth|path.length|(?<![a-z])[sv][za]a(?![a-z])", re.IGNORECASE)
 
 # The pixels between the values that are looked at, since a lookup table repeats some next to each other.
 _LATTICE_STEP = 4
@@ -38,36 +38,48 @@ _MIN_CELLS = 16
 _MIN_AGREEMENT = 0.9
 # The sine of the least angle between the gradients of two coordinates. Two bands of one ramp have none.
 _MIN_SINE = 0.1
+# The bands of JPL's OBS. Later files have the distance to the sun as the last.
+_OBS_BANDS = (10, 11)
 # The range of each band of JPL's OBS: the path's length in metres; in degrees the sensor's and the sun's
 # azimuth and zenith, the phase, the slope and the aspect; the cosine of incidence; and the hour.
 _OBS_RANGES = np.array([(10, np.inf), *[(-360, 360)] * 7, (-1, 1), (0, 48)])
+# The index of that cosine.
+_COSINE_BAND = 8
+# The correlation of two bands, of either sign, above which they are taken to show one picture.
+_MIN_PICTURE_CORRELATION = 0.5
 
 
 def holds_geolocation(scene: Scene) -> bool:
-    """Tell whether a raster is geolocation and no scene, by its name, its bands' names or its values.
+    """Tell whether a raster is geolocation and no scene, by its values, its bands' names or its own name.
 
-    A raster with wavelengths, or with many bands, never is.
+    A raster with wavelengths, or with many bands, never is. Nor is a picture whose name has a word like "obs".
     """
-    bands, dtype = scene.meta.bands, scene.meta.dtype
-    if len(bands) > MAX_BANDS or any(_is_spectral(band, index) for index, band in enumerate(bands)):
+    if not _has_few_plain_bands(scene):
         return False
-    if any(len(bands) <= _BANDS_BY_WORD.get(word, 0) for word in words_of(scene.name)):
+    n_named = _count_named_bands(scene)
+    if 2 * n_named > scene.shape[0] or _has_values_of_geolocation(scene):
         return True
-    if _has_position_bands(scene) or any(_ANGLE_BAND.search(band.name or "") for band in bands):
-        return True
-    # Only a lookup table fits into 16 bits. This spares reading the pictures beside a cube.
-    if (len(bands), dtype.itemsize) == (2, 2) or (
-        1 < len(bands) <= _MAX_POSITION_BANDS and dtype.itemsize > 2
-    ):
-        pairs = itertools.combinations(_lattice(scene), 2)
-        return any(_are_coordinates(np.stack(pair), scene.shape[1:]) for pair in pairs)
-    # Later files of angles have the distance to the sun as one more band.
-    return dtype.kind == "f" and len(bands) - len(_OBS_RANGES) in (0, 1) and _are_angles(_lattice(scene))
+    return (n_named > 0 or _is_named_so(scene)) and not _is_picture(_lattice(scene))
 
 
 def must_be_lossless(scene: Scene) -> bool:
-    """Tell whether a raster is geolocation or a mission's masks, or has positions among its bands."""
-    return missions.is_companion(scene.name) or _has_position_bands(scene) or holds_geolocation(scene)
+    """Tell whether a raster may be geolocation or a mission's masks, or has geolocation among its bands.
+
+    A scene that is taken for it only costs bytes, so this asks for less than `holds_geolocation` does.
+    """
+    if missions.is_companion(scene.name) and not has_spectra(scene.shape[0], scene.meta.dtype):
+        return True
+    # Where many bands match, a tool has named them after their file.
+    if 0 < _count_named_bands(scene) <= MAX_BANDS:
+        return True
+    return _has_few_plain_bands(scene) and (
+        _is_named_so(scene) or _has_values_of_geolocation(scene) or _may_be_geolocation(scene)
+    )
+
+
+def has_spectra(n_bands: int, dtype: np.dtype) -> bool:
+    """Tell whether a raster is a scene under any name. A mask may have as many bands, but it has bytes."""
+    return n_bands > MAX_BANDS and dtype.itemsize > 1
 
 
 def _is_spectral(band: Band, index: int) -> bool:
@@ -75,10 +87,41 @@ def _is_spectral(band: Band, index: int) -> bool:
     return band.wavelength not in (None, index, index + 1)
 
 
-def _has_position_bands(scene: Scene) -> bool:
-    """Look for a few bands such as "Latitude". Where many match, a tool has named them after their file."""
+def _has_few_plain_bands(scene: Scene) -> bool:
+    bands = scene.meta.bands
+    return len(bands) <= MAX_BANDS and not any(_is_spectral(band, index) for index, band in enumerate(bands))
+
+
+def _is_named_so(scene: Scene) -> bool:
+    return any(scene.shape[0] <= _BANDS_BY_WORD.get(word, 0) for word in words_of(scene.name))
+
+
+def _count_named_bands(scene: Scene) -> int:
+    """Count the bands that have no wavelength, and a name such as "Latitude" or "To-sun zenith"."""
     names = [band.name or "" for index, band in enumerate(scene.meta.bands) if not _is_spectral(band, index)]
-    return 0 < sum(bool(_POSITION_BAND.search(name)) for name in names) <= MAX_BANDS
+    return sum(bool(_GEOLOCATION_BAND.search(name)) for name in names)
+
+
+def _has_values_of_geolocation(scene: Scene) -> bool:
+    """Tell whether two bands are coordinates, or all are the angles of JPL's OBS."""
+    n_bands, dtype = scene.shape[0], scene.meta.dtype
+    # Only a lookup table fits into 16 bits. This spares reading the pictures beside a cube.
+    if (n_bands, dtype.itemsize) == (2, 2) or (1 < n_bands <= _MAX_POSITION_BANDS and dtype.itemsize > 2):
+        pairs = itertools.combinations(_lattice(scene), 2)
+        return any(_are_coordinates(np.stack(pair), scene.shape[1:]) for pair in pairs)
+    return dtype.kind == "f" and n_bands in _OBS_BANDS and _are_angles(_lattice(scene))
+
+
+def _may_be_geolocation(scene: Scene) -> bool:
+    """Tell whether a raster is like one coordinate alone, or has as many unrelated angles as an OBS."""
+    n_bands, dtype = scene.shape[0], scene.meta.dtype
+    if n_bands == 1 and dtype.kind == "f":
+        return _is_one_coordinate(_lattice(scene)[0])
+    if n_bands not in _OBS_BANDS or dtype != np.float64:
+        return False
+    values = _lattice(scene)
+    known = np.abs(values[np.isfinite(values)])
+    return known.size > 0 and 1 < np.median(known) < 360 and not _is_picture(values)
 
 
 def _lattice(scene: Scene) -> np.ndarray:
@@ -89,7 +132,8 @@ def _lattice(scene: Scene) -> np.ndarray:
     valid = scene.block_of(samples).valid
     values = (samples if valid is None else np.where(valid, samples, np.nan)).astype(float)
     # An empty cell that the file does not declare has one value, such as 0 or -9999, in all bands.
-    values[:, (samples[0] <= 0) & (samples == samples[0]).all(axis=0)] = np.nan
+    if len(samples) > 1:
+        values[:, (samples[0] <= 0) & (samples == samples[0]).all(axis=0)] = np.nan
     return values
 
 
@@ -112,12 +156,42 @@ def _are_coordinates(pair: np.ndarray, shape: tuple[int, ...]) -> bool:
         across = np.diff(pair, axis=2)[:, :-1] / column_step
         areas = down[0] * across[1] - down[1] * across[0]
         sines = (areas / np.hypot(down, across).prod(axis=0))[np.isfinite(areas)]
-    agreeing = max(np.count_nonzero(sines > _MIN_SINE), np.count_nonzero(sines < -_MIN_SINE))
-    return len(sines) >= _MIN_CELLS and agreeing >= _MIN_AGREEMENT * len(sines)
+    return _have_one_sign(sines, _MIN_SINE)
+
+
+def _is_one_coordinate(values: np.ndarray) -> bool:
+    """Tell whether a band of the lattice has fractions, and only rises or only falls along one of its axes."""
+    if np.array_equal(values, values.round(), equal_nan=True):
+        return False
+    for axis in (0, 1):
+        steps = np.diff(values, axis=axis)
+        if _have_one_sign(steps[np.isfinite(steps)], margin=0):
+            return True
+    return False
+
+
+def _have_one_sign(values: np.ndarray, margin: float) -> bool:
+    """Tell whether there are enough values, and nearly all lie beyond ``margin`` on one side of zero."""
+    agreeing = max(np.count_nonzero(values > margin), np.count_nonzero(values < -margin))
+    return len(values) >= _MIN_CELLS and agreeing >= _MIN_AGREEMENT * len(values)
+
+
+def _is_picture(values: np.ndarray) -> bool:
+    """Tell whether most bands of the lattice that vary are like another one, as those of a spectrum are."""
+    pixels = values[:, np.isfinite(values).all(axis=0)]
+    if pixels.shape[1] < _MIN_CELLS:
+        return False
+    pixels = pixels[np.ptp(pixels, axis=1) > 0]
+    if len(pixels) < 2:
+        return False
+    with np.errstate(all="ignore"):  # The squares of a float's largest values overflow.
+        correlations = np.abs(np.corrcoef(pixels)) - np.eye(len(pixels))
+    return np.median(correlations.max(axis=1)) > _MIN_PICTURE_CORRELATION
 
 
 def _are_angles(values: np.ndarray) -> bool:
     """Tell whether the bands have the ranges of JPL's OBS."""
     pixels = values[: len(_OBS_RANGES), np.isfinite(values).all(axis=0)].T
     fits = ((pixels >= _OBS_RANGES[:, 0]) & (pixels <= _OBS_RANGES[:, 1])).all(axis=1)
+    fits &= (pixels != 0)[:, _COSINE_BAND]  # A picture's dead band would fit the cosine's range.
     return len(fits) >= _MIN_CELLS and fits.mean() >= _MIN_AGREEMENT

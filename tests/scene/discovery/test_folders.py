@@ -121,7 +121,7 @@ def test_hidden_files_are_left_out_but_litter_is_no_stray(tmp_path, caplog):
     litter = [".DS_Store", "._a.tif", "Thumbs.db", "Desktop.ini", RESTORE_RECORD, ".old/.DS_Store"]
     for name in (*litter, ".notes", "notes.txt"):
         (tmp_path / name).write_text("x")
-    scenes, left_out = folder_contents(tmp_path)
+    scenes, left_out, _ = folder_contents(tmp_path)
     assert scenes == [str(tmp_path / "a.tif")]
     assert left_out == [str(tmp_path / name) for name in (".old/b.tif", ".notes", "notes.txt")]
     assert not caplog.messages

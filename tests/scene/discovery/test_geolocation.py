@@ -7,10 +7,10 @@ import pytest
 
 from stac_hsi_ae import open_scene
 from stac_hsi_ae.scene.base import ArrayScene
-from stac_hsi_ae.scene.discovery.folders import folder_contents
+from stac_hsi_ae.scene.discovery.folders import folder_contents, list_scenes
 from stac_hsi_ae.scene.discovery.geolocation import holds_geolocation, must_be_lossless
 from stac_hsi_ae.scene.metadata import Band, Metadata
-from tests.support.missions import angles, lookup_table, positions, write_raster
+from tests.support.missions import CLASSIC_LINE, angles, lookup_table, positions, write_raster
 from tests.support.scenes import counts, mixtures, numbered_cube, write_tif
 
 CUBE = counts(20, 8, 8)
@@ -29,11 +29,11 @@ def scene(samples, name="x", bands=()):
         scene(positions().astype("float32")),
         scene(np.concatenate([mixtures(1, 20, 24), positions(west=179.997)[::-1]])),
         scene(angles()),
-        scene(CUBE[:3], "line 7_IGM"),
+        scene(angles()[:3], "line 7_IGM"),
         scene(CUBE[:1], "lat"),
         scene(CUBE[:2], bands=[Band("GLT Sample Lookup"), Band("GLT Line Lookup")]),
         scene(CUBE[:2], bands=[Band("Easting (m)", 1), Band("Northing (m)", 2)]),
-        scene(CUBE[:6], bands=[Band("To-sun zenith (0 to 90 degrees from zenith)")]),
+        scene(angles()[:6], bands=[Band("To-sun zenith (0 to 90 degrees from zenith)")]),
     ],
 )
 def test_geolocation_is_known_by_its_values_its_name_or_its_bands(raster):
@@ -48,6 +48,9 @@ def test_geolocation_is_known_by_its_values_its_name_or_its_bands(raster):
         scene(numbered_cube(3, 20, 24, "float32")),
         scene(np.zeros((2, 20, 24))),
         scene(positions(1, 1)),
+        scene(mixtures(1)),
+        scene(mixtures(10).astype(float) / 100),
+        scene(CUBE, "ang20200101t120000_rfl_glt"),
         scene(CUBE, "night_obs"),
         scene(CUBE[:3], "block_location"),
         scene(CUBE[:1], "obs", [Band(wavelength=0.55)]),
@@ -68,13 +71,23 @@ def test_swaths_at_any_heading_and_of_any_length_are_known():
         assert holds_geolocation(scene(np.stack([5e5 + place.real, 4e6 + place.imag])))
 
 
-def test_a_cube_with_positions_among_its_bands_is_a_scene_but_lossless():
-    mixed = scene(CUBE, bands=[Band("Longitude"), Band("Latitude")])
-    assert (holds_geolocation(mixed), must_be_lossless(mixed)) == (False, True)
+@pytest.mark.parametrize(
+    "raster",
+    [
+        scene(CUBE, bands=[Band("Longitude"), Band("Latitude")]),
+        scene(CUBE[:13], bands=[Band("SZA")]),
+        scene(CUBE[:12], "site_obs"),
+        scene(CUBE[:4], "lat_52_lon_13"),
+        scene(positions(west=-120)[:1]),
+        scene(angles()[::-1]),
+    ],
+)
+def test_what_may_be_geolocation_or_has_some_is_a_scene_but_lossless(raster):
+    assert (holds_geolocation(raster), must_be_lossless(raster)) == (False, True)
 
 
 def companions_by_scene(folder):
-    found, left_out = folder_contents(folder)
+    found, left_out, _ = folder_contents(folder)
     assert left_out == []
     scenes = {os.path.basename(path): open_scene(path) for path in found}
     return {
@@ -108,3 +121,30 @@ def test_geolocation_of_an_unlike_name_goes_only_with_a_folders_one_cube(tmp_pat
     write_tif(tmp_path / "b.tif", CUBE)
     os.utime(tmp_path, (9, 9))
     assert companions_by_scene(tmp_path) == {"a.tif": [], "b.tif": [], "where.tif": []}
+
+
+def test_a_listing_names_what_it_takes_for_geolocation(tmp_path, caplog):
+    scenes = [write_tif(tmp_path / "site.tif", CUBE), write_tif(tmp_path / "site_obs.tif", CUBE[:12])]
+    write_tif(tmp_path / "site_b.tif", positions())
+    assert list_scenes(tmp_path) == list(map(str, scenes))
+    assert "taken for geolocation" in caplog.text
+    assert caplog.text.endswith(": site_b.tif\n")
+
+
+def test_spectra_under_the_name_of_a_companion_are_a_scene(tmp_path):
+    line = "ang20200101t120000"
+    for end, samples in {"rdn": CUBE, "rfl_glt": CUBE, "rdn_bandmask": CUBE.astype("uint8")}.items():
+        write_raster(tmp_path / f"{line}_{end}", samples)
+    assert companions_by_scene(tmp_path) == {
+        f"{line}_rdn": [f"{line}_rdn_bandmask", f"{line}_rdn_bandmask.hdr"],
+        f"{line}_rfl_glt": [],
+    }
+
+
+def test_geolocation_that_only_a_label_claims_is_a_scene(tmp_path):
+    scenes = [write_raster(tmp_path / f"{CLASSIC_LINE}_ort_glt", lookup_table())]
+    scenes.append(write_tif(tmp_path / "x_2.tif", CUBE))
+    write_tif(tmp_path / "x_3.tif", CUBE)
+    labels = write_tif(tmp_path / f"{CLASSIC_LINE}_labels.tif", CUBE[:1])
+    found = folder_contents(tmp_path)
+    assert (found.scenes[:2], found.left_out) == (list(map(str, scenes)), [str(labels)])

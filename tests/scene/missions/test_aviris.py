@@ -14,7 +14,7 @@ from tests.support.scenes import counts
 @pytest.mark.parametrize("mark", [".", "_"])
 def test_a_classic_flight_line_is_one_scene_with_gains_and_wavelengths(tmp_path, mark):
     image = write_classic(tmp_path, mark)
-    assert folder_contents(tmp_path) == ([str(image)], [])
+    assert folder_contents(tmp_path) == ([str(image)], [], [])
     scene = open_scene(tmp_path)
     assert len(scene.companion_files) == 9
     bands = [(band.wavelength, band.fwhm, band.scale) for band in scene.meta.bands[9:11]]
