@@ -3,7 +3,7 @@
 import math
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,10 @@ from stac_hsi_ae.scene.windows import overlap
 NEEDED = ("codes", "residual", "model")  # the keys of the assets that decoding reads
 _BOUND_DIGITS = 12  # of a difference of two bounds, so that 2.3 less 0.3 is 2 and not just below it
 _RECENT_TILES = 4  # decoded tiles to keep, for callers that walk through a tile in small windows
+# Decoders to keep, by their files' bytes. Unpacking a shared one takes as long as decoding a small product.
+_RECENT_MODELS = 4
+
+_decoder_of = lru_cache(_RECENT_MODELS)(Decoder.from_bytes)
 
 
 class Product(Scene):
@@ -313,7 +317,7 @@ class Product(Scene):
 
     def _read_decoder(self) -> Decoder:
         with self._naming("model"):
-            decoder = Decoder.from_bytes(read_model_file(self.hrefs["model"]), self.salvage)
+            decoder = _decoder_of(read_model_file(self.hrefs["model"]), self.salvage)
             # Damage outside the weights changes the digest too, so salvage relies on each tile's hash instead.
             is_same_file = decoder.digest == self._header.model
             if decoder.n_bands != len(self._header.meta.bands) or not (is_same_file or self.salvage):
