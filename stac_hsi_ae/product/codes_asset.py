@@ -18,7 +18,6 @@ _COARSENING = 8  # Its steps are this many of the model's, which the eye cannot 
 _REDUCED_CODES = 3  # the first codes, which a GIS shows as red, green and blue
 
 _COG_BLOCK = 512  # pixels a side; GDAL's default
-_MIN_COG_BLOCK = 128  # pixels a side; GDAL's COG driver warns of smaller blocks
 _COG_BLOCK_MULTIPLE = 16  # TIFF requires the sides of a block to be multiples of this.
 _FIRST_OVERVIEW = 4  # The overview of half the size would alone add over a quarter to the file.
 _LARGE_CODES_BYTES = 16 << 20  # From this size on, the codes are deflated at a faster level.
@@ -118,7 +117,7 @@ def codes_cog_options(meta: Metadata) -> dict[str, Any]:
     if side <= _COG_BLOCK:
         one_block = math.ceil(side / _COG_BLOCK_MULTIPLE) * _COG_BLOCK_MULTIPLE
         return {
-            "blocksize": max(one_block, _MIN_COG_BLOCK),
+            "blocksize": one_block,
             "overviews": False,
             "predictor": _HORIZONTAL_DIFFERENCING,
             "level": 9,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import rasterio
 import rasterio.shutil
+from rasterio.io import MemoryFile
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
@@ -20,6 +21,8 @@ from stac_hsi_ae.scene.metadata import Metadata
 
 # The process that loaded this module. In any other, it was inherited through a fork.
 _FIRST_PROCESS = os.getpid()
+# The GeoTIFF driver's names for the COG driver's options of compression.
+_GEOTIFF_OPTIONS = {"COMPRESS": "compress", "PREDICTOR": "predictor", "LEVEL": "zlevel"}
 
 
 class CogWriter:
@@ -35,6 +38,16 @@ class CogWriter:
             self._layout.write(file, block, window)
 
 
+class _OneTileWriter:
+    """Collects the blocks of a COG that has a single tile in memory."""
+
+    def __init__(self, meta: Metadata) -> None:
+        self.samples = np.zeros(meta.shape, meta.dtype)
+
+    def write(self, block: np.ndarray, window: Window) -> None:
+        self.samples[:, *window.toslices()] = block
+
+
 @contextmanager
 def cog_writer(
     path: storage.Href,
@@ -44,8 +57,10 @@ def cog_writer(
     colormap: Mapping[int, Sequence[int]] | None = None,
     overviews: bool | Sequence[int] = True,
     **creation_options: Any,
-) -> Iterator[CogWriter]:
+) -> Iterator[CogWriter | _OneTileWriter]:
     """Collect blocks in a plain file beside ``path``, and turn it into a COG when the ``with`` block ends.
+
+    A single tile without overviews or colours needs no such file.
 
     Parameters
     ----------
@@ -71,6 +86,12 @@ def cog_writer(
         "OVERVIEWS": "AUTO" if overviews else "NONE",
         **{key.upper(): value for key, value in creation_options.items()},
     }
+    if max(meta.height, meta.width) <= blocksize and not (overviews or colormap):
+        in_memory = _OneTileWriter(meta)
+        yield in_memory
+        with _writing(path):
+            _write_one_tile(path, meta, in_memory.samples, options)
+        return
     if os.getpid() != _FIRST_PROCESS:
         # A forked child inherits GDAL's pool of threads without the threads, and would wait for them for ever.
         options.pop("NUM_THREADS", None)
@@ -88,6 +109,19 @@ def cog_writer(
             with gdal.open_dataset(plain) as dataset:
                 rasterio.shutil.copy(dataset, path, driver="COG", **options)
             _check_complete(path)
+
+
+def _write_one_tile(path: Path, meta: Metadata, samples: np.ndarray, options: Mapping[str, Any]) -> None:
+    """Write a COG with the GeoTIFF driver, to which the COG driver hands its work, and which takes small tiles."""
+    side = options["BLOCKSIZE"]
+    layout = {"tiled": True, "blockxsize": side, "blockysize": side, "copy_src_overviews": True}
+    packing = {name: options[key] for key, name in _GEOTIFF_OPTIONS.items() if key in options}
+    with gdal.open_dataset("", "w", driver="MEM", **gdal.profile(meta)) as dataset, MemoryFile() as file:
+        gdal.annotate(dataset, meta)
+        dataset.write(samples)
+        # GDAL would otherwise take the fourth of four bands of bytes for an alpha band.
+        rasterio.shutil.copy(dataset, file.name, "GTiff", photometric="minisblack", **layout, **packing)
+        path.write_bytes(file.read())  # Unlike GDAL, Python reports every write that fails.
 
 
 @contextmanager
