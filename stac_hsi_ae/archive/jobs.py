@@ -17,7 +17,7 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.archive.model_choice import Offer
 from stac_hsi_ae.archive.opened import OpenedSource, Opening, watching
 from stac_hsi_ae.archive.options import BatchOptions
-from stac_hsi_ae.archive.product_assets import Task, write_assets
+from stac_hsi_ae.archive.product_assets import Task, read_once, write_assets
 from stac_hsi_ae.archive.product_item import assemble_item
 from stac_hsi_ae.catalog.documents import Json
 from stac_hsi_ae.catalog.layout import own_files
@@ -163,9 +163,12 @@ def write_with_item(
     folder: Path,
     engine: Engine,
     encoded_sample: EncodedSample | None = None,
+    in_memory: Scene | None = None,
 ) -> Json:
     """Write a product's files into an empty folder, and give its Item. See ``write_assets``."""
-    task = Task(opened.scene, opened.files, opened.states, model, options.request, options.keep_exact)
+    task = Task(
+        opened.scene, opened.files, opened.states, model, options.request, options.keep_exact, in_memory
+    )
     written = write_assets(task, folder, engine, encoded_sample, options.progress)
     return assemble_item(
         task, written, opened.item, options.datetime, options.recorded_options, opened.identity
@@ -185,6 +188,11 @@ def _answer(job: Job) -> Answer:
 
 
 def _encode(job: Job, opened: OpenedSource) -> Answer:
+    with storage.reading_whole(opened.files.read_whole):
+        return _encode_held(job, opened)
+
+
+def _encode_held(job: Job, opened: OpenedSource) -> Answer:
     settings, states = job.settings, list(opened.states.values())
     is_reachable = _reaches_archive(settings)
     is_small = opened.scene.meta.nbytes <= settings.small_bytes
@@ -192,12 +200,14 @@ def _encode(job: Job, opened: OpenedSource) -> Answer:
     if not (is_reachable or can_send_back):
         return Declined(is_unreachable=True)
     with watching(opened, settings.on_cluster):
-        number, probe = job.offer.first_suitable(opened.scene)
+        in_memory = read_once(opened.scene, opened.files, opened.states)
+        number, probe = job.offer.first_suitable(in_memory or opened.scene)
     if number is None:
         return HandedBack(opened, probe)
     with settings.staging.folder() if is_reachable else scratch_folder() as folder:
         with watching(opened, settings.on_cluster), ThreadEngine(1) as engine:
-            item = write_with_item(opened, job.offer.models[number], settings.options, folder, engine)
+            model = job.offer.models[number]
+            item = write_with_item(opened, model, settings.options, folder, engine, in_memory=in_memory)
         if is_reachable:
             # An executor's credentials may allow it to read the bucket and not to write.
             with suppress(NotStagedError, RemoteError):

@@ -67,6 +67,8 @@ class Task:
         The error that is asked for.
     keep_exact : bool
         Whether a lossy product gets the exact layer.
+    in_memory : Scene or None
+        What ``read_once`` gave, if it has been called already.
     """
 
     scene: Scene
@@ -75,6 +77,7 @@ class Task:
     model: SharedModel
     request: Request
     keep_exact: bool = False
+    in_memory: Scene | None = None
 
     @property
     def absent(self) -> set[str]:
@@ -120,13 +123,13 @@ def write_assets(
     source's content is found to differ from its states.
     """
     scene, source_product = task.scene, task.files.product
-    is_recorded = bool(scene.files) and not source_product and not task.files.is_fetched_in_part
-    is_read_once = is_recorded and scene.meta.nbytes <= _READ_ONCE_BYTES
+    is_recorded = _is_recorded(scene, task.files)
     record = folder / "original.hso"
     with storage.reading_whole(task.files.read_whole):
         with hashing(task.states.values() if is_recorded else ()) as hashes:
+            in_memory = task.in_memory or read_once(scene, task.files, task.states)
             files = write_product(
-                _ReadOnce(scene, task.states.values()) if is_read_once else scene,
+                in_memory or scene,
                 task.model,
                 task.request,
                 folder,
@@ -136,7 +139,7 @@ def write_assets(
                 keep_exact=task.keep_exact and task.request.mode != "lossless",
             )
             companion_assets, companions, missing = copy_companions(scene, task.absent, folder)
-            source_digest = files.fields["source_digest"]
+            source_digest = files.source_digest
             kept = []
             if is_recorded:
                 kept = keep_files(scene, task.states, hashes.result(), companions, source_digest, record)
@@ -151,14 +154,30 @@ def write_assets(
         paths = files.paths | ({ASSET_KEY: record} if kept else {})
         assets = {key: rename_and_describe(key, path) for key, path in paths.items()}
         written = _read_back(assets, kept, task, folder)
-        if is_recorded and not is_read_once and _needs_second_reading(task, kept, engine):
-            uncached = copy.deepcopy(scene)  # It shares no open file, and so no cached block.
-            if not has_original_samples(uncached, written):
-                raise SourceChangedError.of(scene.href or scene.name)
+        reads_again = is_recorded and not in_memory and _needs_second_reading(task, kept, engine)
+        if reads_again and not has_original_samples(_uncached(scene), written):
+            raise SourceChangedError.of(scene.href or scene.name)
+    fields = written.fields
     (folder / task.model.files()["model"][0]).unlink()
     for key, (name, data) in task.model.files().items():
         assets[key] = _model_asset(key, name, data)
-    return ProductAssets(assets | companion_assets, files.codes_meta, files.fields, kept, missing)
+    return ProductAssets(assets | companion_assets, files.codes_meta, fields, kept, missing)
+
+
+def read_once(scene: Scene, files: SourceFiles, states: dict[str, FileState]) -> Scene | None:
+    """Read a small scene whose files are to be recorded into memory, and give None for any other."""
+    if not _is_recorded(scene, files) or scene.meta.nbytes > _READ_ONCE_BYTES:
+        return None
+    return _ReadOnce(scene, states.values())
+
+
+def _is_recorded(scene: Scene, files: SourceFiles) -> bool:
+    return bool(scene.files) and not files.product and not files.is_fetched_in_part
+
+
+def _uncached(scene: Scene) -> Scene:
+    """Copy a scene so that it shares no open file, and so no cached block. Its metadata needs no copy."""
+    return copy.deepcopy(scene, {id(scene.meta): scene.meta})
 
 
 def _needs_second_reading(task: Task, kept: list[KeptFile], engine: Engine) -> bool:
@@ -186,7 +205,7 @@ class _ReadOnce(Scene):
     def __init__(self, scene: Scene, states: Collection[FileState]) -> None:
         super().__init__(scene.meta, scene.name, scene.href, block_shape=scene.block_shape)
         self._inherited_error = scene.inherited_error()
-        uncached = copy.deepcopy(scene)
+        uncached = _uncached(scene)
         for state in states:
             state.check_content()
         self._samples, self._mask = uncached.read(), uncached.read_mask()

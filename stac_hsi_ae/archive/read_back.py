@@ -4,6 +4,7 @@ import hashlib
 import math
 
 import numpy as np
+from rasterio.io import DatasetReader
 
 from stac_hsi_ae.catalog.provenance import EXACT_KEY
 from stac_hsi_ae.codec.stored_tile import hash_codes
@@ -13,6 +14,7 @@ from stac_hsi_ae.engine.cores import map_threads
 from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.product.assets import naming
 from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.scene.formats.gdal.handles import DatasetPool
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.windows import relative_window
 
@@ -34,7 +36,7 @@ def read_back(product: Product, files: list[KeptFile]) -> None:
         _check_sections_and_codes(product)
     check_tiles(product)
     with naming("thumbnail", product.hrefs["thumbnail"]):
-        RasterScene(product.hrefs["thumbnail"], "PNG").read()
+        DatasetPool(product.hrefs["thumbnail"], "PNG").run(DatasetReader.read)
     if files:
         _check_record(product, files)
 

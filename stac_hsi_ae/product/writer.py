@@ -20,7 +20,6 @@ from stac_hsi_ae.codec.plan import Plan
 from stac_hsi_ae.codec.tile import Errors
 from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.engine.cores import map_threads, release_memory
-from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.product.assets import file_digest, source_digest
 from stac_hsi_ae.product.chunks import ChunkEncoder
 from stac_hsi_ae.product.codes_asset import CodesAsset, codes_cog_options
@@ -35,7 +34,6 @@ from stac_hsi_ae.product.format import (
 )
 from stac_hsi_ae.product.rate_control import write_to_rmse
 from stac_hsi_ae.product.rate_model import has_code_stage
-from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.product.sampling import EncodedSample, sample_scene
 from stac_hsi_ae.product.sections import Header, Trailer
 from stac_hsi_ae.product.shared_model import SharedModel
@@ -61,13 +59,13 @@ class ProductFiles:
         The local path of the codes, the residual, the thumbnail and any exact layer, by asset key.
     codes_meta : Metadata
         The metadata of the codes file.
-    fields : dict
-        The Item's ``hsi_ae:`` fields that the files determine, without the prefix.
+    source_digest : str
+        The digest of the samples that were coded.
     """
 
     paths: dict[str, Path]
     codes_meta: Metadata
-    fields: dict[str, Any]
+    source_digest: str
 
 
 def write_product(
@@ -81,7 +79,7 @@ def write_product(
     progress: bool | None = None,
     keep_exact: bool = False,
 ) -> ProductFiles:
-    """Encode a scene, and check that the reader opens the result.
+    """Encode a scene. Nothing is read back.
 
     Parameters
     ----------
@@ -120,7 +118,7 @@ def write_product(
         writer.write(encoded_sample.planner(model.decoder).codes_only, sample)
     else:
         writer.write(writer.planner(encoded_sample).bounded(map_threads), sample)
-    return ProductFiles(writer.paths, writer.codes_asset.meta, writer.read_back_fields())
+    return ProductFiles(writer.paths, writer.codes_asset.meta, writer.source_digest)
 
 
 def _write_with_rmse(writer: "_ProductWriter", encoded: EncodedSample, target: float) -> None:
@@ -146,7 +144,6 @@ class _ProductWriter:
     ) -> None:
         self.scene = scene
         self.model = model
-        self._folder = folder
         self._engine = engine
         self._progress = progress
         self._tiling = Tiling.for_shape(*scene.shape)
@@ -157,6 +154,7 @@ class _ProductWriter:
             self.paths[EXACT_KEY] = folder / LAYER_FILE
         self._has_code_stage = has_code_stage(model.model, encoded.sample)
         self.codes_asset = CodesAsset.of(scene.meta, model.grid, is_reduced=self._has_code_stage)
+        self.source_digest = ""  # known after a pass
 
     def planner(self, encoded: EncodedSample) -> Planner | CodedPlanner:
         """Make a planner for a sample of the scene. It holds large arrays, so it is not kept here."""
@@ -202,24 +200,8 @@ class _ProductWriter:
             residual.finish()
             if layer:
                 layer.finish(trailer.to_bytes())
+        self.source_digest = trailer.source_digest
         return trailer.measured_rmse
-
-    def read_back_fields(self) -> dict[str, Any]:
-        """Open the model, header, plan and trailer as a user would, and give the fields that they state.
-
-        The tiles are not decoded, since the encoder has rebuilt each of them as the decoder will.
-        """
-        model_path = self._folder / "model.hsm"
-        model_path.write_bytes(self.model.decoder.data)
-        hrefs = {key: str(path) for key, path in (self.paths | {"model": model_path}).items()}
-        try:
-            return Product(hrefs, self.scene.name, exact=EXACT_KEY in hrefs).fields
-        except DamagedError as error:
-            raise HsiAeError(
-                f"{self.scene.name} is not stored, since it could not be decoded: {error}"
-            ) from None
-        finally:
-            model_path.unlink()
 
     def _write_tiles(
         self, encoder: ChunkEncoder, residual: container.ContainerWriter, layer: LayerWriter | None

@@ -59,7 +59,7 @@ def test_a_scene_whose_metadata_the_reader_would_refuse_fails_and_the_others_are
 def test_a_section_that_cannot_be_read_back_never_replaces_a_product(tmp_path, monkeypatch, section):
     item = product_of(small_cube(), tmp_path, lossless=True)
     monkeypatch.setattr(section, "to_bytes", lambda self: b"nonsense")
-    with pytest.raises(EncodeError, match="could not be decoded"):
+    with pytest.raises(EncodeError, match="could not be read back"):
         encode(small_cube(), tmp_path, max_error=5, overwrite=True)
     assert same_bits(decode(item), small_cube())
 
