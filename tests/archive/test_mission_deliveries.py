@@ -38,6 +38,13 @@ def test_prisma_comes_back_with_every_byte(tmp_path):
     assert contents(tmp_path / "back") == contents(tmp_path / "in")
 
 
+def test_a_lossy_product_of_prisma_is_held_against_the_right_bands(tmp_path):
+    write_prisma(tmp_path / "in/x.he5", "L1", compression="gzip")
+    encode(tmp_path / "in", tmp_path / "archive", max_error=2)
+    listed = command("verify", tmp_path / "archive", "--source", tmp_path / "in", "--removable", status=0)
+    assert listed.stdout.split() == [str(tmp_path / "in/x.he5")]
+
+
 @pytest.mark.parametrize(
     "mode", [{}, {"max_error": 5, "keep_exact": True}, {"rmse": 2}, {"codes_only": True}]
 )

@@ -16,6 +16,7 @@ from stac_hsi_ae.quality.verifying.samples import Part, compare_with_source, hol
 from stac_hsi_ae.quality.verifying.soundness import decode_tiles
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.readers import open_file
+from stac_hsi_ae.scene.subset import Subset
 from stac_hsi_ae.sources.originals import recorded_options
 
 
@@ -132,9 +133,9 @@ class Proof:
             # The order was guessed, perhaps from the samples, and other samples might give another guess.
             # Only a matrix of bands and pixels refuses to be told, and its order follows from its shape.
             with suppress(HsiAeError):
-                return Part(open_with(axes=product.meta.axes), bands)
+                return Part(_in_stored_order(open_with(axes=product.meta.axes)), bands)
         try:
-            return Part(open_with(axes=self._options.get("axes")), bands)
+            return Part(_in_stored_order(open_with(axes=self._options.get("axes"))), bands)
         except HsiAeError as error:
             raise DamagedError(f"{file.path} cannot be opened to be compared: {error}") from None
 
@@ -142,3 +143,9 @@ class Proof:
         path = self._folder / "files" / file.path
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
+
+
+def _in_stored_order(scene: Scene) -> Scene:
+    """Undo any sorting of a file's bands by its reader, since the record lists them as they are stored."""
+    stored = [band for cube in scene.cube_files for band in cube.bands if band is not None]
+    return scene if stored == sorted(stored) else Subset(scene, bands=stored)
