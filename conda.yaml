@@ -10,11 +10,13 @@ dependencies:
       - affine>=3.0
       - aiohttp>=3.12
       - certifi
+      - cftime>=1.6.7
       - click>=8.3
       - cql2>=0.6
       - filelock>=3.16
       - fsspec>=2026.9
       - h5py>=3.14
+      - hdf5plugin>=7.0
       - jinja2>=3.1
       - joblib>=1.5
       - lazy_loader>=0.4
