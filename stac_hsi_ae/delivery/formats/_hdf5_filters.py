@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
+import hdf5plugin
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
 
@@ -23,6 +24,9 @@ _NAMES = {
     h5z.FILTER_SCALEOFFSET: "scaleoffset",
     h5z.FILTER_LZF: "lzf",
 }
+# The plug-in filters that keep every value. The details state each by its name and HDF5's parameters.
+_PLUGINS = {name: hdf5plugin.FILTERS[name] for name in ("blosc", "blosc2", "bshuf", "bzip2", "lz4", "zstd")}
+_NAMES |= {code: name for name, code in _PLUGINS.items()}
 _SZIP_CODINGS = (h5z.SZIP_EC_OPTION_MASK, h5z.SZIP_NN_OPTION_MASK)
 # Each filter with its settings, as the details may state it. Szip takes blocks of up to 32 samples.
 _KNOWN = [
@@ -50,6 +54,8 @@ def describe_filters(array: h5py.Dataset) -> list[list[Any]]:
             settings = [values[0]]
         elif code == h5z.FILTER_SZIP:
             settings = [values[0] & sum(_SZIP_CODINGS), values[1]]
+        elif code in _PLUGINS.values():
+            settings = list(values)
         filters.append([_NAMES[code], *settings])
     return filters
 
@@ -73,7 +79,7 @@ class Filters:
     padding: np.ndarray
 
     def __post_init__(self) -> None:
-        if any(step not in _KNOWN for step in self.steps) or len(set(self._names)) < len(self.steps):
+        if not all(map(_is_known, self.steps)) or len(set(self._names)) < len(self.steps):
             raise DamagedError("the filters of the cube are unknown")
 
     @property
@@ -104,8 +110,7 @@ class Filters:
         """Tell whether HDF5 derives the same parameters for these filters as an array has."""
         with self._scratch_array() as scratch:
             pairs = zip(_pipeline(scratch.id), _pipeline(array.id), strict=True)
-            # The parameters of LZF are only versions and a hint.
-            return all(ours == theirs or ours[0] == h5z.FILTER_LZF for ours, theirs in pairs)
+            return all(_needed_to_read(*ours) == _needed_to_read(*theirs) for ours, theirs in pairs)
 
     def _apply_with_hdf5(self, chunk: np.ndarray) -> tuple[int, bytes]:
         with self._scratch_array() as scratch:
@@ -131,6 +136,23 @@ class Filters:
                 )
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedError(f"the filters of the cube cannot be applied: {error}") from None
+
+
+def _is_known(step: Any) -> bool:
+    if not (isinstance(step, list) and step and str(step[0]) in _PLUGINS):
+        return step in _KNOWN
+    # They are unsigned integers of 32 bits, which hdf5plugin checks further.
+    return len(step) <= 1 + _PARAMETERS and all(
+        type(value) is int and 0 <= value < 2**32 for value in step[1:]
+    )
+
+
+def _needed_to_read(code: int, values: tuple[int, ...]) -> tuple[int, ...]:
+    """Give those of a filter's parameters that a reader does not find in the chunk itself."""
+    if code == _PLUGINS["bshuf"]:
+        # After two versions come the sizes of an item and of a block, and the codec.
+        return (*values, 0, 0)[2:5]
+    return () if code == h5z.FILTER_LZF or code in _PLUGINS.values() else values
 
 
 def _gzip(data: bytes, level: int, room: int | None) -> bytes:
@@ -162,3 +184,6 @@ def _add_filter(settings: h5p.PropDCID, name: str, values: list[int]) -> None:
             settings.set_scaleoffset(h5z.SO_INT, h5z.SO_INT_MINBITS_DEFAULT)
         case "lzf":
             settings.set_filter(h5z.FILTER_LZF, h5z.FLAG_OPTIONAL)
+        case _:
+            plugin = hdf5plugin.from_filter_options(name, tuple(values))
+            settings.set_filter(plugin.filter_id, h5z.FLAG_OPTIONAL, plugin.filter_options)

@@ -5,7 +5,7 @@ They list each chunk's length and position, as the slots do, and would be most o
 
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,6 +22,13 @@ _LEAF_START = re.compile(b"TREE\x01\x00")
 # After those a leaf has its number of entries and the addresses of its two neighbours.
 _LEAF_HEADER = struct.Struct("<6xH16x")
 _MAX_ENTRIES = 2**16 - 1
+# The bytes of a chunk's address, with which its entry ends.
+_ADDRESS_BYTES = 8
+# The bytes of the longest entry, which is that of an array with HDF5's 32 axes.
+_MAX_ENTRY_BYTES = 280
+
+# The position of a leaf's entries, their number, and bytes that begin with the first.
+Leaf = tuple[int, int, bytes]
 
 
 class ChunkIndex:
@@ -36,16 +43,17 @@ class ChunkIndex:
             [("length", "<u4"), ("mask", "<u4"), corner, ("zero", "<u8"), ("address", "<u8")]
         )
 
-    def locate(self, file: BinaryIO, runs: Sequence[Run]) -> tuple[dict[str, str | int], list[Run]]:
-        """Find the leaves in some runs of a file that hold just these entries, and give details and holes."""
-        ranks = {slot.start - self._user_block: rank for rank, slot in enumerate(self._slots)}
+    def locate(self, file: BinaryIO, found: Sequence[Leaf]) -> tuple[dict[str, str | int], list[Run]]:
+        """Pick out of a file's leaves those that hold just these entries, and give details and holes."""
         leaves = []
-        for position, count in _leaves(file, runs):
-            file.seek(position)
-            stored = file.read(count * self._entry.itemsize)
-            if count and len(stored) == count * self._entry.itemsize:
-                first = ranks.pop(int(np.frombuffer(stored, self._entry)["address"][0]), None)
-                if first is not None and stored == self._entries(first, count):
+        ranks = {slot.start - self._user_block: rank for rank, slot in enumerate(self._slots)}
+        address = slice(self._entry.itemsize - _ADDRESS_BYTES, self._entry.itemsize)
+        for position, count, start in found:
+            first = ranks.pop(int.from_bytes(start[address], "little"), None) if count else None
+            if first is not None:
+                file.seek(position)
+                stored = file.read(count * self._entry.itemsize)
+                if len(stored) == count * self._entry.itemsize and stored == self._entries(first, count):
                     leaves.append((position, first, count))
         if not leaves or sum(count for _, _, count in leaves) > len(self._slots):
             return {}, []
@@ -82,8 +90,9 @@ def write_index(path: Path, details: Details, grid: ChunkGrid, slots: Sequence[S
         index.fill(path, read_table(details, "leaves", n_columns=3))
 
 
-def _leaves(file: BinaryIO, runs: Sequence[Run]) -> Iterator[tuple[int, int]]:
-    """Give the position and the number of the entries of what looks like a leaf. One may be missed."""
+def find_leaves(file: BinaryIO, runs: Sequence[Run]) -> list[Leaf]:
+    """Find what looks like a leaf in some runs of a file. One may be missed."""
+    leaves = []
     for start, length in runs:
         for position in range(start, start + length, PIECE_BYTES):
             file.seek(position)
@@ -91,4 +100,6 @@ def _leaves(file: BinaryIO, runs: Sequence[Run]) -> Iterator[tuple[int, int]]:
             for found in _LEAF_START.finditer(piece):
                 end = found.start() + _LEAF_HEADER.size
                 if end <= len(piece):
-                    yield position + end, _LEAF_HEADER.unpack_from(piece, found.start())[0]
+                    (count,) = _LEAF_HEADER.unpack_from(piece, found.start())
+                    leaves.append((position + end, count, piece[end : end + _MAX_ENTRY_BYTES]))
+    return leaves

@@ -19,8 +19,8 @@ _MAX_MEMORY_BYTES = 768 << 20
 _SPARE_FILE_BYTES = 64 << 20
 
 
-def store_chunks(path: str, spool: str, variable: str, layout: list, chunks: list) -> None:
-    """Replace chunks of an array.
+def store_chunks(path: str, spool: str, arrays: list[dict]) -> None:
+    """Replace chunks of some arrays.
 
     Parameters
     ----------
@@ -28,27 +28,24 @@ def store_chunks(path: str, spool: str, variable: str, layout: list, chunks: lis
         The HDF5 file.
     spool : str
         A file of the filtered chunks, one after the other.
-    variable : str
-        The array's path.
-    layout : list
-        The array's shape and its chunks' shape, which the file must agree with.
-    chunks : list
-        For each chunk the index of its first sample, its mask of skipped filters and its length.
+    arrays : list of dict
+        For each array its path as ``variable``; as ``layout`` its shape and its chunks' shape, which the file
+        must agree with; and as ``chunks`` each one's first index, mask of skipped filters and length.
     """
     # Given an open file instead of a name, HDF5 has no way to open another.
     with open(path, "r+b") as target, h5py.File(target, "r+") as file, open(spool, "rb") as source:
-        array = _open_chunked(file, variable)
-        if [list(array.shape), list(array.get_create_plist().get_chunk())] != layout:
-            raise ValueError("the array has another shape")
+        opened = [(_open_chunked(file, each["variable"], each["layout"]), each["chunks"]) for each in arrays]
         # Shrinking all chunks first frees their slots, which HDF5 joins and fills again. It also makes HDF5
         # store each mask, which it does only when a chunk's size changes.
-        for corner, _, length in chunks:
-            array.write_direct_chunk(corner, bytes(2 if length == 1 else 1))
-        for corner, mask, length in chunks:
-            array.write_direct_chunk(corner, source.read(length), mask)
+        for array, chunks in opened:
+            for corner, _, length in chunks:
+                array.write_direct_chunk(corner, bytes(2 if length == 1 else 1))
+        for array, chunks in opened:
+            for corner, mask, length in chunks:
+                array.write_direct_chunk(corner, source.read(length), mask)
 
 
-def _open_chunked(file: h5py.File, variable: str) -> h5d.DatasetID:
+def _open_chunked(file: h5py.File, variable: str, layout: list) -> h5d.DatasetID:
     """Open an array by hard links alone, and refuse one whose samples are not chunks of this file."""
     *groups, name = variable.strip("/").split("/")
     group = file["/"]
@@ -60,6 +57,8 @@ def _open_chunked(file: h5py.File, variable: str) -> h5d.DatasetID:
     settings = array.get_create_plist()
     if settings.get_layout() != h5d.CHUNKED or settings.get_external_count():
         raise ValueError("the array is not stored in chunks")
+    if [list(array.shape), list(settings.get_chunk())] != layout:
+        raise ValueError("the array has another shape")
     return array
 
 

@@ -21,7 +21,9 @@ from stac_hsi_ae.scene.writers import write_samples
 
 def order_details(cube: CubeFile, samples: Scene, stored_type: np.dtype, count: int) -> dict[str, Any]:
     """State the order of the axes and of the bytes, for an array of ``count`` items that holds the samples."""
-    if stored_type.name != samples.meta.dtype.name or count * stored_type.itemsize != samples.meta.nbytes:
+    # netCDF may store the bits of unsigned integers as signed ones.
+    is_same_type = stored_type.name.removeprefix("u") == samples.meta.dtype.name.removeprefix("u")
+    if not is_same_type or count * stored_type.itemsize != samples.meta.nbytes:
         raise UnknownLayoutError("its array does not have the type and the size of the scene")
     return {"order": list(cube.order), "big_endian": stored_type.str[0] == ">"}
 

@@ -1,4 +1,4 @@
-"""An array of an HDF5 file, which may be netCDF-4 or a .mat file of version 7.3."""
+"""The cube of an HDF5 file, which may be netCDF-4 or a .mat file of version 7.3."""
 
 import errno
 import json
@@ -9,19 +9,21 @@ from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import h5py
 import numpy as np
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.delivery.formats import _hdf5_resize
+from stac_hsi_ae.delivery.formats._arrays import arrays_to_fill, joined_details, samples_by_array
 from stac_hsi_ae.delivery.formats._details import Details, binary_text, read_count, read_value
 from stac_hsi_ae.delivery.formats._hdf5_chunks import BATCH_BYTES, ChunkGrid, Slot, slots_text
 from stac_hsi_ae.delivery.formats._hdf5_filters import describe_filters
-from stac_hsi_ae.delivery.formats._hdf5_index import ChunkIndex, write_index
+from stac_hsi_ae.delivery.formats._hdf5_index import ChunkIndex, find_leaves, write_index
 from stac_hsi_ae.delivery.formats._loans import Records, array_place, find_loans, write_loans
 from stac_hsi_ae.delivery.formats._writing import (
+    folder_beside,
     order_details,
     spooled_samples,
     tail_set_aside,
@@ -51,36 +53,69 @@ _SUPERBLOCK_BYTES = 128
 def locate(cube: CubeFile, samples: Scene, companions: Mapping[str, str]) -> Placement:
     """Leave out the cube, and the other arrays that the companion ``ancillary`` holds."""
     # An index of chunks is spread over the whole file.
-    with storage.reading_whole([cube.href]), Hdf5Source(cube.href).open() as file:
+    with (
+        storage.reading_whole([cube.href]),
+        Hdf5Source(cube.href).open() as file,
+        storage.open_binary(cube.href) as source,
+    ):
         others = datasets(file)
-        array = others.pop(str(cube.variable).removeprefix("/"), None)
-        if array is None:
-            raise UnknownLayoutError("its cube is a link, or lies in another file")
-        _require_plain_type(array)
-        details = order_details(cube, samples, array.dtype, array.size)
-        holes: list[Run] = []
-        if array.chunks:
-            with storage.open_binary(cube.href) as source:
-                holes, details = _locate_chunks(array, source, details, samples)
-        elif isinstance(place := array_place(array), Records):
-            holes = list(place.runs())
-            details["offset"] = place.start
-        else:
-            details = {}  # The cube was never written, or is so small that it lies in its header and is kept.
+        found = [
+            _locate_array(others.pop(name, None), source, cube, bands)
+            for name, bands in samples_by_array(cube, samples).items()
+        ]
+        holes = merge_runs(hole for each in found for hole in each.holes)
+        if any(each.chunk_index for each in found):
+            leaves = find_leaves(source, runs_between(holes, source.seek(0, os.SEEK_END)))
+            for _, details, index in found:
+                if index:
+                    leaf_details, leaf_holes = index.locate(source, leaves)
+                    details.update(leaf_details)
+                    holes += leaf_holes
         places = {name: array_place(other) for name, other in others.items()}
         loans, lent_runs = find_loans(cube.href, places, companions)
+    by_array = [each.details for each in found]
     return Placement(
-        merge_runs(holes + lent_runs), is_exact=not details.get("filters"), details=details | loans
+        merge_runs(holes + lent_runs),
+        is_exact=not any(details.get("filters") for details in by_array),
+        details=joined_details(cube, by_array) | loans,
     )
 
 
 def fill(path: Path, placement: Placement, samples: Scene, companions: Mapping[str, str]) -> None:
     """Write the other arrays and the cube in their places. HDF5 is asked only for chunks of another size."""
     write_loans(path, placement.details, companions)
-    if "slots" in placement.details:
-        _fill_chunks(path, placement.details, samples)
-    elif "order" in placement.details:
-        write_in_place(path, placement.details, samples)
+    resized = []
+    with arrays_to_fill(path, placement.details, samples) as arrays, folder_beside(path) as folder:
+        with (folder / "resized").open("wb") as spool:
+            for details, bands in arrays:
+                if "slots" in details:
+                    if array := _fill_chunks(path, details, bands, spool):
+                        resized.append(array)
+                        end = read_count(details, "end")
+                elif "order" in details:
+                    write_in_place(path, details, bands)
+        if resized:
+            _store_resized(path, end, resized, folder / "resized")
+
+
+class _Located(NamedTuple):
+    """Where an array's samples lie, and the index of its chunks if it has any."""
+
+    holes: list[Run]
+    details: dict[str, Any]
+    chunk_index: ChunkIndex | None = None
+
+
+def _locate_array(array: h5py.Dataset | None, source: BinaryIO, cube: CubeFile, samples: Scene) -> _Located:
+    if array is None:
+        raise UnknownLayoutError("its cube is a link, or lies in another file")
+    _require_plain_type(array)
+    details = order_details(cube, samples, array.dtype, array.size)
+    if array.chunks:
+        return _locate_chunks(array, source, details, samples)
+    if isinstance(place := array_place(array), Records):
+        return _Located(list(place.runs()), details | {"offset": place.start})
+    return _Located([], {})  # It was never written, or is so small that it lies in its header and is kept.
 
 
 def _require_plain_type(array: h5py.Dataset) -> None:
@@ -93,10 +128,7 @@ def _require_plain_type(array: h5py.Dataset) -> None:
         raise UnknownLayoutError("its cube is not stored as plain numbers")
 
 
-def _locate_chunks(
-    array: h5py.Dataset, source: BinaryIO, order: dict[str, Any], samples: Scene
-) -> tuple[list[Run], dict[str, Any]]:
-    """Give the holes and the details of a chunked cube."""
+def _locate_chunks(array: h5py.Dataset, source: BinaryIO, order: dict[str, Any], samples: Scene) -> _Located:
     filters = describe_filters(array)
     is_filled = array.id.get_create_plist().get_fill_time() != h5py.h5d.FILL_TIME_NEVER
     padding = array.fillvalue if is_filled or ["scaleoffset"] in filters else 0
@@ -119,8 +151,7 @@ def _locate_chunks(
     if filters:
         details |= {"variable": array.name, "end": _hdf5_end(source, user_block)}
     holes = merge_runs((slot.start, slot.length) for slot in slots if not slot.is_kept)
-    leaves, leaf_holes = ChunkIndex(grid, slots, user_block).locate(source, runs_between(holes, size))
-    return holes + leaf_holes, details | leaves
+    return _Located(holes, details, ChunkIndex(grid, slots, user_block))
 
 
 def _find_slots(array: h5py.Dataset, source: BinaryIO, grid: ChunkGrid) -> list[Slot]:
@@ -138,7 +169,7 @@ def _find_slots(array: h5py.Dataset, source: BinaryIO, grid: ChunkGrid) -> list[
         raise UnknownLayoutError("its chunks do not lie where HDF5 says")
 
     def comes_back(index: int) -> bool:
-        _, stored = grid.filters.apply(grid.padded(array[grid.cut(corners[index])]))
+        _, stored = grid.filters.apply(grid.padded(array[grid.cut(corners[index])].astype(grid.dtype)))
         return stored == _read_slot(source, slots[index])
 
     at_edge = np.flatnonzero((grid.corners(slots) + grid.chunk_shape > grid.shape).any(axis=1)).tolist()
@@ -172,26 +203,32 @@ def _hdf5_end(source: BinaryIO, user_block: int) -> int:
     return user_block + end - base
 
 
-def _fill_chunks(path: Path, details: Details, samples: Scene) -> None:
+def _fill_chunks(
+    path: Path, details: Details, samples: Scene, resized_spool: BinaryIO
+) -> dict[str, Any] | None:
+    """Write an array's chunks. Any of another size go to the spool, and are described for ``_store_resized``."""
     grid = ChunkGrid.of(details, samples)
     slots = grid.read_slots(details, path.stat().st_size)
     write_index(path, details, grid, slots)
-    batches = grid.batches(slots)
     threads = min(thread_count(), max(_WORKING_BYTES // max(grid.chunk_bytes, BATCH_BYTES), 1))
-    with spooled_samples(path, details, samples) as spool:
-        resized: list[Slot] = []
-        resized_spool = spool.with_name("resized")
-        with (
-            resized_spool.open("wb") as file,
-            ThreadPool(threads) as pool,
-            closing(pool.map(partial(_fill_batch, path, spool, grid), batches)) as results,
-        ):
-            for misfits in results:
-                for slot, mask, stored in misfits:
-                    resized.append(slot._replace(length=len(stored), mask=mask))
-                    file.write(stored)
-        if resized:
-            _store_resized(path, details, grid, resized, resized_spool)
+    resized: list[Slot] = []
+    with (
+        spooled_samples(path, details, samples) as spool,
+        ThreadPool(threads) as pool,
+        closing(pool.map(partial(_fill_batch, path, spool, grid), grid.batches(slots))) as results,
+    ):
+        for misfits in results:
+            for slot, mask, stored in misfits:
+                resized.append(slot._replace(length=len(stored), mask=mask))
+                resized_spool.write(stored)
+    if not resized:
+        return None
+    corners = grid.corners(resized).tolist()
+    return {
+        "variable": read_value(details, "variable", str),
+        "layout": [grid.shape, grid.chunk_shape],
+        "chunks": [(corner, slot.mask, slot.length) for corner, slot in zip(corners, resized, strict=True)],
+    }
 
 
 def _fill_batch(path: Path, spool: Path, grid: ChunkGrid, batch: list[Slot]) -> list[tuple[Slot, int, bytes]]:
@@ -210,20 +247,13 @@ def _fill_batch(path: Path, spool: Path, grid: ChunkGrid, batch: list[Slot]) -> 
     return misfits
 
 
-def _store_resized(path: Path, details: Details, grid: ChunkGrid, slots: list[Slot], spool: Path) -> None:
-    """Run the program that stores chunks of another size. ``slots`` have their new lengths and masks."""
-    end = read_count(details, "end")
+def _store_resized(path: Path, end: int, arrays: list[dict[str, Any]], spool: Path) -> None:
+    """Run the program that stores chunks of another size, in a file in which HDF5's bytes stop at ``end``."""
     if end > path.stat().st_size:
         raise DamagedError("the HDF5 file is shorter than stated")
-    corners = grid.corners(slots).tolist()
-    arguments = {
-        "path": str(path),
-        "spool": str(spool),
-        "variable": read_value(details, "variable", str),
-        "layout": [grid.shape, grid.chunk_shape],
-        "chunks": [(corner, slot.mask, slot.length) for corner, slot in zip(corners, slots, strict=True)],
-    }
-    seconds = _MIN_SECONDS + spool.stat().st_size / _BYTES_PER_SECOND + len(slots) / _CHUNKS_PER_SECOND
+    arguments = {"path": str(path), "spool": str(spool), "arrays": arrays}
+    n_chunks = sum(len(array["chunks"]) for array in arrays)
+    seconds = _MIN_SECONDS + spool.stat().st_size / _BYTES_PER_SECOND + n_chunks / _CHUNKS_PER_SECOND
     # The first turns HDF5's plug-ins off, and the second keeps NumPy from reserving memory for each core.
     environment = os.environ | {"HDF5_PLUGIN_PRELOAD": "::", "OPENBLAS_NUM_THREADS": "1"}
     with tail_set_aside(path, end):

@@ -1,17 +1,18 @@
-"""A variable of a classic netCDF file (CDF-1 or CDF-2). NetCDF-4 is HDF5."""
+"""The cube of a classic netCDF file (CDF-1 or CDF-2). NetCDF-4 is HDF5."""
 
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.delivery.formats._arrays import arrays_to_fill, joined_details, samples_by_array
 from stac_hsi_ae.delivery.formats._details import read_count
 from stac_hsi_ae.delivery.formats._loans import Records, find_loans, write_loans
 from stac_hsi_ae.delivery.formats._writing import order_details, write_in_place
-from stac_hsi_ae.delivery.placement import Placement, UnknownLayoutError, merge_runs
+from stac_hsi_ae.delivery.placement import Placement, Run, UnknownLayoutError, merge_runs
 from stac_hsi_ae.scene.base import CubeFile, Scene
 
 # The bytes of a number in the header. Names, attributes and variables are padded to a multiple of it.
@@ -46,20 +47,35 @@ def locate(cube: CubeFile, samples: Scene, companions: Mapping[str, str]) -> Pla
         with storage.open_binary(cube.href) as file:
             n_records, variables = _Header(file).read()
         places = _places(variables, n_records)
-        name = str(cube.variable).removeprefix("/")
-        dtype, place = variables[name].dtype, places.pop(name)
-        details = order_details(cube, samples, dtype, place.n_runs * place.length // dtype.itemsize)
+        holes: list[Run] = []
+        by_array = []
+        for name, bands in samples_by_array(cube, samples).items():
+            place = places.pop(name)
+            holes += place.runs()
+            by_array.append(_array_details(cube, bands, variables[name].dtype, place))
         loans, lent_runs = find_loans(cube.href, places, companions)
-    # With several records, each is a plane of the cube, since any further axis has the length one.
-    gap = place.stride - place.length if place.n_runs > 1 else 0
-    details |= {"offset": place.start, "gap": gap, **loans}
-    return Placement(merge_runs([*place.runs(), *lent_runs]), is_exact=True, details=details)
+    return Placement(
+        merge_runs(holes + lent_runs), is_exact=True, details=joined_details(cube, by_array) | loans
+    )
 
 
 def fill(path: Path, placement: Placement, samples: Scene, companions: Mapping[str, str]) -> None:
     """Write the cube and the other variables in their places."""
     write_loans(path, placement.details, companions)
-    write_in_place(path, placement.details, samples, read_count(placement.details, "gap"))
+    with arrays_to_fill(path, placement.details, samples) as arrays:
+        for details, bands in arrays:
+            write_in_place(path, details, bands, read_count(details, "gap"))
+
+
+def _array_details(cube: CubeFile, samples: Scene, dtype: np.dtype, place: Records) -> dict[str, Any]:
+    """Say where a variable's samples lie. With several records, each is a plane: a step along the first axis."""
+    details = order_details(cube, samples, dtype, place.n_runs * place.length // dtype.itemsize)
+    if place.n_runs <= 1:
+        return details | {"offset": place.start, "gap": 0}
+    if cube.arrays:  # The first axis of a single band is its row or its column.
+        band, first, last = cube.order
+        details["order"] = [first, band, last]
+    return details | {"offset": place.start, "gap": place.stride - place.length}
 
 
 def _places(variables: Mapping[str, _Variable], n_records: int) -> dict[str, Records]:

@@ -1,9 +1,9 @@
 """Finding the cube and its bands among the named arrays of a .mat, HDF5 or netCDF file."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,11 @@ WAVELENGTH_NAMES = re.compile(
 )
 _FWHM_NAMES = re.compile(r"fwhms?(_?(?P<unit>nm|um))?", re.I)
 _GOOD_BAND_NAMES = re.compile(r"good(_wavelengths|_bands)?|bbl", re.I)
-_CUBE_NAMES = re.compile(r"(surface_|toa_)?(reflectance|radiance)(_data)?", re.I)
+CUBE_NAMES = re.compile(r"(surface_|toa_)?(reflectance|radiance)(_data)?", re.I)
 # The most variables that a message lists.
 _MAX_LISTED = 30
+# The values of one attribute that go into a tag: enough for one for each band.
+_MAX_TAG_VALUES = 4096
 
 
 def leaf(path: str) -> str:
@@ -26,9 +28,13 @@ def leaf(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def is_cube(shape: Sequence[int]) -> bool:
-    """Tell whether an array has three axes, after any such as time that have the length one."""
-    return len(shape) >= 3 and math.prod(shape[:-3]) == 1
+def as_text(values: Any) -> str:
+    """Join numbers or strings with commas, and replace any byte that is not UTF-8."""
+    members = [
+        member if isinstance(member, bytes) else str(member).encode("utf-8", "surrogateescape")
+        for member in np.ravel(values)[:_MAX_TAG_VALUES]
+    ]
+    return b", ".join(members).decode("utf-8", "replace").strip("\0")
 
 
 def choose_variable(
@@ -43,7 +49,7 @@ def choose_variable(
         found = found or [name for name in shapes if leaf(name) == variable]
         problem = f"has {'several variables' if found else 'no variable'} named {variable!r}"
     else:
-        found = [name for name in cubes if _CUBE_NAMES.fullmatch(leaf(name))] or cubes
+        found = [name for name in cubes if CUBE_NAMES.fullmatch(leaf(name))] or cubes
         problem = "holds several arrays that may be the cube" if found else "holds no array with three axes"
     if len(found) == 1:
         return found[0]

@@ -6,12 +6,13 @@ import time
 from pathlib import Path
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stac_hsi_ae import DamagedError, encode, open_scene
+from stac_hsi_ae import DamagedError, HsiAeError, encode, open_scene
 from stac_hsi_ae.delivery.formats import _hdf5_chunks, hdf5
 from stac_hsi_ae.delivery.formats._details import read_table, table_text
 from stac_hsi_ae.delivery.placement import UnknownLayoutError
@@ -106,6 +107,23 @@ def test_filtered_chunks_go_back_into_their_slots(tmp_path, filters):
     source = write_hdf5(tmp_path, SAMPLES, chunks=CHUNKS, big=True, **filters)
     assert_identical(source, is_exact=False)
     assert_takes_other_values(source)
+
+
+@pytest.mark.parametrize("name", ["Zstd", "Blosc", "Blosc2", "Bitshuffle", "BZip2", "LZ4"])
+def test_the_filters_of_plug_ins_are_read_and_applied_again(tmp_path, name):
+    source = write_hdf5(tmp_path, SAMPLES, chunks=CHUNKS, odd=False, **getattr(hdf5plugin, name)())
+    np.testing.assert_array_equal(open_scene(source).read(), SAMPLES)
+    assert_identical(source, is_exact=False)
+    assert_takes_other_values(source)
+
+
+def test_a_filter_that_is_not_installed_is_named_with_the_remedy(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        options = {"chunks": SAMPLES.shape, "compression": 305, "allow_unknown_filter": True}
+        cube = file.create_dataset(CUBE, SAMPLES.shape, "i2", **options)
+        cube.id.write_direct_chunk((0, 0, 0), b"packed")
+    with pytest.raises(HsiAeError, match=r"filter 305.*HDF5_PLUGIN_PATH"):
+        open_scene(tmp_path / "x.h5", axes="bsq").read()
 
 
 @pytest.mark.parametrize("file", FILES)
@@ -307,7 +325,9 @@ class TestAStrangersFile:
     @pytest.mark.parametrize(
         "details",
         [
-            {"filters": [["blosc"]]},
+            {"filters": [["zfp"]]},
+            {"filters": [["zstd", 99]]},
+            {"filters": [["blosc", -1]]},
             {"filters": [["gzip", 10]]},
             {"chunks": [5, 8, 2**30]},
             {"shape": [12, 20, 25]},

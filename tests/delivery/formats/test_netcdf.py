@@ -6,6 +6,7 @@ from scipy.io import netcdf_file
 
 from stac_hsi_ae import DamagedError, open_scene
 from tests.support.containers import Emptied, assert_same_container, random_values, write_classic
+from tests.support.netcdf import SAMPLES, stored, write_netcdf
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -34,6 +35,15 @@ def test_large_record_variables_are_not_kept_twice(tmp_path, shape):
     emptied = Emptied.of(tmp_path / "x.nc")
     assert emptied.kept_size < 100_500
     assert emptied.fill().read_bytes() == (tmp_path / "x.nc").read_bytes()
+
+
+@pytest.mark.parametrize("is_classic", [False, True])
+def test_unsigned_samples_go_back_as_their_bits(tmp_path, is_classic):
+    samples = SAMPLES.astype("u2") * 500
+    source = write_netcdf(tmp_path, stored(samples.view("i2"), {"_Unsigned": "true"}), is_classic)
+    emptied = Emptied.of(source)
+    assert emptied.fill().read_bytes() == source.read_bytes()
+    np.testing.assert_array_equal(open_scene(emptied.fill(change=3)).read(), emptied.changed(3), strict=True)
 
 
 def test_wrong_details_are_damage(tmp_path):

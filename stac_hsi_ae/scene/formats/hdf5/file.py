@@ -3,16 +3,19 @@
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
 
 import h5py
+import hdf5plugin  # noqa: F401 (it registers its filters, in each process that reads)
 import numpy as np
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.formats.cf import Variable
 from stac_hsi_ae.scene.formats.hdf5.classic import convert_classic
 from stac_hsi_ae.scene.formats.spool import spool_key, spooled
+from stac_hsi_ae.scene.formats.variables import as_text as as_text
+from stac_hsi_ae.scene.formats.variables import leaf
 
 # The attributes that tie an array to its dimension scales. They hold references into their own file.
 DIMENSION_LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
@@ -20,8 +23,17 @@ DIMENSION_LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
 _HDF5_ATTRIBUTES = (*DIMENSION_LINKS, "CLASS", "NAME", "DIMENSION_LABELS")
 # How those start that netCDF keeps for itself, such as _NCProperties and _Netcdf4Dimid.
 _NETCDF_PREFIXES = ("_N", "_nc")
-# The values of one attribute that go into a tag: enough for one for each band.
-_MAX_TAG_VALUES = 4096
+# What netCDF puts where nothing was written, by type. Bytes are left out, since each of their values may be data.
+_DEFAULT_FILLS = {
+    "int16": -32767,
+    "uint16": 65535,
+    "int32": -2147483647,
+    "uint32": 4294967295,
+    "int64": -9223372036854775806,
+    "uint64": 18446744073709551614,
+    "float32": 9.969209968386869e36,
+    "float64": 9.969209968386869e36,
+}
 
 
 @dataclass(frozen=True)
@@ -51,11 +63,64 @@ class Hdf5Source:
                     file = h5py.File(stack.enter_context(storage.open_binary(self.href)), "r")
                 else:
                     file = _open_local(self.href)
-                yield stack.enter_context(file)
+                stack.enter_context(file)
+                try:
+                    yield file
+                except OSError as error:
+                    if error.errno or not (missing := _missing_filter(file)):
+                        raise
+                    raise OSError(missing) from None
         except (OSError, KeyError, RuntimeError) as error:
             if getattr(error, "errno", None):  # The system's own errors, such as a full disk, pass unchanged.
                 raise
             raise HsiAeError(storage.redact(f"cannot read {self.href}: {error}")) from None
+
+
+class Hdf5Variable(Variable):
+    """An array of an open file. Its attributes and dimensions are read when they are first needed."""
+
+    def __init__(self, array: h5py.Dataset, name: str = "", is_classic: bool = False) -> None:
+        self.name = name or array.name.removeprefix("/")
+        self.data = array
+        self._is_classic = is_classic
+
+    @cached_property
+    def attrs(self) -> dict[str, np.ndarray]:  # type: ignore[override]
+        """The attributes that are numbers or text."""
+        return attributes(self.data)
+
+    @cached_property
+    def dims(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The name of each axis, after its dimension scale or else its label."""
+        stated = self.data.attrs
+        if self.data.ndim == 1 and "CLASS" in stated:  # A scale is its own dimension.
+            return (leaf(self.name),)
+        labels = [""] * self.data.ndim
+        with skipping_odd_content():
+            if np.shape(stated["DIMENSION_LABELS"]) == (self.data.ndim,):
+                labels = list(map(as_text, stated["DIMENSION_LABELS"]))
+        axes = zip(dimension_scales(self.data), labels, strict=True)
+        return tuple(leaf(as_text(scales[0].name)) if scales else label for scales, label in axes)
+
+    @cached_property
+    def default_fill(self) -> float | None:  # type: ignore[override]
+        """The fill value of netCDF for the type, if the array is one that netCDF fills."""
+        fill = _DEFAULT_FILLS.get(self.data.dtype.name)
+        return fill if self._is_classic or self.data.fillvalue == fill else None
+
+
+def _missing_filter(file: h5py.File) -> str | None:
+    """Say which filter of an array is not installed, if any is not, and what to do."""
+    for path, array in datasets(file).items():
+        settings = array.id.get_create_plist()
+        for code, _, _, name in map(settings.get_filter, range(settings.get_nfilters())):
+            if not h5py.h5z.filter_avail(code):
+                called = f" ({as_text(name)})" if name else ""
+                return (
+                    f"{path} is compressed with the HDF5 filter {code}{called}, which hdf5plugin does not have; "
+                    "install that plug-in and set HDF5_PLUGIN_PATH to its folder, on each machine that reads"
+                )
+    return None
 
 
 def _open_local(path: str) -> h5py.File:
@@ -140,15 +205,6 @@ def attributes(node: h5py.Group | h5py.Dataset) -> dict[str, np.ndarray]:
                 if values.dtype.kind in "biufSU" or all(isinstance(value, str | bytes) for value in values):
                     found[key] = values
     return found
-
-
-def as_text(values: Any) -> str:
-    """Join numbers or strings with commas, and replace any byte that is not UTF-8."""
-    members = [
-        member if isinstance(member, bytes) else str(member).encode("utf-8", "surrogateescape")
-        for member in np.ravel(values)[:_MAX_TAG_VALUES]
-    ]
-    return b", ".join(members).decode("utf-8", "replace").strip("\0")
 
 
 def _all_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:

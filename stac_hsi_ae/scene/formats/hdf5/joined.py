@@ -40,7 +40,7 @@ class JoinedArrays(Scene):
             stem(href),
             href,
             files=[href],
-            cube_files=[CubeFile(href, "hdf5_arrays", tuple(range(meta.shape[0])), order, arrays=arrays)],
+            cube_files=[CubeFile(href, "hdf5", tuple(range(meta.shape[0])), order, arrays=arrays)],
             not_kept=not_kept,
             block_shape=self._parts[0].block_shape,
         )

@@ -1,17 +1,28 @@
 """A scene's metadata as CF's coordinates and attributes."""
 
+import math
 from typing import Any
 
 import numpy as np
 from rasterio.crs import CRS
 
+from stac_hsi_ae.scene.formats.cf.variable import RANGE_KEYS
 from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.tag_text import DOMAIN_MARK
 from stac_hsi_ae.scene.tags import is_scale_tag
 
 GRID_MAPPING = "spatial_ref"
 # A source's tags of these names would be taken for instructions when the Dataset is saved or decoded.
-_RESERVED = ("coordinates", "grid_mapping", "scale_factor", "add_offset", "_FillValue", "missing_value")
+_RESERVED = (
+    "coordinates",
+    "grid_mapping",
+    "scale_factor",
+    "add_offset",
+    "_FillValue",
+    "missing_value",
+    "_Unsigned",
+    *RANGE_KEYS,
+)
 _TIME_ATTRIBUTES = {"standard_name": "time", "units": "microseconds since 1970-01-01", "calendar": "standard"}
 
 
@@ -53,11 +64,17 @@ def grid_coordinates(meta: Metadata) -> dict[str, Any]:
 
 
 def packing(meta: Metadata) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Give CF's fill value, scale and offset as attributes or, where they differ by band, as coordinates."""
+    """Give CF's missing values, scale and offset as attributes. Those two are coordinates if they differ by band."""
     attrs: dict[str, Any] = {}
     coords: dict[str, Any] = {}
     if meta.stored_nodata is not None:
         attrs["_FillValue"] = meta.stored_nodata
+    if (valid := meta.bands[0].valid) and all(band.valid == valid for band in meta.bands):
+        low, high = valid.low, valid.high
+        limits = (low, high) if meta.dtype.kind == "f" else (math.ceil(low), math.floor(high))
+        attrs["valid_range"] = np.array(limits, meta.dtype)
+        if valid.missing:
+            attrs["missing_value"] = np.array(valid.missing, meta.dtype)
     scales = [band.scale for band in meta.bands]
     offsets = [band.offset for band in meta.bands]
     for name, values, neutral in (("scale_factor", scales, 1), ("add_offset", offsets, 0)):

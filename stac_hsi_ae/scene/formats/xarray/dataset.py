@@ -135,8 +135,8 @@ class _Samples(_Windowed):
     def __init__(self, scene: Scene, mask_and_scale: bool) -> None:
         meta = scene.meta
         is_scaled = any((band.scale, band.offset) != (1, 0) for band in meta.bands)
-        changes = meta.nodata is not None or meta.has_mask or is_scaled
-        self._physical = mask_and_scale and changes
+        has_gaps = meta.nodata is not None or meta.has_mask or any(band.valid for band in meta.bands)
+        self._physical = mask_and_scale and (has_gaps or is_scaled)
         super().__init__(
             scene, meta.shape, np.result_type(meta.dtype, np.float32) if self._physical else meta.dtype
         )

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyproj
 import xarray as xr
 from rasterio.windows import Window
@@ -46,12 +47,14 @@ def write_cf(
 ) -> None:
     """Write a Zarr store if the path ends in .zarr, and otherwise a netCDF-4 file.
 
-    Values stay as stored where CF can describe them. It has no mask band and no scale for each band, so a
-    scene with either is written in physical units. The parameters are those of ``to_dataset`` and ``write_scene``.
+    Values stay as stored where CF can describe them. It has no mask band, and no scale or valid range for each
+    band, so a scene with any of those is written in physical units.
+    The parameters are those of ``to_dataset`` and ``write_scene``.
     """
     part = Subset(scene, window, bands)
     _, scales_by_band = packing(part.meta)
-    dataset = to_dataset(scene, bool(scales_by_band) or part.meta.has_mask, located, window, bands)
+    differ_by_band = bool(scales_by_band) or len({band.valid for band in part.meta.bands}) > 1
+    dataset = to_dataset(scene, differ_by_band or part.meta.has_mask, located, window, bands)
     cube = dataset[CUBE].variable
     others = _described(dataset.drop_vars(CUBE), part.meta)
     attrs = dict(cube.attrs)
@@ -117,7 +120,8 @@ def _zarr_array(
     import zarr
 
     others.to_zarr(path, zarr_format=2, consolidated=False, write_empty_chunks=True)
-    attrs = attrs | {"_ARRAY_DIMENSIONS": cube.dims}
+    attrs = {key: np.asarray(value).tolist() for key, value in attrs.items()}  # They become JSON.
+    attrs["_ARRAY_DIMENSIONS"] = cube.dims
     if GRID_MAPPING in others and "crs_wkt" in others[GRID_MAPPING].attrs:
         attrs["_CRS"] = {"wkt": others[GRID_MAPPING].attrs["crs_wkt"]}  # GDAL's form
     yield zarr.open_group(path, mode="r+").create_array(

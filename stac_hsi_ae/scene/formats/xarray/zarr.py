@@ -16,10 +16,10 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene, stem
 from stac_hsi_ae.scene.discovery.names import ZARR_METADATA, in_folder, is_zarr_store
+from stac_hsi_ae.scene.formats import cf
 from stac_hsi_ae.scene.formats.axes import AxesOption
-from stac_hsi_ae.scene.formats.variables import choose_variable, leaf
+from stac_hsi_ae.scene.formats.variables import leaf
 from stac_hsi_ae.scene.formats.xarray.reader import open_xarray
-from stac_hsi_ae.scene.metadata import BAND_FIRST
 from stac_hsi_ae.storage.backends import bucket_object
 from stac_hsi_ae.storage.hrefs import BUCKET_SCHEMES
 
@@ -45,13 +45,12 @@ def open_zarr(href: str, variable: str | None = None, axes: AxesOption | None = 
                 f"{label} is on a web server, which cannot be listed; "
                 "consolidate its metadata with zarr.consolidate_metadata"
             )
-        members = root.members(max_depth=None) if isinstance(root, zarr.Group) else [(stem(href), root)]
-        arrays = {path: node for path, node in sorted(members) if isinstance(node, zarr.Array)}
+        nodes = root.members(max_depth=None) if isinstance(root, zarr.Group) else [(stem(href), root)]
+        arrays = {path: node for path, node in sorted(nodes) if isinstance(node, zarr.Array)}
         _refuse_pickles(arrays.values(), label)
-        shapes = {path: array.shape for path, array in arrays.items() if array.dtype.kind in "iuf"}
-        cubes = [path for path, shape in shapes.items() if len(shape) >= len(BAND_FIRST)]
-        path = choose_variable(shapes, cubes, variable, label)
-        dataset = _dataset_of(store, arrays, path)
+        variables = {path: _as_variable(path, array) for path, array in arrays.items()}
+        path, members = cf.choose_variables(variables, variable, label)
+        dataset = _dataset_of(store, members[0])
         scene = open_xarray(dataset, leaf(path), axes, f"{path} in {label}")
     except (ValueError, TypeError, KeyError, FileNotFoundError) as error:
         if isinstance(error, HsiAeError):
@@ -77,21 +76,28 @@ def _refuse_pickles(arrays: Iterable[zarr.Array], label: str) -> None:
             raise HsiAeError(f"{label} holds pickled data, which is never read")
 
 
-def _dataset_of(store: Store, arrays: dict[str, zarr.Array], path: str) -> xr.Dataset:
+def _as_variable(path: str, array: zarr.Array) -> cf.Variable:
+    attrs = dict(array.attrs)
+    dims: Any = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(array.metadata, "dimension_names", None)
+    return cf.Variable(path, array, [name or "" for name in dims or [""] * array.ndim], attrs)
+
+
+def _dataset_of(store: Store, cube: cf.Variable) -> xr.Dataset:
     """Open the cube with its group. xarray opens no array at a store's root, and none whose axes have no names."""
-    cube, name = arrays[path], leaf(path)
-    attrs = dict(cube.attrs)
-    dims: Any = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(cube.metadata, "dimension_names", None)
-    if dims and cube.path:
+    dims = cube.dims if all(cube.dims) else None
+    if dims and cube.data.path:
         return xr.open_zarr(
             store,
-            group=posixpath.dirname(path),
+            group=posixpath.dirname(cube.name),
             chunks=None,
             consolidated=False if store.supports_listing else None,
-            mask_and_scale={name: False},
+            mask_and_scale=False,
+            decode_times=False,
             decode_timedelta=False,
         )
-    return xr.DataArray(dask.array.from_zarr(cube), dims=dims, attrs=attrs).to_dataset(name=name)
+    array = xr.DataArray(dask.array.from_zarr(cube.data), dims=dims, attrs=cube.attrs)
+    array.encoding["dtype"] = array.dtype  # It tells that the values are as stored.
+    return array.to_dataset(name=leaf(cube.name))
 
 
 class _RemoteStore(Store):
