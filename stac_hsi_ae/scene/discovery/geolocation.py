@@ -73,7 +73,7 @@ def must_be_lossless(scene: Scene) -> bool:
     if 0 < _count_named_bands(scene) <= MAX_BANDS:
         return True
     return _has_few_plain_bands(scene) and (
-        _is_named_so(scene) or _has_values_of_geolocation(scene) or _may_be_geolocation(scene)
+        _is_named_so(scene) or _has_values_of_geolocation(scene) or _is_one_coordinate(scene)
     )
 
 
@@ -109,19 +109,10 @@ def _has_values_of_geolocation(scene: Scene) -> bool:
     if (n_bands, dtype.itemsize) == (2, 2) or (1 < n_bands <= _MAX_POSITION_BANDS and dtype.itemsize > 2):
         pairs = itertools.combinations(_lattice(scene), 2)
         return any(_are_coordinates(np.stack(pair), scene.shape[1:]) for pair in pairs)
-    return dtype.kind == "f" and n_bands in _OBS_BANDS and _are_angles(_lattice(scene))
-
-
-def _may_be_geolocation(scene: Scene) -> bool:
-    """Tell whether a raster is like one coordinate alone, or has as many unrelated angles as an OBS."""
-    n_bands, dtype = scene.shape[0], scene.meta.dtype
-    if n_bands == 1 and dtype.kind == "f":
-        return _is_one_coordinate(_lattice(scene)[0])
-    if n_bands not in _OBS_BANDS or dtype != np.float64:
+    if dtype.kind != "f" or n_bands not in _OBS_BANDS:
         return False
     values = _lattice(scene)
-    known = np.abs(values[np.isfinite(values)])
-    return known.size > 0 and 1 < np.median(known) < 360 and not _is_picture(values)
+    return _are_angles(values) or (dtype == np.float64 and _are_unrelated_degrees(values))
 
 
 def _lattice(scene: Scene) -> np.ndarray:
@@ -159,8 +150,11 @@ def _are_coordinates(pair: np.ndarray, shape: tuple[int, ...]) -> bool:
     return _have_one_sign(sines, _MIN_SINE)
 
 
-def _is_one_coordinate(values: np.ndarray) -> bool:
-    """Tell whether a band of the lattice has fractions, and only rises or only falls along one of its axes."""
+def _is_one_coordinate(scene: Scene) -> bool:
+    """Tell whether a raster is one band of fractions that only rise, or only fall, along one of its axes."""
+    if scene.shape[0] > 1 or scene.meta.dtype.kind != "f":
+        return False
+    (values,) = _lattice(scene)
     if np.array_equal(values, values.round(), equal_nan=True):
         return False
     for axis in (0, 1):
@@ -195,3 +189,9 @@ def _are_angles(values: np.ndarray) -> bool:
     fits = ((pixels >= _OBS_RANGES[:, 0]) & (pixels <= _OBS_RANGES[:, 1])).all(axis=1)
     fits &= (pixels != 0)[:, _COSINE_BAND]  # A picture's dead band would fit the cosine's range.
     return len(fits) >= _MIN_CELLS and fits.mean() >= _MIN_AGREEMENT
+
+
+def _are_unrelated_degrees(values: np.ndarray) -> bool:
+    """Tell whether the bands are of the size of angles in degrees, in any order, and show no picture."""
+    sizes = np.abs(values[:, np.isfinite(values).all(axis=0)])
+    return sizes.shape[1] >= _MIN_CELLS and 1 < np.median(sizes) < 360 and not _is_picture(values)

@@ -29,6 +29,7 @@ def scene(samples, name="x", bands=()):
         scene(positions().astype("float32")),
         scene(np.concatenate([mixtures(1, 20, 24), positions(west=179.997)[::-1]])),
         scene(angles()),
+        scene(angles()[::-1]),
         scene(angles()[:3], "line 7_IGM"),
         scene(CUBE[:1], "lat"),
         scene(CUBE[:2], bands=[Band("GLT Sample Lookup"), Band("GLT Line Lookup")]),
@@ -79,7 +80,6 @@ def test_swaths_at_any_heading_and_of_any_length_are_known():
         scene(CUBE[:12], "site_obs"),
         scene(CUBE[:4], "lat_52_lon_13"),
         scene(positions(west=-120)[:1]),
-        scene(angles()[::-1]),
     ],
 )
 def test_what_may_be_geolocation_or_has_some_is_a_scene_but_lossless(raster):
