@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias, Unpack
+from typing import Any, TypeAlias, TypeGuard, Unpack
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import FILE
@@ -25,6 +25,7 @@ from stac_hsi_ae.catalog.search import (
 )
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.discovery.folders import carried_files
 from stac_hsi_ae.scene.readers import list_scenes
 from stac_hsi_ae.sources.arrays import is_array
 from stac_hsi_ae.sources.options import Source, Sources, StacSource, check_options
@@ -73,7 +74,10 @@ def stream_sources(sources: Sources, options: SearchOptions) -> Iterator[FoundSo
     given = as_list(sources)
     if not given:
         raise HsiAeError("there are no sources")
+    carried = carried_files(os.fspath(source) for source in given if _is_local_file(source))
     for source in given:
+        if carried and _is_local_file(source) and os.fspath(source) in carried:
+            continue
         try:
             yield from _expand(source, options)
         except (HsiAeError, OSError) as error:
@@ -94,8 +98,7 @@ def as_list(sources: Sources) -> list[Any]:
 
 def one_item(source: "StacSource | FoundSource") -> Document:
     """Read an Item, or the only Item of a folder, a Collection or a catalogue."""
-    is_local_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
-    if is_local_file and not is_document(source) and not starts_as_json(str(source)):
+    if _is_local_file(source) and not is_document(source) and not starts_as_json(str(source)):
         raise HsiAeError(f"{source} is not an Item; name the .json file or the folder that encode wrote")
     document = read_document(document_in_folder(source) or source)
     if document.is_item:
@@ -133,6 +136,10 @@ def source_label(source: Any) -> str:
     if isinstance(source, str | os.PathLike):
         return storage.redact(os.fspath(source))
     return "the array" if is_array(source) else "the STAC object"
+
+
+def _is_local_file(source: object) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(source, str | os.PathLike) and os.path.isfile(source)
 
 
 def _expand(source: Any, search: SearchOptions) -> Iterable[FoundSource]:

@@ -32,12 +32,9 @@ class Companions:
 
     def told_by_content(self, name: str) -> list[str]:
         """List the files of geolocation that go with a cube although no mission names them so."""
-        if "*" in name:
-            return []
-        named = missions.companions_of(name, self._files.keys)
-        return [
-            other for other in self._candidates(name) if other not in named and self._goes_with(other, name)
-        ]
+        candidates = [] if "*" in name else self._candidates(name)
+        named = missions.companions_of(name, self._files.keys) if candidates else []
+        return [other for other in candidates if other not in named and self._goes_with(other, name)]
 
     def _named_by_missions(self, name: str) -> list[str]:
         """List what the missions take for a cube's companions, less any scene such as ``..._rfl_glt``."""

@@ -77,6 +77,17 @@ def holds_spectra(path: Path) -> bool:
         return False
 
 
+def holds_no_raster(path: Path) -> bool:
+    """Tell whether a file is a table, a text, or an HDF5 file without a cube. An ENVI header is none of these."""
+    suffix = path.suffix.lower()
+    if suffix not in _HDF5_SUFFIXES:
+        return suffix != ".hdr" and content_of(path) == Content.NO_RASTER
+    try:
+        return not _hdf5_cubes(str(path))
+    except (HsiAeError, OSError):
+        return False
+
+
 def _open_raster(path: Path) -> Scene | None:
     """Open a TIFF, JPEG 2000, .npy or ENVI file without its companions, and give None for any other."""
     href = str(path)

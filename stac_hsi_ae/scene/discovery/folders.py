@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +13,10 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import FILE, MARK
 from stac_hsi_ae.catalog.documents import MAX_BYTES
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene import missions
 from stac_hsi_ae.scene.discovery import names
 from stac_hsi_ae.scene.discovery.companions import Companions
-from stac_hsi_ae.scene.discovery.content import Content, content_of
+from stac_hsi_ae.scene.discovery.content import Content, content_of, holds_no_raster
 
 # A folder that holds one of these is opened as a STAC catalogue.
 _CATALOGUE_FILES = {FILE, "catalog.json"}
@@ -146,6 +147,24 @@ def companions_of(path: Path) -> list[str]:
         return _settled_companions(folder, state.st_mtime_ns, state.st_ctime_ns).of(path.name)
     except PermissionError:  # A folder may let its files be read, and not be listed.
         return []
+
+
+def carried_files(paths: Iterable[str]) -> set[str]:
+    """Find among local paths the files that are no rasters, and that a mission names as another's companions.
+
+    A shell's ``*`` names these along with their scenes.
+    """
+    by_folder: dict[str, dict[str, str]] = defaultdict(dict)
+    for path in paths:
+        folder, name = os.path.split(path)
+        by_folder[folder][name] = path
+    companions = set()
+    for files in by_folder.values():
+        for name, path in files.items():
+            others = missions.companions_of(name, files.keys)
+            if others and not holds_no_raster(Path(path)):
+                companions.update(files[other] for other in others)
+    return {path for path in companions if holds_no_raster(Path(path))}
 
 
 @lru_cache(maxsize=1)

@@ -7,6 +7,7 @@ import pytest
 from stac_hsi_ae import open_scene
 from stac_hsi_ae.scene import missions
 from stac_hsi_ae.scene.discovery.folders import folder_contents
+from stac_hsi_ae.sources.finding import find_sources
 from tests.support.missions import CLASSIC_LINE, positions, write_classic, write_raster
 from tests.support.scenes import counts
 
@@ -54,3 +55,10 @@ def test_a_swath_does_not_take_the_grid_of_its_lookup_table(tmp_path):
         file["radiance/radiance"].attrs["grid_mapping"] = "transverse_mercator"
     meta = open_scene(path).meta
     assert (meta.transform, meta.gcps[0][:4]) == (None, (0.5, 0.5, 20, 30))
+
+
+def test_tables_that_are_named_along_with_their_scene_are_no_sources(tmp_path):
+    image = write_classic(tmp_path)
+    gain, spc, table = (tmp_path / f"{CLASSIC_LINE}{end}" for end in (".gain", ".spc", "_ort_glt"))
+    assert find_sources([gain, table, image, spc]) == [table, image]
+    assert find_sources([gain, spc]) == [gain, spc]
