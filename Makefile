@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-lowest test-catalog lint
+.PHONY: demo test test-lowest test-catalog lint docs
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python -m mlflow_project.demo
@@ -29,6 +29,10 @@ lint: $(VENV)/installed-test $(VENV)/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The API reference in docs/api. A test fails until it follows a changed docstring.
+docs: $(VENV)/installed-docs
+	$(BIN)/python -m docs.scripts.api
 
 $(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=...")'

@@ -3,23 +3,14 @@
 import doctest
 import inspect
 import re
-from importlib import import_module
 
 import pytest
 from numpydoc.docscrape import NumpyDocString
 
 import stac_hsi_ae
+from docs.scripts.api import MODULES, public_objects
 from tests.support import PROJECT
 
-MODULES = ("", ".analysis", ".tracking", ".ml")
-NAMES = (
-    *(
-        ".catalog.extension.HsiAeExtension",
-        ".catalog.extension.schema",
-        ".engine.standalone.standalone_cluster",
-    ),
-    *(".scene.base.ArrayScene", ".scene.base.stem", ".scene.metadata.Band", ".scene.metadata.Metadata"),
-)
 NEED_AN_EXAMPLE = (
     *(
         "SparkAutoencoder",
@@ -36,16 +27,9 @@ NEED_AN_EXAMPLE = (
 )
 
 
-def public_objects():
-    for suffix in MODULES:
-        module = import_module(f"stac_hsi_ae{suffix}")
-        yield from (getattr(module, name) for name in module.__all__)
-    for dotted in NAMES:
-        suffix, _, name = dotted.rpartition(".")
-        yield getattr(import_module(f"stac_hsi_ae{suffix}"), name)
+PUBLIC = [public for module in MODULES for public in public_objects(module).values()]
 
-
-each_object = pytest.mark.parametrize("public", list(public_objects()), ids=lambda public: public.__name__)
+each_object = pytest.mark.parametrize("public", PUBLIC, ids=lambda public: public.__name__)
 
 
 def documented(docstring, *sections):

@@ -1,7 +1,7 @@
 """A source's noise, from the differences between neighbouring pixels that are alike.
 
 The encoder sets its bounds from a regression of each band on all others. To check those bounds, this shares no
-code, sample or model with it. See "The noise" in docs/evaluate.md.
+code, sample or model with it. See "The noise in `evaluate`" in docs/methods.md.
 """
 
 from collections.abc import Sequence
