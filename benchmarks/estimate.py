@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import rasterio
 
-from benchmarks.scenes import DATA, load
+from benchmarks import scenes
 from stac_hsi_ae import EncodeError, HsiAeError, encode, estimate
 from stac_hsi_ae.sources.archives import archive_bytes
 
@@ -44,13 +44,13 @@ def mixed(folder: Path) -> None:
         "neon-plots",
         "salinas-a",
     ):
-        shutil.copytree(DATA / name, folder / name)
+        shutil.copytree(scenes.path(name), folder / name)
 
 
 def tiny_scenes(folder: Path) -> None:
     """300 plots of 8 to 24 pixels a side, cut from three real scenes."""
     rng = np.random.default_rng(1)
-    cubes = [load(name)[::4] for name in ("sandiego", "jasper-ridge", "salinas-a")]
+    cubes = [scenes.load(name)[::4] for name in ("sandiego", "jasper-ridge", "salinas-a")]
     for number in range(300):
         cube = cubes[rng.integers(len(cubes))]
         rows, columns = rng.integers(8, 25, 2)
@@ -61,7 +61,7 @@ def tiny_scenes(folder: Path) -> None:
 def bordered_cube() -> np.ndarray:
     """A turned rectangle in a frame of nodata, 184 MB: Jasper Ridge mirrored, with noise that grows downwards."""
     height, width = 1300, 716
-    ridge = load("jasper-ridge")[::2].astype(np.int16)
+    ridge = scenes.load("jasper-ridge")[::2].astype(np.int16)
     cube = np.pad(ridge, ((0, 0), (0, height - 100), (0, width - 100)), mode="symmetric")
     rng = np.random.default_rng(2)
     deviations = np.linspace(3, 20, height, dtype=np.float32)[:, None]
@@ -126,17 +126,18 @@ def rows(name: str, sources: Path, scratch: Path, has_times: bool) -> Iterator[s
 def main(arguments: list[str]) -> None:
     logging.disable(logging.WARNING)
     has_times = "--sizes" not in arguments
-    real = sorted(path.name for path in DATA.iterdir() if path.is_dir())
+    real = [path.name for path in scenes.files("*") if path.is_dir()]
     names = [name for name in arguments if name != "--sizes"] or [*real, *MADE]
     headings = ["Case", "Mode", "Scenes sampled", "Bytes on disk", "Estimate's error", "Read"]
     headings += ["Encode, s", "Predicted, s", "Estimate, s"] if has_times else []
     print(f"| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            sources = DATA / name
             if name in MADE:
                 sources = Path(folder, "sources")
                 MADE[name](sources)
+            else:
+                sources = scenes.path(name)
             for row in rows(name, sources, Path(folder), has_times):
                 print(row, flush=True)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import stac_hsi_ae
 from benchmarks.commands import OURS, timed
-from benchmarks.scenes import DATA, SCRATCH, load, paper_size
+from benchmarks.scenes import DATA, SCRATCH, load, paper_size, path
 from stac_hsi_ae.catalog.documents import read_document
 from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.writers import write_scene
@@ -34,7 +34,7 @@ def kept_bytes(folder: Path) -> None:
     print(
         f"| Source | Product, bytes | `original`, bytes | Share (target {MOST_SHARE:.0%}) |\n|---|--:|--:|--:|"
     )
-    for number, source in enumerate([pines, *(DATA / name for name in DELIVERIES)]):
+    for number, source in enumerate([pines, *map(path, DELIVERIES)]):
         items = [read_document(item) for item in stac_hsi_ae.encode(source, folder / str(number)).items]
         product = sum(item.properties["hsi_ae:size"] for item in items)
         kept = sum(item.assets["original"]["file:size"] for item in items)

@@ -4,6 +4,7 @@ The environment variable BENCHMARK_DATA names the folder that holds them, and BE
 generated scenes and the peers' results. docs/benchmarks/scenes.md says where each scene comes from.
 """
 
+import hashlib
 import os
 import tempfile
 from importlib.util import find_spec
@@ -121,3 +122,8 @@ def paper_size(times: int = 1) -> Path:
             strip += 10 * rng.standard_normal(strip.shape, np.float32)
             target.write(np.rint(strip).astype(np.uint16), window=((top, rows[-1] + 1), (0, width)))
     return partial.rename(made)
+
+
+if __name__ == "__main__":
+    for scene, samples in load_ten().items():
+        print(scene, samples.shape, samples.dtype, hashlib.sha256(samples).hexdigest()[:8])

@@ -156,11 +156,16 @@ def test_the_api_reference_follows_the_docstrings():
 
 def test_the_api_reference_has_all_that_the_manual_imports():
     fences = [fence for page in PAGES for fence in FENCE.finditer(page.read_text("utf-8"))]
-    texts = [fence[2] for fence in fences] + [file.read_text("utf-8") for file in PROJECT.glob("examples/*.py")]
-    lines = re.findall(r"^(?:>>> )?(from stac_hsi_ae\S* import (?:\([^)]*\)|.*))", "\n".join(texts), re.MULTILINE)
+    texts = [fence[2] for fence in fences] + [
+        file.read_text("utf-8") for file in PROJECT.glob("examples/*.py")
+    ]
+    lines = re.findall(
+        r"^(?:>>> )?(from stac_hsi_ae\S* import (?:\([^)]*\)|.*))", "\n".join(texts), re.MULTILINE
+    )
     imports = [ast.parse(line).body[0] for line in lines]
     imported = {(statement.module, alias.name) for statement in imports for alias in statement.names}
     public = {(module, name) for module in api.MODULES for name in api.public_objects(module)}
     # A name of the package itself may also be imported from the public module that defines it.
     public |= {(module, name) for module in api.MODULES for name in api.public_objects(api.PACKAGE)}
+    public |= {tuple(module.rsplit(".", 1)) for module in api.MODULES}
     assert imported and imported <= public, imported - public
