@@ -21,6 +21,8 @@ SIX = ("indian-pines", "jasper-ridge", "salinas-a", "sandiego", "aviris-gatorsen
 # Further real scenes. Constants are tuned on these, so that the six stay a fair test.
 TUNING = ("berlin", "houston", "enmap-north", "hyperion-paris")
 TEN = (*SIX, *TUNING)
+# The rows of means with which a table starts.
+GROUPS = {"**All ten**": TEN, "Six scoring": SIX, "Four tuning": TUNING}
 
 _MATS = {
     "salinas-a": ("SalinasA_corrected.mat", "salinasA_corrected"),

@@ -20,7 +20,6 @@ from stac_hsi_ae import decode, encode, info
 RATES = (0.02, 0.06, 0.2, 0.75)
 BOUNDS = (5, 20)
 PLOTTED_BOUNDS = (5, 20, 60, 180)
-GROUPS = {"**All ten**": scenes.TEN, "Six scoring": scenes.SIX, "Four tuning": scenes.TUNING}
 CASES = {
     "lossless": {"max_error": 0},
     **{f"max error {bound}": {"max_error": bound} for bound in BOUNDS},
@@ -98,7 +97,7 @@ def table(title: str, results: dict[str, dict[str, float]]) -> None:
     cases = list(results[scenes.TEN[0]])
     means = {
         group: {case: geometric_mean(results[name][case] for name in names) for case in cases}
-        for group, names in GROUPS.items()
+        for group, names in scenes.GROUPS.items()
     }
     print(f"\n| {title} | {' | '.join(cases)} |\n|{'---|' * (len(cases) + 1)}")
     for name, row in (means | results).items():

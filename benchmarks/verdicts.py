@@ -1,6 +1,5 @@
-"""The verdicts of evaluate on real scenes, and the accuracy of its noise: python -m benchmarks.verdicts [--tuning]"""
+"""The verdicts of evaluate on real scenes, and the accuracy of its noise: python -m benchmarks.verdicts"""
 
-import argparse
 import tempfile
 
 import numpy as np
@@ -39,11 +38,7 @@ def noise_over_known(cube: np.ndarray, variances: np.ndarray) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tuning", action="store_true", help="the scenes that constants are tuned on")
-    cubes = {
-        name: scenes.load(name) for name in (scenes.TUNING if parser.parse_args().tuning else scenes.SIX)
-    }
+    cubes = scenes.load_ten()
     raw = cubes["emit-raw"] = open_scene(scenes.path("emit-raw/emit20220305t002601_subset_raw")).read()
     print(f"| Grade, and `error_over_noise` | {' | '.join(MODES)} |\n|{'---|' * (len(MODES) + 1)}")
     for name, cube in cubes.items():
