@@ -18,7 +18,8 @@ from stac_hsi_ae.pixels.blocks import Pixels
 
 _FIRST_ESTIMATE_PIXELS = 4096  # of the driver's sample, for a first mean and for the imputation
 _IMPUTATION_ROUNDS = 6  # of imputing and fitting again, before the pass over all pixels
-_MAX_EXPONENT = 1000  # keeps the unit and its reciprocal within float64
+_MAX_EXPONENT = 1000  # keeps the unit within float64
+_MIN_EXPONENT = -900  # a narrower range is left to vanish when squared, since weights for it would overflow
 _ROUNDING_SHARE = 1e-12  # a variance below this share of the mean square is only rounding error
 _DEFAULT_VARIANCE_SHARE = 0.99  # what the components must hold where the user names no number
 _DEFAULT_COMPONENT_RANGE = (4, 32)  # the fewest and the most components that this may lead to
@@ -51,7 +52,7 @@ class Centring:
         # Halving first keeps the sum and the difference from overflowing.
         half_low, half_high = statistics.low[live] / 2, statistics.high[live] / 2
         _, exponent = np.frexp((half_high - half_low).max())
-        unit = 2.0 ** int(np.clip(exponent, -_MAX_EXPONENT, _MAX_EXPONENT))
+        unit = 2.0 ** min(int(exponent), _MAX_EXPONENT) if exponent >= _MIN_EXPONENT else 1.0
         return cls(live, half_low + half_high, unit, np.zeros((len(live), 0)))
 
     def __call__(self, pixels: Pixels) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from stac_hsi_ae.codec.fit.aim import next_setting
 from stac_hsi_ae.codec.fit.coded_planner import CodedPlanner
 from stac_hsi_ae.codec.fit.planner import Planner
+from stac_hsi_ae.codec.lattice import MIN_UNIT
 from stac_hsi_ae.codec.plan import Plan
 
 _MAX_PASSES = 6  # over the whole scene, in each of the two searches
@@ -43,6 +44,8 @@ def write_to_rmse(
         Whether what was written last meets the target. If not, the target is finer than the transform
         stage can resolve.
     """
+    if target < MIN_UNIT:  # The squares of such errors may vanish, and the target would then seem to be met.
+        return False
     lowest = target * (_LOWEST_ACCEPTED_WHOLE if sample_is_whole_scene else _LOWEST_ACCEPTED)
     aim = middle = (lowest + target) / 2
     tried = []

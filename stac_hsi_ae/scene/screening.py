@@ -27,6 +27,8 @@ _BELOW_MEDIAN = 0.5
 _ABOVE_MEDIAN = 2.0
 # The share of the bands in which it must. The others may be absorptions, where all pixels are near zero.
 _MOST_BANDS = 0.75
+# Values are compared at this share of their size, so that no sum of them overflows.
+_HEADROOM = 0.25
 
 
 def spectral_bands(meta: Metadata) -> np.ndarray:
@@ -127,11 +129,10 @@ def _is_no_surface(border: Border, scene: Scene) -> bool:
     others = _other_pixels(border, scene)
     if len(others) < _LEAST_EQUAL_PIXELS:
         return False
-    fill = border.values.astype(float)
+    fill = border.values.astype(float) * _HEADROOM
     low, median, high = np.quantile(others, [_TAIL, 0.5, 1 - _TAIL], axis=0)
-    with np.errstate(over="ignore"):
-        is_below = (fill < low) & (fill <= median - _BELOW_MEDIAN * np.abs(median))
-        is_above = (fill > high) & (fill >= median + _ABOVE_MEDIAN * np.abs(median))
+    is_below = (fill < low) & (fill <= median - _BELOW_MEDIAN * np.abs(median))
+    is_above = (fill > high) & (fill >= median + _ABOVE_MEDIAN * np.abs(median))
     # A dead band has the fill everywhere.
     needed = max(_MOST_BANDS * np.count_nonzero((low != fill) | (high != fill)), 1)
     # In a scene without noise, real surfaces repeat too. None is negative, though.
@@ -141,7 +142,10 @@ def _is_no_surface(border: Border, scene: Scene) -> bool:
 
 
 def _other_pixels(border: Border, scene: Scene) -> np.ndarray:
-    """Draw pixels from outside a border, as (pixel, band) on its bands. A missing sample is its band's median."""
+    """Draw pixels from outside a border, as (pixel, band) on its bands, and times ``_HEADROOM``.
+
+    A missing sample is its band's median.
+    """
     rng = np.random.default_rng(0)
     tiles = scene.chunks(max_bytes=1)
     drawn = []
@@ -153,5 +157,7 @@ def _other_pixels(border: Border, scene: Scene) -> np.ndarray:
         if sum(map(len, drawn)) >= _OTHER_PIXELS:
             break
     others = Pixels.concatenate(drawn)
-    values = np.ma.masked_array(others.values, others.valid is not None and ~others.valid)[:, border.bands]
-    return values.astype(float).filled(np.ma.median(values, axis=0).filled(0)) if len(values) else values
+    is_missing = others.valid is not None and ~others.valid
+    values = np.ma.masked_array(np.where(is_missing, 0, others.values).astype(float) * _HEADROOM, is_missing)
+    values = values[:, border.bands]
+    return values.filled(np.ma.median(values, axis=0).filled(0)) if len(values) else values

@@ -13,7 +13,7 @@ _LEVEL_PER_BOUND = 1.0
 # A patched sample takes about 50 bits, and a bit is worth 2 ln 2 water levels. So from about this many times the
 # level on, an error costs more than its patch.
 _PATCHED_LEVELS = 10
-_TINY = 1e-290  # stands in for the largest value of a sample of zeros
+_TINY = 1e-290  # the smallest unit, so that an RMSE can be divided by it
 
 
 class OperatingPoint(NamedTuple):
@@ -62,6 +62,6 @@ def _principal_variances(sample: SceneSample) -> tuple[np.ndarray, float]:
     values = np.where(True if usable is None else usable, values, np.nan)[:, sample.live]
     if not values.size:
         return np.ones(1), 1.0
-    unit = max(float(np.nanmax(np.abs(values))), _TINY)
+    unit = max(float(np.nanmax(np.abs(values))) or 1.0, _TINY)
     centred = np.nan_to_num(values / unit - np.nanmean(values / unit, axis=0))
     return np.linalg.eigvalsh(centred.T @ centred / len(centred))[::-1], unit
