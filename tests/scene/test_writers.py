@@ -215,3 +215,20 @@ def test_a_full_temporary_folder_is_named():
 
     with pytest.raises(OSError, match="TMPDIR"), spooled("full", fill):
         pass
+
+
+def test_a_cog_of_one_small_tile_keeps_its_fourth_band_of_bytes_as_data(tmp_path, caplog):
+    samples = (np.arange(4 * 20 * 30) % 251).astype("uint8").reshape(4, 20, 30)
+    bands = tuple(Band(f"code_{number}", scale=0.5, offset=number) for number in range(4))
+    meta = replace(META, height=20, width=30, dtype=samples.dtype, bands=bands, nodata=255)
+    with cog_writer(tmp_path / "x.tif", meta, blocksize=32, overviews=False, predictor=2) as cog:
+        cog.write(samples[:, 10:], Window(0, 10, 30, 10))
+        cog.write(samples[:, :10], Window(0, 0, 30, 10))
+    with open_raster(tmp_path / "x.tif") as dataset:
+        structure = dataset.tags(ns="IMAGE_STRUCTURE")
+        assert [structure[key] for key in ("LAYOUT", "COMPRESSION", "PREDICTOR")] == ["COG", "DEFLATE", "2"]
+        assert [color.name for color in dataset.colorinterp] == ["gray", *["undefined"] * 3]
+        assert (dataset.crs, dataset.transform, dataset.nodata) == (meta.crs, meta.transform, 255)
+        assert (dataset.block_shapes[0], dataset.offsets) == ((32, 32), (0, 1, 2, 3))
+        np.testing.assert_array_equal(dataset.read(), samples)
+    assert os.listdir(tmp_path) == ["x.tif"] and not caplog.records
