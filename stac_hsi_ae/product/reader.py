@@ -330,7 +330,7 @@ class Product(Scene):
         if self._plan.code_stage:
             return CodesInTiles(self._header.meta, self._plan.grid, self.tiling, self.tile_codes, self.files)
         with self._naming("codes"):
-            file = RasterScene(self.hrefs["codes"], "GTiff")
+            file = RasterScene(self.hrefs["codes"], "GTiff", georeferenced=False)
             expected_shape = (self._decoder.n_components, *self.shape[1:])
             if file.shape != expected_shape or file.meta.dtype != self._plan.grid.dtype:
                 raise DamagedError("it does not have the shape and type that the residual was written with")

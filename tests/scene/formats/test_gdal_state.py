@@ -1,5 +1,6 @@
 """Reading and writing through GDAL bound what they hold, and leave the process's settings as they were."""
 
+import os
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
+from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.scene.formats.gdal import dataset, handles, reader
 from stac_hsi_ae.scene.formats.gdal.cog import cog_writer
 from stac_hsi_ae.scene.metadata import Metadata
@@ -128,3 +130,22 @@ def test_opening_leaves_the_warning_filters_to_other_threads(tmp_path, monkeypat
             resume.set()
             scene.result()
         assert warnings.filters == [("ignore", None, BytesWarning, None, 0), *before]
+
+
+@pytest.mark.parametrize("options", [{}, TILES, {"endianness": "big"}, TILES | {"sparse_ok": True}])
+def test_a_small_file_of_pixels_is_read_past_the_cache(tmp_path, options):
+    cube = CUBE.copy()
+    cube[:, :32] = 0
+    scene = open_file(write_tif(tmp_path / "a.tif", cube, interleave="pixel", **options))
+    assert scene._is_direct
+    np.testing.assert_array_equal(scene.read(), cube)
+    np.testing.assert_array_equal(scene.read(Window(7, 20, 50, 31), [5, 0]), cube[[5, 0], 20:51, 7:57])
+
+
+@pytest.mark.parametrize("options", [{}, TILES])
+def test_a_small_file_of_pixels_that_is_cut_short_is_refused(tmp_path, options):
+    path = write_tif(tmp_path / "a.tif", CUBE, interleave="pixel", **options)
+    scene = open_file(path)
+    os.truncate(path, os.path.getsize(path) // 2)
+    with pytest.raises(DamagedError, match="cannot read"):
+        scene.read()

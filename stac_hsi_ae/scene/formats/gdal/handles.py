@@ -33,6 +33,8 @@ Result = TypeVar("Result")
 _MAX_IDLE = 2 * thread_count()
 # The seconds that a fork waits for reads under way. A local read ends well within them; a server may not answer.
 _FORK_PATIENCE = 10.0
+# Looking up its CRS is most of the time that opening a GeoTIFF takes. This keeps only what an .aux.xml says.
+_WITHOUT_GEOREFERENCING = {"GEOREF_SOURCES": "PAM"}
 
 
 @dataclass(frozen=True)
@@ -60,22 +62,30 @@ class _File(NamedTuple):
     href: str
     driver: str | None
     direct: bool
+    georeferenced: bool
 
 
 class DatasetPool:
     """The datasets of one raster file. They are closed with the pool, and a pickled pool has none.
 
     ``driver`` names the only GDAL driver that may open the file. With ``direct``, the samples of an
-    uncompressed local GeoTIFF are read without GDAL's cache.
+    uncompressed local GeoTIFF are read without GDAL's cache. Without ``georeferenced``, a local GeoTIFF's
+    own CRS and grid are not read.
     """
 
-    def __init__(self, href: str, driver: str | None, direct: bool = False) -> None:
-        self._file = _File(href, driver, direct)
+    def __init__(
+        self, href: str, driver: str | None, direct: bool = False, georeferenced: bool = True
+    ) -> None:
+        self._file = _File(href, driver, direct, georeferenced)
         self._idle: list[_Handle] = []
         weakref.finalize(self, _LIMITS.close, self._idle)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return DatasetPool, tuple(self._file)
+
+    def drop_georeferencing(self) -> None:
+        """Open further datasets of this GeoTIFF without ``georeferenced``."""
+        self._file = self._file._replace(georeferenced=False)
 
     def run(self, action: Callable[[DatasetReader], Result], blocks: Blocks = _NO_BLOCKS) -> Result:
         """Call ``action``, which reads these ``blocks``, with a dataset that no other thread is using."""
@@ -132,7 +142,8 @@ class _Handle:
             os.stat(file.href)  # A missing file is a FileNotFoundError, and not damage.
             if file.direct:
                 return _open_direct(file.href)
-            return open_dataset(Path(file.href), driver=file.driver)
+            options = {} if file.georeferenced else _WITHOUT_GEOREFERENCING
+            return open_dataset(Path(file.href), driver=file.driver, **options)
         # Only these two formats, since others, such as VRT, can name further files and servers.
         is_jpeg_2000 = storage.file_name(file.href).lower().endswith(".jp2")
         driver = file.driver or ("JP2OpenJPEG" if is_jpeg_2000 else "GTiff")
@@ -145,7 +156,7 @@ def _open_direct(path: str) -> DatasetReader:
         with ThreadPoolExecutor(1) as other_thread:
             return other_thread.submit(_open_direct, path).result()
     with rasterio.Env(session=DummySession(), GTIFF_DIRECT_IO=True):  # GDAL looks at it only when it opens.
-        return open_dataset(Path(path), driver="GTiff")
+        return open_dataset(Path(path), driver="GTiff", **_WITHOUT_GEOREFERENCING)
 
 
 class _ProcessLimits:

@@ -24,6 +24,7 @@ from stac_hsi_ae.scene.windows import CHUNK_BYTES, relative_window, split_window
 
 # The index under which the blocks of the mask band are counted, which no band of samples has.
 _MASK_BAND = -1
+_SMALL_BYTES = 4 << 20  # A file up to this size is mostly read whole.
 
 
 class RasterScene(Scene):
@@ -35,6 +36,8 @@ class RasterScene(Scene):
         The file. Unless it is a local path, it must be a GeoTIFF or a JPEG 2000 file.
     driver : str, optional
         The only GDAL driver that may open the file.
+    georeferenced : bool, default=True
+        Whether the metadata of a GeoTIFF must have its CRS and grid. It opens faster without.
 
     Attributes
     ----------
@@ -44,14 +47,18 @@ class RasterScene(Scene):
         Whether reading a part of a block costs about as much as reading all of it.
     """
 
-    def __init__(self, source: storage.Readable, driver: str | None = None) -> None:
+    def __init__(
+        self, source: storage.Readable, driver: str | None = None, georeferenced: bool = True
+    ) -> None:
         href = storage.href_of(source)
         if not storage.is_remote(href):
             href = os.path.abspath(href)
-        self._datasets = DatasetPool(href, driver)
+        self._datasets = DatasetPool(href, driver, georeferenced=georeferenced)
         self._datasets.run(partial(self._init_from, href))
         if self._is_direct:
             self._datasets = DatasetPool(href, driver, direct=True)
+        elif self.driver == "GTiff":
+            self._datasets.drop_georeferencing()
 
     def _init_from(self, href: str, dataset: DatasetReader) -> None:
         if not dataset.count:
@@ -75,9 +82,12 @@ class RasterScene(Scene):
         self._may_have_pages = self.driver == "GTiff" and bool(is_described or dataset.subdatasets)
         self._by_pixel = dataset.interleaving == Interleaving.pixel
         self.reads_whole_blocks = self.driver != "GTiff" or bool(dataset.compression) or self._by_pixel
-        # A plain file that does not fit in the cache is quickest read past it. Samples of odd bits cannot be.
-        is_plain = not self.reads_whole_blocks and "NBITS" not in dataset.tags(1, "IMAGE_STRUCTURE")
-        self._is_direct = is_local and is_plain and meta.nbytes > gdal.CACHE_BYTES
+        # A plain file is quickest read past the cache if it does not fit in it, or if it is small and has a
+        # tiny block for each band of each strip. Samples of odd bits cannot be.
+        is_plain = self.driver == "GTiff" and not dataset.compression
+        is_plain = is_plain and "NBITS" not in dataset.tags(1, "IMAGE_STRUCTURE")
+        is_quicker = meta.nbytes <= _SMALL_BYTES if self._by_pixel else meta.nbytes > gdal.CACHE_BYTES
+        self._is_direct = is_local and is_plain and is_quicker
 
     def pages(self, axes: AxesOption | None = None) -> Scene | None:
         """Open the whole file if it is a TIFF with one page a band, since this scene is only its first page."""
@@ -89,6 +99,9 @@ class RasterScene(Scene):
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
         numbers = [band + 1 for band in bands]
+        if self._is_direct and self._by_pixel:
+            pixels = np.empty((window.height, window.width, len(bands)), self.meta.dtype).transpose(2, 0, 1)
+            return self._datasets.run(partial(DatasetReader.read, indexes=numbers, out=pixels, window=window))
         if self._is_direct:
             return self._datasets.run(partial(DatasetReader.read, indexes=numbers, window=window))
         samples = np.empty((len(bands), window.height, window.width), self.meta.dtype)
