@@ -1,5 +1,6 @@
 """A pool of local processes, for many short tasks that run mostly in Python and would share the GIL."""
 
+import gc
 import os
 import pickle
 import signal
@@ -20,6 +21,8 @@ _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 _PARENT_CHECK_SECONDS = 0.5  # the longest that a worker outlives a killed parent
+# The libraries load many objects that stay to the end, and that Python by default searches for garbage many times.
+_NEW_OBJECTS_PER_COLLECTION = 10_000
 
 
 def process_pool(workers: int) -> Executor:
@@ -44,6 +47,7 @@ def _prepare_worker(parent: int) -> None:
     # Ctrl-C reaches every process of the terminal. The parent alone acts on it, and shuts the pool down.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
 
 
 def _exit_with(parent: int) -> None:

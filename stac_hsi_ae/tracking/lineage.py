@@ -1,6 +1,7 @@
 """Recording in new Items the MLflow run that encodes them, and their model's URI."""
 
 import os
+from functools import cache
 from typing import TYPE_CHECKING
 
 from stac_hsi_ae.catalog.collection import MODEL_ID
@@ -26,13 +27,14 @@ class Lineage:
 
     def __init__(self, given: "Model | None", collection: Json) -> None:
         self._collection = collection
+        self._digest_of = cache(digest_of)
         # `mlflow run` names its run to a program that starts none itself.
         self._run_id = active_run()[1].info.run_id if is_tracking() else os.environ.get("MLFLOW_RUN_ID", "")
         self._origins_by_digest = {digest_of(given): given.origin} if given and given.origin else {}
 
     def record(self, item: Json, model: "Model") -> None:
         """Add the run and the origin of its model to an Item's properties, as far as they exist."""
-        properties, digest = item["properties"], digest_of(model)
+        properties, digest = item["properties"], self._digest_of(model)
         if digest not in self._origins_by_digest:
             self._origins_by_digest[digest] = self._find_origin(model, properties[MODEL_ID])
         if ID.fullmatch(self._run_id):
