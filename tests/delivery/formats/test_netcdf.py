@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.io import netcdf_file
 
-from stac_hsi_ae import DamagedError, open_scene
+from stac_hsi_ae import DamagedError, HsiAeError, open_scene
 from tests.support.containers import Emptied, assert_same_container, random_values, write_classic
 from tests.support.netcdf import SAMPLES, stored, write_netcdf
 
@@ -44,6 +44,12 @@ def test_unsigned_samples_go_back_as_their_bits(tmp_path, is_classic):
     emptied = Emptied.of(source)
     assert emptied.fill().read_bytes() == source.read_bytes()
     np.testing.assert_array_equal(open_scene(emptied.fill(change=3)).read(), emptied.changed(3), strict=True)
+
+
+def test_cdf5_is_named_with_the_remedy(tmp_path):
+    (tmp_path / "x.nc").write_bytes(b"CDF\x05" + bytes(44))
+    with pytest.raises(HsiAeError, match="CDF-5; convert it with nccopy"):
+        open_scene(tmp_path / "x.nc")
 
 
 def test_wrong_details_are_damage(tmp_path):

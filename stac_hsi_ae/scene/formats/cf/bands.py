@@ -9,7 +9,7 @@ import numpy as np
 
 from stac_hsi_ae.scene.formats.cf.choice import family_wavelengths
 from stac_hsi_ae.scene.formats.cf.cube import Cube
-from stac_hsi_ae.scene.formats.cf.variable import SCALE_FIELDS, Variable, Variables, find, flat
+from stac_hsi_ae.scene.formats.cf.variable import SCALE_FIELDS, Variable, Variables, find, flat, rounded
 from stac_hsi_ae.scene.formats.variables import (
     WAVELENGTH_NAMES,
     as_text,
@@ -25,10 +25,8 @@ _CENTRES = re.compile(r"(\w*radiation_|band_)?wave_?(length|number)s?", re.I)
 _SPECTRAL_UNITS = re.compile(r"nm|nano|[uµμ]m|micro|angstr|å|c?m\W*-1|1/c?m", re.I)
 # A wavelength in metres or millimetres is below this, and a height or a depth is not.
 _LARGEST_IN_METRES = 0.1
-# The attributes by which a band's own variable gives its width. The second is SNAP's.
-_WIDTH_KEYS = ("fwhm", "bandwidth")
-# The significant digits of an unpacked wavelength, so that 4001 times 0.1 is 400.1.
-_UNPACKED_DIGITS = 12
+# The attributes by which a band's own variable gives its width.
+_WIDTH_KEYS = ("fwhm", "bandwidth", "width")
 
 
 def read_bands(
@@ -124,7 +122,7 @@ def _listed(variable: Variable) -> np.ndarray:
     values = np.ravel(variable[()])
     if variable.packing() == (1, 0):
         return values
-    return np.array([float(f"{value:.{_UNPACKED_DIGITS}g}") for value in values])
+    return np.array(list(map(rounded, values)))
 
 
 def _band_names(cube: Cube, variables: Variables) -> Variable | None:

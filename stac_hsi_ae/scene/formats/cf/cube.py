@@ -1,6 +1,5 @@
 """Which axis of the cube's variables is the band, the row and the column, and reading them in that order."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ from stac_hsi_ae.scene.formats.axes import (
     named_axes,
     parse_axes,
 )
+from stac_hsi_ae.scene.formats.cf.marks import is_longitude, marked_axis
 from stac_hsi_ae.scene.formats.cf.times import TIME_NAMES
 from stac_hsi_ae.scene.formats.cf.variable import Variable, Variables, find, flat
 from stac_hsi_ae.scene.formats.variables import WAVELENGTH_NAMES, leaf
@@ -25,14 +25,6 @@ from stac_hsi_ae.scene.metadata import BAND_FIRST
 
 # For each axis of a variable "band", "row" or "column", or None for a further one of length one.
 StoredAxes = tuple[str | None, ...]
-
-# What a coordinate's ``axis``, ``standard_name`` or ``units`` may be, for each of our axes and for time.
-_MARKS = {
-    "column": re.compile(r"x|(grid_)?longitude|projection_x_\w*coordinate|degrees?_?e(ast)?", re.I),
-    "row": re.compile(r"y|(grid_)?latitude|projection_y_\w*coordinate|degrees?_?n(orth)?", re.I),
-    "band": re.compile(r"\w*radiation_wave(length|number)|sensor_band_identifier", re.I),
-    "time": re.compile(r"time|\w+ since .*", re.I),
-}
 
 
 @dataclass(frozen=True)
@@ -89,6 +81,8 @@ def arrange(
     """
     first = members[0]
     roles = [_role(*dimension, variables) for dimension in zip(first.dims, first.shape, strict=True)]
+    if len(members) == 1:
+        roles = _beside_positions(first, roles, variables)
     are_pictures = len(members) > 1 or sorted(map(str, roles)) == ["column", "row"]
     kept = _scene_axes(first, roles, 2 if are_pictures else 3, label)
     shape, names = [first.shape[axis] for axis in kept], [roles[axis] or "" for axis in kept]
@@ -129,15 +123,6 @@ def read_samples(
     return samples
 
 
-def marked_axis(coordinate: Variable) -> str | None:
-    """Give "band", "row", "column" or "time" if a coordinate's attributes say that it runs along that."""
-    for key in ("standard_name", "axis", "units"):
-        for axis, marks in _MARKS.items():
-            if marks.fullmatch(coordinate.text(key)):
-                return axis
-    return None
-
-
 def _role(dimension: str, length: int, variables: Variables) -> str | None:
     """Tell which of our axes a dimension is, or that it is time."""
     if not dimension:
@@ -148,6 +133,22 @@ def _role(dimension: str, length: int, variables: Variables) -> str | None:
     coordinate = find(variables, dimension, (length,))
     marked = None if coordinate is None else marked_axis(coordinate)
     return marked or axis_named(dimension) or ("time" if TIME_NAMES.fullmatch(dimension) else None)
+
+
+def _beside_positions(cube: Variable, roles: list[str | None], variables: Variables) -> list[str | None]:
+    """Take the dimensions of a table of longitudes for the row and the column, whatever their names suggest."""
+    for table in variables.values():
+        if (
+            len(table.shape) == 2
+            and all(table.dims)
+            and set(table.dims) < set(cube.dims)
+            and is_longitude(table)
+        ):
+            named = {role for dim, role in zip(cube.dims, roles, strict=True) if dim in table.dims}
+            if named != {"row", "column"} and len(cube.dims) == 3:
+                own = iter(("row", "column"))
+                return [next(own) if dim in table.dims else "band" for dim in cube.dims]
+    return roles
 
 
 def _scene_axes(variable: Variable, roles: list[str | None], count: int, label: str) -> list[int]:

@@ -1,7 +1,6 @@
 """Where a cube lies on Earth: its regular grid, or else control points from its pixels' positions."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,13 +9,12 @@ from rasterio import Affine
 from rasterio.crs import CRS
 
 from stac_hsi_ae.scene.formats.cf.crs import grid_mapping, read_crs, unit_factor
-from stac_hsi_ae.scene.formats.cf.cube import Cube, marked_axis
-from stac_hsi_ae.scene.formats.cf.variable import Variable, Variables, find, referred_to
+from stac_hsi_ae.scene.formats.cf.cube import Cube
+from stac_hsi_ae.scene.formats.cf.marks import LONGITUDE_UNITS, is_latitude, is_longitude, marked_axis
+from stac_hsi_ae.scene.formats.cf.variable import Variable, Variables, find, referred_to, rounded
 from stac_hsi_ae.scene.formats.variables import leaf
 from stac_hsi_ae.scene.metadata import DEGREE_DIGITS, MIN_CONTROL_POINTS, WGS84_EPSG, ControlPoint
 
-_LONGITUDE_UNITS = re.compile(r"degrees?_?e(ast)?", re.I)
-_LATITUDE_UNITS = re.compile(r"degrees?_?n(orth)?", re.I)
 # The control points along each side of a swath.
 _CONTROL_POINTS = 5
 # The share of a pixel by which coordinates may stray from even spacing.
@@ -49,7 +47,7 @@ def place(cube: Cube, variables: Variables, attrs: Mapping[str, Any]) -> dict[st
     crs = read_crs(mapping, attrs, units) if stated or (x and y) else None
     longitude = _along(cube, "column", variables, is_longitude)
     latitude = _along(cube, "row", variables, is_latitude)
-    is_mapped = crs and (stated or not _LONGITUDE_UNITS.fullmatch(units) or not crs.is_projected)
+    is_mapped = crs and (stated or not LONGITUDE_UNITS.fullmatch(units) or not crs.is_projected)
     if longitude and latitude and not is_mapped:
         x, y, crs = longitude, latitude, CRS.from_epsg(WGS84_EPSG)
 
@@ -64,16 +62,6 @@ def place(cube: Cube, variables: Variables, attrs: Mapping[str, Any]) -> dict[st
     tables = [_table(cube, variables, is_wanted) for is_wanted in (is_longitude, is_latitude)]
     points = {} if any(table is None for table in tables) else swath_control_points(*tables)
     return points or {"transform": transform}
-
-
-def is_longitude(variable: Variable) -> bool:
-    """Tell whether a variable holds longitudes, by its name, its standard name or its units."""
-    return _is_position(variable, "longitude", _LONGITUDE_UNITS)
-
-
-def is_latitude(variable: Variable) -> bool:
-    """Tell whether a variable holds latitudes, by its name, its standard name or its units."""
-    return _is_position(variable, "latitude", _LATITUDE_UNITS)
 
 
 def regular_axis(centres: np.ndarray, packing_step: float = 0) -> RegularAxis | None:
@@ -113,16 +101,6 @@ def swath_control_points(longitudes: Any, latitudes: Any) -> dict[str, Any]:
         "gcps": tuple(ControlPoint(*map(float, point)) for point in points),
         "gcp_crs": CRS.from_epsg(WGS84_EPSG),
     }
-
-
-def _is_position(variable: Variable, word: str, units: re.Pattern[str]) -> bool:
-    if not variable.is_numeric:
-        return False
-    if leaf(variable.name).lower() in (word, word[:3]):
-        return True
-    # The axes of a grid with a rotated pole have other standard names, and at times these units.
-    standard_name = variable.text("standard_name")
-    return standard_name == word if standard_name else bool(units.fullmatch(variable.text("units")))
 
 
 def _along(
@@ -190,7 +168,8 @@ def _axis(coordinate: Variable, stated: RegularAxis | None, crs: CRS | None) -> 
     axis = regular_axis(centres, abs(scale) if scale != 1 and coordinate.dtype.kind in "iu" else 0)
     if axis is None:
         return None
-    axis = RegularAxis(axis.step * factor, axis.first_edge * factor)
+    if factor != 1:
+        axis = RegularAxis(*(rounded(number * factor) for number in axis))
     if stated:
         rounding = np.abs(np.spacing(centres)).max() * factor if centres.dtype.kind == "f" else 0
         at_ends = (np.array(axis) - stated) @ [[0, len(centres)], [1, 1]]

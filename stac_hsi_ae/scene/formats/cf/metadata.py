@@ -1,5 +1,6 @@
 """All that the conventions say about a cube, as Metadata."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from stac_hsi_ae.scene.metadata import Metadata
 from stac_hsi_ae.scene.tags import interpret
 
 # The attributes that become fields of the metadata, and so are no tags.
-FIELD_KEYS = (*NODATA_KEYS, *SCALE_FIELDS, "units")
+FIELD_KEYS = (*NODATA_KEYS, *SCALE_FIELDS, "_Unsigned", "units")
 
 
 def describe(
@@ -39,8 +40,11 @@ def describe(
     grid : mapping, optional
         The fields that place the cube, if another convention has given them.
     """
+    missing = cube.first.missing_values()
+    nodata = missing[0] if missing else None
+    if len(set(filter(math.isfinite, missing))) > 1:  # Other formats have no place for these but a tag.
+        tags = tags | {"missing_value": as_text(missing[1:])}
     meta = Metadata.plain(cube.shape, cube.first.dtype, axes=cube.order, tags=tags)
-    nodata = next(iter(cube.first.missing_values()), None)
     own = {*cube.first.dims, *referred_to(cube.first, "coordinates")}
     scalars = [each for name, each in variables.items() if each.size == 1 and leaf(name) in own]
     meta = interpret(

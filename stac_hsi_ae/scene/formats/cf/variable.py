@@ -15,6 +15,8 @@ NODATA_KEYS = ("_FillValue", "missing_value", "Data_Ignore_Value", "data_ignore_
 RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
 # CF's attributes, and the fields of a Band that they fill.
 SCALE_FIELDS = {"scale_factor": "scale", "add_offset": "offset"}
+# The significant digits of a product that are free of rounding errors.
+_SOUND_DIGITS = 12
 
 
 class Variable:
@@ -153,6 +155,11 @@ def flat(value: Any) -> np.ndarray:
         return np.ravel(value)
     except ValueError:
         return np.empty(0, object)
+
+
+def rounded(product: float) -> float:
+    """Drop the rounding error of unpacking or of a change of units, so that 4001 times 0.1 is 400.1."""
+    return float(f"{product:.{_SOUND_DIGITS}g}")
 
 
 def find(variables: Variables, reference: str, shape: tuple[int, ...] | None = None) -> Variable | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import h5py
-import hdf5plugin  # noqa: F401 (it registers its filters, in each process that reads)
+import hdf5plugin
 import numpy as np
 
 from stac_hsi_ae import storage
@@ -34,6 +34,12 @@ _DEFAULT_FILLS = {
     "float32": 9.969209968386869e36,
     "float64": 9.969209968386869e36,
 }
+# How classic netCDF with 64-bit data starts, which neither SciPy nor h5py reads.
+_CDF5_SIGNATURE = b"CDF\x05"
+
+# Importing hdf5plugin only adds the filters that HDF5 does not find. Those that the package netCDF4 makes it
+# find are built for another copy of HDF5, and fail to write.
+hdf5plugin.register(force=True)
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,8 @@ class Hdf5Source:
         except (OSError, KeyError, RuntimeError) as error:
             if getattr(error, "errno", None):  # The system's own errors, such as a full disk, pass unchanged.
                 raise
+            if "signature" in str(error) and _is_cdf5(self.href):
+                error = OSError("it is netCDF's CDF-5; convert it with nccopy -k nc4")
             raise HsiAeError(storage.redact(f"cannot read {self.href}: {error}")) from None
 
 
@@ -107,6 +115,10 @@ class Hdf5Variable(Variable):
         """The fill value of netCDF for the type, if the array is one that netCDF fills."""
         fill = _DEFAULT_FILLS.get(self.data.dtype.name)
         return fill if self._is_classic or self.data.fillvalue == fill else None
+
+
+def _is_cdf5(href: str) -> bool:
+    return storage.read_bytes(href, 0, len(_CDF5_SIGNATURE)) == _CDF5_SIGNATURE
 
 
 def _missing_filter(file: h5py.File) -> str | None:

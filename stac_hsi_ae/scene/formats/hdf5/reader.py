@@ -7,7 +7,6 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import CubeFile, Scene, stem
 from stac_hsi_ae.scene.formats import cf
 from stac_hsi_ae.scene.formats.axes import Axes, AxesOption
@@ -17,9 +16,6 @@ from stac_hsi_ae.scene.formats.hdf5.metadata import read_cube
 from stac_hsi_ae.scene.formats.spool import streamable
 from stac_hsi_ae.scene.metadata import Metadata
 
-# How classic netCDF with 64-bit data starts, which neither SciPy nor h5py reads.
-_CDF5_SIGNATURE = b"CDF\x05"
-
 
 def open_hdf5(
     href: str, variable: str | None = None, axes: AxesOption | None = None, *, is_classic: bool = False
@@ -27,20 +23,15 @@ def open_hdf5(
     """Open the cube of an HDF5 or netCDF file, which ``is_classic`` if it is older than netCDF-4."""
     label = storage.redact(href)
     source = Hdf5Source.classic(href) if is_classic else Hdf5Source(href)
-    try:
-        with source.open() as file:
-            arrays = datasets(file)
-            cube, meta = read_cube(arrays, variable, axes, label, is_classic)
-            not_kept = [
-                f"the variable {path}, which is stored in another file" for path in external_datasets(file)
-            ]
-            names = [member.name for member in cube.members]
-            ancillary = Ancillary(source, *names) if len(arrays) > len(names) else None
-            return _scene_of(source, cube, meta, not_kept, ancillary)
-    except HsiAeError as error:
-        if "signature" in str(error) and storage.read_bytes(href, 0, len(_CDF5_SIGNATURE)) == _CDF5_SIGNATURE:
-            raise HsiAeError(f"{label} is CDF-5, which is not read; convert it with nccopy -k nc4") from None
-        raise
+    with source.open() as file:
+        arrays = datasets(file)
+        cube, meta = read_cube(arrays, variable, axes, label, is_classic)
+        not_kept = [
+            f"the variable {path}, which is stored in another file" for path in external_datasets(file)
+        ]
+        names = [member.name for member in cube.members]
+        ancillary = Ancillary(source, *names) if len(arrays) > len(names) else None
+        return _scene_of(source, cube, meta, not_kept, ancillary)
 
 
 def open_cube(href: str, variable: str, order: Axes, meta: Metadata, not_kept: Sequence[str]) -> Scene:

@@ -9,8 +9,9 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.formats.cf.marks import is_latitude, is_longitude
 from stac_hsi_ae.scene.formats.hdf5.ancillary import ANCILLARY_KEY
-from stac_hsi_ae.scene.formats.hdf5.file import Hdf5Source, as_text, attributes, datasets
+from stac_hsi_ae.scene.formats.hdf5.file import Hdf5Source, Hdf5Variable, as_text, attributes, datasets
 from stac_hsi_ae.scene.formats.hdf5.grid import Arrays, find_array
 from stac_hsi_ae.scene.gather import Cache
 from stac_hsi_ae.scene.metadata import Metadata
@@ -52,6 +53,18 @@ class Layer(Scene):
             return file[self._variable][self._index]
 
 
+class _Positions(Layer):
+    """Longitudes or latitudes in degrees, however they are packed, with NaN for those that are missing."""
+
+    def __init__(self, source: Hdf5Source, array: h5py.Dataset, name: str) -> None:
+        super().__init__(source, array, name)
+        self.meta = Metadata.plain(self.shape, array.dtype if array.dtype.kind == "f" else np.dtype(float))
+
+    def _read_whole(self) -> np.ndarray:
+        with self._source.open() as file:
+            return Hdf5Variable(file[self._variable])[()].astype(self.meta.dtype, copy=False)
+
+
 class Swath(NamedTuple):
     """What a swath's files hold besides its cube. ``table`` is the rows and columns of a lookup table."""
 
@@ -81,25 +94,27 @@ def read_swath(scene: Scene, mask_names: Sequence[str]) -> Swath | None:
         for name in mask_names:
             if (array := find_array(arrays, name, shape)) is not None:
                 masks[name.lower()] = Layer(source, array, name.lower())
-        return Swath(
-            source, Layer(source, positions[0], "longitude"), Layer(source, positions[1], "latitude"), masks
-        )
+        longitude = _Positions(source, positions[0], "longitude")
+        return Swath(source, longitude, _Positions(source, positions[1], "latitude"), masks)
 
 
 def find_positions(
     arrays: Arrays, shape: tuple[int, ...] | None = None
 ) -> tuple[h5py.Dataset, h5py.Dataset] | None:
-    """Find each pixel's longitude and latitude by their usual names and, if it is given, by their shape."""
-    floats = {name: array for name, array in arrays.items() if array.dtype.kind == "f" and array.ndim == 2}
-    longitude = find_array(floats, "lon|longitude", shape)
-    latitude = find_array(floats, "lat|latitude", shape)
+    """Find each pixel's longitude and latitude by their names or units and, if it is given, by their shape."""
+    tables = [
+        Hdf5Variable(array) for array in arrays.values() if array.ndim == 2 and shape in (None, array.shape)
+    ]
+    degrees = [table for table in tables if table.dtype.kind == "f" or table.packing() != (1, 0)]
+    longitude = next((table.data for table in degrees if is_longitude(table)), None)
+    latitude = next((table.data for table in degrees if is_latitude(table)), None)
     return None if longitude is None or latitude is None else (longitude, latitude)
 
 
 def _file_of(scene: Scene) -> Hdf5Source | None:
     """Find a source's own HDF5 or netCDF file, or a product's copy of it without the cube."""
     for cube in scene.cube_files:
-        if cube.format in ("hdf5", "hdf5_arrays", "netcdf"):
+        if cube.format in ("hdf5", "netcdf"):
             return Hdf5Source.classic(cube.href) if cube.format == "netcdf" else Hdf5Source(cube.href)
     href = scene.companion_files.get(ANCILLARY_KEY)
     if href and storage.file_name(href).startswith(ANCILLARY_KEY) and storage.exists(href):

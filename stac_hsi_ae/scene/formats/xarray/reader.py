@@ -15,13 +15,8 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.formats import cf
 from stac_hsi_ae.scene.formats.axes import AxesOption
-from stac_hsi_ae.scene.formats.cf.grid import (
-    PIXEL_NUMBERS,
-    RegularAxis,
-    is_latitude,
-    is_longitude,
-    regular_axis,
-)
+from stac_hsi_ae.scene.formats.cf.grid import PIXEL_NUMBERS, RegularAxis, regular_axis
+from stac_hsi_ae.scene.formats.cf.marks import is_latitude, is_longitude
 from stac_hsi_ae.scene.formats.cf.variable import SCALE_FIELDS
 from stac_hsi_ae.scene.formats.hdf5.ancillary import ANCILLARY_KEY
 from stac_hsi_ae.scene.formats.spool import ComputedScene
@@ -36,6 +31,7 @@ _LEAST_BLOCK_SIDE = 256
 _KEPT_ATTRIBUTES = (
     "_FillValue",
     "long_name",
+    "standard_name",
     "units",
     "flag_meanings",
     "flag_masks",

@@ -6,6 +6,7 @@ import pytest
 from rasterio import Affine
 
 from stac_hsi_ae import open_scene
+from stac_hsi_ae.scene.formats.hdf5.swath import read_swath
 from tests.support.netcdf import (
     EASTINGS,
     NORTHINGS,
@@ -52,7 +53,7 @@ def degrees_of(scene, row=0, column=0):
 def test_a_grid_is_the_same_however_it_is_stated(tmp_path, dataset):
     for scene in open_each_way(tmp_path, dataset):
         assert scene.meta.crs.to_epsg() == 32633
-        assert scene.meta.transform.almost_equals(GRID, 1e-6)
+        assert scene.meta.transform == GRID
         np.testing.assert_array_equal(scene.read(), SAMPLES)
 
 
@@ -136,14 +137,19 @@ def test_uneven_degrees_give_control_points(tmp_path):
         assert (2.5, 5.5, 5, 47) in [point[:4] for point in scene.meta.gcps]
 
 
-def test_packed_positions_place_a_swath(tmp_path):
+def test_packed_positions_place_a_swath_and_tell_its_axes(tmp_path):
     rows, columns = np.mgrid[:5, :6].astype("i4")
     packing = {"scale_factor": 0.01, "add_offset": 10.0, "_FillValue": np.int32(0)}
     tables = {
-        "nav_x": (("y", "x"), columns + rows, EAST | packing),
-        "nav_y": (("y", "x"), rows + 1, NORTH | packing),
+        "nav_x": (("a", "b"), columns + rows, EAST | packing),
+        "nav_y": (("a", "b"), rows + 1, NORTH | packing),
     }
-    for scene in open_each_way(tmp_path, stored(attrs={"coordinates": "nav_y nav_x"}, **tables)):
+    dataset = stored(attrs={"coordinates": "nav_y nav_x"}, dims=("c", "a", "b"), **tables)
+    scenes = open_each_way(tmp_path, dataset)
+    for scene in scenes:
+        np.testing.assert_array_equal(scene.read(), SAMPLES)
         points = {point[:2]: point[2:4] for point in scene.meta.gcps}
         assert points[4.5, 5.5] == pytest.approx((10.09, 10.05))
         assert (0.5, 0.5) not in points
+        longitudes = read_swath(scene, []).longitude.read()[0]
+        np.testing.assert_allclose(longitudes[0, :3], [np.nan, 10.01, 10.02])

@@ -54,6 +54,12 @@ def test_unsigned_samples_stay_packed(tmp_path):
         assert (scene.meta.nodata, scene.meta.bands[0].scale) == (65535, 0.01)
 
 
+def test_further_missing_values_are_told_in_a_tag(tmp_path):
+    dataset = stored(attrs={"_FillValue": np.int16(-1), "missing_value": np.int16([-2, -3])})
+    for scene in open_stored(tmp_path, dataset):
+        assert (scene.meta.nodata, scene.meta.tags["missing_value"]) == (-1, "-2, -3")
+
+
 def test_what_netcdf_filled_by_default_is_nodata(tmp_path):
     path = write_netcdf(tmp_path, stored(row_of([1, 9.969209968386869e36], "f4")), is_classic=True)
     np.testing.assert_array_equal(physical(open_scene(path)), row_of([1, NAN], float))
