@@ -9,6 +9,8 @@ from stac_hsi_ae.codec.matrix import Matrix
 _RIDGE = 1e-9
 # No step is below this share of its row's largest weight, which keeps the integers well inside their range.
 _FINEST_STEP = 2.0**-30
+# A code that stays below this counts as zero, since dividing by its size could overflow.
+_SMALLEST_INPUT = 1e-200
 
 
 def round_decoder(
@@ -49,7 +51,7 @@ def round_decoder(
     peaks = np.where(peaks > 0, peaks, np.abs(inputs @ hidden).max(axis=0))
     peaks = np.where(peaks > 0, peaks, 1)
     input_sizes = np.abs(inputs).max(axis=0)
-    input_sizes = np.where(input_sizes > 0, input_sizes, 1)
+    input_sizes = np.where(input_sizes > _SMALLEST_INPUT, input_sizes, 1)
     rounded_hidden = Matrix.rounded(hidden / peaks, 2.0**-bits / input_sizes)
 
     # Least squares lets the output layer make up for that rounding. The features are scaled to about one, so
