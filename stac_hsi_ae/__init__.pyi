@@ -9,6 +9,8 @@ from .archive.encode import encode as encode
 from .archive.estimate import estimate as estimate
 from .archive.estimating.results import Estimate as Estimate
 from .archive.estimating.results import ModeEstimate as ModeEstimate
+from .archive.index import IndexResult as IndexResult
+from .archive.index import index as index
 from .archive.info import info as info
 from .archive.open_archive import open_archive as open_archive
 from .archive.outcomes import EncodeError as EncodeError

@@ -32,7 +32,7 @@ from stac_hsi_ae.archive.model_choice import ModelChooser, Offer
 from stac_hsi_ae.archive.opened import OpenedSource, Opening, as_sent, check_unchanged, watching
 from stac_hsi_ae.archive.options import BatchOptions
 from stac_hsi_ae.archive.outcomes import Outcome, outcome_of
-from stac_hsi_ae.catalog.documents import Json, read_document
+from stac_hsi_ae.catalog.documents import Document, Json, read_document
 from stac_hsi_ae.catalog.staging import NOTES, NotStagedError, Staged, Staging, clear_notes, source_key
 from stac_hsi_ae.catalog.writer import ArchiveWriter
 from stac_hsi_ae.delivery.file_state import FileState
@@ -232,7 +232,7 @@ class _Batch:
         if earlier:
             if self._on_cluster:
                 check_unchanged(opened.states.values(), on_cluster=True)
-            self._record(number, self._complete(earlier, opened.scene), earlier["id"], opened.states.values())
+            self._record(number, self._complete(earlier, opened.scene), earlier, opened.states.values())
         return bool(earlier)
 
     def _commit_encoded(self, number: int, encoded: Encoded, model: SharedModel) -> None:
@@ -265,7 +265,7 @@ class _Batch:
             scene = self._open(self._sources[number])
             refuse_changed_version_1(self._archive, stored_item, scene, self._options)
             status = self._complete(stored_item, scene)
-        self._record(number, status, stored_item["id"], states)
+        self._record(number, status, stored_item, states)
         return is_needed
 
     def _complete(self, item: Json, scene: Scene) -> str:
@@ -275,12 +275,12 @@ class _Batch:
             return "encoded"
         return "skipped"
 
-    def _record(self, number: int, status: str, item_id: str, states: Collection[FileState]) -> None:
-        href = self._archive.href(item_id)
+    def _record(self, number: int, status: str, item: Json, states: Collection[FileState]) -> None:
+        href = self._archive.href(item["id"])
+        # A product that was not skipped may have gained a layer since its Item was read.
+        document = Document(item, href) if status == "skipped" else read_document(href)
         file_bytes = sum(state.stat.size for state in states)
-        self.outcomes[number] = outcome_of(
-            self.outcomes[number].source, status, href, read_document(href), file_bytes
-        )
+        self.outcomes[number] = outcome_of(self.outcomes[number].source, status, href, document, file_bytes)
         self._progress_bar.update()
 
     def _warn_unreachable(self) -> None:

@@ -5,7 +5,7 @@ import hashlib
 import os
 import tempfile
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,9 +14,9 @@ from stac_hsi_ae.archive.copy_results import CopiedItem, CopyError, CopyResult
 from stac_hsi_ae.catalog.collection import FILE, MARK, MODEL_KEYS, description_of
 from stac_hsi_ae.catalog.descriptions import differing_fields
 from stac_hsi_ae.catalog.documents import Document, Json, Unreadable, read_document
-from stac_hsi_ae.catalog.exact_layer import attach_layer, without_layer
+from stac_hsi_ae.catalog.exact_layer import without_layer
 from stac_hsi_ae.catalog.layout import own_path, stated_sha256
-from stac_hsi_ae.catalog.listing import as_ids, summarise
+from stac_hsi_ae.catalog.listing import as_ids
 from stac_hsi_ae.catalog.protection import canonical_href
 from stac_hsi_ae.catalog.provenance import EXACT_KEY, has_layer
 from stac_hsi_ae.catalog.transfer import Transfer, plan_transfer
@@ -96,16 +96,14 @@ def copy(
     items = choose_items(archive, as_ids(ids))
     _refuse_same_archive(items, store)
     named = archive if isinstance(archive, str | os.PathLike) else read_document(archive).href
-    if named:
-        items = [_confined(item, named) for item in items]
     result = CopyResult(store.href(FILE), [])
     with (
-        writing_archive(store, overwrite, _description(items)) as writer,
+        writing_archive(store, overwrite, _description(_confined(item, named) for item in items)) as writer,
         bar(len(items), "copying", "Item", progress) as progress_bar,
     ):
         copier = _Copier(writer, sign_href, exact)
         for item in items:
-            result.products.append(copier.attempt(item))
+            result.products.append(copier.attempt(_confined(item, named)))
             progress_bar.update()
     if result.failures:
         raise CopyError(result)
@@ -163,7 +161,7 @@ class _Copier:
             stored["id"],
             self._writer.href(stored["id"]),
             size,
-            differing_fields(summarise(transfer.item), stored),
+            differing_fields(transfer.item, stored),
         )
 
     def _copy_without_layer(self, item: Json, checksums: dict[str, str]) -> Json | None:
@@ -183,7 +181,7 @@ class _Copier:
             size = path.stat().st_size
             product = open_product(self._writer.href(stored["id"]))
             Product(product.hrefs | {EXACT_KEY: str(path)}, product.name, exact=True)  # It refuses another's.
-            attach_layer(self._writer.store, stored, transfer.item["assets"][EXACT_KEY], Path(folder))
+            self._writer.attach_layer(stored, transfer.item["assets"][EXACT_KEY], Path(folder))
         return size
 
     def _checksums(self, transfer: Transfer) -> dict[str, str]:
@@ -239,7 +237,7 @@ def _check_product(item: Json, paths: dict[str, Path]) -> None:
     open_product(Document(item | {"assets": assets})).check_assets()
 
 
-def _refuse_same_archive(items: list[Document | Unreadable], store: Store) -> None:
+def _refuse_same_archive(items: Iterable[Document | Unreadable], store: Store) -> None:
     """Refuse an output that is the archive of one of the Items, or lies in it."""
     output = canonical_href(store.root)
     for item in items:
@@ -252,9 +250,9 @@ def _refuse_same_archive(items: list[Document | Unreadable], store: Store) -> No
                 )
 
 
-def _confined(item: Document | Unreadable, archive: storage.Href) -> Document | Unreadable:
+def _confined(item: Document | Unreadable, archive: storage.Href | None) -> Document | Unreadable:
     """Refuse a local Item outside the archive, to which a stranger's Collection could lead."""
-    if not item.href or storage.is_remote(item.href):
+    if not archive or not item.href or storage.is_remote(item.href):
         return item
     if not storage.is_remote(archive):
         folder = archive if os.path.isdir(archive) else Path(archive).parent
@@ -264,7 +262,7 @@ def _confined(item: Document | Unreadable, archive: storage.Href) -> Document | 
     return Unreadable(item.href, HsiAeError(message))
 
 
-def _description(items: list[Document | Unreadable]) -> Json:
+def _description(items: Iterable[Document | Unreadable]) -> Json:
     """Give the title, licence and so on of the Items' Collection, if they share one of ours."""
     with suppress(HsiAeError, OSError):
         hrefs = {

@@ -10,6 +10,7 @@ from stac_hsi_ae.catalog import listing
 from stac_hsi_ae.catalog.collection import FILE, item_key
 from stac_hsi_ae.catalog.descriptions import parse_changes, with_changes
 from stac_hsi_ae.catalog.documents import Json
+from stac_hsi_ae.catalog.indexing import update_index
 from stac_hsi_ae.catalog.layout import is_plain_name
 from stac_hsi_ae.catalog.removal import changing
 from stac_hsi_ae.errors import DamagedError, HsiAeError
@@ -102,7 +103,7 @@ def edit(
         wanted = listing.as_ids(ids)
         if not wanted:
             found = listing.survey(store, collection)
-            wanted = [*found.damaged, *found.items]
+            wanted = [*found.damaged, *found.ids]
         # All are checked before one is written, and read twice so that only one is in memory.
         for item_id in wanted:
             listing.serialise(with_changes(_read(store, item_id)[1], parsed))
@@ -114,7 +115,8 @@ def edit(
                     result.unchanged.append(item_id)
                 progress_bar.update()
         # Also if nothing changed, since a run that was killed may have got no further than the Items.
-        listing.rebuild_collection(store)
+        if listing.rebuild_collection(store).is_indexed:
+            update_index(store, set(wanted))
     return result
 
 

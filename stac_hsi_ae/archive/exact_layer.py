@@ -11,7 +11,6 @@ from stac_hsi_ae.archive.product_assets import rename_and_describe
 from stac_hsi_ae.archive.read_back import check_tiles
 from stac_hsi_ae.catalog.collection import asset_key
 from stac_hsi_ae.catalog.documents import PREFIX, read_document
-from stac_hsi_ae.catalog.exact_layer import attach_layer
 from stac_hsi_ae.catalog.layout import own_path
 from stac_hsi_ae.catalog.provenance import EXACT_KEY, has_layer
 from stac_hsi_ae.catalog.writer import ArchiveWriter
@@ -47,7 +46,7 @@ def add_missing_layer(archive: ArchiveWriter, item_id: str, scene: Scene, progre
         with storage.reading_whole(product.files):
             _write_layer(scene, product, path, progress)
             check_tiles(Product(product.hrefs | {EXACT_KEY: str(path)}, item_id, exact=True))
-        attach_layer(archive.store, item.data, rename_and_describe(EXACT_KEY, path), Path(folder))
+        archive.attach_layer(item.data, rename_and_describe(EXACT_KEY, path), Path(folder))
     return True
 
 

@@ -16,8 +16,8 @@ from stac_hsi_ae.archive.read_back import read_back
 from stac_hsi_ae.archive.source_files import SourceFiles
 from stac_hsi_ae.catalog import items
 from stac_hsi_ae.catalog.documents import Json
+from stac_hsi_ae.catalog.layout import MODELS
 from stac_hsi_ae.catalog.provenance import EXACT_KEY
-from stac_hsi_ae.catalog.writer import MODELS
 from stac_hsi_ae.codec.fit.request import Request
 from stac_hsi_ae.delivery.file_state import FileState, SourceChangedError, hashing
 from stac_hsi_ae.delivery.keep import carry_record, keep_files

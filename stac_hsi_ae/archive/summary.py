@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from operator import itemgetter
 from typing import TypedDict
 
 from stac_hsi_ae import storage
@@ -90,8 +91,11 @@ class Summariser:
     def __init__(self, archive: StacSource) -> None:
         self._size = ArchiveSize(archive)
         self._source_bytes = 0
-        self._layer_bytes: list[int] = []
-        self._errors: list[RecordedErrors] = []
+        self._layers = 0
+        self._layer_bytes = 0
+        self._modes: Counter[str] = Counter()
+        self._worst: list[RecordedErrors] = []
+        self._worst_rmse: RecordedErrors | None = None
         self._versions: Counter[str] = Counter()
         self._guessed_times: list[str] = []
         self._not_kept: dict[str, list[str]] = {}
@@ -120,8 +124,11 @@ class Summariser:
         self._ids.add(name)
         self._size.add(item)
         self._source_bytes += size
-        self._layer_bytes += layers
-        self._errors.append(errors)
+        self._layers += len(layers)
+        self._layer_bytes += sum(layers)
+        self._modes[errors["mode"]] += 1
+        if errors["max_error"] > 0:
+            self._rank(errors)
         self._versions[str(fields[f"{PREFIX}format_version"])] += 1
         if fields.get(f"{PREFIX}datetime_from") in _GUESSED_TIMES:
             self._guessed_times.append(name)
@@ -133,25 +140,29 @@ class Summariser:
 
     def summary(self) -> ArchiveSummary:
         """Sum up the Items that were added."""
-        lossy = [errors for errors in self._errors if errors["max_error"] > 0]
-        lossy.sort(key=lambda errors: (errors["max_error"], errors["rmse"]), reverse=True)
         archive_bytes = self._size.total()
         return ArchiveSummary(
-            scenes=len(self._errors),
+            scenes=self._modes.total(),
             source_bytes=self._source_bytes,
             archive_bytes=archive_bytes,
-            exact_layers=len(self._layer_bytes),
-            exact_bytes=sum(self._layer_bytes),
+            exact_layers=self._layers,
+            exact_bytes=self._layer_bytes,
             saving=self._source_bytes / max(archive_bytes, 1),
-            modes=dict(Counter(errors["mode"] for errors in self._errors).most_common()),
+            modes=dict(self._modes.most_common()),
             format_versions=dict(sorted(self._versions.items())),
-            worst_errors=lossy[:_WORST_LISTED],
-            worst_rmse=max(lossy, key=lambda errors: errors["rmse"], default=None),
+            worst_errors=self._worst,
+            worst_rmse=self._worst_rmse,
             guessed_times=self._guessed_times,
             not_kept=self._not_kept,
             not_restorable=self._not_restorable,
             unreadable=self._unreadable,
         )
+
+    def _rank(self, errors: RecordedErrors) -> None:
+        """Keep a lossy product's errors if they are among the worst. Of equal ones, the first stay."""
+        ranked = sorted([*self._worst, errors], key=itemgetter("max_error", "rmse"), reverse=True)
+        self._worst = ranked[:_WORST_LISTED]
+        self._worst_rmse = max(self._worst_rmse or errors, errors, key=itemgetter("rmse", "max_error"))
 
 
 def total_rows(summary: ArchiveSummary) -> list[tuple[str, str]]:

@@ -7,12 +7,12 @@ pystac is imported by the functions that use it, since decoding needs this modul
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, KeysView, Sequence
 from datetime import datetime
 
 from stac_hsi_ae.catalog import mlm
 from stac_hsi_ae.catalog.documents import PREFIX, Json
-from stac_hsi_ae.catalog.items import STAC_VERSION, extension_url, in_utc
+from stac_hsi_ae.catalog.items import GEOJSON, STAC_VERSION, extension_url, in_utc
 from stac_hsi_ae.catalog.origins import MODEL_URI, stated_origin
 
 FILE = "collection.json"
@@ -84,69 +84,62 @@ def own_links(item: Json) -> list[Json]:
     return [link for link in item.get("links", []) if link.get("rel") not in ("self", *_MEMBER_RELATIONS)]
 
 
-def link_item(collection: Json, item_id: str) -> None:
-    """Add a link to an Item of the archive."""
-    import pystac
-
-    link = pystac.Link(pystac.RelType.ITEM, f"./{item_key(item_id)}", pystac.MediaType.GEOJSON)
-    collection["links"].append(link.to_dict())
-
-
 def unlink_items(collection: Json, keys: set[str]) -> None:
     """Drop the links to these Items, which are spelled as by ``linked_keys``."""
     collection["links"] = [link for link in collection["links"] if _linked_key(link) not in keys]
 
 
-def linked_keys(collection: Json) -> set[str]:
-    """Give the Items that the Collection links to, spelled as by ``item_key``."""
-    return set(filter(None, map(_linked_key, collection["links"])))
+def linked_keys(collection: Json) -> KeysView[str]:
+    """Give the Items that the Collection links to, in its order and spelled as by ``item_key``."""
+    return dict.fromkeys(filter(None, map(_linked_key, collection["links"]))).keys()
 
 
-def describe_item(collection: Json, item: Json) -> None:
-    """Widen the Collection's extent and format version to hold an Item, and list and describe its model."""
-    properties = item["properties"]
-    widen(collection, item.get("bbox"), [properties.get(key) for key in TIME_FIELDS])
-    collection[MARK] = max(collection[MARK], properties[MARK])
-    model_id = properties[MODEL_ID]
-    assets = collection.setdefault("assets", {})
-    for key in MODEL_KEYS:
-        if asset := item["assets"].get(key):
-            href = f"./{asset_key(item['id'], asset['href'])}"
-            listed = assets.setdefault(f"{key}-{model_id}", asset | {"href": href, MODEL_ID: model_id})
-            # The Item that first listed the model may have known less of it than this one.
-            mlm.add_shape(listed, asset)
-            if key == "encoder" and MODEL_URI not in listed:
-                listed |= stated_origin(properties)
-    # A Collection of format version 1 lists other models that it does not describe.
-    for name, asset in assets.items():
-        if MODEL_ID in asset:
-            mlm.describe(asset, name.partition("-")[0])
-    mlm.declare(collection)
+def describe_items(collection: Json, items: Iterable[Json], has_others: bool) -> None:
+    """Make a Collection link to these Items, and take its extent, format version, models and licence from them.
+
+    ``has_others`` says that there are more Items than these, which stay as the Collection knew them.
+    """
+    linked = linked_keys(collection)
+    box = None
+    times: list[datetime] = []
+    licenses: list[object] = []
+    for item in items:
+        properties = item["properties"]
+        if item_key(item["id"]) not in linked:
+            _link_item(collection, item["id"])
+        if own := flat_box(item.get("bbox")):
+            box = _union(box, own) if box else own
+        times += [
+            in_utc(datetime.fromisoformat(properties[key])) for key in TIME_FIELDS if properties.get(key)
+        ]
+        times = [min(times), max(times)]
+        collection[MARK] = max(collection[MARK], properties[MARK])
+        _list_model(collection, item)
+        # Two licences are enough to tell that the Items disagree.
+        if len(licenses) < 2 and properties.get("license") not in licenses:
+            licenses.append(properties.get("license"))
+    if times:
+        widen(collection, box, [time.isoformat() for time in times])
+        # A Collection of format version 1 lists other models that it does not describe.
+        for name, asset in collection["assets"].items():
+            if MODEL_ID in asset:
+                mlm.describe(asset, name.partition("-")[0])
+        mlm.declare(collection)
+    _follow_license(collection, licenses, has_others)
+
+
+def flat_box(bbox: Sequence[float] | None) -> list[float] | None:
+    """Give an Item's box without any elevations."""
+    return [*bbox[:2], *bbox[len(bbox) // 2 :][:2]] if bbox else None
 
 
 def forget_items(collection: Json) -> None:
-    """Undo every ``describe_item``. The links and the user's own assets stay."""
+    """Undo every ``describe_items``. The links and the user's own assets stay."""
     assets = collection.get("assets", {})
     collection["assets"] = {key: asset for key, asset in assets.items() if MODEL_ID not in asset}
     collection["extent"] = new_collection(collection["id"])["extent"]
     collection[_UNPLACED] = True
     collection[MARK] = _FIRST_VERSION
-
-
-def follow_license(collection: Json, items: Iterable[Json], has_others: bool) -> None:
-    """Give the Collection the licence that all its Items state, and take it back once they disagree.
-
-    ``has_others`` says that there are more Items than these, which stay as the Collection knew them.
-    """
-    followed = collection.pop(_ITEMS_LICENSE, None)
-    if followed and followed == collection.get("license"):
-        collection["license"] = _NO_ONE_LICENSE
-    licenses = [item["properties"].get("license") for item in items]
-    if has_others:
-        licenses.append(followed)
-    first = licenses[0] if licenses else None
-    if isinstance(first, str) and LICENSE.fullmatch(first) and all(each == first for each in licenses):
-        collection["license"] = collection[_ITEMS_LICENSE] = first
 
 
 def widen(collection: Json, bbox: Sequence[float] | None, times: Sequence[str | None]) -> None:
@@ -170,6 +163,35 @@ def shared_models(collection: Json) -> list[dict[str, Json]]:
     model_ids = dict.fromkeys(asset[MODEL_ID] for asset in assets.values() if MODEL_ID in asset)
     models = [{key: assets.get(f"{key}-{model_id}") for key in MODEL_KEYS} for model_id in model_ids]
     return [model for model in models if all(model.values())]
+
+
+def _link_item(collection: Json, item_id: str) -> None:
+    collection["links"].append({"rel": "item", "href": f"./{item_key(item_id)}", "type": GEOJSON})
+
+
+def _list_model(collection: Json, item: Json) -> None:
+    model_id = item["properties"][MODEL_ID]
+    assets = collection.setdefault("assets", {})
+    for key in MODEL_KEYS:
+        if asset := item["assets"].get(key):
+            href = f"./{asset_key(item['id'], asset['href'])}"
+            listed = assets.setdefault(f"{key}-{model_id}", asset | {"href": href, MODEL_ID: model_id})
+            # The Item that first listed the model may have known less of it than this one.
+            mlm.add_shape(listed, asset)
+            if key == "encoder" and MODEL_URI not in listed:
+                listed |= stated_origin(item["properties"])
+
+
+def _follow_license(collection: Json, licenses: list[object], has_others: bool) -> None:
+    """Give the Collection the licence that all its Items state, and take it back once they disagree."""
+    followed = collection.pop(_ITEMS_LICENSE, None)
+    if followed and followed == collection.get("license"):
+        collection["license"] = _NO_ONE_LICENSE
+    if has_others:
+        licenses = [*licenses, followed]
+    first = licenses[0] if licenses else None
+    if isinstance(first, str) and LICENSE.fullmatch(first) and all(each == first for each in licenses):
+        collection["license"] = collection[_ITEMS_LICENSE] = first
 
 
 def _linked_key(link: Json) -> str | None:

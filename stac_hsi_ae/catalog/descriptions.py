@@ -133,7 +133,9 @@ def with_descriptions_of(old: Json, new: Json) -> Json:
 def differing_fields(first: Json, second: Json) -> list[str]:
     """List the properties, besides those of the product, in which two Items differ."""
     ours, theirs = first["properties"], second["properties"]
-    keys = [key for key in ours | theirs if not key.startswith((PREFIX, "processing:software"))]
+    keys = [
+        key for key in ours | theirs if not key.startswith((PREFIX, "processing:software", "bands", "proj:"))
+    ]
     return [key for key in keys if ours.get(key) != theirs.get(key)]
 
 

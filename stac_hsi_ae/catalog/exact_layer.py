@@ -11,6 +11,8 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.catalog import listing
 from stac_hsi_ae.catalog.collection import asset_key, item_key
 from stac_hsi_ae.catalog.documents import Json
+from stac_hsi_ae.catalog.index import is_indexed
+from stac_hsi_ae.catalog.indexing import update_index
 from stac_hsi_ae.catalog.layout import ENCODED_FILE, is_plain_name, own_files, own_path
 from stac_hsi_ae.catalog.provenance import EXACT_KEY, EXACT_SIZE, has_layer
 from stac_hsi_ae.catalog.removal import Removal, changing, delete
@@ -61,6 +63,8 @@ def remove_layers(store: Store, ids: Sequence[str]) -> Removal:
                     removal.kept.append(storage.redact(asset["href"]))
             unlisted = set(filter(_is_layer_file, store.files(item_id))) - own_files(lossy).keys()
             removal.products[item_id] = sum(delete(store, asset_key(item_id, path)) for path in unlisted)
+        if is_indexed(listing.read_collection(store)):
+            update_index(store, set(ids))
     return removal
 
 

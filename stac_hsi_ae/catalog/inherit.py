@@ -25,6 +25,14 @@ def time(item: Document) -> tuple[datetime | None, str]:
     return moment, str(given.get(f"{PREFIX}datetime_from", "source"))
 
 
+def time_span(item: Document) -> tuple[datetime, datetime] | None:
+    """Give the Item's start and end in UTC, or its time as both, or None if it has no time."""
+    start, end = (_parse_time(item.properties.get(key)) for key in ("start_datetime", "end_datetime"))
+    if not (start and end):
+        start = end = time(item)[0]
+    return (start, end) if start and end else None
+
+
 def properties(item: Document) -> Json:
     """Give those of the Item's properties that also hold for a product of it, and are valid."""
     given = item.properties

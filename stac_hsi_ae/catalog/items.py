@@ -33,6 +33,7 @@ _LONGEST_SUFFIX = 20
 _EPSG_CONFIDENCE = 90
 # Indenting further, through hundreds of bands, would make an Item half as large again.
 _DEPTH_IN_LINES = 2
+_COMPACT = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 
 # By the prefix of their fields. pystac's own classes declare eo and raster 1.1, which lack `bands`.
 _EXTENSIONS = {
@@ -172,7 +173,7 @@ def to_bytes(document: Json) -> bytes:
 def _in_lines(value: object, depth: int) -> str:
     """Write JSON whose members each have a line, down to ``_DEPTH_IN_LINES``, and no white space below it."""
     if depth == _DEPTH_IN_LINES or not value or not isinstance(value, dict | list):
-        return json.dumps(value, separators=(",", ":"), allow_nan=False)
+        return _COMPACT.encode(value)
     if isinstance(value, dict):
         members = [f"{json.dumps(str(key))}: {_in_lines(each, depth + 1)}" for key, each in value.items()]
         opening, closing = "{}"

@@ -2,8 +2,13 @@
 
 import json
 import math
+import os
+import posixpath
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stac_hsi_ae import storage
@@ -13,18 +18,18 @@ from stac_hsi_ae.catalog.collection import (
     MARK,
     MODEL_ID,
     TIME_FIELDS,
-    describe_item,
-    follow_license,
+    asset_key,
+    describe_items,
     forget_items,
     item_key,
-    link_item,
     linked_keys,
     new_collection,
     unlink_items,
 )
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
+from stac_hsi_ae.catalog.index import Index, is_indexed
 from stac_hsi_ae.catalog.items import safe_id, to_bytes
-from stac_hsi_ae.catalog.layout import ENCODED_FILE, MODELS, is_plain_name
+from stac_hsi_ae.catalog.layout import ENCODED_FILE, MODEL_FILE, MODELS, is_plain_name, own_path
 from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.storage.stores import Store, Stored, open_store
 
@@ -46,22 +51,29 @@ class StoredItem(NamedTuple):
         return MARK.encode() in self.stored.data
 
 
-class Survey(NamedTuple):
+@dataclass
+class Survey:
     """All that an archive holds.
 
     Attributes
     ----------
-    items : dict of str to dict
-        The summary of each sound Item, by its id.
+    ids : list of str
+        The ids of the sound Items.
+    shared : set of str
+        The files that those name outside their own folders, by their paths in the archive or their hrefs.
     damaged : list of str
         The ids of the Items that are there or are linked to, but cannot be read.
     strays : list of str
         The folders that hold a product's files without their Item, and the links to Items elsewhere.
+    is_indexed : bool
+        Whether the archive has an index, or is large enough to get one.
     """
 
-    items: dict[str, Json]
-    damaged: list[str]
-    strays: list[str]
+    ids: list[str] = field(default_factory=list)
+    shared: set[str] = field(default_factory=set)
+    damaged: list[str] = field(default_factory=list)
+    strays: list[str] = field(default_factory=list)
+    is_indexed: bool = False
 
 
 def open_archive_store(archive: storage.Href) -> Store:
@@ -86,7 +98,7 @@ def as_ids(ids: str | Sequence[str]) -> list[str]:
 
 def unknown_id(store: Store, item_id: str) -> HsiAeError:
     """Make the error for an id that the archive does not have."""
-    known = list(survey(store, read_collection(store)).items)
+    known = survey(store, read_collection(store)).ids
     listed = ", ".join(known[:_IDS_LISTED]) + (", ..." if len(known) > _IDS_LISTED else "")
     ids = f"its ids are {listed}" if known else "it has none"
     return HsiAeError(f"{store.root} has no Item {item_id}, so nothing was changed; {ids}")
@@ -150,86 +162,103 @@ def flaw_of(item: Document) -> str | None:
     return next((f"its {name} is not valid" for name, passed in is_valid.items() if not passed), None)
 
 
-def summarise(item: Json) -> Json:
-    """Drop the Item's bands, grid and geometry, since a run holds a summary for each scene of the archive."""
-    properties = item["properties"]
-    bbox = item.get("bbox")
-    if bbox and len(bbox) == 6:
-        west, south, _, east, north, _ = bbox
-        bbox = [west, south, east, north]
-    return {
-        "id": item["id"],
-        "bbox": bbox,
-        "properties": {key: properties[key] for key in properties if not key.startswith(("bands", "proj:"))},
-        "assets": Document(item).assets,
-    }
-
-
 def read_collection(store: Store) -> Json:
     """Read the Collection, or start one that is named after the archive's folder."""
     return _parse_collection(store, store.read(FILE), {})
 
 
-def change_collection(store: Store, change: Callable[[Json], None], description: Json) -> None:
-    """Apply a change to the stored Collection, or to a new one with ``description``. Call it while locked."""
+def change_collection(store: Store, change: Callable[[Json], None], description: Json) -> Json:
+    """Change the stored Collection, or a new one with ``description``, and give it. Call it while locked."""
     for _ in range(ATTEMPTS):
         stored = store.read(FILE)
         collection = _parse_collection(store, stored, description)
         change(collection)
         data = to_bytes(collection)
         if (stored and stored.data == data) or store.swap(FILE, data, stored):
-            return
+            return collection
     raise HsiAeError(f"{store.href(FILE)} keeps being changed by another writer")
 
 
-def survey(store: Store, collection: Json, without: Collection[str] = ()) -> Survey:
-    """Read every Item of an archive, except those with the ids ``without``."""
-    found = Survey({}, [], [])
-    linked = {storage.path_below(key, store.root) or key for key in linked_keys(collection)}
-    linked_ids = {key.partition("/")[0] for key in linked if key == item_key(key.partition("/")[0])}
-    found.strays.extend(sorted(linked - set(map(item_key, linked_ids))))
-    for item_id in sorted({*store.folders(), *linked_ids} - {MODELS, *without}):
-        if not is_plain_name(item_id):
-            continue
-        item = read_item(store, item_id)
-        if item and item.data:
-            found.items[item_id] = summarise(item.data)
-        elif item_id in linked_ids or (item and item.is_marked):
-            found.damaged.append(item_id)
-        elif any(map(ENCODED_FILE.fullmatch, store.files(item_id))):
-            found.strays.append(item_id)
+def linked_ids(store: Store, collection: Json) -> list[str]:
+    """List the ids of the Items in the archive that its Collection links to, in that order."""
+    return list(dict.fromkeys(filter(None, (_id_at(store, key) for key in linked_keys(collection)))))
+
+
+def survey(store: Store, collection: Json) -> Survey:
+    """Look at every Item of an archive."""
+    found = Survey()
+    deque(_sound_items(store, collection, (), Index.of(store, collection), found), maxlen=0)
     return found
 
 
-def rebuild_collection(store: Store, without: Collection[str] = ()) -> Survey:
+def rebuild_collection(store: Store, without: Collection[str] = (), use_index: bool = True) -> Survey:
     """Take the Collection's links, extent, models and licence anew from all Items. Call it while locked.
 
     The Items with the ids ``without`` are left out. What an Item that cannot be read once added is unknown,
     so while there is one the extent does not shrink and no model is dropped.
     """
-    surveys = []
+    found = Survey()
+
+    def describe(collection: Json, has_others: bool) -> None:
+        nonlocal found
+        found = Survey()
+        index = Index.of(store, collection if use_index else {})
+        describe_items(collection, _sound_items(store, collection, without, index, found), has_others)
 
     def rebuild(collection: Json) -> None:
         keys = set(map(item_key, without))
         unlink_items(collection, keys | set(map(store.href, keys)))
-        found = survey(store, collection, without)
-        surveys.append(found)
-        if not found.damaged:
-            forget_items(collection)
-        list_in(collection, list(found.items.values()), has_others=bool(found.damaged))
+        # The Items are not held, so in the rare case that one is damaged they are read twice.
+        earlier = deepcopy(collection | {"links": []})
+        forget_items(collection)
+        describe(collection, has_others=False)
+        if found.damaged:
+            earlier["links"] = collection["links"]
+            collection.clear()
+            collection.update(earlier)
+            describe(collection, has_others=True)
 
-    change_collection(store, rebuild, {})
-    return surveys[-1]
+    collection = change_collection(store, rebuild, {})
+    found.is_indexed = is_indexed(collection)
+    return found
 
 
-def list_in(collection: Json, items: list[Json], has_others: bool) -> None:
-    """Make a Collection link to and describe these Items. ``has_others`` says that it has more."""
-    linked = linked_keys(collection)
-    for item in items:
-        describe_item(collection, item)
-        if item_key(item["id"]) not in linked:
-            link_item(collection, item["id"])
-    follow_license(collection, items, has_others)
+def _sound_items(
+    store: Store, collection: Json, without: Collection[str], index: Index, found: Survey
+) -> Iterator[Json]:
+    """Yield the sound Items, first those that the Collection links to, and note all there is in ``found``."""
+    linked = dict.fromkeys(linked_ids(store, collection))
+    found.strays += sorted(key for key in linked_keys(collection) if not _id_at(store, key))
+    for item_id in linked | dict.fromkeys(store.folders()):
+        if item_id in without or item_id == MODELS or not is_plain_name(item_id):
+            continue
+        item = index.get(item_id)
+        stored = None if item else read_item(store, item_id)
+        if item := item or (stored.data if stored else None):
+            found.ids.append(item_id)
+            found.shared.update(_shared_files(store, item))
+            yield item
+        elif item_id in linked or (stored and stored.is_marked):
+            found.damaged.append(item_id)
+        elif any(map(ENCODED_FILE.fullmatch, store.files(item_id))):
+            found.strays.append(item_id)
+
+
+def _shared_files(store: Store, item: Json) -> Iterator[str]:
+    yield f"{MODELS}/{item['properties'][MODEL_ID]}.hsm"
+    for asset in item["assets"].values():
+        href = asset["href"]
+        if storage.scheme_of(href) or os.path.isabs(href):
+            yield storage.path_below(href, store.root) or href
+        elif not own_path(asset) or MODEL_FILE.fullmatch(posixpath.basename(href)):
+            yield asset_key(item["id"], href)
+
+
+def _id_at(store: Store, linked_key: str) -> str | None:
+    """Give the id of the Item that a link leads to, or None if that is not at an Item's place in the archive."""
+    key = storage.path_below(linked_key, store.root) or linked_key
+    item_id = key.partition("/")[0]
+    return item_id if key == item_key(item_id) and is_plain_name(item_id) else None
 
 
 def _parse_collection(store: Store, stored: Stored | None, description: Json) -> Json:

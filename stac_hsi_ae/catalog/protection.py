@@ -7,6 +7,7 @@ from pathlib import Path
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import MARK
 from stac_hsi_ae.catalog.documents import MAX_BYTES
+from stac_hsi_ae.catalog.layout import INDEX_PART
 from stac_hsi_ae.errors import HsiAeError
 
 # An archive names its files after their content, so they are known even where their Item is damaged.
@@ -14,7 +15,7 @@ from stac_hsi_ae.errors import HsiAeError
 _PRODUCT_FILE = re.compile(
     r"(?P<folder>.*)/((codes|residual|thumbnail|original|exact)-[0-9a-f]{12}\.[^/]+|companions-[0-9a-f]{12}/[^/]+)"
 )
-_MODEL_FILE = re.compile(r".*/models/[0-9a-f]{16}\.(hsm|npz)")
+_SHARED_FILE = re.compile(rf".*/(models/[0-9a-f]{{16}}\.(hsm|npz)|{INDEX_PART.pattern})")
 
 
 def refuse_archive_file(target: storage.Href) -> None:
@@ -24,9 +25,9 @@ def refuse_archive_file(target: storage.Href) -> None:
 
 
 def has_archive_name(href: storage.Href) -> bool:
-    """Tell whether a file, which need not exist, has the name and the place of an asset or a model."""
+    """Tell whether a file, which need not exist, has the name and the place of an asset, a model or an index."""
     name = canonical_href(href)
-    if _MODEL_FILE.fullmatch(name):
+    if _SHARED_FILE.fullmatch(name):
         return True
     match = _PRODUCT_FILE.fullmatch(name)
     if match is None:

@@ -76,6 +76,12 @@ def same_source(old: Json, new: Json) -> bool:
     return "place" in agreeing or ("metadata" in agreeing and not _other_content(old, new))
 
 
+def source_marks(item: Json) -> list[str]:
+    """Give an Item's state, and two hashes of which Items that have the ``same_source`` share at least one."""
+    samples = _field(item, "source_digest")
+    return [str(state_of(item)), *(digest(samples, _source_hash(item, key)) for key in ("metadata", "place"))]
+
+
 def other_options(old: Json, options: Json) -> list[str]:
     """Describe how the Item's options differ from these, as a list of one phrase or none."""
     earlier = fields_of(old).get("options") or {}

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog import listing
-from stac_hsi_ae.catalog.collection import MODEL_ID, asset_key, item_key, linked_keys
+from stac_hsi_ae.catalog.collection import asset_key, item_key, linked_keys
 from stac_hsi_ae.catalog.documents import Json
+from stac_hsi_ae.catalog.indexing import update_index
 from stac_hsi_ae.catalog.items import to_bytes
 from stac_hsi_ae.catalog.layout import (
     ENCODED_FILE,
@@ -111,33 +112,29 @@ def _carry_out(store: Store, plan: Json) -> Removal:
     # Another program may have put a new product under an id since the plan was made.
     ids = [key for key, entry in plan.items() if store.sha256(item_key(key)) in (None, entry["item"])]
     remaining = listing.rebuild_collection(store, without=set(ids))
-    used = {
-        asset_key(item["id"], asset["href"]).removeprefix(f"{store.root}/")
-        for item in remaining.items.values()
-        for asset in item["assets"].values()
-    }
     removal = Removal({}, {}, [], remaining.damaged + remaining.strays)
     for item_id in ids:
         if store.is_link(item_id):
             keys = [item_id]
         else:
             keys = [item_key(item_id), *(asset_key(item_id, path) for path in plan[item_id]["files"])]
-        removal.products[item_id] = sum(delete(store, key) for key in keys if key not in used)
+        removal.products[item_id] = sum(delete(store, key) for key in keys if key not in remaining.shared)
         removal.kept.extend(asset_key(item_id, path) for path in store.files(item_id))
     if not removal.unreadable:
-        for name in _unused_models(store, list(remaining.items.values())):
+        for name in _unused_models(store, remaining.shared):
             removal.models[name] = delete(store, f"{MODELS}/{name}")
+    if remaining.is_indexed:
+        update_index(store, changed=())
     store.remove(PLAN)
     return removal
 
 
-def _unused_models(store: Store, items: list[Json]) -> list[str]:
+def _unused_models(store: Store, shared: set[str]) -> list[str]:
     """List the model files that no Item names, in whichever way it spells their folder.
 
     A run that has chosen one of them holds it in memory, and stores it again with its next Item.
     """
-    used = {storage.file_name(asset["href"]) for item in items for asset in item["assets"].values()}
-    used |= {f"{item['properties'][MODEL_ID]}.hsm" for item in items}
+    used = set(map(storage.file_name, shared))
     return [name for name in store.files(MODELS) if MODEL_FILE.fullmatch(name) and name not in used]
 
 

@@ -1,13 +1,13 @@
 """Finding the Items of a static catalogue, a list of Items or an API search."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypedDict
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Json, Unreadable, read_document
-from stac_hsi_ae.catalog.items import in_utc
+from stac_hsi_ae.catalog.index import item_reader
+from stac_hsi_ae.catalog.matching import cql2_json, matcher
 from stac_hsi_ae.errors import HsiAeError
 
 # Items asked for in one request. An API's own default is often 10, which takes ten times the requests.
@@ -17,12 +17,12 @@ _SEARCH_TERMS = ("collection", "bbox", "time", "filter")
 
 
 class SearchOptions(TypedDict, total=False):
-    """The keyword arguments that narrow the search of a STAC API.
+    """The keyword arguments that narrow the search of a STAC API, an archive or another static catalogue.
 
     Attributes
     ----------
     collection : str or list of str
-        The ids of the Collections to search.
+        The ids of the Collections that an API is to search.
     bbox : sequence of 4 floats
         West, south, east and north, in degrees.
     time : str
@@ -41,14 +41,22 @@ class SearchOptions(TypedDict, total=False):
 
 
 def has_terms(search: SearchOptions) -> bool:
-    """Tell whether the options hold a search term, which only an API can apply."""
+    """Tell whether the options hold a search term, which only STAC can be searched for."""
     return any(search.get(name) for name in _SEARCH_TERMS)
 
 
 def refuse_terms(name: str, search: SearchOptions) -> None:
     """Refuse search terms for the source of this name, which is not an API."""
     if has_terms(search):
-        raise HsiAeError(f"{name} is not a STAC API, so it cannot be searched")
+        raise HsiAeError(f"{name} is not a STAC API or a catalogue, so it cannot be searched")
+
+
+def refuse_collection(name: str, search: SearchOptions) -> None:
+    """Refuse the one search term that only an API can apply."""
+    if search.get("collection"):
+        raise HsiAeError(
+            f"{name} is not a STAC API, so it takes no `collection`; name that Collection's own file"
+        )
 
 
 def find_items(source: Any, search: SearchOptions) -> list[Document | Unreadable]:
@@ -59,7 +67,7 @@ def find_items(source: Any, search: SearchOptions) -> list[Document | Unreadable
     source : pystac_client.ItemSearch, or what ``read_document`` takes
         An Item, a list of Items, a static catalogue or Collection, or an API or one of its Collections.
     search : SearchOptions
-        The search terms, which only an API takes, and ``max_items``.
+        The search terms and ``max_items``.
 
     Returns
     -------
@@ -69,7 +77,9 @@ def find_items(source: Any, search: SearchOptions) -> list[Document | Unreadable
     return list(stream_items(source, search))
 
 
-def stream_items(source: Any, search: SearchOptions) -> Iterator[Document | Unreadable]:
+def stream_items(
+    source: Any, search: SearchOptions, use_index: bool = False
+) -> Iterator[Document | Unreadable]:
     """Yield what ``find_items`` lists, and read each Item only when its turn comes."""
     items: Iterator[Document | Unreadable]
     if is_item_search(source):
@@ -85,8 +95,8 @@ def stream_items(source: Any, search: SearchOptions) -> Iterator[Document | Unre
         elif api:
             items = _search_api(api, document, search)
         else:
-            refuse_terms(name, search)
-            items = _walk(document)
+            refuse_collection(name, search)
+            items = matching(_walk(document, use_index or has_terms(search)), search)
     found = islice(items, search.get("max_items"))
     first = next(found, None)
     if first is None:
@@ -95,19 +105,12 @@ def stream_items(source: Any, search: SearchOptions) -> Iterator[Document | Unre
     yield from found
 
 
-def time_range(time: str) -> tuple[datetime, datetime]:
-    """Give the first and the last moment, in UTC, of a time or a range as an API's search reads it."""
-    from pystac_client import ItemSearch
-
-    try:
-        first, *rest = ItemSearch("", datetime=time).get_parameters()["datetime"].split("/")
-        ends = zip((first, *(rest or [first])), (datetime.min, datetime.max), strict=True)
-        start, end = (in_utc(limit if text == ".." else datetime.fromisoformat(text)) for text, limit in ends)
-    except Exception:  # The library has no narrower class for bad text.
-        raise HsiAeError(
-            f"`time` takes a time or a range, such as 2024-06 or 2024-01-01/.., not {time!r}"
-        ) from None
-    return start, end
+def matching(
+    items: Iterable[Document | Unreadable], search: SearchOptions
+) -> Iterator[Document | Unreadable]:
+    """Yield the Items that have a search's ``bbox``, ``time`` and ``filter``, and those that may, being unreadable."""
+    test = matcher(search.get("bbox"), search.get("time"), search.get("filter"))
+    return (item for item in items if isinstance(item, Unreadable) or test(item))
 
 
 def is_item_search(source: object) -> bool:
@@ -124,18 +127,19 @@ def api_of(document: Document) -> str | None:
     return None
 
 
-def _walk(root: Document) -> Iterator[Document | Unreadable]:
+def _walk(root: Document, use_index: bool) -> Iterator[Document | Unreadable]:
     """Yield the Items of a static catalogue, depth first, and follow each link once.
 
     pystac's own walk does not serve here. It stops at the first broken link or invalid Item, recurses without
     end on a cycle, and fetches the root and every child before it gives one Item.
     """
     seen = {root.href}
-    pending: list[Document | str] = [root]
+    # Each link waits with the function that reads it.
+    pending: list[tuple[Document | str, Callable[[Any], Document]]] = [(root, read_document)]
     while pending:
-        source = pending.pop()
+        source, read = pending.pop()
         try:
-            document = read_document(source)
+            document = read(source)
         except (HsiAeError, OSError) as error:
             yield Unreadable(str(source), error)
             continue
@@ -148,7 +152,8 @@ def _walk(root: Document) -> Iterator[Document | Unreadable]:
             yield _listed_item(feature, document.href)
         links = [href for href in dict.fromkeys(document.links("item", "child", "next")) if href not in seen]
         seen.update(links)
-        pending += reversed(links)
+        read = item_reader(document) if use_index else read_document
+        pending += ((href, read) for href in reversed(links))
 
 
 def _search_api(api: str, document: Document, search: SearchOptions) -> Iterator[Document]:
@@ -163,7 +168,7 @@ def _search_api(api: str, document: Document, search: SearchOptions) -> Iterator
         "collections": _collections_to_search(document, search.get("collection")),
         "bbox": search.get("bbox") or None,
         "datetime": search.get("time"),
-        "filter": _cql2_json(search.get("filter")),
+        "filter": cql2_json(search.get("filter")),
     }
     try:
         client = Client.open(api, stac_io=StacApiIO(max_retries=RETRIES), timeout=TIMEOUT)
@@ -184,18 +189,6 @@ def _collections_to_search(document: Document, asked: str | Sequence[str] | None
     if ids and document.id not in ids:
         raise HsiAeError(f"{document.where} is one Collection; name the API itself to use `collection`")
     return [document.id]
-
-
-def _cql2_json(expression: str | Json | None) -> Json | None:
-    """Convert a CQL2 expression to JSON, the form that a search by POST takes."""
-    if not isinstance(expression, str):
-        return expression
-    import cql2
-
-    try:
-        return cql2.Expr(expression).to_json()
-    except Exception as error:  # The library has no narrower class for bad text.
-        raise HsiAeError(f'`filter` is not CQL2 such as "eo:cloud_cover < 10":\n{error}') from None
 
 
 def _listed_item(item: Json, listed_at: str | None) -> Document:

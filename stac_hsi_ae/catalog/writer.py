@@ -3,23 +3,24 @@
 Assets are named after their content, so they never take the place of other bytes. They are stored first, and
 read back, which a worker can do through ``catalog.staging``. Writing the Item is the one step that finishes a
 product, and only then are the files of the Item that it replaced removed. The Collection is written after its
-Items, and gains any that an interrupted run left out.
+Items, and gains any that an interrupted run left out. Any index is written last.
 """
 
-import re
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from stac_hsi_ae.catalog import listing, provenance, replacing
-from stac_hsi_ae.catalog.collection import FILE, as_member, asset_key, item_key, linked_keys
+from stac_hsi_ae.catalog.collection import as_member, asset_key, describe_items, item_key, linked_keys
 from stac_hsi_ae.catalog.documents import Json
-from stac_hsi_ae.catalog.exact_layer import without_layer
-from stac_hsi_ae.catalog.layout import MODELS, is_product_file, own_files
+from stac_hsi_ae.catalog.exact_layer import attach_layer, without_layer
+from stac_hsi_ae.catalog.index import Index, is_indexed
+from stac_hsi_ae.catalog.indexing import update_index
+from stac_hsi_ae.catalog.layout import is_product_file, own_files
 from stac_hsi_ae.catalog.listing import StoredItem
+from stac_hsi_ae.catalog.names import RESERVED, TakenIds
 from stac_hsi_ae.catalog.removal import PLAN, changing
 from stac_hsi_ae.catalog.staging import Staged
 from stac_hsi_ae.catalog.uploads import Uploader
@@ -28,7 +29,10 @@ from stac_hsi_ae.storage.stores import Store
 
 # Rewriting the Collection after every scene would take time quadratic in their number.
 SECONDS_BETWEEN_LISTINGS = 10
-_ID_SUFFIX = re.compile(rf"-[0-9a-f]{{{provenance.SUFFIX_DIGITS}}}$")
+# So would rewriting it every few seconds as it grows. A run works this many times as long as it spends on that.
+_WORK_PER_LISTING = 50
+# The share of an archive's Items that a run reads one by one before it opens the index, which takes a listing.
+_SHARE_BEFORE_INDEX = 0.01
 
 
 @contextmanager
@@ -48,12 +52,11 @@ def writing_archive(
                 archive.list_items(final=True)
             raise
         archive.list_items(final=True)
+        archive.update_index()
 
 
 class ArchiveWriter:
     """The writer of one run's products. Get one from ``writing_archive``.
-
-    The Items that it gives back are summaries, without bands, grid or geometry.
 
     Attributes
     ----------
@@ -71,22 +74,24 @@ class ArchiveWriter:
         self._overwrite = overwrite
         self._description = description
         self._uploader = Uploader(store, scratch)
-        self._summaries: dict[str, Json] = {}
         # The ids that the stored Collection may lack, or describe as they were before.
         self._unlisted_ids: set[str] = set()
         self._added_ids: set[str] = set()
-        # An id is the source's name, with a suffix if that name was taken.
-        self._spellings: dict[str, str] = {}  # each id, by its lower case
-        self._ids_by_name: dict[str, set[str]] = defaultdict(set)
         self._has_replaced = False
         self._next_listing = 0.0
+        self._changed_ids: set[str] = set()
+        self._lookups = 0
+        self._index: Index | None = None
         if store.size(PLAN) is not None:
             with changing(store):
                 pass  # A half-removed product must not make this run skip its source.
         self.collection = listing.read_collection(store)
+        self._is_indexed = is_indexed(self.collection)
+        folders, linked = store.folders(), linked_keys(self.collection)
+        self._taken = TakenIds(folders)
+        unlinked = (name for name in folders if item_key(name) not in linked and name not in RESERVED)
+        self._unlisted_ids.update(name for name in unlinked if self._read(name))
         self._add_unlisted(self.collection)
-        for item_id in store.folders():
-            self._index(item_id)
 
     def href(self, item_id: str) -> str:
         """Give the path or URL of an Item of the archive."""
@@ -94,11 +99,12 @@ class ArchiveWriter:
 
     def is_free(self, name: str) -> bool:
         """Tell, without a request, whether no Item was made from a source of this name, and one could have it."""
-        return not self._ids_by_name.get(name) and name.lower() not in (MODELS, FILE)
+        return not self._taken.has_name(name) and not self._taken.is_reserved(name)
 
     def earlier(self, name: str, state: str) -> Json | None:
         """Find the Item that was made from a source of this name in this state, which needs no encoding."""
-        return next((item for item in self._items_named(name) if provenance.state_of(item) == state), None)
+        items = filter(None, map(self._look_up, self._taken.candidates(name, [state], self._look_up)))
+        return next((item for item in items if provenance.state_of(item) == state), None)
 
     def stands(self, item: Json, differences: list[str]) -> bool:
         """Tell whether a stored Item is kept in place of a new one from the same source.
@@ -117,7 +123,7 @@ class ArchiveWriter:
 
     def would_replace_all(self, names: list[str]) -> bool:
         """Tell whether the run overwrites, and each Item of the archive has one of these sources' names."""
-        named = {item_key(item_id) for name in names for item_id in self._ids_by_name[name]}
+        named = {item_key(item_id) for name in set(names) for item_id in self._taken.named(name)}
         return self._overwrite and linked_keys(self.collection) <= named
 
     def add(self, item: Json, folder: Path | Staged, model_files: dict[str, bytes]) -> tuple[str, Json]:
@@ -136,7 +142,7 @@ class ArchiveWriter:
         -------
         status : {"encoded", "replaced", "skipped"}
         item : dict
-            The summary of the Item that the archive holds for this source.
+            The Item that the archive holds for this source.
 
         Raises
         ------
@@ -158,7 +164,7 @@ class ArchiveWriter:
         """
         _, old = self._choose_id(item, is_copy=True)
         if old and old.data and self._stands_for_copy(item, checksums, old.data):
-            return self._summaries[old.data["id"]]
+            return old.data
         return None
 
     def add_copy(
@@ -167,6 +173,11 @@ class ArchiveWriter:
         """Store a product of another archive, as ``add`` does. If the run overwrites, its own fields win."""
         stands = partial(self._stands_for_copy, item, checksums)
         return self._add(item, folder, model_files, stands, is_copy=True)
+
+    def attach_layer(self, item: Json, asset: Json, folder: Path) -> None:
+        """Add an exact layer to a stored Item, as ``catalog.exact_layer.attach_layer`` does."""
+        self._changed_ids.add(item["id"])
+        attach_layer(self.store, item, asset, folder)
 
     def list_items(self, final: bool = False) -> None:
         """Bring the stored Collection up to date.
@@ -178,12 +189,23 @@ class ArchiveWriter:
         if not self._unlisted_ids and not rebuild:
             return
         with changing(self.store):
+            started = time.monotonic()
             if rebuild:
-                listing.rebuild_collection(self.store)
+                self._is_indexed = listing.rebuild_collection(self.store).is_indexed
             else:
-                listing.change_collection(self.store, self._add_unlisted, self._description)
+                self._is_indexed = is_indexed(
+                    listing.change_collection(self.store, self._add_unlisted, self._description)
+                )
         self._unlisted_ids.clear()
-        self._next_listing = time.monotonic() + SECONDS_BETWEEN_LISTINGS
+        now = time.monotonic()
+        self._next_listing = now + max(SECONDS_BETWEEN_LISTINGS, _WORK_PER_LISTING * (now - started))
+
+    def update_index(self) -> None:
+        """Bring any index up to date, also if this run changed nothing, since an earlier one may have been killed."""
+        if self._is_indexed:
+            self._index = None  # Its memory is free for the update.
+            with changing(self.store):
+                update_index(self.store, self._changed_ids)
 
     def _add(
         self,
@@ -198,7 +220,7 @@ class ArchiveWriter:
                 item_id, found = self._choose_id(item, is_copy)
                 old = found.data if found else None
                 if old and stands(old):
-                    return "skipped", self._summaries[item_id]
+                    return "skipped", old
                 member = as_member(item, item_id, self.collection["id"])
                 if old:
                     member = self._succeeding(old, member, is_copy)
@@ -208,8 +230,8 @@ class ArchiveWriter:
                     break
             else:
                 raise HsiAeError(f"{self.href(item_id)} keeps being changed by another writer")
-            summary = self._summaries[item_id] = listing.summarise(member)
-            self._index(item_id)
+            self._taken.add(item_id)
+            self._changed_ids.add(item_id)
             self._unlisted_ids.add(item_id)
             self._added_ids.add(item_id)
             if old:
@@ -219,7 +241,7 @@ class ArchiveWriter:
                     self.store.remove(asset_key(item_id, path))
         if time.monotonic() > self._next_listing:
             self.list_items()
-        return "replaced" if old else "encoded", summary
+        return "replaced" if old else "encoded", member
 
     def _succeeding(self, old: Json, new: Json, is_copy: bool) -> Json:
         """Give the Item that is to replace an earlier one, unless that would lose what only it holds."""
@@ -250,18 +272,9 @@ class ArchiveWriter:
 
     def _add_unlisted(self, collection: Json) -> None:
         """Add the Items that the Collection lacks. They are read again, since one may have been removed."""
-        linked = linked_keys(collection)
-        items = []
-        for item_id in self.store.folders():
-            if item_key(item_id) in linked and item_id not in self._unlisted_ids:
-                continue
-            self._load(item_id)
-            if item_id in self._summaries:
-                self._unlisted_ids.add(item_id)
-                items.append(self._summaries[item_id])
-        if items:
-            has_others = bool(linked - {item_key(item["id"]) for item in items})
-            listing.list_in(collection, items, has_others)
+        if self._unlisted_ids:
+            has_others = bool(linked_keys(collection) - set(map(item_key, self._unlisted_ids)))
+            describe_items(collection, filter(None, map(self._read, sorted(self._unlisted_ids))), has_others)
 
     def _choose_id(self, item: Json, is_copy: bool) -> tuple[str, StoredItem | None]:
         """Give the id and the stored Item from the same source, or else a free id and None."""
@@ -269,41 +282,33 @@ class ArchiveWriter:
         name = item["id"]
         suffix = f"-{provenance.id_suffix(item)}"
         # A copy may have the suffix from its own archive, and be here without it.
-        namesakes = [*self._items_named(name), *self._items_named(name.removesuffix(suffix))]
-        known = [old["id"] for old in namesakes if is_same(old, item)]
+        names, marks = dict.fromkeys([name, name.removesuffix(suffix)]), provenance.source_marks(item)
+        namesakes = [found for each in names for found in self._taken.candidates(each, marks, self._look_up)]
         free = []
-        for item_id in dict.fromkeys([*known, name, name + suffix]):
-            # Another run may have written it since it was last read.
-            found = self._load(item_id)
+        for item_id in dict.fromkeys([*namesakes, name, name + suffix]):
+            # Not from the index, since another run may just have written it.
+            found = listing.read_item(self.store, item_id)
             if found and found.data and is_same(found.data, item):
                 return item_id, found
-            # Ids that differ only in case would share a folder on many disks.
-            spelling = self._spellings.get(item_id.lower(), item_id)
-            is_reserved = item_id.lower() in (MODELS, FILE) or spelling != item_id
-            if not found and not is_reserved and self.store.size(item_id) is None:
+            is_allowed = item_id in (name, name + suffix) and not self._taken.is_reserved(item_id)
+            if not found and is_allowed and self.store.size(item_id) is None:
                 free.append(item_id)
         if not free:
             raise HsiAeError(
                 f"{self.href(name + suffix)} is damaged or was made from another source; move it away"
             )
-        return free[0], None
+        return (name if name in free else name + suffix), None
 
-    def _items_named(self, name: str) -> Iterator[Json]:
-        for item_id in sorted(self._ids_by_name[name]):
-            if item_id not in self._summaries:
-                self._load(item_id)
-            if item_id in self._summaries:
-                yield self._summaries[item_id]
+    def _look_up(self, item_id: str) -> Json | None:
+        """Give a sound Item, from the index once the run has turned out to need many."""
+        self._lookups += 1
+        if self._index is None and self._lookups > max(_SHARE_BEFORE_INDEX * len(self._taken), 1):
+            self._index = Index.of(self.store, self.collection)
+        # A bucket's listing knows nothing of what this run has written since.
+        if self._index and item_id not in self._changed_ids:
+            return self._index.get(item_id) or self._read(item_id)
+        return self._read(item_id)
 
-    def _load(self, item_id: str) -> StoredItem | None:
-        """Read what is stored for an id, and keep its summary if it is a sound Item of ours."""
+    def _read(self, item_id: str) -> Json | None:
         found = listing.read_item(self.store, item_id)
-        self._summaries.pop(item_id, None)
-        if found and found.data:
-            self._summaries[item_id] = listing.summarise(found.data)
-        return found
-
-    def _index(self, item_id: str) -> None:
-        self._spellings[item_id.lower()] = item_id
-        for name in (item_id, _ID_SUFFIX.sub("", item_id)):
-            self._ids_by_name[name].add(item_id)
+        return found.data if found else None

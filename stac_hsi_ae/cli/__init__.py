@@ -22,6 +22,7 @@ COMMANDS = (
     "copy",
     "remove",
     "edit",
+    "index",
     "train",
     "publish",
     "cluster",

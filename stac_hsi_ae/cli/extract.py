@@ -32,7 +32,9 @@ coordinates = options.combine(
 )
 @click.option("--ids", multiple=True, metavar="ID", help="Take this Item. It may be given several times.")
 @click.option("--collection", multiple=True, metavar="ID", help="Search this Collection of a STAC API.")
-@click.option("--filter", metavar="CQL2", help='Search an API by properties, such as "eo:cloud_cover < 10".')
+@click.option(
+    "--filter", metavar="CQL2", help='Take scenes by their properties, such as "eo:cloud_cover < 10".'
+)
 @options.bands
 @click.option("--wavelengths", metavar="LIST", help="The bands at these nm or µm, such as 450-900,2200.")
 @click.option("--exact/--no-exact", default=None, help="Require or skip the exact layers. [default: use any]")

@@ -156,7 +156,7 @@ def similar(
 
 def _find_items(sources: Sources, options: SearchOptions) -> Iterator[Document | Unreadable]:
     """Yield the Items in the sources, and refuse a scene that has not been encoded."""
-    for found in stream_sources(sources, options):
+    for found in stream_sources(sources, options, use_index=True):
         if not isinstance(found, Document | Unreadable):
             raise HsiAeError(f"{source_label(found)} is not a Collection or an Item; encode it first")
         yield found

@@ -1,10 +1,11 @@
 """The Items of an archive that a user names, and the room that they take."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import FILE
@@ -16,11 +17,13 @@ from stac_hsi_ae.catalog.documents import (
     is_document,
     read_document,
 )
+from stac_hsi_ae.catalog.index import NamedByIndex, item_reader, named_by_index, part_keys
 from stac_hsi_ae.catalog.items import to_bytes
-from stac_hsi_ae.catalog.search import SearchOptions, api_of, find_items, refuse_terms
+from stac_hsi_ae.catalog.layout import INDEX
+from stac_hsi_ae.catalog.search import SearchOptions, api_of, matching, refuse_collection, stream_items
 from stac_hsi_ae.engine.spool import Spool
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.sources.finding import document_in_folder, find_sources, one_item, source_label
+from stac_hsi_ae.sources.finding import document_in_folder, one_item, source_label, stream_sources
 from stac_hsi_ae.sources.options import StacSource
 
 # A message that lists ids names this many.
@@ -29,19 +32,18 @@ _IDS_LISTED = 5
 _SHARED_KEYS = ("model", "encoder")
 
 
-def iter_items(archive: StacSource) -> Iterator[Document | Unreadable]:
-    """Yield an archive's Items, each once, and read each from its own file only when its turn comes.
+def iter_items(archive: StacSource, use_index: bool = False) -> Iterator[Document | Unreadable]:
+    """Yield an archive's Items, each once, and read each only when its turn comes.
 
     What cannot be read is yielded too, so that the rest goes on. ``archive`` is a folder on disk, in a bucket
-    or on a server, or a Collection, a catalogue or an Item.
+    or on a server, or a Collection, a catalogue or an Item. With ``use_index``, an Item whose file has not changed
+    comes from the archive's index, and damage that only reading that file would show goes unseen.
     """
     # The ids that each file gave. A list of Items is the href of all those in it that have none of their own.
     seen: set[tuple[str | None, str]] = set()
     files: set[str | None] = set()
-    for file in _stac_files(archive):
-        if isinstance(file, str) and file in files:
-            continue
-        for item in _members(file):
+    for file in _stac_files(archive, files):
+        for item in _members(file, use_index):
             if not item.href or (item.href, item_id(item)) not in seen:
                 seen.add((item.href, item_id(item)))
                 files.add(item.href)
@@ -86,15 +88,15 @@ class IdChoice:
 
 
 def search_items(archive: StacSource, search: SearchOptions) -> Iterator[Document | Unreadable]:
-    """Yield the Items that an API finds, or all those of any other archive or of a pystac-client search.
+    """Yield the Items that an API finds, or those of any other archive or search that pass the ``filter``.
 
     Only an API applies ``bbox`` and ``time``, so a caller has to apply them too.
     """
-    archive = _remote_document(archive)
+    archive = _named_document(archive)
     if is_document(archive) and api_of(read_document(archive)):
-        return iter(find_items(archive, search))
-    refuse_terms(source_label(archive), search | {"bbox": None, "time": None})
-    return iter_items(archive)
+        return stream_items(archive, search)
+    refuse_collection(source_label(archive), search)
+    return matching(iter_items(archive, use_index=True), {"filter": search.get("filter")})
 
 
 def one_or_many_items(archive: StacSource) -> tuple[Document | None, Iterator[Document | Unreadable]]:
@@ -102,7 +104,7 @@ def one_or_many_items(archive: StacSource) -> tuple[Document | None, Iterator[Do
 
     If the only Item cannot be read, its error is raised.
     """
-    items = iter_items(archive)
+    items = iter_items(archive, use_index=True)
     first = list(islice(items, 2))
     only = read_document(first[0]) if len(first) == 1 else None
     return only, chain(first, items)
@@ -134,7 +136,7 @@ def archive_bytes(archive: StacSource) -> int:
     """
     size = ArchiveSize(archive)
     if not _local_folder(archive):
-        for item in iter_items(archive):
+        for item in iter_items(archive, use_index=True):
             if isinstance(item, Document):
                 size.add(item)
     return size.total()
@@ -146,23 +148,27 @@ class ArchiveSize:
     def __init__(self, archive: StacSource) -> None:
         self._archive = archive
         self._folder = _local_folder(archive)
-        self._document_bytes = 0
-        self._asset_bytes: dict[str, int] = {}
+        self._own_bytes = 0
+        self._shared_bytes: dict[str, int] = {}
 
     def add(self, item: Document) -> None:
         """Count an Item, and those of its assets that no earlier Item has."""
         if not self._folder:
-            self._document_bytes += _document_bytes(item)
-            self._asset_bytes |= _asset_sizes(item, list(item.assets))
+            self._own_bytes += item_bytes(item)
+            self._shared_bytes |= _asset_sizes(item, [key for key in item.assets if key in _SHARED_KEYS])
 
     def total(self) -> int:
         """Give the archive's size in bytes."""
         if self._folder:
             return _folder_bytes(self._folder)
-        total = self._document_bytes + sum(self._asset_bytes.values())
-        root = _remote_document(self._archive)
-        if isinstance(root, str | os.PathLike) and storage.file_name(root) == FILE:
-            total += storage.size(root)
+        total = self._own_bytes + sum(self._shared_bytes.values())
+        root = _named_document(self._archive)
+        href = root.href if isinstance(root, NamedByIndex) else root
+        if isinstance(href, str | os.PathLike) and storage.file_name(href) == FILE:
+            total += storage.size(href)
+            with suppress(HsiAeError, FileNotFoundError):
+                for key in part_keys(read_document(root).data).values():
+                    total += storage.size(storage.join(href, key))
         return total
 
 
@@ -171,7 +177,7 @@ def _local_folder(archive: StacSource) -> Path | None:
     if not isinstance(archive, str | os.PathLike) or storage.is_remote(archive):
         return None
     path = Path(os.path.abspath(archive))
-    if path.name == FILE and path.is_file():
+    if path.name in (FILE, INDEX) and path.exists():
         return path.parent
     return path if path.is_dir() and not _is_item_folder(path) else None
 
@@ -204,63 +210,69 @@ def _asset_sizes(item: Document, keys: list[str]) -> dict[str, int]:
     return {href: size for href, size in sizes.items() if isinstance(size, int)}
 
 
-def _members(file: StacSource) -> Iterator[Document | Unreadable]:
+def _members(file: StacSource, use_index: bool) -> Iterator[Document | Unreadable]:
     """Yield the Items that a document is or lists."""
     try:
-        if isinstance(file, str | os.PathLike) and os.path.isfile(file) and not is_document(file):
+        is_named = isinstance(file, str | os.PathLike)
+        if is_named and os.path.isfile(str(file)) and not is_document(file):
             yield one_item(file)  # It explains that a raster is no Item.
             return
-        if isinstance(file, str | os.PathLike) and is_document(file):
+        if isinstance(file, NamedByIndex) or (is_named and is_document(file)):
             document = read_document(file)
             # Following only links to Items needs no list of all their contents.
-            if not document.links("child", "next") and (hrefs := document.links("item")):
+            if not document.links("child", "next") and (hrefs := dict.fromkeys(document.links("item"))):
+                read = item_reader(document) if use_index else read_document
                 del document
-                yield from map(_read_item, dict.fromkeys(hrefs))
+                yield from (_read_item(href, read) for href in hrefs)
                 return
             if document.data.get("type") == "Collection" and not document.links("items", "child", "next"):
                 return
             file = document
-        yield from map(_read_item, find_sources(file))
+        yield from map(_read_item, stream_sources(file, {}, use_index))
     except (HsiAeError, OSError) as error:
         yield Unreadable(file.where if isinstance(file, Document) else str(file), error)
 
 
-def _read_item(source: object) -> Document | Unreadable:
+def _read_item(source: object, read: Callable[[Any], Document] = read_document) -> Document | Unreadable:
     if isinstance(source, Unreadable):
         return source
     try:
-        return read_document(source)
+        return read(source)
     except (HsiAeError, OSError) as error:
         # The traceback's frames would keep the file's content alive.
         return Unreadable(str(source), error.with_traceback(None))
 
 
-def _stac_files(archive: StacSource) -> list[StacSource]:
-    """List every Collection and Item in a local folder. Anything else stands for one document.
+def _stac_files(archive: StacSource, done: Container[str | None]) -> Iterator[StacSource]:
+    """Yield every Collection and Item in a local folder that is not ``done`` by then. Anything else is one document.
 
     Opening a folder follows its Collection, and would miss the Items that an interrupted run left unlisted.
     """
+    archive = _named_document(archive)
     if not (isinstance(archive, str | os.PathLike) and os.path.isdir(archive)):
-        return [_remote_document(archive)]
-    collections: list[StacSource] = []
-    items: list[StacSource] = []
+        yield archive
+        return
+    is_empty = True
     for parent, subfolders, names in os.walk(os.path.abspath(archive)):
-        folder = Path(parent)
-        if FILE in names:
-            collections.append(os.path.join(parent, FILE))
-        if f"{folder.name}.json" in names:
-            items.append(os.path.join(parent, f"{folder.name}.json"))
-            # The subfolders of a product hold companions, whose names are the source's choice.
-            if any(name.startswith("residual") for name in names):
-                subfolders.clear()
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        own = f"{os.path.basename(parent)}.json"
+        for name in (FILE, own):
+            if name in names and os.path.join(parent, name) not in done:
+                is_empty = False
+                yield os.path.join(parent, name)
+        # The subfolders of a product hold companions, whose names are the source's choice.
+        if own in names and any(name.startswith("residual") for name in names):
+            subfolders.clear()
+        unread = (name for name in subfolders if os.path.join(parent, name, f"{name}.json") not in done)
+        subfolders[:] = sorted(name for name in unread if not name.startswith("."))
     # A catalogue may link to an archive that lies elsewhere.
-    catalogue = document_in_folder(archive)
-    return [*collections, *items] or ([catalogue] if catalogue else [])
+    if is_empty and (catalogue := document_in_folder(archive)):
+        yield catalogue
 
 
-def _remote_document(archive: StacSource) -> StacSource:
-    """Give the Collection or the Item that the URL of a folder stands for, and anything else as it is."""
+def _named_document(archive: StacSource) -> StacSource:
+    """Give the Collection or the Item that an index or the URL of a folder stands for, and all else as it is."""
+    if collection := named_by_index(archive):
+        return collection
     if not isinstance(archive, str) or not storage.is_remote(archive):
         return archive
     name = storage.file_name(archive)

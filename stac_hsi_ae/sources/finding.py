@@ -15,6 +15,7 @@ from stac_hsi_ae.catalog.documents import (
     read_document,
     starts_as_json,
 )
+from stac_hsi_ae.catalog.index import named_by_index
 from stac_hsi_ae.catalog.search import (
     SearchOptions,
     find_items,
@@ -65,8 +66,13 @@ def find_sources(sources: Sources, **options: Unpack[SearchOptions]) -> list[Fou
     return list(stream_sources(sources, options))
 
 
-def stream_sources(sources: Sources, options: SearchOptions) -> Iterator[FoundSource]:
-    """Yield what ``find_sources`` lists, and read each Item only when its turn comes."""
+def stream_sources(
+    sources: Sources, options: SearchOptions, use_index: bool = False
+) -> Iterator[FoundSource]:
+    """Yield what ``find_sources`` lists, and read each Item only when its turn comes.
+
+    An archive's Items come from its index if there are search terms, or with ``use_index``.
+    """
     check_options(options, SearchOptions)
     max_items = options.get("max_items")
     if max_items is not None and max_items < 1:
@@ -79,7 +85,7 @@ def stream_sources(sources: Sources, options: SearchOptions) -> Iterator[FoundSo
         if carried and _is_local_file(source) and os.fspath(source) in carried:
             continue
         try:
-            yield from _expand(source, options)
+            yield from _expand(source, options, use_index)
         except (HsiAeError, OSError) as error:
             if len(given) == 1:
                 raise
@@ -142,14 +148,14 @@ def _is_local_file(source: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(source, str | os.PathLike) and os.path.isfile(source)
 
 
-def _expand(source: Any, search: SearchOptions) -> Iterable[FoundSource]:
+def _expand(source: Any, search: SearchOptions, use_index: bool) -> Iterable[FoundSource]:
     if storage.is_open_file(source):
         # Only once, since it may read the file into memory.
         source = storage.href_of(source)
-    source = document_in_folder(source) or source
+    source = named_by_index(source) or document_in_folder(source) or source
     # With search terms the source is meant to be an API, so a failure to reach it is the thing to report.
     if is_item_search(source) or is_document(source, strict=has_terms(search)):
-        return stream_items(source, search)
+        return stream_items(source, search, use_index)
     refuse_terms(source_label(source), search)
     if isinstance(source, str | os.PathLike) and os.path.isdir(source):
         scenes = list_scenes(source)

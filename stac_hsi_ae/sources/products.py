@@ -11,7 +11,8 @@ from rasterio.windows import Window
 from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.catalog.documents import Document, Json, read_document
 from stac_hsi_ae.catalog.fields import bands_of
-from stac_hsi_ae.catalog.search import SearchOptions, is_item_search, time_range
+from stac_hsi_ae.catalog.matching import time_range
+from stac_hsi_ae.catalog.search import SearchOptions, is_item_search
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import Scene

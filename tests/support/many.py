@@ -11,7 +11,7 @@ import rasterio
 from pyproj import Transformer
 
 from stac_hsi_ae import encode
-from stac_hsi_ae.catalog import listing
+from stac_hsi_ae.catalog.collection import describe_items
 from stac_hsi_ae.catalog.items import timestamp, to_bytes
 from stac_hsi_ae.catalog.layout import own_files
 from tests.support.scenes import counts, open_raster, write_tif
@@ -37,33 +37,20 @@ def many_items(folder, count, *, enmap=False, sources=None):
     their own places, times and ``eo:cloud_cover`` (their number modulo 100). The product's header has those of
     the first, and ``restore`` gives the same file for each.
 
-    With ``enmap`` the scene has 224 bands like EnMAP's, and otherwise 8. ``sources`` is a folder to fill with
+    With ``enmap`` the scene has 224 bands like EnMAP's, and otherwise 8. There is no index.
+    ``sources`` is a folder to fill with
     the source under each Item's name, all of which ``encode(sources, folder, **OPTIONS)`` skips.
     """
     folder = Path(folder)
     folder.mkdir(parents=True)
-    to_degrees = Transformer.from_crs(CRS, "EPSG:4326", always_xy=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         source = _write_source(Path(scratch, f"{item_name(0)}.tif"), 224 if enmap else 8)
         first = Path(encode(source, Path(scratch, "first", folder.name), **OPTIONS).items[0])
         template, collection = read_json(first), read_json(first.parents[1] / "collection.json")
         shutil.copytree(first.parents[1] / "models", folder / "models")
         files = [first.parent / path for path in own_files(template)]
-        summaries = []
-        for number in range(count):
-            if number and number % _LINKS_PER_FILE == 0:
-                for file in (source, *files):
-                    os.replace(shutil.copy(file, f"{file}.new"), file)
-            item = _moved(template, number, to_degrees)
-            (folder / item["id"]).mkdir()
-            for file in files:
-                os.link(file, folder / item["id"] / file.name)
-            (folder / item["id"] / f"{item['id']}.json").write_bytes(to_bytes(item))
-            summaries.append(listing.summarise(item))
-            if sources:
-                os.makedirs(sources, exist_ok=True)
-                os.link(source, Path(sources, f"{item['id']}.tif"))
-    listing.list_in(collection, summaries, has_others=False)
+        items = _write_items(folder, count, template, [source, *files], sources)
+        describe_items(collection, items, has_others=False)
     (folder / "collection.json").write_bytes(to_bytes(collection))
     return folder
 
@@ -76,6 +63,24 @@ def corner(number):
     """Give the west and the north of a scene, in metres of ``CRS``."""
     row, column = divmod(number, ROW)
     return WEST + column * SIDE * CELL, NORTH - row * SIDE * CELL
+
+
+def _write_items(folder, count, template, files, sources):
+    """Write each Item with links to ``files``, the first of which is the source, and yield it."""
+    to_degrees = Transformer.from_crs(CRS, "EPSG:4326", always_xy=True)
+    for number in range(count):
+        if number and number % _LINKS_PER_FILE == 0:
+            for file in files:
+                os.replace(shutil.copy(file, f"{file}.new"), file)
+        item = _moved(template, number, to_degrees)
+        (folder / item["id"]).mkdir()
+        for file in files[1:]:
+            os.link(file, folder / item["id"] / file.name)
+        (folder / item["id"] / f"{item['id']}.json").write_bytes(to_bytes(item))
+        if sources:
+            os.makedirs(sources, exist_ok=True)
+            os.link(files[0], Path(sources, f"{item['id']}.tif"))
+        yield item
 
 
 def _write_source(path, n_bands):

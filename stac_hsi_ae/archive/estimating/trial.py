@@ -17,8 +17,9 @@ from stac_hsi_ae.archive.options import BatchOptions
 from stac_hsi_ae.archive.outcomes import Outcome
 from stac_hsi_ae.catalog.collection import FILE
 from stac_hsi_ae.catalog.documents import read_document
+from stac_hsi_ae.catalog.layout import MODELS
 from stac_hsi_ae.catalog.provenance import EXACT_KEY, EXACT_SIZE
-from stac_hsi_ae.catalog.writer import MODELS, writing_archive
+from stac_hsi_ae.catalog.writer import writing_archive
 from stac_hsi_ae.codec import container
 from stac_hsi_ae.codec.plan import MAX_GROUPS
 from stac_hsi_ae.engine import ThreadEngine

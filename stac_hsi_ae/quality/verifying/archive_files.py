@@ -8,8 +8,8 @@ from pathlib import Path
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import FILE
 from stac_hsi_ae.catalog.documents import Document, Unreadable
+from stac_hsi_ae.catalog.layout import MODELS
 from stac_hsi_ae.catalog.protection import has_archive_name
-from stac_hsi_ae.catalog.writer import MODELS
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.discovery.folders import is_archive
 from stac_hsi_ae.sources.archives import iter_items
