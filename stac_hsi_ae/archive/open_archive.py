@@ -10,7 +10,6 @@ from rasterio.crs import CRS
 
 from stac_hsi_ae.archive.mosaic import Mosaic
 from stac_hsi_ae.archive.mosaic_grid import Box, Placed, lay_out
-from stac_hsi_ae.catalog import inherit
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.extras import require_xarray_extra
 from stac_hsi_ae.scene.formats.xarray.coordinates import band_coordinates
@@ -86,11 +85,6 @@ def open_archive(
     crs, bbox_crs = None if crs is None else parse_crs(crs, "crs"), parse_crs(bbox_crs, "bbox_crs")
     degrees = None if bbox is None else _in_degrees(bbox, bbox_crs)
     products = find_products(archive, options, degrees)
-    if degrees is not None:
-        # As in an API's search, an Item without a place is in no box.
-        products = [
-            each for each in products if each.item.data.get("bbox") and each.may_touch(np.array([degrees]))
-        ]
     grids = {product: _grid_of(product) for product in products}
     grid, placed = lay_out(grids, None if bbox is None else Box(bbox_crs, *bbox), crs, resolution)
     steps: dict[object, list[Placed]] = {}
@@ -133,8 +127,7 @@ def _grid_of(product: ListedProduct) -> MapGrid:
 
 def _local_day(product: ListedProduct) -> object:
     """Give the date by the sun, which unlike that in UTC does not change during a pass by day."""
-    _, box = inherit.footprint(product.item)
-    return (product.time + timedelta(days=box[0] / 360 if box else 0)).date()
+    return (product.time + timedelta(days=product.box[0] / 360 if product.box else 0)).date()
 
 
 def _as_data_array(

@@ -1,8 +1,11 @@
 """The products of an archive or a search, as their Items describe them, for work across all of them."""
 
+import pickle
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
+from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias, TypedDict
 
 import numpy as np
@@ -36,6 +39,9 @@ Moment: TypeAlias = str | date | np.datetime64 | None
 _OPEN_PRODUCTS = 8
 # The degrees of latitude up to which a swath's box, which comes from a few control points, is nearly right.
 _LARGEST_TRUSTED_BOX = 5
+# The different lists of bands that products share: those of a few sensors, each with a few calibrations.
+_SHARED_BANDS = 16
+_COMPRESSION_LEVEL = 1  # zlib's fastest
 
 
 class ArchiveOptions(TypedDict, total=False):
@@ -50,7 +56,7 @@ class ArchiveOptions(TypedDict, total=False):
     collection : str or list of str
         The ids of the Collections that an API is to search.
     filter : str or dict
-        A CQL2 expression that an API is to apply, such as ``"eo:cloud_cover < 10"``.
+        A CQL2 expression on the Items' properties, such as ``"eo:cloud_cover < 10"``.
     bands : int, list of int or str
         The bands to take, counted from 1, such as ``"1-5,7"``.
     wavelengths : float, list of float or str
@@ -80,14 +86,17 @@ class ListedProduct(Scene):
 
     Attributes
     ----------
-    item : Document
-        Its Item.
+    box : list of 4 floats or None
+        The Item's west, south, east and north, in degrees.
     time : datetime
         The Item's time, in UTC.
     """
 
     def __init__(self, item: Document, options: ArchiveOptions, opened: Cache) -> None:
-        self.item = item
+        # An array keeps one of these for each scene, and parsed JSON takes ten times the memory.
+        properties = {key: value for key, value in item.properties.items() if key != "bands"}
+        short = Document(item.data | {"properties": properties}, item.href)
+        self._packed_item = zlib.compress(pickle.dumps(short), _COMPRESSION_LEVEL)
         self._options = options
         self._opened = opened
         time, _ = inherit.time(item)
@@ -96,19 +105,19 @@ class ListedProduct(Scene):
                 f"Item {item.id} is not a product of stac-hsi-ae; choose others with `collection` or `ids`"
             )
         self.time = time
-        self.files = [item.asset_href(key) for key in item.assets]
+        _, self.box = inherit.footprint(item)
+        self.files = [item.asset_href("residual")] if "residual" in item.assets else []
         super().__init__(_described(item) or self.open()[0].meta, item.id, item.href)
 
     def open(self) -> tuple[Scene, Geolocation | None]:
         """Give the product, and its geolocation if it is a swath."""
 
         def open_both() -> tuple[Scene, Geolocation | None]:
-            product = open_product(
-                self.item, sign=self._options.get("sign"), exact=self._options.get("exact")
-            )
+            item = pickle.loads(zlib.decompress(self._packed_item))
+            product = open_product(item, sign=self._options.get("sign"), exact=self._options.get("exact"))
             return product, geolocation(product)
 
-        return self._opened.get((self.item.id, *self.files), open_both)
+        return self._opened.get(self._packed_item, open_both)
 
     def grid(self) -> MapGrid | None:
         """Give the product's own grid or that of its lookup table, or None if it is not on the map."""
@@ -129,14 +138,7 @@ class ListedProduct(Scene):
 
     def may_touch(self, boxes: np.ndarray) -> np.ndarray:
         """Tell by the Item alone which of these (west, south, east, north), in degrees, may touch it."""
-        _, box = inherit.footprint(self.item)
-        if box is None or box[3] - box[1] > _LARGEST_TRUSTED_BOX:
-            return np.ones(len(boxes), bool)
-        middle, half = _middles_and_halves(np.array([box]))
-        middles, halves = _middles_and_halves(boxes)
-        middles[:, 0] = longitudes_near(middles[:, 0], middle[0, 0])
-        # The Item's box counts twice as large as it is, since a swath's may miss some of its pixels.
-        return (np.abs(middles - middle) <= halves + 2 * half).all(axis=1)
+        return _may_touch(self.box, boxes)
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
         return self.open()[0].read(window, bands)
@@ -147,9 +149,15 @@ def find_products(
 ) -> list[ListedProduct]:
     """List the products that the options choose, by time and then by id.
 
-    ``box`` is (west, south, east, north) in degrees. It only narrows the search of an API.
+    ``box`` is (west, south, east, north) in degrees. As in an API's search, an Item without a place is in no box.
     """
-    products = listed_products(chosen_items(archive, options, box), options)
+    items = chosen_items(archive, options, box)
+    if box is not None:
+        boxes = np.array([box])
+        items = (
+            item for item in items if item.data.get("bbox") and _may_touch(inherit.footprint(item)[1], boxes)
+        )
+    products = listed_products(items, options)
     return sorted(products, key=lambda product: (product.time, product.name))
 
 
@@ -162,7 +170,7 @@ def listed_products(items: Iterable[Document], options: ArchiveOptions) -> Itera
 def chosen_items(
     archive: Archives, options: ArchiveOptions, box: Sequence[float] | None
 ) -> Iterator[Document]:
-    """Yield the Items of ``find_products`` as they are found. One that was named twice comes once."""
+    """Yield the Items that the options choose, each once. ``box`` only narrows the search of an API."""
     check_options(options, ArchiveOptions)
     search = SearchOptions(collection=options.get("collection"), filter=options.get("filter"), bbox=box)
     time = None
@@ -190,8 +198,12 @@ def chosen_items(
 
 def common_bands(products: Sequence[ListedProduct]) -> Metadata:
     """Describe the chosen bands by those of the first product, and refuse products that have others."""
-    first, *others = (each.replace(meta=each.meta.window(bands=each.chosen_bands())) for each in products)
-    for other in others:
+    kinds: dict[int, ListedProduct] = {}  # Products with equal bands mostly share one tuple of them.
+    for each in products:
+        kinds.setdefault(id(each.meta.bands), each)
+    chosen = (each.replace(meta=each.meta.window(bands=each.chosen_bands())) for each in kinds.values())
+    first = next(chosen)
+    for other in chosen:
         try:
             compare_bands(first.name, first.shape[0], wavelengths_of(first), other)
             for own, its in zip(first.meta.bands, other.meta.bands, strict=True):
@@ -210,18 +222,31 @@ def _described(item: Document) -> Metadata | None:
     try:
         height, width = item.properties["proj:shape"]
         listed = bands_of(item.data)
-        bands = [
-            Band(
-                wavelength=band.get("eo:center_wavelength"),
-                fwhm=band.get("eo:full_width_half_max"),
-                unit=band.get("unit"),
+        bands = _bands(
+            tuple(
+                (band.get("eo:center_wavelength"), band.get("eo:full_width_half_max"), band.get("unit"))
+                for band in listed
             )
-            for band in listed
-        ]
+        )
         crs, transform = inherit.grid(item, "residual", height, width)
-        return Metadata(height, width, listed[0]["data_type"], tuple(bands), crs=crs, transform=transform)
+        return Metadata(height, width, listed[0]["data_type"], bands, crs=crs, transform=transform)
     except (KeyError, IndexError, AttributeError, TypeError, ValueError):
         return None
+
+
+@lru_cache(_SHARED_BANDS)
+def _bands(fields: tuple[tuple[float | None, float | None, str | None], ...]) -> tuple[Band, ...]:
+    return tuple(Band(wavelength=wavelength, fwhm=fwhm, unit=unit) for wavelength, fwhm, unit in fields)
+
+
+def _may_touch(box: list[float] | None, boxes: np.ndarray) -> np.ndarray:
+    if box is None or box[3] - box[1] > _LARGEST_TRUSTED_BOX:
+        return np.ones(len(boxes), bool)
+    middle, half = _middles_and_halves(np.array([box]))
+    middles, halves = _middles_and_halves(boxes)
+    middles[:, 0] = longitudes_near(middles[:, 0], middle[0, 0])
+    # The Item's box counts twice as large as it is, since a swath's may miss some of its pixels.
+    return (np.abs(middles - middle) <= halves + 2 * half).all(axis=1)
 
 
 def _middles_and_halves(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
