@@ -11,6 +11,7 @@ from stac_hsi_ae.scene.discovery import names
 from stac_hsi_ae.scene.discovery.geolocation import MAX_BANDS, has_spectra, holds_geolocation
 from stac_hsi_ae.scene.formats.envi.header import read_header
 from stac_hsi_ae.scene.formats.envi.reader import EnviScene
+from stac_hsi_ae.scene.formats.gdal.handles import DatasetPool
 from stac_hsi_ae.scene.formats.gdal.reader import RasterScene
 from stac_hsi_ae.scene.formats.matlab import holds_cube
 from stac_hsi_ae.scene.formats.npy import open_npy, read_npy_header
@@ -36,6 +37,9 @@ def content_of(path: Path) -> Content:
         if suffix in plugin_suffixes():
             return Content.CUBE
         if suffix in names.RASTER_SUFFIXES:
+            # Counting the bands takes a tenth of the time of reading their metadata.
+            if DatasetPool(href, None, georeferenced=False).run(lambda dataset: dataset.count) > 1:
+                return Content.CUBE
             raster = RasterScene(href)
             return Content.ONE_BAND if (raster.pages() or raster).shape[0] == 1 else Content.CUBE
         if suffix == ".npy":
