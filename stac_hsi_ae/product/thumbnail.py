@@ -1,7 +1,7 @@
 """A product's thumbnail, which is gathered tile by tile while the scene is encoded."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,7 @@ class Thumbnail:
     bands : list of int
         The indices of the bands that are shown as red, green and blue.
     meta : Metadata
-        The scene's metadata, with only those bands.
+        The scene's metadata, with only those bands and no tags.
     means : ndarray of shape (3,), or None
         Their usual stored values in all scenes that are to share the stretch.
     """
@@ -47,7 +47,8 @@ class Thumbnail:
         """
         step = math.ceil(max(meta.height, meta.width) / _MAX_SIDE)
         bands = picture_bands(meta, live_bands)
-        return cls(step, bands, meta.window(bands=bands), None if means is None else means[bands])
+        shown = replace(meta, tags={}).window(bands=bands)
+        return cls(step, bands, shown, None if means is None else means[bands])
 
     def blank_picture(self) -> "ThumbnailPicture":
         """Make the picture into which the pieces of all tiles are pasted."""
