@@ -45,6 +45,11 @@ class Subset(Scene):
             block_shape=scene.block_shape,
         )
 
+    @property
+    def whole(self) -> Scene:
+        """The scene that this is a part of."""
+        return self._scene
+
     def inherited_error(self) -> np.ndarray | None:
         """Give the other scene's inherited error for the chosen bands."""
         errors = self._scene.inherited_error()

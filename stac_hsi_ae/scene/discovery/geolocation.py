@@ -10,6 +10,7 @@ from stac_hsi_ae.scene import missions
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery.names import words_of
 from stac_hsi_ae.scene.metadata import Band
+from stac_hsi_ae.scene.subset import Subset
 
 # The bands of such a raster at most. The richest known, JPL's OBS, has 11.
 MAX_BANDS = 16
@@ -68,6 +69,11 @@ def must_be_lossless(scene: Scene) -> bool:
     A scene that is taken for it only costs bytes, so this asks for less than `holds_geolocation` does.
     """
     if missions.is_companion(scene.name) and not has_spectra(scene.shape[0], scene.meta.dtype):
+        return True
+    whole = scene
+    while isinstance(whole, Subset):
+        whole = whole.whole
+    if whole is not scene and holds_geolocation(whole):
         return True
     # Where many bands match, a tool has named them after their file.
     if 0 < _count_named_bands(scene) <= MAX_BANDS:

@@ -10,6 +10,7 @@ from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.discovery.folders import folder_contents, list_scenes
 from stac_hsi_ae.scene.discovery.geolocation import holds_geolocation, must_be_lossless
 from stac_hsi_ae.scene.metadata import Band, Metadata
+from stac_hsi_ae.scene.subset import Subset
 from tests.support.missions import CLASSIC_LINE, angles, lookup_table, positions, write_raster
 from tests.support.scenes import counts, mixtures, numbered_cube, write_tif
 
@@ -80,6 +81,7 @@ def test_swaths_at_any_heading_and_of_any_length_are_known():
         scene(CUBE[:12], "site_obs"),
         scene(CUBE[:4], "lat_52_lon_13"),
         scene(positions(west=-120)[:1]),
+        Subset(scene(lookup_table()), bands=[1]),
     ],
 )
 def test_what_may_be_geolocation_or_has_some_is_a_scene_but_lossless(raster):
