@@ -27,10 +27,17 @@ if TYPE_CHECKING:
     default=None,
     help="Fail any product that is merely lossy, or leave the exact layers unread.",
 )
+@options.master
 @options.sign
 @options.as_json
 def command(
-    item: str, source: tuple[str, ...], removable: bool, exact: bool | None, sign: str | None, as_json: bool
+    item: str,
+    source: tuple[str, ...],
+    removable: bool,
+    exact: bool | None,
+    master: str | None,
+    sign: str | None,
+    as_json: bool,
 ) -> None:
     """Check every checksum and decode every tile of a product, or of all those in a folder.
 
@@ -44,7 +51,7 @@ def command(
     from stac_hsi_ae import VerifyError, verify
 
     try:
-        verdicts = verify(item, source=list(source) or None, exact=exact, sign=sign)
+        verdicts = verify(item, source=list(source) or None, exact=exact, master=master, sign=sign)
     except VerifyError as error:
         verdicts = error.verdicts
     for verdict in verdicts:

@@ -27,7 +27,8 @@ from stac_hsi_ae.engine.spark import (
 )
 from stac_hsi_ae.engine.task_errors import receiving_errors
 
-_MAX_INLINE_BYTES = 1 << 20  # a larger function is broadcast once, and not sent along with every job
+# A larger function is broadcast once, and not sent along with every job. One that carries the package is larger.
+_MAX_INLINE_BYTES = 128 << 10
 
 
 class ClassicEngine(SparkEngine):
@@ -55,13 +56,12 @@ class ClassicEngine(SparkEngine):
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         with ExitStack() as stack:
-            pickled = cloudpickle.dumps(function)
+            pickled = cloudpickle.dumps((self.ship(partial(map, call_pickled)), cloudpickle.dumps(function)))
             sent = self._broadcast(pickled, stack) if len(pickled) > _MAX_INLINE_BYTES else pickled
-            call_all = self.ship(partial(map, call_pickled))
 
             # Spark must find the broadcast in the function that it pickles itself, so this is not shipped.
             def stage(pickled_items: Iterable[bytes]) -> Iterable[bytes]:
-                pickled_function = sent if isinstance(sent, bytes) else sent.value
+                call_all, pickled_function = pickle.loads(sent if isinstance(sent, bytes) else sent.value)
                 return call_all((pickled_function, item) for item in pickled_items)
 
             def run_job(pickled_item: bytes) -> Result:

@@ -9,9 +9,10 @@ import platform
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Self
 
 from stac_hsi_ae.engine.base import Item, Result
@@ -20,9 +21,23 @@ from stac_hsi_ae.engine.blas import single_threaded_blas
 # Each worker has one task running and one ready, so it never idles and few results wait in memory.
 TASKS_PER_WORKER = 2
 
+_has_one_core = ContextVar("has_one_core", default=False)
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """Keep the block's work on this thread. It is for a worker, whose machine's other cores are taken."""
+    token = _has_one_core.set(True)
+    try:
+        yield
+    finally:
+        _has_one_core.reset(token)
+
 
 def thread_count() -> int:
     """Give the number of threads that local work uses: one for each core that this process may run on."""
+    if _has_one_core.get():
+        return 1
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

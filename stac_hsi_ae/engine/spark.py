@@ -12,7 +12,7 @@ from pyspark import StorageLevel, cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 
 from stac_hsi_ae.engine.base import Blocks, Engine, Item, Result, add_up
-from stac_hsi_ae.engine.cores import TASKS_PER_WORKER, ordered_map
+from stac_hsi_ae.engine.cores import TASKS_PER_WORKER, on_one_core, ordered_map
 from stac_hsi_ae.engine.shipping import ShippedStage, Stage
 
 # Up to this many partial sums go straight to the driver; more pass through a level of executors.
@@ -53,7 +53,8 @@ class SparkEngine(Engine):
 def call_pickled(task: tuple[bytes, bytes]) -> bytes:
     """Call a pickled function with a pickled item, and pickle the result."""
     function, item = map(pickle.loads, task)
-    return cloudpickle.dumps(function(item))
+    with on_one_core():
+        return cloudpickle.dumps(function(item))
 
 
 def pack_items(items: Iterable[Any]) -> Iterator[bytes]:

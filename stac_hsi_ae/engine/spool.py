@@ -1,4 +1,4 @@
-"""A list that keeps its bulky members on disk, for work that passes over many Items more than once."""
+"""Keeping something of each of many Items in little memory."""
 
 import os
 import pickle
@@ -7,12 +7,14 @@ import threading
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 Member = TypeVar("Member")
 
 _MEMORY_BYTES = 4 << 20  # a shorter list needs no temporary file
 _COMPRESSION_LEVEL = 1  # zlib's fastest
+_SHARED_NUMBERS = 1 << 14  # as many as take about two megabytes
 
 
 class _Place(NamedTuple):
@@ -66,3 +68,14 @@ class Spool(Sequence[Member]):
             self._file.seek(entry.start)
             data = self._file.read(entry.length)
         return pickle.loads(zlib.decompress(data))
+
+
+def share_numbers(bounds: float | list[float] | None) -> None:
+    """Put in place of each number of a list an equal one that other lists hold. It then takes 8 bytes, not 32."""
+    if isinstance(bounds, list):
+        bounds[:] = map(_first_equal, bounds)
+
+
+@lru_cache(_SHARED_NUMBERS, typed=True)
+def _first_equal(number: float) -> float:
+    return number

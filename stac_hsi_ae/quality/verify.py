@@ -1,29 +1,29 @@
 """Checks that products are whole and, given their sources, which of those may be deleted."""
 
-import errno
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Unreadable, read_document
+from stac_hsi_ae.engine.spool import Spool
+from stac_hsi_ae.engine.workers import Workers, open_workers
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.quality.verifying import arrays
 from stac_hsi_ae.quality.verifying.accounting import Account
 from stac_hsi_ae.quality.verifying.archive_files import ArchiveFiles
-from stac_hsi_ae.quality.verifying.index import RecordIndex
+from stac_hsi_ae.quality.verifying.index import RecordIndex, read_recorded
 from stac_hsi_ae.quality.verifying.listing import NamedSources
-from stac_hsi_ae.quality.verifying.reading import SourcePass
+from stac_hsi_ae.quality.verifying.reading import SourcePass, temporary_folder
+from stac_hsi_ae.quality.verifying.sharing import SharedPass
 from stac_hsi_ae.quality.verifying.soundness import Opener, check_item, decode_tiles
-from stac_hsi_ae.quality.verifying.verdicts import Verdict, VerifyError
-from stac_hsi_ae.sources.archives import choose_items
+from stac_hsi_ae.quality.verifying.verdicts import Verdict, VerifyError, compacted
+from stac_hsi_ae.sources.archives import iter_items
 from stac_hsi_ae.sources.finding import document_in_folder, source_label
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer, Sources, StacSource
+from stac_hsi_ae.sources.product_files import ProductFiles, sample_bytes
 
 __all__ = ["Verdict", "VerifyError", "verify"]
 
@@ -35,6 +35,7 @@ def verify(
     *,
     source: "Sources | None" = None,
     exact: bool | None = None,
+    master: str | None = None,
     sign: Signer = None,
     progress: bool | None = None,
 ) -> list[Verdict]:
@@ -51,6 +52,9 @@ def verify(
     exact : bool, optional
         Whether to apply the products' exact layers. By default each that an Item lists is checked, and a
         missing one is a failure. False checks the products without them. True fails a lossy one that has none.
+    master : str, optional
+        The Spark master to run on, such as ``"spark://HOST:7077"``. Each product is then checked by one core
+        of an executor, which must see the same files as this machine. Without it no Spark session is used.
     sign : callable or str, optional
         A function that turns an href into the one to request, or its name as ``"module:function"``.
     progress : bool, optional
@@ -66,6 +70,8 @@ def verify(
     VerifyError
         If anything is wrong. All Items and files are checked first. The error holds the verdicts on the
         Items, whose ``removable`` is as reliable as ever, and one on each file that is not cleared.
+    HsiAeError
+        If an executor does not see a file, or sees another in its place. Nothing is cleared then.
 
     Examples
     --------
@@ -78,17 +84,19 @@ def verify(
     >>> verdict.item, verdict.measured_max_error, [Path(file).name for file in verdict.removable]
     ('plot', 2.0, ['plot.npy'])
     """
-    items = choose_items(item)
+    # Each Item is read once, so that all steps are about the same product, even if ``encode`` replaces it.
+    items = Spool(iter_items(item), bulky=Document)
     opener = partial(open_product, sign=sign, exact=exact)
-    with bar(len(items), "Verifying", "Item", progress) as progress_bar:
+    with open_workers(master) as workers, bar(len(items), "Verifying", "Item", progress) as progress_bar:
         if source is None:
+            check = partial(check_item, open_product=opener, check_tiles=decode_tiles)
             verdicts = []
-            for document in items:
-                verdicts.append(check_item(document, opener, decode_tiles))
+            for verdict in workers.map(check, items, len(items), ProductFiles(sign), sample_bytes):
+                verdicts.append(compacted(verdict))
                 progress_bar.update()
         else:
             is_one_item = len(items) == 1 and _names_one_item(item)
-            verdicts = _verify_sources(items, source, sign, opener, is_one_item, progress_bar.update)
+            verdicts = _verify_sources(items, source, sign, opener, workers, is_one_item, progress_bar.update)
     if any(verdict.problems for verdict in verdicts):
         raise VerifyError(verdicts)
     return verdicts
@@ -107,22 +115,27 @@ def _verify_sources(
     source: Sources,
     sign: Signer,
     opener: Opener,
+    workers: Workers,
     is_one_item: bool,
     on_checked: Callable[[], object],
 ) -> list[Verdict]:
     """Give the verdicts on the Items, and then those on whatever of the sources is not kept."""
-    index = RecordIndex(items, opener)
+    files_of = ProductFiles(sign)
+    index = RecordIndex(workers.map(partial(read_recorded, opener), items, len(items), files_of))
     sources = NamedSources(source, sign, index)
     archive = ArchiveFiles(items)
     matches = arrays.ArrayMatches(sources.arrays, items, sign)
-    with _scratch() as scratch:
-        source_pass = SourcePass(items, index, opener, scratch, on_checked)
-        source_pass.run(sources.files(archive), matches.scenes)
+    files = sources.files(archive)
+    if workers.engine:
+        found = SharedPass(items, index, opener, on_checked, workers, files_of).run(files, matches.scenes)
+    else:
+        with temporary_folder() as scratch:
+            found = SourcePass(items, index, opener, scratch, on_checked).run(files, matches.scenes)
     # The files are listed again, so that the verdicts are on what is there at the end.
     files = sources.files(archive)
-    account = Account(files, index, source_pass, archive)
+    account = Account(files, index, found, archive)
 
-    verdicts = [source_pass.verdicts[number] for number in range(len(items))]
+    verdicts = [found.verdicts[number] for number in range(len(items))]
     for number, scene in matches.scenes.items():
         if not verdicts[number].problems:
             verdicts[number].source = source_label(scene)
@@ -176,18 +189,3 @@ def _why_unmatched(verdict: Verdict, sources: NamedSources, matches: arrays.Arra
     if sources.folders:  # Its source may have been deleted from the folder.
         return []
     return [next(iter(matches.near_misses.values()), _NO_SOURCE)]
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    """Yield a temporary folder, and say which disk is full if it runs out of room."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder:
-            yield Path(folder)
-    except OSError as error:
-        if error.errno != errno.ENOSPC:
-            raise
-        advice = "it needs room for twice the largest scene"
-        raise OSError(
-            errno.ENOSPC, f"No space left in {tempfile.gettempdir()} (set by TMPDIR); {advice}"
-        ) from None

@@ -10,7 +10,7 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.quality.verifying.archive_files import ArchiveFiles
 from stac_hsi_ae.quality.verifying.index import Entry, RecordIndex
 from stac_hsi_ae.quality.verifying.listing import SourceFile
-from stac_hsi_ae.quality.verifying.reading import SourcePass
+from stac_hsi_ae.quality.verifying.reading import Findings
 from stac_hsi_ae.quality.verifying.siblings import Siblings
 
 _CHANGED = "it changed while it was being verified"
@@ -29,8 +29,8 @@ class Account:
         The files as they are after the pass. One whose state the pass did not see has changed.
     index : RecordIndex
         The records.
-    source_pass : SourcePass
-        The finished pass.
+    found : Findings
+        What the pass found.
     archive : ArchiveFiles
         The files that must stay.
 
@@ -43,16 +43,16 @@ class Account:
     """
 
     def __init__(
-        self, files: Sequence[SourceFile], index: RecordIndex, source_pass: SourcePass, archive: ArchiveFiles
+        self, files: Sequence[SourceFile], index: RecordIndex, found: Findings, archive: ArchiveFiles
     ) -> None:
         self.cleared: dict[SourceFile, Entry] = {}
         self.refused: dict[SourceFile, str] = {}
         self._index = index
-        self._pass = source_pass
+        self._found = found
         # For each hash, the entries that sound products have given back, by product.
         self._proven: dict[str, dict[int, Entry]] = defaultdict(dict)
         self._empty_names: set[str] = set()
-        for entry in chain.from_iterable(index.entries):
+        for entry in chain.from_iterable(recorded.entries for recorded in index.products):
             if self._objection(entry) is None:
                 self._proven[entry.sha256].setdefault(entry.product, entry)
                 if not entry.size:
@@ -61,7 +61,7 @@ class Account:
         for file in files:
             by_folder[_folder_of(file.href)][storage.file_name(file.href)] = file
         self._folders: list[_Folder] = [
-            (found, Siblings(found, index.beside)) for found in by_folder.values()
+            (named, Siblings(named, index.beside)) for named in by_folder.values()
         ]
         for file in files:
             if reason := self._own_fault(file, archive):
@@ -75,7 +75,7 @@ class Account:
     def own_files(self) -> set[SourceFile]:
         """Find the files that are, or once were, the source of the only product, among those of others."""
         given_back = {entry.sha256 for entry in self.cleared.values()}
-        missing = {entry.sha256 for entry in self._index.entries[0]} - given_back
+        missing = {entry.sha256 for entry in self._index.products[0].entries} - given_back
         own: set[SourceFile] = set()
         for files, siblings in self._folders:
             for name, file in files.items():
@@ -90,7 +90,9 @@ class Account:
 
     def is_one_of_several(self, cube: Entry) -> bool:
         """Tell whether the product of a file of samples has others."""
-        return any(other.is_cube and other is not cube for other in self._index.entries[cube.product])
+        return any(
+            other.is_cube and other is not cube for other in self._index.products[cube.product].entries
+        )
 
     def _settle(self, files: dict[str, SourceFile], siblings: Siblings) -> None:
         """Clear each file of a folder together with those that describe it, or none of them."""
@@ -135,9 +137,9 @@ class Account:
 
     def _own_fault(self, file: SourceFile, archive: ArchiveFiles) -> str | None:
         """Say why a file is not cleared, whatever lies beside it."""
-        if error := file.error or self._pass.errors.get(file.state):
+        if error := file.error or self._found.errors.get(file.state):
             return f"it cannot be read: {error}"
-        if file.state not in self._pass.hashes:
+        if file.state not in self._found.hashes:
             return _CHANGED
         sha256 = self._hash(file) or ""
         if not self._proven.get(sha256):
@@ -158,28 +160,28 @@ class Account:
                 yield self._objection(entry) or _NO_PRODUCT
         for entry in index.recorded_at(file.href):
             if entry.sha256 != sha256:
-                yield f"{_NO_PRODUCT}; it differs from the {entry.path} that {index.ids[entry.product]} holds"
+                yield f"{_NO_PRODUCT}; it differs from the {entry.path} that {index.products[entry.product].id} holds"
         for name in (storage.file_name(file.href), os.path.basename(_folder_of(file.href))):
             if name in index.unrecorded:
                 number = index.unrecorded[name]
-                yield f"its product {index.ids[number]} clears nothing: {index.clears_nothing[number]}"
+                yield f"its product {index.products[number].id} clears nothing: {index.clears_nothing[number]}"
 
     def _objection(self, entry: Entry) -> str | None:
         """Say why an entry clears no file, or give None if it has been given back."""
-        product = f"its product {self._index.ids[entry.product]}"
-        if self._pass.verdicts[entry.product].problems:
+        product = f"its product {self._index.products[entry.product].id}"
+        if self._found.verdicts[entry.product].problems:
             return f"{product} is not sound"
         if entry.lost is not None:
             return f"{product} cannot rebuild it: {entry.lost}"
         if entry.product in self._index.clears_nothing:
             return f"{product} clears nothing: {self._index.clears_nothing[entry.product]}"
-        return None if entry.sha256 in self._pass.rebuilt[entry.product] else _NO_PRODUCT
+        return None if entry.sha256 in self._found.rebuilt[entry.product] else _NO_PRODUCT
 
     def _entry(self, file: SourceFile, product: int) -> Entry:
         return self._proven[self._hash(file) or ""][product]
 
     def _hash(self, file: SourceFile) -> str | None:
-        return self._pass.hashes.get(file.state)
+        return self._found.hashes.get(file.state)
 
 
 def _folder_of(href: str) -> str:

@@ -31,18 +31,21 @@ class ArchiveFiles:
         self.folders: set[str] = set()
         self._own: set[str] = set()
         self._needed: set[Hashable] = set()
-        for item_folder in {Path(item.href).parent for item in items if _is_local(item.href) and item.href}:
+        hrefs = set()
+        for item in items:
+            self._add(item)
+            hrefs.add(item.href)
+        for item_folder in (Path(href).parent for href in hrefs if href and _is_local(href)):
             for folder in (item_folder.parent, item_folder):
                 if os.path.realpath(folder) in self.folders or is_archive(folder):
                     self.folders.add(os.path.realpath(folder))
                     break
-        for item in items:
-            self._add(item)
         for real_folder in self.folders:
             self._own |= {os.path.join(real_folder, name) for name in (FILE, _LOCK)}
             with suppress(HsiAeError):
                 for item in iter_items(real_folder):
-                    self._add(item)
+                    if item.href not in hrefs:
+                        self._add(item)
 
     def contains(self, folder: str) -> bool:
         """Tell whether a folder is one of the archive's own, which hold its files."""

@@ -2,9 +2,9 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Unreadable
@@ -20,7 +20,7 @@ _VERSION_1 = "it is of format version 1, which records no files; `encode` with `
 _NO_FILES = "it has no record of its source's files"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """One file of a product's record.
 
@@ -48,7 +48,7 @@ class Entry:
     is_compared: bool
 
 
-@dataclass
+@dataclass(slots=True)
 class Beside:
     """The names of the files that products record beside a file of samples."""
 
@@ -61,15 +61,75 @@ def holds_overviews(file: KeptFile) -> bool:
     return file.cube is not None and file.path.lower().endswith(".ovr")
 
 
-class RecordIndex:
-    """What the products record. One that cannot be opened records nothing, and fails in its own turn.
+@dataclass(slots=True)
+class Recorded:
+    """What one product records. One that cannot be opened records nothing, and fails in its own turn.
 
     Attributes
     ----------
-    ids : list of str
-        The id of each Item.
-    entries : list of list of Entry
-        The files of each product.
+    id : str
+        The id of its Item.
+    entries : list of Entry
+        Its files.
+    clears_nothing : str or None
+        Why it can stand in for no file.
+    linked_names : tuple of str
+        If it has no record, the names of the files or folders that its Item links to.
+    sidecars, companions : tuple of str
+        The names of the files that it records beside its files of samples.
+    """
+
+    id: str
+    entries: list[Entry] = field(default_factory=list)
+    clears_nothing: str | None = None
+    linked_names: tuple[str, ...] = ()
+    sidecars: tuple[str, ...] = ()
+    companions: tuple[str, ...] = ()
+
+
+def read_recorded(open_product: Opener, item: Document | Unreadable) -> Recorded:
+    """Read what an Item's product records. Its entries have the product number 0."""
+    if isinstance(item, Document):
+        with suppress(HsiAeError, OSError):
+            return _recorded(item, open_product(item))
+    return Recorded(item_id(item))
+
+
+def _recorded(item: Document, product: Product) -> Recorded:
+    found = Recorded(item.id)
+    record = open_record(product)
+    if record is None:
+        found.clears_nothing = _VERSION_1 if product.fields["format_version"] == 1 else _NO_FILES
+        found.linked_names = tuple(map(storage.file_name, item.links("derived_from")))
+        return found
+    for file in record.files:
+        is_overview = holds_overviews(file)
+        is_cube = file.cube is not None and not is_overview
+        is_compared = is_cube and not must_be_identical(product, file)
+        found.entries.append(
+            Entry(0, file.path, file.size, file.sha256, file.lost, is_cube, is_overview, is_compared)
+        )
+    n_cubes = sum(entry.is_cube for entry in found.entries)
+    if product.fields["mode"] == "codes-only" and not product.is_lossless:
+        found.clears_nothing = _CODES_ONLY
+    elif not n_cubes:
+        lost = [f"{file.path} cannot be rebuilt: {file.lost}" for file in record.files if file.lost]
+        found.clears_nothing = lost[0] if lost else _NO_FILES
+    others = [file for file in record.files if file.cube is None and file.lost is None]
+    found.companions = tuple(posixpath.basename(file.path) for file in others if file.asset is not None)
+    # Which of several files of samples a sidecar describes is told by its name alone.
+    if n_cubes == 1:
+        found.sidecars = tuple(posixpath.basename(file.path) for file in others if file.asset is None)
+    return found
+
+
+class RecordIndex:
+    """What some products record. They are known by their places in ``products``.
+
+    Attributes
+    ----------
+    products : list of Recorded
+        What each records.
     clears_nothing : dict of int to str
         For the products that can stand in for no file, the reason.
     by_hash : dict of str to list of Entry
@@ -82,19 +142,20 @@ class RecordIndex:
         The products without a record, by the name of the file or folder that their Items link to.
     """
 
-    def __init__(self, items: Sequence[Document | Unreadable], open_product: Opener) -> None:
-        self.ids = [item_id(item) for item in items]
-        self.entries: list[list[Entry]] = [[] for _ in items]
+    def __init__(self, products: Iterable[Recorded]) -> None:
+        self.products: list[Recorded] = []
         self.clears_nothing: dict[int, str] = {}
         self.by_hash: dict[str, list[Entry]] = {}
         self.sizes: set[int] = set()
         self.beside: dict[str, Beside] = {}
         self.unrecorded: dict[str, int] = {}
         self._by_path: dict[str, dict[str, list[Entry]]] = defaultdict(dict)
-        for number, item in enumerate(items):
-            if isinstance(item, Document):
-                with suppress(HsiAeError, OSError):
-                    self._add_product(number, item, open_product(item))
+        for recorded in products:
+            self._add(recorded)
+
+    def is_sought(self, entry: Entry) -> bool:
+        """Tell whether an entry is rebuilt from its product's samples, and so only if its content is found."""
+        return (entry.is_cube or entry.is_overview) and entry.product not in self.clears_nothing
 
     def recorded_at(self, href: str, sha256: str | None = None) -> Iterator[Entry]:
         """Yield the entries whose paths are the end of this one, the longest first, and have any given hash."""
@@ -105,40 +166,18 @@ class RecordIndex:
             for entries in by_hash.values() if sha256 is None else [by_hash.get(sha256, [])]:
                 yield from entries
 
-    def _add_product(self, number: int, item: Document, product: Product) -> None:
-        record = open_record(product)
-        if record is None:
-            self.clears_nothing[number] = _VERSION_1 if product.fields["format_version"] == 1 else _NO_FILES
-            for link in item.links("derived_from"):
-                self.unrecorded[storage.file_name(link)] = number
-            return
-        cubes = [file for file in record.files if file.cube and not holds_overviews(file)]
-        if product.fields["mode"] == "codes-only" and not product.is_lossless:
-            self.clears_nothing[number] = _CODES_ONLY
-        elif not cubes:
-            lost = [f"{file.path} cannot be rebuilt: {file.lost}" for file in record.files if file.lost]
-            self.clears_nothing[number] = lost[0] if lost else _NO_FILES
-        for file in record.files:
-            is_overview = holds_overviews(file)
-            is_cube = file.cube is not None and not is_overview
-            is_compared = is_cube and not must_be_identical(product, file)
-            entry = Entry(
-                number, file.path, file.size, file.sha256, file.lost, is_cube, is_overview, is_compared
-            )
-            self.entries[number].append(entry)
-            self.by_hash.setdefault(file.sha256, []).append(entry)
-            self._by_path[file.path].setdefault(file.sha256, []).append(entry)
-            self.sizes.add(file.size)
-        self._add_names(cubes, record.files)
-
-    def _add_names(self, cubes: list[KeptFile], files: list[KeptFile]) -> None:
-        others = [file for file in files if file.cube is None and file.lost is None]
-        companions = {posixpath.basename(file.path) for file in others if file.asset is not None}
-        # Which of several files of samples a sidecar describes is told by its name alone.
-        sidecars = {
-            posixpath.basename(file.path) for file in others if file.asset is None and len(cubes) == 1
-        }
-        for cube in cubes:
-            beside = self.beside.setdefault(posixpath.basename(cube.path), Beside())
-            beside.companions |= companions
-            beside.sidecars |= sidecars
+    def _add(self, recorded: Recorded) -> None:
+        number = len(self.products)
+        entries = [replace(entry, product=number) for entry in recorded.entries]
+        self.products.append(replace(recorded, entries=entries))
+        if recorded.clears_nothing:
+            self.clears_nothing[number] = recorded.clears_nothing
+        self.unrecorded |= dict.fromkeys(recorded.linked_names, number)
+        for entry in entries:
+            self.by_hash.setdefault(entry.sha256, []).append(entry)
+            self._by_path[entry.path].setdefault(entry.sha256, []).append(entry)
+            self.sizes.add(entry.size)
+            if entry.is_cube:
+                beside = self.beside.setdefault(posixpath.basename(entry.path), Beside())
+                beside.companions.update(recorded.companions)
+                beside.sidecars.update(recorded.sidecars)

@@ -25,7 +25,7 @@ from stac_hsi_ae.sources.options import Signer, Sources
 from stac_hsi_ae.storage.hrefs import FileHref
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class SourceFile:
     """A file under a source, or a folder that cannot be listed.
 

@@ -1,10 +1,13 @@
 """The one pass over the source's files, which proves each product as soon as its samples have been found."""
 
+import errno
 import hashlib
 import os
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import count, groupby
 from pathlib import Path
 
@@ -15,11 +18,33 @@ from stac_hsi_ae.quality.verifying.index import Entry, RecordIndex
 from stac_hsi_ae.quality.verifying.listing import SourceFile, cause
 from stac_hsi_ae.quality.verifying.proof import Evidence, Proof
 from stac_hsi_ae.quality.verifying.soundness import Opener, check_item, decode_tiles
-from stac_hsi_ae.quality.verifying.verdicts import Verdict
+from stac_hsi_ae.quality.verifying.verdicts import Verdict, compacted
 from stac_hsi_ae.scene.base import Scene
 
 # The bytes that are hashed and copied at a time: few enough to stay in the processor's cache.
 _PIECE_BYTES = 1 << 20
+
+
+@dataclass
+class Findings:
+    """What a pass over the source's files and the products has found.
+
+    Attributes
+    ----------
+    hashes : dict
+        By the state of each file that was listed, its SHA-256, or None if no record has its size.
+    errors : dict
+        By its state, why a file could not be read.
+    verdicts : dict of int to Verdict
+        On each product that has been checked.
+    rebuilt : dict of int to set of str
+        For each product, the hashes of the originals of the files that it gave back.
+    """
+
+    hashes: dict[Hashable, str | None] = field(default_factory=dict)
+    errors: dict[Hashable, str] = field(default_factory=dict)
+    verdicts: dict[int, Verdict] = field(default_factory=dict)
+    rebuilt: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
 
 
 class SourcePass:
@@ -40,17 +65,6 @@ class SourcePass:
         An empty temporary folder.
     on_checked : callable
         Called once for each Item.
-
-    Attributes
-    ----------
-    hashes : dict
-        By the state of each file that was listed, its SHA-256, or None if no record has its size.
-    errors : dict
-        By its state, why a file could not be read.
-    verdicts : dict of int to Verdict
-        On each product that has been checked.
-    rebuilt : dict of int to set of str
-        For each product, the hashes of the originals of the files that it gave back.
     """
 
     def __init__(
@@ -61,10 +75,7 @@ class SourcePass:
         scratch: Path,
         on_checked: Callable[[], object],
     ) -> None:
-        self.hashes: dict[Hashable, str | None] = {}
-        self.errors: dict[Hashable, str] = {}
-        self.verdicts: dict[int, Verdict] = {}
-        self.rebuilt: dict[int, set[str]] = defaultdict(set)
+        self._found = Findings()
         self._items = items
         self._index = index
         self._open_product = open_product
@@ -76,15 +87,14 @@ class SourcePass:
         self._sought: dict[str, list[Entry]] = defaultdict(list)
         self._n_sought: Counter[int] = Counter()
         self._n_to_copy_by_size: Counter[int] = Counter()
-        for number, entries in enumerate(index.entries):
-            for entry in entries:
-                if (entry.is_cube or entry.is_overview) and number not in index.clears_nothing:
-                    self._sought[entry.sha256].append(entry)
-                    self._n_sought[number] += 1
-                    if entry.is_compared:
-                        self._n_to_copy_by_size[entry.size] += 1
+        for recorded in index.products:
+            for entry in filter(index.is_sought, recorded.entries):
+                self._sought[entry.sha256].append(entry)
+                self._n_sought[entry.product] += 1
+                if entry.is_compared:
+                    self._n_to_copy_by_size[entry.size] += 1
 
-    def run(self, files: Iterable[SourceFile], arrays: dict[int, Scene]) -> None:
+    def run(self, files: Iterable[SourceFile], arrays: dict[int, Scene]) -> Findings:
         """Read the files, and check every product, against any array that is given for its number."""
         for number, array in arrays.items():
             self._evidence[number].array = array
@@ -102,18 +112,19 @@ class SourcePass:
             for number in sorted(met & self._evidence.keys()):
                 self._check(number)
         for number in range(len(self._items)):
-            if number in self._evidence or number not in self.verdicts:
+            if number in self._evidence or number not in self._found.verdicts:
                 self._check(number)
+        return self._found
 
     def _read(self, file: SourceFile) -> set[int]:
         """Hash a file, and give the products whose samples it is the first to hold."""
-        if file.error or file.state in self.hashes:
+        if file.error or file.state in self._found.hashes:
             return set()
-        self.hashes[file.state] = None
+        self._found.hashes[file.state] = None
         if file.size not in self._index.sizes:
             return set()
         copy = self._new_path() if self._n_to_copy_by_size[file.size] else None
-        sha256 = self.hashes[file.state] = self._hash(file, copy)
+        sha256 = hash_file(file, copy, self._found)
         entries = self._sought.pop(sha256, []) if sha256 else []
         copies: list[Path] = []
         for entry in entries:
@@ -129,30 +140,11 @@ class SourcePass:
             copy.unlink()
         return {entry.product for entry in entries}
 
-    def _hash(self, file: SourceFile, copy: Path | None) -> str | None:
-        """Hash a file and perhaps copy it. Failing to read it is noted, and failing to write is raised."""
-        digest = hashlib.sha256()
-        n_bytes = 0
-        with open(copy or os.devnull, "wb") as target:
-            for piece in self._pieces(file):
-                digest.update(piece)
-                n_bytes += target.write(piece)
-        # A file of another size than was listed has changed, and may lack the copy that its hash calls for.
-        return digest.hexdigest() if n_bytes == file.size and file.state not in self.errors else None
-
-    def _pieces(self, file: SourceFile) -> Iterable[bytes]:
-        try:
-            with storage.reading_whole([file.href]), storage.open_binary(file.href) as source:
-                while piece := source.read(_PIECE_BYTES):
-                    yield piece
-        except (HsiAeError, OSError) as error:
-            self.errors[file.state] = cause(error)
-
     def _check(self, number: int) -> None:
         """Check a product against what has been found of its source since it was last checked."""
         item = self._items[number]
         evidence = self._evidence.pop(number, Evidence())
-        earlier = self.verdicts.get(number)
+        earlier = self._found.verdicts.get(number)
         if earlier and earlier.problems:
             verdict = earlier
         elif isinstance(item, Unreadable):
@@ -161,12 +153,50 @@ class SourcePass:
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
                 proof = Proof(item, evidence, Path(folder))
                 verdict = check_item(item, self._open_product, proof)
-            self.rebuilt[number] |= proof.rebuilt
+            self._found.rebuilt[number] |= proof.rebuilt
         for copy in filter(None, evidence.cubes.values()):
             copy.unlink(missing_ok=True)
-        self.verdicts[number] = verdict
+        self._found.verdicts[number] = compacted(verdict)
         if earlier is None:
             self._on_checked()
 
     def _new_path(self) -> Path:
         return self._scratch / f"copy-{next(self._copy_numbers)}"
+
+
+def hash_file(file: SourceFile, copy: Path | None, found: Findings) -> str | None:
+    """Hash a file and perhaps copy it. The hash or a failure to read is noted, and one to write is raised."""
+
+    def pieces() -> Iterator[bytes]:
+        try:
+            with storage.reading_whole([file.href]), storage.open_binary(file.href) as source:
+                while piece := source.read(_PIECE_BYTES):
+                    yield piece
+        except (HsiAeError, OSError) as error:
+            found.errors[file.state] = cause(error)
+
+    digest = hashlib.sha256()
+    n_bytes = 0
+    with open(copy or os.devnull, "wb") as target:
+        for piece in pieces():
+            digest.update(piece)
+            n_bytes += target.write(piece)
+    # A file of another size than was listed has changed, and may lack the copy that its hash calls for.
+    is_whole = n_bytes == file.size and file.state not in found.errors
+    found.hashes[file.state] = digest.hexdigest() if is_whole else None
+    return found.hashes[file.state]
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Yield a temporary folder, and say which disk is full if it runs out of room."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="stac-hsi-ae-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        advice = "it needs room for twice the largest scene"
+        raise OSError(
+            errno.ENOSPC, f"No space left in {tempfile.gettempdir()} (set by TMPDIR); {advice}"
+        ) from None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from stac_hsi_ae.engine.spool import share_numbers
 from stac_hsi_ae.errors import DamagedError
 
 
@@ -54,6 +55,13 @@ class Verdict:
     removable_bytes: int = 0
     clears_nothing: str | None = None
     exact: bool | None = None
+
+
+def compacted(verdict: Verdict) -> Verdict:
+    """Let the bounds of a verdict, which are most of its memory, share their numbers with other verdicts."""
+    share_numbers(verdict.max_error)
+    share_numbers(verdict.combined_max_error)
+    return verdict
 
 
 class VerifyError(DamagedError):
