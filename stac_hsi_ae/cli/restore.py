@@ -16,6 +16,7 @@ from stac_hsi_ae.cli.messages import echo, echo_json, for_terminal
     "--exact/--no-exact", default=None, help="Insist on exact values, or leave the exact layers unread."
 )
 @options.overwrite
+@options.master
 @options.sign
 @options.as_json
 def command(archive: str, as_json: bool, **arguments: Any) -> None:

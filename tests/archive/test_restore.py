@@ -13,7 +13,7 @@ from stac_hsi_ae import HsiAeError, decode, encode, open_scene, restore, storage
 from stac_hsi_ae.archive.restoring import sources
 from stac_hsi_ae.archive.restoring.results import RestoreError
 from stac_hsi_ae.scene.discovery.names import RESTORE_RECORD
-from stac_hsi_ae.sources import outputs
+from stac_hsi_ae.sources import guard
 from tests.delivery.forgery import edited_item, edited_listing, file_fields, files_in
 from tests.support.commands import command, run_python
 from tests.support.products import asset, product_of
@@ -272,7 +272,7 @@ def test_the_guard_reads_the_archive_once_however_many_files_are_replaced(monkey
         envi(f"source/{seed}.img", seed), envi(f"out/{seed}.img", seed + 10)
     encode("source", "archive", max_error=3)
     calls = []
-    for module, name in [(sources, "open_original"), (sources, "open_product"), (outputs, "read_document")]:
+    for module, name in [(sources, "open_original"), (sources, "open_product"), (guard, "read_document")]:
         function = getattr(module, name)
         monkeypatch.setattr(
             module, name, lambda *given, f=function, **more: calls.append(given[0]) or f(*given, **more)

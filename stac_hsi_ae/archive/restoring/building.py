@@ -5,16 +5,19 @@ import os
 import posixpath
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.restoring.contents import Contents, DecodedCube
+from stac_hsi_ae.archive.restoring.destination import Destination
+from stac_hsi_ae.archive.restoring.plans import Order
 from stac_hsi_ae.archive.restoring.results import RestoredFile, RestoredItem
 from stac_hsi_ae.delivery.rebuild import WatchedScene, copy_companion, decoded_once, rebuild_and_hash
 from stac_hsi_ae.delivery.record import KeptFile
+from stac_hsi_ae.engine.spool import share_numbers
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.scene.base import Scene
@@ -35,12 +38,33 @@ class BuiltFile:
 
 @dataclass
 class BuiltItem:
-    """The finished ``files`` of an Item, the ``inputs`` that they were made from, and ``stale`` side files."""
+    """The finished ``files`` of an Item. The other attributes are the arguments of ``Destination.store``."""
 
     outcome: RestoredItem
     inputs: list[Input]
+    protected: Collection[str]
     files: list[BuiltFile] = field(default_factory=list)
     stale: list[str] = field(default_factory=list)
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """The SHA-256 of each file, by its path in the output."""
+        return {file.described.path: file.sha256 for file in self.files}
+
+    @property
+    def entries(self) -> dict[str, RestoreEntry]:
+        """The entries of the files that differ from their originals, by their paths in the output."""
+        return {file.described.path: file.entry for file in self.files if file.entry}
+
+    def store(self, destination: Destination, written: Container[str] = ()) -> bool:
+        """Store the files that no other Item has ``written``, and tell whether that succeeded."""
+        files = {file.described.path: (file.local, file.sha256) for file in self.files}
+        new = {path: file for path, file in files.items() if path not in written}
+        with recording_failure(self.outcome):
+            destination.store(new, self.stale, self.inputs, self.protected)
+            self.outcome.files += [file.described for file in self.files]
+            return True
+        return False
 
 
 @contextmanager
@@ -62,24 +86,30 @@ class Builder:
     ----------
     contents : Contents
         What the Item holds.
-    placed : mapping of str to str
-        The path in the output for each of its claims.
+    order : Order
+        Where its files go, and which are there already.
     outcome : RestoredItem
-        Where failures of single files are recorded.
+        Where those are recorded, and the failures of single files.
     scratch : Path
         A local folder for the finished files.
     """
 
-    def __init__(
-        self, contents: Contents, placed: Mapping[str, str], outcome: RestoredItem, scratch: Path
-    ) -> None:
+    def __init__(self, contents: Contents, order: Order, outcome: RestoredItem, scratch: Path) -> None:
         self._contents = contents
-        self._placed = placed
+        self._order = order
+        self._placed = order.placed
         self._scratch = scratch
-        self._built = BuiltItem(outcome, list(contents.product.files))
+        self._built = BuiltItem(outcome, list(contents.product.files), order.protected)
 
-    def build(self, files: list[KeptFile], progress: bool | None) -> BuiltItem:
-        """Write these of the Item's files, and any decoded cube. The files that hold samples come first."""
+    def build(self, progress: bool | None) -> BuiltItem:
+        """Write the files that are not there yet, and any decoded cube. The files that hold samples come first."""
+        self._built.outcome.missing += self._contents.missing
+        files = []
+        for file in self._contents.files:
+            if self._placed[file.path] in self._order.present:
+                self._built.outcome.files.append(self._describe_present(file))
+            else:
+                files.append(file)
         product, decoded = self._contents.product, self._contents.decoded
         cube_files = [file for file in files if file.cube]
         self._check_room(files, copies=(decoded is not None) + (len(cube_files) > 1))
@@ -95,6 +125,16 @@ class Builder:
                 self._rebuild_each(cube_files, once)
             self._rebuild_each([file for file in files if not file.cube], samples)
         return self._built
+
+    def _describe_present(self, file: KeptFile) -> RestoredFile:
+        path = self._placed[file.path]
+        sha256 = self._order.present[path]
+        if sha256 == file.sha256 and file.cube and path not in self._order.listed:
+            # No copy of a lossy product lies here, so this is the first original.
+            return RestoredFile(path, "identical")
+        described = self._contents.describe_rebuilt(file, path, sha256)
+        share_numbers(described.max_error)
+        return described
 
     def _check_room(self, files: list[KeptFile], copies: int) -> None:
         """Refuse files that do not fit on the disk together with some plain copies of the samples."""
@@ -142,6 +182,7 @@ class Builder:
                 self._built.stale.append(placed)
 
     def _add(self, local: Path, sha256: str, described: RestoredFile, original: str | None = None) -> None:
+        share_numbers(described.max_error)
         entry = None
         if described.difference:
             entry = RestoreEntry(

@@ -1,142 +1,142 @@
-"""The output folder of ``restore``: what may be written there, and the records of files that differ."""
+"""A run's account of its output folder: which files may be written, and the records of those that differ."""
 
 import posixpath
-import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from pathlib import Path, PurePosixPath
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.archive.restoring.destination import Destination
+from stac_hsi_ae.archive.restoring.plans import Order, Plan, Wanted
+from stac_hsi_ae.archive.restoring.results import RestoredItem
 from stac_hsi_ae.archive.restoring.sources import SourceIndex
+from stac_hsi_ae.catalog.documents import MAX_BYTES
+from stac_hsi_ae.engine.spool import share_numbers
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.discovery.names import RESTORE_RECORD
 from stac_hsi_ae.sources.guard import refuse_protected
-from stac_hsi_ae.sources.outputs import Input, Output
+from stac_hsi_ae.sources.outputs import Output
 from stac_hsi_ae.sources.restored import RestoreEntry, entries_to_bytes, read_entries
-from stac_hsi_ae.storage.paths import refuse_illegal
+
+# The status in the entry of a file that an executor is yet to write, whose hash is therefore not known.
+UNFINISHED = "unfinished"
+
+# New entries by the paths of their files. None removes one.
+Changes = Mapping[str, RestoreEntry | None]
+# Does what ``Destination.find`` does.
+Finder = Callable[[str, bool], str | None]
 
 
 class OutputFolder:
-    """A local folder or one in a bucket, whose files are named by relative paths with forward slashes.
+    """What one run knows of its destination.
 
     Parameters
     ----------
-    href : str
-        Its path or URL.
-    overwrite : bool
-        Whether files that are not protected may be replaced.
+    destination : Destination
+        The folder.
     index_sources : callable
         Gives the archive's ``SourceIndex``. It is called at most once, when a file is to be replaced.
+
+    Attributes
+    ----------
+    written : dict of str to str
+        The SHA-256 of each file that this run has stored, by its path. Whoever stores one adds it.
+    longest_record : int
+        The most entries that this run has written into one record.
     """
 
-    def __init__(self, href: str, overwrite: bool, index_sources: Callable[[], SourceIndex]) -> None:
-        self._href = href
-        self._overwrite = overwrite
+    def __init__(self, destination: Destination, index_sources: Callable[[], SourceIndex]) -> None:
+        self.destination = destination
+        self.written: dict[str, str] = {}
+        self.longest_record = 0
         self._sources = cache(index_sources)
-        self._written: dict[str, str] = {}  # the hash of each file of this run
         self._entries: dict[str, dict[str, RestoreEntry]] = {}  # by subfolder, as far as they have been read
-        storage.check_writable(self.href(RESTORE_RECORD))
 
-    def href(self, path: str) -> str:
-        """Give the path or URL of a file, and refuse one that would lead out of the folder."""
-        if storage.is_remote(self._href):
-            return f"{self._href.rstrip('/')}/{path}"
-        refuse_illegal(path)
-        target = Path(self._href)
-        for name in PurePosixPath(path).parts:
-            target /= name
-            if target.is_symlink():
-                raise HsiAeError(
-                    f"{target} is a symbolic link, which is never followed; choose another output"
-                )
-        if target.exists() and not (target.is_file() or target.is_dir()):
-            raise HsiAeError(f"{target} is not a regular file; choose another output")
-        return str(target)
+    def order(self, plan: Plan, placed: dict[str, str], find: Finder) -> Order:
+        """Refuse an Item that has a path which may not be written, or else say which files are there already."""
+        order = Order(placed)
+        for file in plan.files:
+            path = placed[file.path]
+            if path in self.written:
+                order.present[path] = self.written[path]
+            else:
+                self._check(file, plan.digest, order, find)
+            if path in order.present and self.entry(path):
+                order.listed.add(path)
+        return order
 
-    def check(self, path: str, holds_samples: bool, original: str | None, product: str | None) -> str | None:
-        """Refuse a path that may not be written, or find that its file is there already.
+    def entry(self, path: str) -> RestoreEntry | None:
+        """Give what the record beside a file says of it."""
+        subfolder, name = posixpath.split(path)
+        if subfolder not in self._entries:
+            self.destination.sweep(subfolder)
+            self._entries[subfolder] = self._read_record(subfolder)
+        return self._entries[subfolder].get(name)
 
-        Parameters
-        ----------
-        path : str
-            The file.
-        holds_samples : bool
-            Whether it is a cube. A header or a companion that is there already needs no ``overwrite``.
-        original : str or None
-            The SHA-256 of the original, which is left as it is.
-        product : str or None
-            The digest of the product. An earlier copy from the same one is left as it is too.
+    def update_records(self, changes: Sequence[tuple[RestoredItem, Changes]]) -> list[bool]:
+        """Write the changes of some Items, each record once, and tell for each Item whether that succeeded."""
+        by_subfolder: dict[str, dict[str, RestoreEntry | None]] = defaultdict(dict)
+        concerned: dict[str, set[int]] = defaultdict(set)
+        for number, (_, entries) in enumerate(changes):
+            for path, entry in entries.items():
+                if entry != self.entry(path):
+                    subfolder, name = posixpath.split(path)
+                    by_subfolder[subfolder][name] = entry
+                    concerned[subfolder].add(number)
+        succeeded = [True] * len(changes)
+        for subfolder, entries in by_subfolder.items():
+            try:
+                self._update_record(subfolder, entries)
+            except (HsiAeError, OSError) as error:
+                for number in concerned[subfolder]:
+                    changes[number][0].errors.append(storage.redact(error))
+                    succeeded[number] = False
+        return succeeded
 
-        Returns
-        -------
-        str or None
-            The SHA-256 of the file that stays, or None if it is to be written.
-        """
-        if path in self._written:
-            return self._written[path]
-        href = self.href(path)
-        entry = self._entries_beside(path).get(posixpath.basename(path))
-        if not storage.is_remote(href):
-            storage.check_writable(href)
-        storage.refuse_existing(href, self._overwrite or not holds_samples)
-        if not storage.exists(href):
-            refuse_protected([href], [])
-            return None
-        with storage.reading_whole([href]):
-            sha256 = storage.sha256(href)
-        if sha256 == original:
-            return sha256
-        storage.refuse_existing(href, self._overwrite)
-        is_own_copy = entry is not None and entry.sha256 == sha256
-        if entry and is_own_copy and (entry.product, entry.original_sha256) == (product, original):
-            return sha256
-        refuse_protected([href], [href] if self._sources().is_source(href, sha256, is_own_copy) else [])
-        return None
-
-    def is_listed(self, path: str) -> bool:
-        """Tell whether the record beside a file has an entry for it."""
-        return posixpath.basename(path) in self._entries_beside(path)
-
-    def store(self, files: Mapping[str, tuple[Path, str]], stale: Iterable[str], inputs: list[Input]) -> None:
-        """Move checked files into their places, each whole or not at all.
-
-        Parameters
-        ----------
-        files : mapping of str to (Path, str)
-            For each path, the finished local file and its SHA-256. The first of a subfolder appears last.
-        stale : iterable of str
-            Checked paths beside those to remove, since they describe a file that is replaced.
-        inputs : list
-            What the files were made from.
-        """
-        by_subfolder: dict[str, list[str]] = {}
-        for path in files:
-            if path not in self._written:
-                by_subfolder.setdefault(posixpath.dirname(path), []).append(path)
-        for subfolder, paths in by_subfolder.items():
-            side_files = [posixpath.basename(path) for path in stale if posixpath.dirname(path) == subfolder]
-            with Output(self.href(paths[0]), self._overwrite, inputs, side_files).staged() as main:
-                for path in paths:
-                    shutil.move(files[path][0], main.with_name(posixpath.basename(path)))
-            self._written |= {path: files[path][1] for path in paths}
-
-    def update_record(self, subfolder: str, changes: Mapping[str, RestoreEntry | None]) -> None:
-        """Merge entries into the record of a subfolder, by the names of their files. None removes one."""
-        if all(self._entries[subfolder].get(name) == entry for name, entry in changes.items()):
+    def _check(self, file: Wanted, product: str, order: Order, find: Finder) -> None:
+        """Refuse a file in the way, or note one that stays: the original, or a copy from the same product."""
+        path = order.placed[file.path]
+        href, entry = self.destination.href(path), self.entry(path)
+        sha256 = find(path, file.holds_samples)
+        if sha256 is None:
             return
-        href = self.href(posixpath.join(subfolder, RESTORE_RECORD))
+        if sha256 == file.original:
+            order.present[path] = sha256
+            return
+        storage.refuse_existing(href, self.destination.overwrite)
+        is_own_copy = entry is not None and entry.sha256 == sha256
+        is_same_product = entry and (entry.product, entry.original_sha256) == (product, file.original)
+        if is_own_copy and is_same_product and file.original is not None:
+            order.present[path] = sha256
+            return
+        is_source = self._sources().is_source(href, sha256, is_own_copy)
+        if is_source and entry and entry.status == UNFINISHED:
+            order.protected.add(path)
+        else:
+            refuse_protected([href], [href] if is_source else [])
+
+    def _update_record(self, subfolder: str, changes: Changes) -> None:
         # It is read again, since another run may have added to it.
-        merged = {name: entry for name, entry in {**read_entries(href), **changes}.items() if entry}
-        output = Output(href, True, [])
+        merged = {name: entry for name, entry in {**self._read_record(subfolder), **changes}.items() if entry}
+        output = Output(self._record_href(subfolder), True, [])
         if merged:
+            data = entries_to_bytes(merged)
+            if len(data) > MAX_BYTES:
+                raise HsiAeError(
+                    f"{output.href} cannot list more files; restore the rest into another folder"
+                )
             with output.staged() as path:
-                path.write_bytes(entries_to_bytes(merged))
+                path.write_bytes(data)
         else:
             storage.remove(output.href)
         self._entries[subfolder] = merged
+        self.longest_record = max(self.longest_record, len(merged))
 
-    def _entries_beside(self, path: str) -> dict[str, RestoreEntry]:
-        subfolder = posixpath.dirname(path)
-        if subfolder not in self._entries:
-            self._entries[subfolder] = read_entries(self.href(posixpath.join(subfolder, RESTORE_RECORD)))
-        return self._entries[subfolder]
+    def _read_record(self, subfolder: str) -> dict[str, RestoreEntry]:
+        entries = read_entries(self._record_href(subfolder))
+        for entry in entries.values():
+            share_numbers(entry.max_error)
+        return entries
+
+    def _record_href(self, subfolder: str) -> str:
+        return self.destination.href(posixpath.join(subfolder, RESTORE_RECORD))

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.documents import Document, Unreadable
 from stac_hsi_ae.delivery.rebuild import open_record
+from stac_hsi_ae.engine.spool import Spool
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import stem
-from stac_hsi_ae.sources.archives import choose_items
+from stac_hsi_ae.sources.archives import iter_items
 from stac_hsi_ae.sources.opening import open_product
 from stac_hsi_ae.sources.options import Signer
 from stac_hsi_ae.sources.originals import has_original_samples, open_original
@@ -24,7 +26,7 @@ class SourceIndex:
 
     Parameters
     ----------
-    items : list of Document or Unreadable
+    items : sequence of Document or Unreadable
         The Items that are restored. The others of their Collections count too.
     folder : str
         The output folder.
@@ -32,12 +34,13 @@ class SourceIndex:
         As in ``SourceOptions``.
     """
 
-    def __init__(self, items: list[Document | Unreadable], folder: str, sign: Signer) -> None:
+    def __init__(self, items: Sequence[Document | Unreadable], folder: str, sign: Signer) -> None:
         self._folder = storage.redact(folder)
         self._sign = sign
         self._places: set[str] = set()
         self._irreplaceable: set[str] = set()  # the hashes of originals that no product gives back
-        self._unrecorded: dict[str, list[Document]] = defaultdict(list)  # by the stem of the source
+        self._unrecorded: Spool[Document] = Spool()  # the Items that have no record
+        self._unrecorded_by_stem: dict[str, list[int]] = defaultdict(list)  # their numbers, by their sources
         for item in _with_their_archives(items):
             with suppress(HsiAeError, OSError):
                 self._add_places(item)
@@ -56,7 +59,8 @@ class SourceIndex:
         if _place(href) in self._places:
             return True
         # Without a record, a source that has moved is known by its name and its samples.
-        for item in self._unrecorded.get(stem(href), []):
+        for number in self._unrecorded_by_stem.get(stem(href), []):
+            item = self._unrecorded[number]
             with suppress(HsiAeError, OSError):
                 if has_original_samples(
                     open_original(item, href), open_product(item, sign=self._sign, exact=False)
@@ -80,7 +84,8 @@ class SourceIndex:
             record = open_record(product)
         if record is None:
             for link in item.links("derived_from"):
-                self._unrecorded[stem(link)].append(item)
+                self._unrecorded_by_stem[stem(link)].append(len(self._unrecorded))
+            self._unrecorded.append(item)
             return
         # An exact layer does not count, since its file may be out of reach.
         is_lossy = np.asarray(product.inherited_error()).any()
@@ -89,17 +94,20 @@ class SourceIndex:
                 self._irreplaceable.add(file.sha256)
 
 
-def _with_their_archives(items: list[Document | Unreadable]) -> list[Document]:
-    found = list(items)
-    collections = set()
+def _with_their_archives(items: Sequence[Document | Unreadable]) -> Iterator[Document]:
+    """Yield the Items that can be read, and then the others of their Collections."""
+    hrefs, collections = set(), set()
     for item in items:
         if isinstance(item, Document):
+            hrefs.add(item.href)
             with suppress(HsiAeError):
                 collections.update(item.links("collection"))
+            yield item
     for collection in sorted(collections):
         with suppress(HsiAeError, OSError):
-            found += choose_items(collection)
-    return list({item.href or id(item): item for item in found if isinstance(item, Document)}.values())
+            for item in iter_items(collection):
+                if isinstance(item, Document) and not (item.href and item.href in hrefs):
+                    yield item
 
 
 def _place(href: str) -> str:
