@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.archive.summary import ArchiveSummary, Summariser, notes, total_rows
-from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable
+from stac_hsi_ae.catalog.documents import Document, Unreadable
 from stac_hsi_ae.catalog.provenance import has_layer
+from stac_hsi_ae.engine.spool import Spool
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.progress import bar
 from stac_hsi_ae.quality.measure import check_same_shape, measure
@@ -49,7 +49,7 @@ def evaluate_archive(
     """Do the work of ``evaluate``, which describes the arguments, for the ``items`` of an archive."""
     summary, products, rows = _read_items(archive, items)
     sources = pair_sources(products, source, options.get("sign"))
-    inputs: list[Input] = [*products, *(each for each in sources if isinstance(each, str | Document))]
+    inputs: list[Input] = [products, *(each for each in sources if isinstance(each, str | Document))]
     if report is not None:
         Output(report, overwrite, inputs)  # A refusal should come before the work.
 
@@ -72,10 +72,11 @@ def evaluate_archive(
 
 def _read_items(
     archive: StacSource, items: Iterable[Document | Unreadable]
-) -> tuple[ArchiveSummary, list[Document], list[ItemEvaluation]]:
+) -> tuple[ArchiveSummary, Spool[Document], list[ItemEvaluation]]:
     """Sum up an archive, and list its products, each with a row that holds the recorded errors."""
     summariser = Summariser(archive)
-    products, rows = [], []
+    products: Spool[Document] = Spool()
+    rows = []
     for item in items:
         recorded = summariser.add(item)
         if recorded is None or isinstance(item, Unreadable):
@@ -98,9 +99,7 @@ def _read_items(
             problem=None,
         )
         rows.append(row)
-        # The descriptions of the bands are most of an Item, and thousands of Items are held.
-        fields = {name: value for name, value in item.properties.items() if name.startswith(PREFIX)}
-        products.append(replace(item, data=item.data | {"properties": fields, "geometry": None}))
+        products.append(item)
     return summariser.summary(), products, rows
 
 
