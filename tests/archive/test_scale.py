@@ -6,19 +6,22 @@ from collections import Counter
 import pandas as pd
 import pytest
 
-from stac_hsi_ae import detect, extract, similar, storage
+from stac_hsi_ae import detect, evaluate, extract, restore, similar, storage, verify
 from stac_hsi_ae.catalog.documents import Document
 from tests.support.many import CRS, corner, item_name, many_items
 
 COUNT = 24
 PIXEL = (item_name(3), 2, 5)
-POINTS = pd.DataFrame([corner(number) for number in range(COUNT)], columns=["x", "y"]) + [100, -100]
+POINTS = pd.DataFrame([corner(number) for number in range(COUNT)], columns=["x", "y"]).add([100, -100])
 COMMANDS = {
     "similar": lambda root: similar(root / "archive", root / "similar.geojson", pixel=PIXEL, overwrite=True),
     "detect": lambda root: detect(root / "archive", root / "maps", method="sam", pixel=PIXEL, overwrite=True),
     "extract": lambda root: extract(
         root / "archive", root / "a.csv", points=POINTS, points_crs=CRS, overwrite=True
     ),
+    "verify": lambda root: verify(root / "archive", source=root / "sources"),
+    "restore": lambda root: restore(root / "archive", root / "restored", overwrite=True),
+    "evaluate": lambda root: evaluate(root / "archive", report=root / "a.html", overwrite=True),
 }
 
 
@@ -28,6 +31,8 @@ def root(tmp_path_factory):
     many_items(root / "archive", COUNT, sources=root / "sources")
     # With outputs to replace, the guard has to look at the whole archive.
     (root / "maps").mkdir()
+    (root / "restored").mkdir()
+    (root / f"restored/{item_name(0)}.tif").write_text("earlier")
     for name in ("similar.geojson", "a.csv", "a.html", *(f"maps/{item_name(n)}.tif" for n in range(COUNT))):
         (root / name).write_text("earlier")
     return root

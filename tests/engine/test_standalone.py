@@ -8,12 +8,13 @@ import psutil
 import pytest
 
 import stac_hsi_ae
-from stac_hsi_ae import HsiAeError, encode, open_scene, train
+from stac_hsi_ae import HsiAeError, encode, open_scene, restore, train, verify
 from stac_hsi_ae.engine import open_engine
 from stac_hsi_ae.engine.session import spark_session
 from stac_hsi_ae.engine.standalone import spark_process, spark_script, standalone_cluster
 from stac_hsi_ae.model import descent
 from tests.engine.contract import OnAnySession
+from tests.support.scenes import small_cube, write_source
 from tests.support.spectra import QUICK
 
 pytestmark = pytest.mark.spark
@@ -50,6 +51,27 @@ class TestStandaloneCluster(OnAnySession):
         with open_engine() as engine:
             [shipped] = engine.map(lambda name: __import__(name).__file__, ["stac_hsi_ae"])
         assert list(Path(shipped).parent.rglob("*.nbi"))
+
+    def test_executors_store_verify_and_restore_only_in_the_drivers_folders(
+        self, spark, cluster, tmp_path, monkeypatch, caplog
+    ):
+        monkeypatch.chdir(tmp_path)
+        sources = [write_source(tmp_path / f"source/{seed}.tif", small_cube(seed)) for seed in range(2)]
+        encode("source", "archive", lossless=True)
+        assert "pass through the driver" not in caplog.text
+        verdicts = verify("archive", source="source", master=cluster.url)
+        assert verdicts == verify("archive", source="source")
+        assert [verdict.removable for verdict in verdicts] == [[str(source)] for source in sources]
+        restore("archive", "out", master=cluster.url)
+        assert {path.name: path.read_bytes() for path in Path("out").iterdir()} == {
+            source.name: source.read_bytes() for source in sources
+        }
+        if sys.platform == "linux":
+            own = "/proc/self/cwd"  # This is another folder for each process.
+            with pytest.raises(HsiAeError, match=f"does not see the driver's {own}/source"):
+                verify("archive", source=f"{own}/source", master=cluster.url)
+            with pytest.raises(HsiAeError, match=f"does not see the driver's {own}/other"):
+                restore("archive", f"{own}/other", master=cluster.url)
 
     def test_killing_an_executor_in_mid_training_changes_no_bit(self, spark, cluster, scene, monkeypatch):
         options = QUICK | {"components": 2, "tol": 0}

@@ -2,14 +2,12 @@
 
 import logging
 import os
-import pickle
 import shutil
 import uuid
 from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from pyspark import cloudpickle
 
 from stac_hsi_ae import EncodeError, RemoteError, decode, encode, storage
 from stac_hsi_ae.archive import batch, jobs
@@ -21,30 +19,10 @@ from stac_hsi_ae.delivery.file_state import FileState
 from stac_hsi_ae.engine.shared_folder import SharedFolder
 from stac_hsi_ae.storage.stores import open_store
 from tests.storage.buckets import BUCKET
+from tests.support.clusters import Cluster
 from tests.support.interruptions import whole_items
 from tests.support.scenes import small_cube, write_source
 from tests.support.stac import write_json
-
-
-class Cluster:
-    """An engine that counts as a cluster. It runs each task here, pickled, through ``attempt``."""
-
-    name, parallelism, is_in_task = "spark", 2, False
-
-    def attempt(self, function, item):
-        return function(item)
-
-    def map(self, function, items):
-        for item in items:
-            self.is_in_task = True
-            try:
-                result = self.attempt(*pickle.loads(cloudpickle.dumps((function, item))))
-            finally:
-                self.is_in_task = False
-            yield pickle.loads(cloudpickle.dumps(result))
-
-    def map_python(self, function, items, count):
-        return self.map(function, items)
 
 
 @pytest.fixture
