@@ -3,19 +3,7 @@
 A reader wraps its arrays as ``Variable``, finds the ``Cube`` among them, and has ``describe`` give its Metadata.
 """
 
-from stac_hsi_ae.scene.formats.cf.choice import choose_variables
-from stac_hsi_ae.scene.formats.cf.cube import Cube, arrange, read_samples
-from stac_hsi_ae.scene.formats.cf.grid import swath_control_points
-from stac_hsi_ae.scene.formats.cf.metadata import describe
-from stac_hsi_ae.scene.formats.cf.variable import Variable, Variables
+import lazy_loader
 
-__all__ = [
-    "Cube",
-    "Variable",
-    "Variables",
-    "arrange",
-    "choose_variables",
-    "describe",
-    "read_samples",
-    "swath_control_points",
-]
+# Most commands read no such file, and need not wait for these modules and cftime.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
