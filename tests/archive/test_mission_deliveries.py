@@ -78,7 +78,9 @@ def test_another_scenes_companion_is_dropped_only_while_its_file_is_there(tmp_pa
     other = tmp_path / "in/AV320231006t181013_001_OBS.nc"
     other.write_text("angles")
     with monkeypatch.context() as patch:
-        patch.setattr(missions, "companions_of", lambda *_: [other.name])
+        patch.setattr(
+            missions, "companions_of", lambda _, listed: [other.name] if other.name in listed() else []
+        )
         encode(cube, tmp_path / "archive")
     other.write_text("other angles")
     with pytest.raises(EncodeError, match="may be the only copy"):
