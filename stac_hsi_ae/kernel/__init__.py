@@ -1,6 +1,11 @@
 """Compiling inner loops with Numba, and keeping their machine code on disk for the next process."""
 
+import os
+import subprocess
+import sys
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,6 +15,7 @@ from numba.extending import is_jitted
 
 from stac_hsi_ae.kernel import accelerator
 from stac_hsi_ae.kernel.fingerprint import fingerprint
+from stac_hsi_ae.kernel.spare_cache import caching_in_temporary_folder
 from stac_hsi_ae.progress import note_once
 
 # In a kernel's signature: a machine integer, whose width Numba infers.
@@ -19,11 +25,13 @@ Int = Any
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
-def kernel(function: Callable[..., Any] | None = None, *, allocates: bool = True) -> Callable[..., Any]:
+def kernel(
+    function: Callable[..., Any] | None = None, *, allocates: bool = True, warm_up: str | None = None
+) -> Callable[..., Any]:
     """Compile a function on its first call, and cache the machine code.
 
-    The cache lies beside the package or, if that is read-only, in the user's own cache folder. Where neither
-    can be written, or the disk is full, each process compiles the function for itself.
+    The cache lies beside the package, in the user's cache folder or in the temporary folder: in the first that
+    can be written. Where none can, or the disk is full, each process compiles the function for itself.
 
     Parameters
     ----------
@@ -33,20 +41,31 @@ def kernel(function: Callable[..., Any] | None = None, *, allocates: bool = True
     allocates : bool, default=True
         ``@kernel(allocates=False)`` is for a function that makes no array. It then counts no references to the
         slices that it takes, each of which would wait until all earlier writes have reached the cache.
+    warm_up : str, optional
+        A module that calls the kernels that will be needed after this one. If this one has to be compiled, the
+        module runs meanwhile in another process, since Numba compiles on one core only.
     """
     if function is None:
-        return partial(kernel, allocates=allocates)
-    options = {} if allocates else accelerator.uncounted_options()
+        return partial(kernel, allocates=allocates, warm_up=warm_up)
     # Numba notices changes to the function's own file only, but it names its cache files after the function.
     function.__qualname__ += f"_{fingerprint(function.__module__)}"
-    try:
-        dispatcher: Any = numba.njit(function, cache=True, **_OPTIONS, **options)
-    except RuntimeError:  # no cache folder can be written
-        dispatcher = numba.njit(function, **_OPTIONS, **options)
+    dispatcher = _cached_if_possible(
+        partial(numba.njit, function, **_OPTIONS, **accelerator.kernel_options(allocates))
+    )
     if is_jitted(dispatcher):  # false under NUMBA_DISABLE_JIT
         accelerator.speed_up_loading(dispatcher)
-        dispatcher.compile = partial(_load_or_compile, dispatcher.compile)  # type: ignore[method-assign]
+        listener = _OnCompiling(warm_up if dispatcher.stats.cache_path else None)
+        dispatcher.compile = partial(_load_or_compile, dispatcher.compile, listener)
     return dispatcher
+
+
+def _cached_if_possible(decorate: Callable[..., Any]) -> Any:
+    # Numba raises a RuntimeError if it can write to none of its folders.
+    with suppress(RuntimeError):
+        return decorate(cache=True)
+    with suppress(RuntimeError, OSError), caching_in_temporary_folder():
+        return decorate(cache=True)
+    return decorate()
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,18 +73,33 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(function, forceinline=True, **_OPTIONS, **accelerator.inlining_options())
 
 
-class _CompilingNote(event.Listener):
-    """Explains the wait when Numba compiles, which it does only if the cache has nothing."""
+class _OnCompiling(event.Listener):
+    """Explains the wait when Numba compiles, which it does only if the cache has nothing, and starts a warm-up."""
+
+    def __init__(self, warm_up: str | None) -> None:
+        self._warm_up = warm_up
 
     def on_start(self, event: event.Event) -> None:
         note_once("Compiling inner loops for this computer. This takes some seconds, once.")
+        if self._warm_up:
+            threading.Thread(target=_run_module, args=[self._warm_up], daemon=True).start()
+            self._warm_up = None
 
     def on_end(self, event: event.Event) -> None:
         pass
 
 
-def _load_or_compile(compile_for: Callable[[Any], Any], signature: Any) -> Any:
-    with event.install_listener("numba:compile", _CompilingNote()):
+def _run_module(module: str) -> None:
+    """Run a module with this process's import path. If it fails, this process just compiles more."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    quiet = subprocess.DEVNULL
+    with suppress(OSError):
+        command = [sys.executable, "-P", "-m", module]
+        subprocess.run(command, env=environment, stdin=quiet, stdout=quiet, stderr=quiet, check=False)
+
+
+def _load_or_compile(compile_for: Callable[[Any], Any], listener: _OnCompiling, signature: Any) -> Any:
+    with event.install_listener("numba:compile", listener):
         try:
             return compile_for(signature)
         except OSError:

@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pytest
 
 import stac_hsi_ae
 from stac_hsi_ae.kernel import accelerator
+from stac_hsi_ae.kernel.spare_cache import caching_in_temporary_folder
 from stac_hsi_ae.progress import note_once
 from tests.support.commands import run_python
 
@@ -52,6 +54,13 @@ def line(x):
     return inner(x) + OFFSET
 """,
 }
+FIRST = """
+from stac_hsi_ae.kernel import kernel
+
+@kernel(warm_up="loops.warm")
+def first():
+    return 0
+"""
 RUN = "from loops.main import line\nprint(line(10), len(line.stats.cache_hits))"
 
 
@@ -126,16 +135,41 @@ def test_kernels_import_where_numba_is_told_not_to_compile(package):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cache folders are those of Linux")
-def test_an_install_that_cannot_be_written_is_cached_at_home_or_not_at_all(package, tmp_path):
+def test_an_install_that_cannot_be_written_is_cached_at_home_or_in_a_private_folder(package, tmp_path):
     # A file in the folder's place stops root too, as permissions would not.
     blocked = package / "__pycache__"
     blocked.touch()
+    private = tmp_path / f"stac-hsi-ae-kernels-{os.geteuid()}"
 
     def run_at(home):
-        return run(package.parent, HOME=str(home), XDG_CACHE_HOME=str(home))
+        return run(package.parent, HOME=str(home), XDG_CACHE_HOME=str(home), TMPDIR=str(tmp_path))
 
     assert [run_at(tmp_path / "home") for _ in range(2)] == [["21", "0"], ["21", "1"]]
+    assert not private.exists()
+    assert [run_at(blocked) for _ in range(2)] == [["21", "0"], ["21", "1"]]
+    private.chmod(0o777)
     assert run_at(blocked) == ["21", "0"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the temporary folder is private there")
+def test_a_temporary_cache_is_not_reached_through_a_link_and_leaves_no_setting(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    usual = numba.config.CACHE_DIR
+    with caching_in_temporary_folder():
+        folder = Path(numba.config.CACHE_DIR)
+    assert (folder.parent, numba.config.CACHE_DIR) == (tmp_path, usual)
+    folder.symlink_to(folder.rename(tmp_path / "elsewhere"))
+    with pytest.raises(PermissionError), caching_in_temporary_folder():
+        pass
+
+
+def test_a_warm_up_runs_while_its_kernel_compiles_and_not_when_that_is_cached(package):
+    (package / "first.py").write_text(FIRST)
+    (package / "warm.py").write_text("from loops.main import line\nline(10)")
+    wait = "import threading\nfrom loops.first import first\nfirst()\nothers = threading.enumerate()[1:]\n"
+    wait += "[thread.join() for thread in others]\nprint(len(others))\n"
+    assert run(package.parent, wait + RUN) == ["1", "21", "1"]
+    assert run(package.parent, wait + RUN) == ["0", "21", "1"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the size of files is limited the Linux way")
@@ -152,7 +186,16 @@ def test_cached_kernels_load_without_the_compiler_only_in_a_numba_that_was_check
     assert run(package.parent, report) == ["21", "0", "True"]
     assert run(package.parent, report) == ["21", "1", "False"]
     assert run(package.parent, newer + report) == ["21", "1", "True"]
-    assert accelerator.inlining_options() == {"_nrt": False, "no_cpython_wrapper": True}
+    assert set(accelerator.inlining_options()) == {
+        "_nrt",
+        "no_cfunc_wrapper",
+        "no_cpython_wrapper",
+        "pipeline_class",
+    }
+
+
+def test_inlined_functions_are_inlined_without_optimisation_too(package):
+    assert run(package.parent, NUMBA_OPT="0") == ["21", "0"]
 
 
 def remove_runtime(monkeypatch):

@@ -24,7 +24,7 @@ STOPS = (10, 18, 35)  # of 70 bands
 def grouped(monkeypatch):
     """Make a small product as a large one is made."""
     monkeypatch.setattr(planner, "_LEAST_GROUPED_BYTES", 0)
-    monkeypatch.setattr(entropy_model, "_NONZERO_PER_COLUMN_STATE", 1)
+    monkeypatch.setattr(entropy_model, "NONZERO_PER_COLUMN_STATE", 1)
 
 
 def awkward(dtype):
@@ -89,7 +89,7 @@ def test_any_planes_come_back_from_their_own_runs(seed, width, log_size, stops):
     indices[0, 0], skip[0, 0] = 1, False
     model = fit_entropy_model(fitted_on, skip, n_quantisers=1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(entropy_model, "_NONZERO_PER_COLUMN_STATE", 1)
+        patch.setattr(entropy_model, "NONZERO_PER_COLUMN_STATE", 1)
         runs = model.encode(indices, skip, stops)
     assert len(packing.split(runs[0], 3)[2]) == 4 * width
     for n_runs, stop in enumerate([*stops, 6], 1):

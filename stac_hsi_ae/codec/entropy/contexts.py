@@ -8,6 +8,8 @@ No context depends on its own row, so a whole row is computed in vector register
 since Numba would otherwise widen every sum to 64 bits.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy import float32, int32, uint32, uint64
 
@@ -71,11 +73,27 @@ def contexts_of(
     """
     _, height, width = indices.shape
     contexts = np.empty(indices.shape, np.uint8)
-    features = np.empty((N_FEATURES, width), np.int16)
-    _fill_contexts(features, new_activity(height, width), indices, skip, parameters, contexts)
+    features = np.empty((1, N_FEATURES, width), np.int16)
+    _fill_contexts(features, new_activity(height, width), indices, skip, parameters, 0, contexts)
     if n_quantisers > 1:
         _follow_trellis(indices.reshape(-1, width), contexts.reshape(-1, width))
     return contexts
+
+
+def features_of_planes(parameters: np.ndarray, indices: np.ndarray, skip: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield each plane's features (row, feature, column), in one array that the next plane overwrites.
+
+    Feature 0 is a constant, so its place holds each index's own activity, which the others should predict.
+    """
+    n_planes, height, width = indices.shape
+    activity = new_activity(height, width)
+    features = np.empty((height, N_FEATURES, width), np.int16)
+    contexts = np.empty((1, height, width), np.uint8)
+    for plane in range(n_planes):
+        own = slice(plane, plane + 1)
+        _fill_contexts(features, activity, indices[own], skip[own], parameters[own], plane, contexts)
+        features[:, 0] = activity[NOW, MARGIN:-MARGIN, MARGIN:-MARGIN]
+        yield features
 
 
 @inlined
@@ -158,15 +176,20 @@ def _fill_contexts(
     indices: np.ndarray,
     skip: np.ndarray,
     parameters: np.ndarray,
+    first_plane: Int,
     out: np.ndarray,
 ) -> None:
-    """Fill ``out`` with the context of each index (plane, row, column), in the order that the decoder takes."""
+    """Fill ``out`` with the context of each index (plane, row, column), in the order that the decoder takes.
+
+    ``features`` (row, feature, column) has either room for all rows of a plane, or one row that all use.
+    """
     for plane in range(len(indices)):
         for y in range(indices.shape[1]):
-            row_features(activity, y, features)
-            row_contexts(features, parameters[plane], skip[plane, y], out[plane, y])
+            of_row = features[y if len(features) > 1 else 0]
+            row_features(activity, y, of_row)
+            row_contexts(of_row, parameters[plane], skip[plane, y], out[plane, y])
             note_row(activity, y, indices[plane, y], skip[plane, y], parameters[plane, SCALE])
-        note_plane(activity, plane)
+        note_plane(activity, first_plane + plane)
 
 
 @kernel

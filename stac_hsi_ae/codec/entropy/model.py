@@ -35,7 +35,7 @@ MAX_BIAS = 1024
 # More than the raw bits of any index: an escaped token has 8, and its class up to 27.
 _MAX_RAW_BITS = 36
 # With this many indices that are not zero in each column, a state for each adds under 0.3% to a stream.
-_NONZERO_PER_COLUMN_STATE = 2500
+NONZERO_PER_COLUMN_STATE = 2500
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class EntropyModel:
         stream = b""
         if n_nonzero:
             contexts = contexts_of(self.parameters, indices, skip, len(self.roots))
-            if len(self.roots) == 1 and n_nonzero >= _NONZERO_PER_COLUMN_STATE * width:
+            if len(self.roots) == 1 and n_nonzero >= NONZERO_PER_COLUMN_STATE * width:
                 return self._encode_columns(contexts, indices, stops)
             stream = self.encode_in(contexts, indices)
         return [stream, *(b"" for _ in stops)]

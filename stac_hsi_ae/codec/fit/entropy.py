@@ -8,21 +8,16 @@ import numpy as np
 from stac_hsi_ae.codec.entropy.contexts import (
     BIAS,
     FLOAT32_EXPONENT_BIAS,
-    MARGIN,
     MIX,
     MIX_TOTAL,
     N_FEATURES,
     N_PARAMETERS,
-    NOW,
     SCALE,
     SLOPE,
     TYPICAL_ACTIVITY,
     TYPICAL_MIX_BITS,
     contexts_of,
-    new_activity,
-    note_plane,
-    note_row,
-    row_features,
+    features_of_planes,
 )
 from stac_hsi_ae.codec.entropy.model import MAX_BIAS, MAX_SCALE, EntropyModel
 from stac_hsi_ae.codec.entropy.tables import (
@@ -34,7 +29,7 @@ from stac_hsi_ae.codec.entropy.tables import (
     UNIT_CONTEXT,
 )
 from stac_hsi_ae.codec.entropy.tokens import magnitude_class
-from stac_hsi_ae.kernel import Int, kernel
+from stac_hsi_ae.kernel import kernel
 
 # Slopes and biases count quarters of a context, and an octave of magnitudes has three contexts.
 _QUARTERS_PER_OCTAVE = 12
@@ -69,12 +64,8 @@ _STEEPEST_SLOPE = 8.0
 def fit_entropy_model(indices: np.ndarray, skip: np.ndarray, n_quantisers: int) -> EntropyModel:
     """Fit each plane's contexts, and then count the classes of magnitudes in each context."""
     parameters = _usual_parameters(indices, skip)
-    n_planes, height, width = indices.shape
-    activity = new_activity(height, width)
-    features = np.empty((height, N_FEATURES, width), np.int16)
-    row_stride = max(1, height * width // _MIX_SAMPLES)
-    for plane in range(n_planes):
-        _plane_features(activity, plane, indices[plane], skip[plane], parameters[plane, SCALE], features)
+    row_stride = max(1, indices[0].size // _MIX_SAMPLES)
+    for plane, features in enumerate(features_of_planes(parameters, indices, skip)):
         if np.count_nonzero(indices[plane]) >= _FEWEST_NONZERO:
             mix = _fit_mix(features, skip[plane], row_stride)
             slope, log_mean = _fit_line(features, indices[plane], skip[plane], mix)
@@ -149,22 +140,6 @@ def _count_classes(indices: np.ndarray, contexts: np.ndarray, counts: np.ndarray
     """Add flat indices to ``counts`` (table, class)."""
     for i in range(len(indices)):
         counts[contexts[i], magnitude_class(abs(indices[i]))] += 1
-
-
-@kernel
-def _plane_features(
-    activity: np.ndarray, plane: Int, indices: np.ndarray, skip: np.ndarray, scale: Int, out: np.ndarray
-) -> None:
-    """Fill ``out`` (row, feature, column) for the next plane of indices (row, column).
-
-    Feature 0 is a constant, so its place holds each index's own activity, which the others should predict.
-    """
-    for y in range(len(indices)):
-        row_features(activity, y, out[y])
-        note_row(activity, y, indices[y], skip[y], scale)
-        for x in range(indices.shape[1]):
-            out[y, 0, x] = activity[NOW, y + MARGIN, x + MARGIN]
-    note_plane(activity, plane)
 
 
 @kernel

@@ -276,7 +276,7 @@ def _tap_moments(neighbours: np.ndarray, errors: np.ndarray, weights: np.ndarray
     return moments
 
 
-@kernel
+@kernel(warm_up="stac_hsi_ae.codec.entropy.warm_up")  # It is the first kernel that a plan needs.
 def solve_lower(lower: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Solve by forward substitution, with as many rows of a lower triangular matrix as ``right`` has."""
     solution = np.empty(len(right))
