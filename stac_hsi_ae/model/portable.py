@@ -3,6 +3,7 @@
 A logged MLflow model carries this module and the three that it imports, so they may need only NumPy.
 """
 
+from typing import Literal
 import io
 import json
 import math
@@ -162,15 +163,15 @@ class Model:
         """Where in MLflow it was loaded from, as fields of an Item. A saved or a changed copy has none."""
         return {}
 
-    def transform(self, pixels: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
+    def transform(self, pixels: np.ndarray, valid: np.ndarray | Literal[True] | None = None) -> np.ndarray:
         """Turn pixels into codes. Missing samples are estimated from the rest of their pixel.
 
         Parameters
         ----------
         pixels : ndarray of shape (n_pixels, n_bands)
             Values as stored.
-        valid : ndarray of bool in the same shape, optional
-            Which samples are valid. By default all are but NaN, infinity and the model's ``nodata``.
+        valid : ndarray of bool in the same shape, or True, optional
+            Which samples are valid, or True for all. By default all are but NaN, infinity and the model's ``nodata``.
 
         Returns
         -------
@@ -186,7 +187,10 @@ class Model:
         for start in range(0, len(pixels), _PIXELS_AT_ONCE):
             rows = slice(start, start + _PIXELS_AT_ONCE)
             values = pixels[rows, self._live_index]
-            known = valid_samples(values, self.nodata) if valid is None else valid[rows, self._live_index]
+            if valid is None:
+                known = valid_samples(values, self.nodata)
+            else:
+                known = None if valid is True else valid[rows, self._live_index]
             with np.errstate(over="ignore", invalid="ignore"):
                 centred = values.astype(dtype)
                 centred -= centre

@@ -108,11 +108,9 @@ def tile_codes(model: Model, grid: CodeGrid, tile: Prepared) -> np.ndarray:
     n_bands, height, width = tile.block.samples.shape
     samples = tile.block.samples.reshape(n_bands, -1)
     if tile.usable is None:
-        usable = np.broadcast_to(True, samples.shape)
-        filled = np.ones(height * width, bool)
-    else:
-        usable = tile.usable.reshape(n_bands, -1)
-        filled = np.asarray(usable.any(axis=0))
+        return grid.store(model.transform(samples.T, valid=True)).reshape(-1, height, width)
+    usable = tile.usable.reshape(n_bands, -1)
+    filled = np.asarray(usable.any(axis=0))
     if not filled.all():
         samples, usable = samples.compress(filled, axis=1), usable.compress(filled, axis=1)
     codes = np.full((model.n_components, height * width), grid.nodata, grid.dtype)

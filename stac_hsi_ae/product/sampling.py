@@ -65,10 +65,8 @@ class EncodedSample:
     def of(cls, sample: SceneSample, model: Model) -> "EncodedSample":
         """Compute the codes of a sample."""
         values, usable = sample.pixels
-        if usable is None:
-            # Given None, the model would go by the nodata value of the scene that it was trained on.
-            usable = np.broadcast_to(True, values.shape)
-        return cls(sample, model.transform(values, usable).astype(np.float64))
+        # Given None, the model would go by the nodata value of the scene that it was trained on.
+        return cls(sample, model.transform(values, True if usable is None else usable).astype(np.float64))
 
     def planner(self, decoder: Decoder) -> Planner:
         """Make the planner for products whose codes asset holds the codes, on the decoder's grid."""

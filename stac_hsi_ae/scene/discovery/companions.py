@@ -91,7 +91,7 @@ class Companions:
         """Tell whether a file is a scene of several bands, which a mission's masks are not."""
         if missions.is_companion(name):
             return self._ask(holds_spectra, name)
-        return content_of(self._folder / name) == Content.CUBE and not self._is_geolocation(name)
+        return self._ask(_has_several_bands, name) and not self._is_geolocation(name)
 
     def _is_geolocation(self, name: str) -> bool:
         return self._ask(is_geolocation, name)
@@ -107,6 +107,10 @@ class Companions:
         if key not in self._verdicts:
             self._verdicts[key] = question(path)
         return self._verdicts[key]
+
+
+def _has_several_bands(path: Path) -> bool:
+    return content_of(path) == Content.CUBE
 
 
 def _numbers(words: frozenset[str]) -> frozenset[str]:
