@@ -1,5 +1,6 @@
 """Timing of whole commands."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -7,8 +8,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import stac_hsi_ae
+
 BIN = Path(sys.executable).parent
 OURS = BIN / "stac-hsi-ae"
+
+# An editable install has no bytecode where Python is told to write none, whereas pip has compiled the peers'.
+compileall.compile_dir(Path(stac_hsi_ae.__file__).parent, quiet=1)
 
 
 class Cost(NamedTuple):

@@ -6,7 +6,8 @@ from stac_hsi_ae.kernel import kernel
 
 # A float64 holds every integer up to twice this. The factor of two covers rounding in the test against it.
 _EXACT_BELOW = 2.0**52
-# Pixels in one product, so that its float64 result is still in cache when it is scaled down.
+# Pixels in one product, so that its float64 result is still in cache when it is scaled down. With fewer outputs and
+# features than this, a product takes more pixels in proportion.
 _PIXELS_AT_ONCE = 256
 
 
@@ -45,8 +46,9 @@ def product(
         out[:] = np.clip(sums >> shift, low, high)
         return out
     # No partial sum can round, so neither the order of the additions nor fused multiplies matter.
-    for start in range(0, features.shape[1], _PIXELS_AT_ONCE):
-        block = features[:, start : start + _PIXELS_AT_ONCE].astype(np.float64)
+    n_pixels = _PIXELS_AT_ONCE * max(1, _PIXELS_AT_ONCE // max(*weights.shape, 1))
+    for start in range(0, features.shape[1], n_pixels):
+        block = features[:, start : start + n_pixels].astype(np.float64)
         _scale_down(weights @ block, 2.0**-shift, low, high, out, start)
     return out
 

@@ -9,7 +9,7 @@ Limits are (2, band) in the samples' type, with the floors first. Samples are (b
 import numpy as np
 from numpy import int32
 
-from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
+from stac_hsi_ae.codec.lattice import LEVEL_LIMIT, is_own_level
 from stac_hsi_ae.codec.stages.prediction import Predictor
 from stac_hsi_ae.kernel import kernel
 
@@ -42,7 +42,11 @@ def push_past_limits(
 ) -> np.ndarray:
     """Move the levels of the samples at the limits outwards, so that no step rounds them to within the limits."""
     flat = levels.reshape(len(levels), -1), samples.reshape(len(levels), -1)
-    steps = np.array([predictor.steps_at(_levels_at(*flat, limit)) for limit in limits])
+    at_limits = [
+        limit.astype(np.int64) if is_own_level(samples.dtype) else _levels_at(*flat, limit)
+        for limit in limits
+    ]
+    steps = np.array([predictor.steps_at(level) for level in at_limits])
     # One more level makes up for rounding a sample to its level.
     distances = np.where(steps > 1, steps // 2 + 1, 0).astype(np.int32)
     pushed = np.empty_like(levels)

@@ -4,146 +4,24 @@ See "A tile" and "Decoding a tile" in docs/format.md.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from stac_hsi_ae.codec import verbatim
-from stac_hsi_ae.codec.lattice import Lattice
 from stac_hsi_ae.codec.limits import apply_limits, find_limits, flag_clipped, push_past_limits
+from stac_hsi_ae.codec.measuring import Errors, measure
 from stac_hsi_ae.codec.plan import Plan
+from stac_hsi_ae.codec.prepared import ErrorBounds, Prepared, skipped_pixels, skipped_samples
 from stac_hsi_ae.codec.stages.codes.stage import CODE_PARTS
 from stac_hsi_ae.codec.stages.parameters import SUBLEVEL_BITS
 from stac_hsi_ae.codec.stored_tile import StoredGroup, StoredTile, hash_codes, hash_values
 from stac_hsi_ae.codec.verbatim import Verbatim
 from stac_hsi_ae.errors import DamagedError
-from stac_hsi_ae.kernel import kernel
-from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.pixels.valid_values import ValidValues, keep_valid
-from stac_hsi_ae.pixels.validity import Border, undeclared_fill
-
-# GDAL takes a float that is merely very near nodata for nodata. This relative distance is safely beyond that.
-_NODATA_TOLERANCE = 1e-6
 
 
 class WrongCodes(DamagedError):
     """The codes are not those that the tile was written with."""
-
-
-@dataclass(frozen=True)
-class ErrorBounds:
-    """The limits on the errors, which the encoder enforces and the decoder need not know.
-
-    Attributes
-    ----------
-    bounds : ndarray of float64 of shape (n_bands,)
-        Each band's largest error, or infinity.
-    fills : dict
-        By band, a value that comes back exactly under any bound, such as the one that fills a dead band.
-    saturation : ndarray of float64 of shape (n_bands,), optional
-        The value from which on each band is exact, or infinity. With it, tiles also keep their limits.
-    border : Border, optional
-        The spectrum of an undeclared border, whose pixels come back exactly and have no codes.
-    """
-
-    bounds: np.ndarray
-    fills: dict[int, np.generic]
-    saturation: np.ndarray | None = None
-    border: Border | None = None
-
-
-@dataclass(frozen=True)
-class Errors:
-    """The measured errors of some valid samples. Adding two gives those of all their samples.
-
-    Attributes
-    ----------
-    count : int
-        The number of samples.
-    squares : float
-        The sum of their squared errors.
-    largest : float
-        Their largest absolute error.
-    """
-
-    count: int = 0
-    squares: float = 0.0
-    largest: float = 0.0
-
-    def __add__(self, other: "Errors") -> "Errors":
-        largest = max(self.largest, other.largest)
-        return Errors(self.count + other.count, self.squares + other.squares, largest)
-
-    @property
-    def rmse(self) -> float:
-        """The root of the mean squared error, which is 0 without samples."""
-        return float(np.sqrt(self.squares / max(self.count, 1)))
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """A block as the stages see it.
-
-    Attributes
-    ----------
-    block : Block
-        The source's samples.
-    levels : ndarray of int32 of shape (n_bands, n_rows, n_columns)
-        The samples as levels.
-    usable : ndarray of bool in the same shape, or None
-        False for each sample that is held, because no stage can or may code it. None means that none is.
-    repeats : ndarray of int32 of shape (n_rows, n_columns)
-        How many pixels back an identical pixel lies, or 0.
-    skip : ndarray of bool of shape (n_bands, n_rows, n_columns)
-        True for each sample that is held or is in a repeat.
-    """
-
-    block: Block
-    levels: np.ndarray
-    usable: np.ndarray | None
-    repeats: np.ndarray
-    skip: np.ndarray
-
-    @classmethod
-    def of(cls, block: Block, lattice: Lattice, error_bounds: ErrorBounds) -> "Prepared":
-        """Convert a block to levels, and find the samples that the stages must skip."""
-        samples = block.samples
-        levels, usable = lattice.levels(samples)
-        if block.valid is not None:
-            usable = block.valid.copy() if usable is None else usable & block.valid
-
-        # Valid samples that must come back bit for bit, as pairs of some bands and the pixels in them.
-        is_border = undeclared_fill(samples, error_bounds.border)
-        kept: list[tuple[int | slice, np.ndarray]] = [(slice(None), is_border)]
-        kept += [(band, samples[band] == fill) for band, fill in error_bounds.fills.items()]
-        if samples.dtype.kind == "f":
-            # A level has no sign of zero, which a lossless band must keep.
-            negative_zero = verbatim.bits_of(np.array(-0.0).astype(samples.dtype))
-            for band in np.flatnonzero(error_bounds.bounds == 0).tolist():
-                kept.append((band, verbatim.bits_of(samples[band]) == negative_zero))
-        for bands, pixels in kept:
-            if pixels.any():
-                if usable is None:
-                    usable = np.ones(samples.shape, bool)
-                usable[bands] &= ~pixels
-
-        repeats = verbatim.find_repeats(samples, block.mask)
-        skip = _skipped_samples(None if usable is None else ~usable, repeats, len(samples))
-        return cls(block, levels, usable, repeats, skip)
-
-
-def _skipped_samples(held: np.ndarray | None, repeats: np.ndarray, n_bands: int) -> np.ndarray:
-    if held is not None:
-        return held.reshape(n_bands, *repeats.shape) | (repeats > 0)
-    skip = np.zeros((n_bands, *repeats.shape), bool)
-    if repeats.any():
-        skip[:] = repeats > 0
-    return skip
-
-
-def skipped_pixels(skip: np.ndarray) -> np.ndarray:
-    """Find the pixels (row, column) all of whose samples (band, row, column) are skipped."""
-    return np.asarray(skip.all(axis=0))
 
 
 def round_base(base: np.ndarray) -> np.ndarray:
@@ -151,79 +29,6 @@ def round_base(base: np.ndarray) -> np.ndarray:
     base += 1 << (SUBLEVEL_BITS - 1)
     base >>= SUBLEVEL_BITS
     return base
-
-
-def measure(
-    tile: Prepared,
-    restored: np.ndarray,
-    bounds: np.ndarray,
-    nodata: np.generic | None,
-    patched: np.ndarray | None = None,
-) -> tuple[Errors, np.ndarray]:
-    """Compare what the stages give with the source.
-
-    Parameters
-    ----------
-    tile : Prepared
-        The source.
-    restored : ndarray of shape (n_bands, n_rows, n_columns)
-        The samples that the stages give. Those that are skipped do not count.
-    bounds : ndarray of shape (n_bands,)
-        Each band's largest error.
-    nodata : NumPy scalar or None
-        The value that no valid sample may be taken for.
-    patched : ndarray of bool of shape (n_bands, n_pixels), optional
-        Samples that must be patched for another reason. The array is completed in place.
-
-    Returns
-    -------
-    errors : Errors
-        The errors that will remain after patching.
-    patched : ndarray of bool of shape (n_bands, n_pixels)
-        The samples that must be patched.
-    """
-    samples, valid = tile.block.samples, tile.block.valid
-    shape = len(samples), tile.repeats.size
-    if patched is None:
-        patched = np.zeros(shape, bool)
-    float_nodata = float(nodata) if isinstance(nodata, np.floating) and np.isfinite(nodata) else np.nan
-    squares, largest = _compare(
-        samples.reshape(shape),
-        restored.reshape(shape),
-        tile.skip.reshape(shape),
-        bounds,
-        float_nodata,
-        patched,
-    )
-    verbatim.copy_repeats(squares[None], tile.repeats)
-    count = samples.size if valid is None else int(np.count_nonzero(valid))
-    return Errors(count, float(squares.sum()), float(largest.max())), patched
-
-
-@kernel
-def _compare(
-    samples: np.ndarray,
-    restored: np.ndarray,
-    skip: np.ndarray,
-    bounds: np.ndarray,
-    nodata: float,
-    patched: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Flag the samples (band, pixel) to patch, and return each pixel's sum of squares and maximum of other errors."""
-    n_bands, n_pixels = samples.shape
-    squares, largest = np.zeros(n_pixels), np.zeros(n_pixels)
-    for band in range(n_bands):
-        bound, source, decoded = bounds[band], samples[band], restored[band]
-        skipped, flags = skip[band], patched[band]
-        for i in range(n_pixels):
-            error = 0.0 if skipped[i] else abs(np.float64(source[i]) - np.float64(decoded[i]))
-            near_nodata = abs(np.float64(decoded[i]) - nodata) <= _NODATA_TOLERANCE * abs(nodata)
-            needs_patch = (error > bound) | ((near_nodata | flags[i]) & (not skipped[i]))
-            flags[i] = needs_patch
-            error = 0.0 if needs_patch else error
-            squares[i] += error * error
-            largest[i] = max(largest[i], error)
-    return squares, largest
 
 
 def encode_tile(
@@ -341,7 +146,7 @@ def decode_codes(plan: Plan, stored: StoredTile, height: int, width: int) -> np.
     skip = repeats > 0
     if stored.held:
         held = Verbatim.from_bytes(stored.held, n_bands, repeats, plan.lattice.dtype.itemsize)
-        skip = skipped_pixels(_skipped_samples(held.flags, repeats, n_bands))
+        skip = skipped_pixels(skipped_samples(held.flags, repeats, n_bands))
     codes = plan.code_stage.decode(stored.code_stream, skip, repeats)
     if hash_codes(codes) != stored.codes_hash:
         raise DamagedError("a tile does not decode to the codes that were written")
@@ -381,7 +186,7 @@ def decode_tile(plan: Plan, stored: StoredTile, codes: np.ndarray, has_mask: boo
     repeats = verbatim.unpack_repeats(stored.repeats, height, width)
     held = Verbatim.from_bytes(stored.held, n_bands, repeats, itemsize) if stored.held else None
     patched = Verbatim.from_bytes(stored.patched, n_bands, repeats, itemsize) if stored.patched else None
-    skip_of_all_bands = _skipped_samples(held.flags if held else None, repeats, n_bands)
+    skip_of_all_bands = skipped_samples(held.flags if held else None, repeats, n_bands)
     skip = skip_of_all_bands[: groups[-1].stop]
 
     if skip_of_all_bands.all():

@@ -7,9 +7,11 @@ from rasterio.windows import Window
 
 from stac_hsi_ae.codec.exact_layer import LayerPlan
 from stac_hsi_ae.codec.grid import CodeGrid
+from stac_hsi_ae.codec.measuring import Errors
 from stac_hsi_ae.codec.plan import Plan
+from stac_hsi_ae.codec.prepared import ErrorBounds, Prepared
 from stac_hsi_ae.codec.stored_tile import hash_values
-from stac_hsi_ae.codec.tile import ErrorBounds, Errors, Prepared, encode_tile
+from stac_hsi_ae.codec.tile import encode_tile
 from stac_hsi_ae.model.portable import Model
 from stac_hsi_ae.pixels.blocks import Block
 from stac_hsi_ae.product.codes_asset import CodesAsset

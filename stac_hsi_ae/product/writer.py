@@ -16,8 +16,8 @@ from stac_hsi_ae.codec.fit.operating_point import outlier_bound
 from stac_hsi_ae.codec.fit.planner import Planner
 from stac_hsi_ae.codec.fit.request import Request, one_or_list
 from stac_hsi_ae.codec.fit.sample import SceneSample
+from stac_hsi_ae.codec.measuring import Errors
 from stac_hsi_ae.codec.plan import Plan
-from stac_hsi_ae.codec.tile import Errors
 from stac_hsi_ae.engine import Engine
 from stac_hsi_ae.engine.cores import map_threads, release_memory
 from stac_hsi_ae.product.assets import file_digest, source_digest

@@ -16,9 +16,9 @@ from stac_hsi_ae.codec.fit.planner import Planner
 from stac_hsi_ae.codec.fit.sample import SceneSample
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.plan import Plan
+from stac_hsi_ae.codec.prepared import skipped_pixels
 from stac_hsi_ae.codec.stages.codes.context import VALUE_LIMIT
 from stac_hsi_ae.codec.stages.codes.stage import CODE_PARTS, CodeStage
-from stac_hsi_ae.codec.tile import skipped_pixels
 
 # These are tuned.
 _STEP_PER_ERROR = 4.2  # the trellis's step over the root of the water level

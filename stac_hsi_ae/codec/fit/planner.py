@@ -21,13 +21,15 @@ from stac_hsi_ae.codec.fit.transform import fit_transform
 from stac_hsi_ae.codec.grid import CodeGrid
 from stac_hsi_ae.codec.lattice import LEVEL_LIMIT
 from stac_hsi_ae.codec.matrix import Matrix
+from stac_hsi_ae.codec.measuring import measure
 from stac_hsi_ae.codec.plan import Plan
+from stac_hsi_ae.codec.prepared import skipped_pixels
 from stac_hsi_ae.codec.stages.gaps import Gaps
 from stac_hsi_ae.codec.stages.parameters import N_TAPS
 from stac_hsi_ae.codec.stages.prediction import Correction, Predictor
 from stac_hsi_ae.codec.stages.steps import StepTable
 from stac_hsi_ae.codec.stages.transform import N_SMOOTHING, Axes, on_every_axis
-from stac_hsi_ae.codec.tile import encode_tile, measure, round_base, skipped_pixels
+from stac_hsi_ae.codec.tile import encode_tile, round_base
 
 # A band gets an offset if the square of its mean is this many times the variance of that mean, which is about
 # 5.5 standard errors. A smaller offset would not repay its bytes.

@@ -16,8 +16,8 @@ from stac_hsi_ae.codec.fit.rounding import STEP_SQUARED_PER_VARIANCE
 from stac_hsi_ae.codec.fit.spectrum import find_saturation
 from stac_hsi_ae.codec.fit.steps import fit_staircase, fit_step_table
 from stac_hsi_ae.codec.lattice import MAX_FLOAT, Lattice
+from stac_hsi_ae.codec.prepared import ErrorBounds, Prepared, skipped_pixels
 from stac_hsi_ae.codec.stages.steps import StepTable
-from stac_hsi_ae.codec.tile import ErrorBounds, Prepared, skipped_pixels
 from stac_hsi_ae.codec.verbatim import copy_repeats, find_repeats
 from stac_hsi_ae.pixels.bands import BandStatistics
 from stac_hsi_ae.pixels.blocks import Block
