@@ -1,28 +1,33 @@
 """Feeds the parsers changed products whose checksums are right: python -m tests.codec.fuzz SEED COUNT
 
-Only a clean refusal or the original samples may come out. Memory is capped, and the caller caps the time.
+Only a clean refusal or the original samples may come out. Memory is capped, and the caller caps the time. It prints
+how many changes of each section were refused.
 """
 
 import hashlib
+import json
 import lzma
 import resource
-import shutil
 import sys
 import tempfile
 import zlib
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from stac_hsi_ae import HsiAeError
 from stac_hsi_ae.codec import container, packing
-from stac_hsi_ae.product.reader import NEEDED, Product
+from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.product.sections import Header
-from tests.codec.golden.make import CASES, hrefs_of
-from tests.codec.shot_noise import shot_noise
-from tests.support.products import asset, product_of
+from tests.codec.golden.make import all_digests, hrefs_of, open_golden
 
 EXTREMES = (b"0", b"-1", b"1e999", b"null", b"[]", b'"x"', b"4294967296", b"{}", b"0.5")
+# The bytes before a list of parts, and their number: in a plan, a tile, a later group of bands, and all else.
+_LAYOUTS = [(0, count) for count in (9, 8, 7, 6)] + [(12, count) for count in (9, 8, 7)] + [(8, 2)]
+_LAYOUTS += [(0, count) for count in (5, 4, 3, 2)]
+KINDS = {"residual": container.RESIDUAL, "model": container.MODEL, "exact": container.EXACT}
 
 
 def scramble(data, rng):
@@ -37,7 +42,7 @@ def mutate(data, rng):
     """Change the innermost layer that can be found, and wrap it up again."""
     if rng.random() < 0.08:
         return scramble(data, rng)
-    for skipped, count in ((0, 8), (0, 6), (12, 9), (12, 8), (12, 7), (0, 4), (0, 3), (0, 2)):
+    for skipped, count in _LAYOUTS:
         try:
             parts = packing.split(data[skipped:], count)
         except HsiAeError:
@@ -71,60 +76,46 @@ def sections_of(href, kind):
 
 
 def changed_product(hrefs, folder, rng):
-    residual, model = (
-        sections_of(hrefs["residual"], container.RESIDUAL),
-        sections_of(hrefs["model"], container.MODEL),
-    )
-    target = rng.choice(
-        ["plan", "plan", "plan", "t0", "t0", "t0", "scene", "seal", "shape", "hidden", "output", "file"]
-    )
-    for sections in (residual, model):
-        if target in sections:
-            sections[target] = mutate(sections[target], rng)
-    files = {"model": container.to_bytes(container.MODEL, model)}
-    if target in model:
-        digest = hashlib.sha256(files["model"]).hexdigest()[:32]
-        residual["scene"] = Header(
-            **vars(Header.from_bytes(residual["scene"])) | {"model": digest}
-        ).to_bytes()
-    files["residual"] = container.to_bytes(container.RESIDUAL, residual)
-    if target == "file":
+    """Change one section, or the residual's file. Give which it was, and the hrefs of the changed product."""
+    stored = {key: sections_of(hrefs[key], kind) for key, kind in KINDS.items() if key in hrefs}
+    targets = [(key, name) for key, sections in stored.items() for name in sections] + [("residual", "file")]
+    targets += 2 * [
+        (key, name) for key, name in targets if name in ("plan", "t0")
+    ]  # They have the most parts.
+    key, name = targets[rng.integers(len(targets))]
+    if name != "file":
+        stored[key][name] = mutate(stored[key][name], rng)
+    if key == "model":
+        digest = hashlib.sha256(container.to_bytes(container.MODEL, stored["model"])).hexdigest()[:32]
+        header = Header.from_bytes(stored["residual"]["scene"])
+        stored["residual"]["scene"] = replace(header, model=digest).to_bytes()
+    files = {key: container.to_bytes(KINDS[key], sections) for key, sections in stored.items()}
+    if name == "file":
         files["residual"] = scramble(files["residual"], rng)
-    for key, data in files.items():
-        (folder / key).write_bytes(data)
-    shutil.copy(hrefs["codes"], folder / "codes")
-    return target, {key: str(folder / key) for key in NEEDED}
-
-
-def products_to_change(folder):
-    """The golden products, and new ones with the step tables, limits and code stage that those lack."""
-    products = {name: hrefs_of(name, 1) for name in CASES}
-    for dtype, options in {"int16": {}, "float32": {}, "uint16": {"rmse": 20}}.items():
-        item = product_of(shot_noise(30, 30, 40)[0].astype(dtype), folder / dtype, **options)
-        products[dtype] = {key: str(asset(item, key)) for key in NEEDED}
-    return products
+    for asset, data in files.items():
+        (folder / asset).write_bytes(data)
+    return f"{key}:{name}", hrefs | {asset: str(folder / asset) for asset in files}
 
 
 def main(seed, count):
     rng = np.random.default_rng(seed)
-    refused = 0
+    expected = {(version, name): open_golden(name, version).read() for version, name in all_digests()}
+    refused = Counter()
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
     with tempfile.TemporaryDirectory() as folder:
-        products = products_to_change(Path(folder))
-        expected = {name: Product(hrefs, name).read() for name, hrefs in products.items()}
-        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
         for _ in range(count):
-            name = rng.choice(list(products))
-            target, hrefs = changed_product(products[name], Path(folder), rng)
+            version, name = list(expected)[rng.integers(len(expected))]
+            target, hrefs = changed_product(hrefs_of(name, version), Path(folder), rng)
             try:
-                product = Product(hrefs, name)
+                product = Product(hrefs, name, exact="exact" in hrefs)
                 decoded = product.read()
                 assert product.fields and product.decoder and product.error_bounds(decoded).size
             except HsiAeError:
-                refused += 1
+                refused[target] += 1
             else:
-                assert decoded.tobytes() == expected[name].tobytes(), (name, target)
-    print(f"{refused} of {count} refused")
+                assert decoded.tobytes() == expected[version, name].tobytes(), (version, name, target)
+    print(json.dumps(refused))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """A decoder written from docs/format.md alone gives the bits that the package gives."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -10,15 +9,15 @@ import rasterio
 from stac_hsi_ae import decode, open_scene
 from stac_hsi_ae.codec.fit import coded_planner
 from stac_hsi_ae.codec.fit.code_context import refit_tables
-from tests.codec import reference, reference_entropy
-from tests.codec.golden.make import FOLDER, digest, hrefs_of
+from tests.codec import reference, reference_entropy, reference_exact
+from tests.codec.golden.make import all_digests, digest, hrefs_of
 from tests.codec.shot_noise import shot_noise
 from tests.support.products import asset, product_of, same_bits
 from tests.support.scenes import counts, mixtures, scene_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
-DIGESTS = json.loads((FOLDER / "v1" / "digests.json").read_text())
+GOLDEN = all_digests()
 
 
 def decoded_alike(item):
@@ -34,10 +33,11 @@ def calls_of(monkeypatch, owner, name):
     return calls
 
 
-@pytest.mark.parametrize("name", DIGESTS)
-def test_golden_products_decode_to_their_digests(name):
-    samples, _ = reference.decode(**hrefs_of(name, version=1))
-    assert digest(samples) == DIGESTS[name]
+@pytest.mark.parametrize(("version", "name"), GOLDEN)
+def test_golden_products_decode_to_their_digests(version, name):
+    hrefs = hrefs_of(name, version)
+    samples, _ = (reference_exact if "exact" in hrefs else reference).decode(**hrefs)
+    assert digest(samples) == GOLDEN[version, name]
 
 
 @pytest.mark.parametrize("max_error", [0, 300_000])

@@ -9,19 +9,14 @@ from pathlib import Path
 import pytest
 
 import stac_hsi_ae
-from stac_hsi_ae.product.reader import Product
-from tests.codec.golden.make import FOLDER, digest, hrefs_of
+from tests.codec.golden.make import all_digests, digest, open_golden
 from tests.support.commands import run_python
 
 ROOT = Path(stac_hsi_ae.__file__).parents[1]
-GOLDEN = {
-    (int(path.parent.name[1:]), name): expected
-    for path in sorted(FOLDER.glob("v*/digests.json"))
-    for name, expected in json.loads(path.read_text()).items()
-}
+GOLDEN = all_digests()
 DECODE_ALL = """
 from tests.codec.test_trust import *
-print(*(digest(Product(hrefs_of(name, version), name).read()) for version, name in GOLDEN))
+print(*(digest(open_golden(name, version).read()) for version, name in GOLDEN))
 """
 
 
@@ -31,13 +26,28 @@ def python(*arguments, **variables):
 
 @pytest.mark.parametrize(("version", "name"), GOLDEN)
 def test_golden_products_decode(version, name):
-    product = Product(hrefs_of(name, version), name)
+    product = open_golden(name, version)
     product.check_assets()
     assert digest(product.read()) == GOLDEN[version, name]
 
 
-def test_golden_metadata_opens():
-    meta = Product(hrefs_of("noise", 1), "noise").meta
+def test_the_golden_products_of_version_2_hold_each_of_its_new_parts():
+    products = [open_golden(name, version) for version, name in GOLDEN if version == 2]
+    plans, layers = [product.plan for product in products], [p.layer for p in products if p.layer]
+    assert any(plan.is_shared for plan in plans)
+    assert any(plan.local_bounds.edges.size for plan in plans)
+    assert any(product.stored_tile(0).limits for product in products)
+    assert {bool(plan.transform) for plan in plans if plan.code_stage} == {True, False}
+    grouped = [product.stored_tile(0).groups for product in products if product.plan.stops]
+    assert {bool(groups[-1].fractions) for groups in grouped} == {True, False}
+    # Only a stream with a state for each column has several runs.
+    assert all(groups[-1].run for groups in grouped)
+    assert {layer._plan.intervals is None for layer in layers} == {True, False}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_golden_metadata_opens(version):
+    meta = open_golden("noise", version).meta
     assert (meta.crs.to_epsg(), meta.transform.c, meta.nodata, meta.has_mask) == (32633, 365_000, -99, True)
     assert (meta.bands[10].name, meta.bands[10].wavelength, meta.bands[10].scale) == ("b10", 0.5, 1e-4)
     assert meta.tags == {"sensor": "generated"}
@@ -60,5 +70,15 @@ def test_other_processors_decode_the_same_bits(variables):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is set the Linux way")
 def test_fuzzed_products_are_refused_or_right():
-    refused = int(python("-m", "tests.codec.fuzz", "0", "1500").split()[0])
-    assert refused > 1000
+    refused = json.loads(python("-m", "tests.codec.fuzz", "0", "1500"))
+    assert sum(refused.values()) > 1000
+    new_sections = {
+        "residual:b0",
+        "residual:d0",
+        "model:grid",
+        "model:stage",
+        "exact:plan",
+        "exact:t0",
+        "exact:seal",
+    }
+    assert new_sections <= set(refused)

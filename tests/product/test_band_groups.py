@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from stac_hsi_ae import DamagedError, decode, open_scene, storage
 from stac_hsi_ae.codec import packing
 from stac_hsi_ae.codec.entropy import model as entropy_model
-from stac_hsi_ae.codec.fit import planner
 from stac_hsi_ae.codec.fit.entropy import fit_entropy_model
 from tests.codec import reference
+from tests.codec.golden.make import as_if_large
 from tests.codec.shot_noise import shot_noise
 from tests.support.products import asset, product_of, same_bits
 from tests.support.scenes import counts, scene_of
@@ -21,10 +21,9 @@ STOPS = (10, 18, 35)  # of 70 bands
 
 
 @pytest.fixture
-def grouped(monkeypatch):
-    """Make a small product as a large one is made."""
-    monkeypatch.setattr(planner, "_LEAST_GROUPED_BYTES", 0)
-    monkeypatch.setattr(entropy_model, "NONZERO_PER_COLUMN_STATE", 1)
+def grouped():
+    with as_if_large():
+        yield
 
 
 def awkward(dtype):

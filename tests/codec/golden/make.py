@@ -7,8 +7,10 @@ import hashlib
 import json
 import shutil
 import tempfile
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from rasterio import Affine
@@ -16,8 +18,11 @@ from rasterio.crs import CRS
 
 from stac_hsi_ae import decode
 from stac_hsi_ae.codec.container import FORMAT_VERSION
-from stac_hsi_ae.product.reader import NEEDED
+from stac_hsi_ae.codec.entropy import model as entropy
+from stac_hsi_ae.codec.fit import planner
+from stac_hsi_ae.product.reader import NEEDED, Product
 from stac_hsi_ae.scene.metadata import Band
+from tests.codec.shot_noise import shot_noise
 from tests.support.products import asset, product_of
 from tests.support.scenes import counts, mixtures, scene_of
 
@@ -35,6 +40,16 @@ def _awkward():
     return scene.replace(meta=replace(scene.meta, bands=bands, tags={"sensor": "generated"}, **place))
 
 
+def _clipped(dtype, bands=26):
+    """Noise that grows with the signal, between a floor and saturation."""
+    return np.clip(shot_noise(bands, 24, 24)[0], 130, 6000).astype(dtype)
+
+
+def _plots():
+    """Scenes that are too small to repay a correction stage of their own."""
+    return np.split(counts(40, 12, 120, noise=20), 10, axis=2)
+
+
 def _floats():
     cube = (mixtures(6, 20, 21) / 3000 - 1.3).astype(np.float32)
     cube[0, 0, :4] = np.nan, np.inf, -0.0, 1e-30
@@ -50,11 +65,45 @@ CASES = {
     "noise": (_awkward, {}),
     "rmse": (_awkward, {"rmse": 7}),
     "codes-only": (lambda: mixtures(12, 20, 21), {"codes_only": True}),
+    "steps": (lambda: _clipped("uint16"), {}),
+    "steps-floats": (lambda: _clipped("float32"), {}),
+    "groups": (lambda: _clipped("int16", bands=64), {}),
+    "groups-floats": (lambda: (mixtures(64, 6, 12) / 7).astype(np.float32), {"lossless": True}),
+    "shared-stage": (_plots, {}),
+    "codes-alone": (lambda: counts(30, 24, 40, noise=20), {"rmse": 25}),
+    "exact": (lambda: _clipped("int16"), {"noise": 1, "keep_exact": True}),
+    "exact-floats": (_floats, {"max_error": 1e-3, "keep_exact": True}),
+    "exact-rmse": (lambda: counts(12, 20, 21), {"rmse": 30, "keep_exact": True}),
 }
 
 
 def hrefs_of(name, version):
-    return {key: str(FOLDER / f"v{version}" / name / key) for key in NEEDED}
+    """The files of a product, with its exact layer if it has one."""
+    return {path.name: str(path) for path in (FOLDER / f"v{version}" / name).iterdir()}
+
+
+def open_golden(name, version):
+    hrefs = hrefs_of(name, version)
+    return Product(hrefs, name, exact="exact" in hrefs)
+
+
+def all_digests():
+    """The digest of each product's samples, by version and name."""
+    return {
+        (int(path.parent.name[1:]), name): expected
+        for path in sorted(FOLDER.glob("v*/digests.json"))
+        for name, expected in json.loads(path.read_text()).items()
+    }
+
+
+@contextmanager
+def as_if_large():
+    """Give a small product the states for each column and the groups of bands that a large one has."""
+    with (
+        patch.object(planner, "_LEAST_GROUPED_BYTES", 0),
+        patch.object(entropy, "NONZERO_PER_COLUMN_STATE", 1),
+    ):
+        yield
 
 
 def digest(samples):
@@ -64,10 +113,11 @@ def digest(samples):
 if __name__ == "__main__":
     digests = {}
     for name, (make, options) in CASES.items():
-        (FOLDER / f"v{FORMAT_VERSION}" / name).mkdir(parents=True)
-        with tempfile.TemporaryDirectory() as folder:
+        target = FOLDER / f"v{FORMAT_VERSION}" / name
+        target.mkdir(parents=True)
+        with tempfile.TemporaryDirectory() as folder, as_if_large() if "groups" in name else nullcontext():
             item = product_of(make(), folder, **options)
             digests[name] = digest(decode(item))
-            for key, href in hrefs_of(name, FORMAT_VERSION).items():
-                shutil.copy(asset(item, key), href)
+            for key in (*NEEDED, "exact") if "keep_exact" in options else NEEDED:
+                shutil.copyfile(asset(item, key), target / key)
     (FOLDER / f"v{FORMAT_VERSION}" / "digests.json").write_text(json.dumps(digests, indent=2) + "\n")
