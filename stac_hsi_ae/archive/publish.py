@@ -1,7 +1,7 @@
 """Sending an archive's Collection and Items to a STAC API, or writing them as NDJSON."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -30,8 +30,14 @@ ITEMS_FILE = "items.ndjson"
 
 # The Items that a message lists. Once the API has refused so many, the fault is hardly theirs, and a run ends.
 _MOST_LISTED = 20
-# The answers that blame one Item, so that the others are still worth sending.
-_ITEM_FAULTS = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
+# The answers that may be the fault of one Item, so that the others are still worth sending.
+_ITEM_FAULTS = (
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+    # stac-server and stac-fastapi-elasticsearch answer so when their search index rejects an Item.
+    HTTPStatus.INTERNAL_SERVER_ERROR,
+)
 _NOTHING_SENT = "nothing was sent or written"
 _ID_IS_TAKEN = (
     "the API has one of that id from another source; use `collection_id`, or `overwrite=True` to replace it"
@@ -222,9 +228,9 @@ class _Sender:
                             refused.append(f"Item {sent.id}: {outcome}")
                         else:
                             getattr(result, outcome).append(sent.id)
+                        if len(refused) >= _MOST_LISTED:
+                            _refuse("publishing was stopped, since the API refused these Items", refused)
                     done.update(len(batch))
-                    if len(refused) >= _MOST_LISTED:
-                        _refuse("publishing was stopped, since the API refused these Items", refused)
         _refuse("the API refused these Items, and has all others", refused)
 
     def _held(self, checked: dict[str, _Checked]) -> dict[str, Digests]:
@@ -237,13 +243,13 @@ class _Sender:
         item = self.form.item(read_document(href))
         return Outgoing(str(item["id"]), Digests.of(item), to_line(item))
 
-    def _send_batch(self, batch: list[Outgoing], are_new: bool) -> list[str | HsiAeError]:
+    def _send_batch(self, batch: list[Outgoing], are_new: bool) -> Iterable[str | HsiAeError]:
         """Send Items together. Unless all are stored, send each alone, which tells what is wrong with which."""
         are_stored = self.target.send_in_bulk(batch, are_new) if len(batch) > 1 else None
         if are_stored:
             return ["created" if are_new else "updated"] * len(batch)
         send = partial(self._send_alone, is_new=are_new, is_repeat=are_stored is False)
-        return list(ordered_map(send, batch, self.pool, CONNECTIONS))
+        return ordered_map(send, batch, self.pool, CONNECTIONS)
 
     def _send_alone(
         self, item: Outgoing, is_new: bool, is_repeat: bool

@@ -11,12 +11,15 @@ from urllib.parse import quote, urlsplit
 import pystac
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.collection import MODEL_ID
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
 from stac_hsi_ae.errors import HsiAeError
 
 # The field that holds a hash of all else that was sent. APIs add and rewrite fields, but leave this one alone.
 DIGEST = f"{PREFIX}published_digest"
 SOURCE_DIGEST = f"{PREFIX}source_digest"
+# The models that a published Collection lists. Each takes about 30 of the 1,000 fields of a search index.
+MOST_MODELS = 10
 
 _DIGEST_DIGITS = 32  # 128 bits, so that no change goes unnoticed by chance
 # The characters that URLs reserve, which stac-fastapi refuses in an id.
@@ -61,6 +64,7 @@ class PublicForm:
     def collection(self) -> Json:
         """Build the Collection."""
         public = self._with_public_hrefs(self._collection) | {"id": self.collection_id}
+        public["assets"] = collection_assets(public)
         return public | {DIGEST: _digest(public)}
 
     def item(self, item: Document) -> Json:
@@ -106,6 +110,25 @@ class PublicForm:
     def _public(self, href: str) -> str:
         path = storage.path_below(href, self._root)
         return f"{self._base_url}/{quote(path)}" if path else storage.redact(href)
+
+
+def collection_assets(*collections: Json) -> Json:
+    """Merge the assets of Collections, and list their first models under numbers in place of their ids.
+
+    stac-fastapi-elasticsearch makes fields of every asset's key, in one index for all its Collections, and
+    refuses new fields once that is full. Keys that differ for each model would soon fill it.
+    """
+    assets = {}
+    numbers: dict[str, int] = {}
+    for collection in collections:
+        for key, asset in (collection.get("assets") or {}).items():
+            if MODEL_ID not in asset:
+                assets[key] = asset
+                continue
+            number = numbers.setdefault(asset[MODEL_ID], len(numbers) + 1)
+            if number <= MOST_MODELS:
+                assets[f"{key.partition('-')[0]}-{number}"] = asset
+    return assets
 
 
 def id_problems(identifier: str) -> list[str]:

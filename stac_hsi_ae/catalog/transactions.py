@@ -12,7 +12,7 @@ import requests
 from stac_hsi_ae.catalog.api import Api, ApiError
 from stac_hsi_ae.catalog.collection import MARK, widen
 from stac_hsi_ae.catalog.documents import Json
-from stac_hsi_ae.catalog.published import DIGEST, SOURCE_DIGEST, Digests, to_line
+from stac_hsi_ae.catalog.published import DIGEST, SOURCE_DIGEST, Digests, collection_assets, to_line
 from stac_hsi_ae.catalog.search import PAGE
 
 CollectionStatus = Literal["created", "updated", "unchanged", "outdated", "foreign"]
@@ -113,7 +113,7 @@ class ApiCollection:
             and not has_news
         ):
             return "outdated"
-        merged = collection | {"assets": (old.get("assets") or {}) | collection["assets"]}
+        merged = collection | {"assets": collection_assets(old, collection)}
         widen(merged, old["extent"]["spatial"]["bbox"][0], old["extent"]["temporal"]["interval"][0])
         try:
             self._api.replace(to_line(merged), *self._path)

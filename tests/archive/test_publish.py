@@ -14,7 +14,7 @@ from stac_hsi_ae.catalog.extension import schema
 from tests.support.commands import command
 from tests.support.fake_api import KINDS, fake_api
 from tests.support.managing import changed_json
-from tests.support.many import many_items
+from tests.support.many import item_name, many_items
 from tests.support.scenes import small_cube, write_source
 from tests.support.stac import read_json, source_item, write_json
 
@@ -134,17 +134,30 @@ def test_no_request_is_larger_than_servers_allow(folder, api):
 
 @pytest.mark.parametrize(
     ("api", "twist"),
-    [*((kind, None) for kind in KINDS), ("elasticsearch", "older"), ("elasticsearch", "no bulk route")],
+    [
+        *((kind, None) for kind in KINDS),
+        *(("elasticsearch", twist) for twist in ("older", "no bulk route", "validates")),
+    ],
     indirect=["api"],
 )
 def test_an_item_that_is_refused_within_a_bulk_request_is_named_and_the_others_arrive(folder, api, twist):
     api.refused, api.counts_in_words = {"a"}, twist == "older"
+    api.validates |= twist == "validates"
     api.failures = [None, 400] if twist == "no bulk route" else []
     result = command("publish", folder, "--api", api.url, status=1)
     assert "Item a: POST" in result.stderr and "Self-intersection" in result.stderr
     assert "Item b" not in result.stderr and list(api.items) == ["b"]
     api.refused = set()
     assert publish(folder, api.url).created == ["a"]
+
+
+@each_kind
+def test_a_refused_item_does_not_hold_back_later_requests(many, api, monkeypatch):
+    monkeypatch.setattr("stac_hsi_ae.catalog.transactions.BATCH_ITEMS", 10)
+    api.refused = {item_name(1)}
+    with pytest.raises(HsiAeError, match=f"has all others:\n  Item {item_name(1)}: [^\n]*$"):
+        publish(many, api.url)
+    assert len(api.items) == 24
 
 
 def test_a_run_ends_once_many_items_are_refused(many, api, monkeypatch):
@@ -303,6 +316,26 @@ def test_the_apis_item_from_another_source_is_replaced_only_on_request(folder, a
     assert publish(tmp_path / "second", api.url, collection_id="my_scenes", overwrite=True).updated == ["a"]
     west, _, east, _ = api.collections["my_scenes"]["extent"]["spatial"]["bbox"][0]
     assert (west, east) == (api.items["b"]["bbox"][0], api.items["a"]["bbox"][2])
+
+
+def test_the_keys_of_a_collections_assets_are_few_however_many_models_there_are(folder, api):
+    def publish_models(*model_ids):
+        with changed_json(folder / "collection.json") as collection:
+            asset = {"href": "s3://scenes/model"}
+            collection["assets"] = {"thumbnail": asset} | {
+                f"{key}-{model_id}": asset | {"hsi_ae:model": model_id}
+                for model_id in model_ids
+                for key in ("model", "encoder")
+            }
+        publish(folder, api.url)
+        assets = api.collections["my_scenes"]["assets"]
+        assert assets["thumbnail"] == asset
+        return {key: asset["hsi_ae:model"] for key, asset in assets.items() if key != "thumbnail"}
+
+    assert publish_models("a") == {"model-1": "a", "encoder-1": "a"}
+    assert publish_models("b", "a") == {"model-1": "a", "encoder-1": "a", "model-2": "b", "encoder-2": "b"}
+    listed = publish_models(*"cdefghijklmn")
+    assert (len(listed), listed["model-1"], listed["encoder-10"]) == (20, "a", "j")
 
 
 def test_someone_elses_collection_gains_the_items_and_keeps_its_description(folder, api):

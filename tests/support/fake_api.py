@@ -40,6 +40,8 @@ class FakeApi:
         The Location with which to answer the next GET of a path.
     refused : set
         The ids of the Items that are taken for invalid.
+    validates : bool
+        Whether the API finds those itself. Otherwise its search index does, which it takes for its own fault.
     lag : int
         The number of GETs for which a new Collection stays unknown, as it does until a search index is refreshed.
     requests, routes : list
@@ -50,6 +52,7 @@ class FakeApi:
         self.kind, self.url, self.link_url = kind, None, None
         self.collections, self.items = {}, {}
         self.failures, self.redirects, self.refused = [], {}, set()
+        self.validates = kind in ("pgstac", "plain")
         self.requests, self.routes, self.searches = [], [], []
         self.lag, self.max_limit, self.counts_in_words = 0, 10_000, False
         classes = (*_CLASSES[kind], "core", "item-search", "item-search#filter")
@@ -88,7 +91,8 @@ class FakeApi:
             case "GET", ["collections", _, "items", item_id] if item_id in self.items:
                 return 200, self.items[item_id]
             case "PUT", ["collections", _, "items", item_id] if item_id in self.items:
-                return self._store(body, replace=True) or (200, self._echo(body))
+                stored = (204, "") if self.kind == "stac-server" else (200, body)
+                return self._store(body, replace=True) or stored
             case "POST", ["collections", _, "items"] if body["type"] == "Feature":
                 return self._store(body, replace=False) or (201, self._echo(body))
             case "POST", ["collections", _, "items"]:
@@ -132,7 +136,7 @@ class FakeApi:
     def _store(self, item, replace):
         """Store an Item, or give the answer that refuses it."""
         if item["id"] in self.refused:
-            return 400, {"detail": "Self-intersection"}
+            return 400 if self.validates else 500, {"detail": "Self-intersection"}
         if item["id"] in self.items and not replace:
             return 409, {}
         properties = {key: value for key, value in item["properties"].items() if value is not None}
@@ -191,7 +195,8 @@ def fake_api(kind="pgstac"):
                 query = dict(parse_qsl(url.query))
                 status, answer = api.answer(self.command, parts, query, json.loads(body or "null"))
             if failure != "drop":
-                self.answer(status, headers, (answer if answer == "Created" else json.dumps(answer)).encode())
+                text = answer if isinstance(answer, str) else json.dumps(answer)
+                self.answer(status, headers, text.encode())
 
         do_GET = do_POST = do_PUT = handle_request
 
