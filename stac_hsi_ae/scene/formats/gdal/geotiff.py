@@ -15,6 +15,8 @@ Masks = list[tuple[Window, np.ndarray]]
 
 # The bytes of a strip: few enough that a window reads little else, yet the table of strips stays short.
 _STRIP_BYTES = 1 << 16
+# GDAL presents a single strip of bytes that has more rows than this as one block a row, without their offsets.
+_MAX_STRIP_ROWS = 2000
 # What GDAL's mask bands hold for a valid pixel.
 _VALID = np.uint8(255)
 
@@ -22,7 +24,7 @@ _VALID = np.uint8(255)
 def create_geotiff(path: Path, meta: Metadata) -> Layout:
     """Write all of a GeoTIFF but the samples, and return where they go."""
     row_bytes = meta.width * meta.dtype.itemsize
-    rows = min(max(_STRIP_BYTES // row_bytes, 1), meta.height)
+    rows = min(max(_STRIP_BYTES // row_bytes, 1), meta.height, _MAX_STRIP_ROWS)
     options = {"interleave": "band", "blockysize": rows, "bigtiff": "if_safer", "photometric": "minisblack"}
     # With no nodata value yet, GDAL places the empty strips in order and writes none of them.
     gdal.open_dataset(path, "w", driver="GTiff", **gdal.profile(meta), **options).close()
