@@ -158,7 +158,7 @@ def carried_files(paths: Iterable[str]) -> set[str]:
     for path in paths:
         folder, name = os.path.split(path)
         by_folder[folder][name] = path
-    companions = set()
+    companions: set[str] = set()
     for files in by_folder.values():
         for name, path in files.items():
             others = missions.companions_of(name, files.keys)

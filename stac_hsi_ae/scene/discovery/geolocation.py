@@ -173,7 +173,7 @@ def _is_one_coordinate(scene: Scene) -> bool:
 def _have_one_sign(values: np.ndarray, margin: float) -> bool:
     """Tell whether there are enough values, and nearly all lie beyond ``margin`` on one side of zero."""
     agreeing = max(np.count_nonzero(values > margin), np.count_nonzero(values < -margin))
-    return len(values) >= _MIN_CELLS and agreeing >= _MIN_AGREEMENT * len(values)
+    return len(values) >= _MIN_CELLS and bool(agreeing >= _MIN_AGREEMENT * len(values))
 
 
 def _is_picture(values: np.ndarray) -> bool:
