@@ -20,16 +20,17 @@ compileall.compile_dir(Path(stac_hsi_ae.__file__).parent, quiet=1)
 class Cost(NamedTuple):
     seconds: float
     megabytes: int  # the peak resident memory of the command's own process
+    cpu_seconds: float  # those of all its threads, in the program and in the system
 
 
-def timed(*command, cwd=None) -> Cost:
+def timed(*command, cwd=None, env=None) -> Cost:
     started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, cwd=cwd)
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, cwd=cwd, env=env)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return Cost(time.perf_counter() - started, usage.ru_maxrss // 1024)
+    return Cost(time.perf_counter() - started, usage.ru_maxrss // 1024, usage.ru_utime + usage.ru_stime)
 
 
 def peer(name: str, action: str, *arguments) -> Cost:
