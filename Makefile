@@ -40,6 +40,7 @@ $(VENV)/pyvenv.cfg:
 
 $(VENV)/installed-%: setup.cfg | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@$(BIN)/python -m compileall -q stac_hsi_ae
 	@touch $@
 
 # uv installs these, since pip takes many minutes to find versions of the other packages that suit them.
