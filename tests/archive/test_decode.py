@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import DamagedError, HsiAeError, decode, encode, open_scene
 from stac_hsi_ae.scene.readers import list_scenes
+from stac_hsi_ae.scene.tags import time_in_name
 from stac_hsi_ae.storage import remote
 from tests.support.archives import BOUND, DEAD, NODATA
 from tests.support.commands import command
@@ -223,8 +225,9 @@ def test_real_scenes_come_back_exactly(shared, tmp_path, name, variable):
     source = open_scene(path, variable=variable)
     decoded = open_scene(decode(tmp_path / "out", tmp_path / "x.tif"))
     np.testing.assert_array_equal(decoded.read(), source.read(), strict=True)
-    for field in ("bands", "nodata", "crs", "transform", "gcps", "datetime"):
+    for field in ("bands", "nodata", "crs", "transform", "gcps"):
         assert getattr(decoded.meta, field) == getattr(source.meta, field)
+    assert decoded.meta.datetime == (source.meta.datetime or time_in_name(Path(path).name))
 
 
 def test_an_asset_named_for_its_item_is_told_apart(archive, tmp_path):

@@ -27,7 +27,7 @@ class Companions:
         """List the companions of a cube, or of a pattern of band files, with their headers."""
         found = self._named_by_missions(name)
         for other in self.told_by_content(name):
-            found += [other, *self._header_of(other)]
+            found += [other, *self.header_of(other)]
         return list(dict.fromkeys(found))
 
     def told_by_content(self, name: str) -> list[str]:
@@ -50,7 +50,7 @@ class Companions:
     def _words(self) -> dict[str, frozenset[str]]:
         """The words in the name of each file that may be a raster."""
         suffixes = names.RASTER_SUFFIXES + names.ARRAY_SUFFIXES
-        rasters = [name for name in self._files if name.lower().endswith(suffixes) or self._header_of(name)]
+        rasters = [name for name in self._files if name.lower().endswith(suffixes) or self.header_of(name)]
         return {name: names.words_of(name) for name in rasters}
 
     @cached_property
@@ -62,7 +62,7 @@ class Companions:
             index[min(_numbers(words), key=counts.__getitem__, default="")].append(name)
         return dict(index)
 
-    def _header_of(self, name: str) -> list[str]:
+    def header_of(self, name: str) -> list[str]:
         """Give the header of an ENVI file as a list of one name, which is empty for any other file."""
         headers = names.header_names(name) if names.may_hold_samples(name) else []
         return [header for header in headers if header in self._files][:1]

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -112,8 +112,12 @@ def scenes_in(folder: Path) -> FolderContents:
     files = file_names(folder)
     stacks = band_stacks(folder, files)
     used = {file.name for members in stacks.values() for file in members}
-    contents = {name: content_of(folder / name) for name in files if name not in used}
     companions = Companions(folder, files)
+    # To look into a header would list the folder again, so one that describes exactly one file is passed over.
+    described = Counter(header for name in files for header in companions.header_of(name))
+    contents = {
+        name: content_of(folder / name) for name in files if name not in used and described[name] != 1
+    }
     for pattern in stacks:
         used.update(name for name in companions.of(pattern) if contents.get(name) != Content.CUBE)
     rasters = [name for name in contents if contents[name] != Content.NO_RASTER and name not in used]

@@ -189,3 +189,12 @@ def test_real_scenes_open_and_survive_writing(shared, tmp_path, path, variable, 
         np.testing.assert_array_equal(again.read(), scene.read(), strict=True)
         for field in ("bands", "nodata", "transform", "gcps", "datetime"):
             assert getattr(again.meta, field) == getattr(scene.meta, field)
+
+
+def test_a_folder_is_not_listed_again_for_each_header(tmp_path, monkeypatch):
+    for number in range(8):
+        write_envi(tmp_path / f"{number}.img", CUBE)
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    assert len(folder_contents(tmp_path).scenes) == 8
+    assert len(listed) <= 3
