@@ -16,8 +16,8 @@ from stac_hsi_ae.catalog.documents import PREFIX, Document, Json
 from stac_hsi_ae.errors import HsiAeError
 
 # The field that holds a hash of all else that was sent. APIs add and rewrite fields, but leave this one alone.
-DIGEST = f"{PREFIX}published_digest"
-SOURCE_DIGEST = f"{PREFIX}source_digest"
+DIGEST: str = f"{PREFIX}published_digest"
+SOURCE_DIGEST: str = f"{PREFIX}source_digest"
 # The models that a published Collection lists. Each takes about 30 of the 1,000 fields of a search index.
 MOST_MODELS = 10
 
