@@ -1,7 +1,7 @@
 """Which files make up a source, and the paths that ``restore`` will give them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -123,7 +123,7 @@ def relative_paths(hrefs: Sequence[str], folders: Sequence[str]) -> list[str]:
     """
     local = {href: _as_named(href, folders) for href in hrefs if not storage.is_remote(href)}
     parents = [path.parent for path in local.values()]
-    named = [folder for folder in folders if any(parent.is_relative_to(folder) for parent in parents)]
+    named = _holding(local.values(), folders)
     root = storage.shared_folder([*parents, *named[:1]])
     names: list[str] = []
     for href in hrefs:
@@ -135,10 +135,16 @@ def relative_paths(hrefs: Sequence[str], folders: Sequence[str]) -> list[str]:
     return names
 
 
+def _holding(paths: Iterable[Path], folders: Sequence[str]) -> list[str]:
+    """Pick the folders that hold any of these files. A shell's pattern may have named thousands."""
+    above = {os.path.normcase(parent) for path in paths for parent in path.parents}
+    return [folder for folder in folders if os.path.normcase(folder) in above]
+
+
 def _as_named(href: str, folders: Sequence[str]) -> Path:
     """Spell a file's path through the user's folder, also if that is a link and an Item names its target."""
     path = Path(os.path.abspath(href))
-    if any(map(path.is_relative_to, folders)):
+    if _holding([path], folders):
         return path
     resolved = path.parent.resolve() / path.name
     for folder in folders:
