@@ -1,7 +1,5 @@
 """The inner loop of MESMA: the best of many small least-squares models for each pixel."""
 
-from functools import partial
-
 import numpy as np
 
 from stac_hsi_ae.kernel import kernel
@@ -10,7 +8,7 @@ from stac_hsi_ae.kernel import kernel
 _BATCH = 256
 
 
-@partial(kernel, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def best_models(
     products: np.ndarray,
     models: np.ndarray,

@@ -26,7 +26,11 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
 def kernel(
-    function: Callable[..., Any] | None = None, *, allocates: bool = True, warm_up: str | None = None
+    function: Callable[..., Any] | None = None,
+    *,
+    allocates: bool = True,
+    warm_up: str | None = None,
+    **options: Any,
 ) -> Callable[..., Any]:
     """Compile a function on its first call, and cache the machine code.
 
@@ -44,14 +48,15 @@ def kernel(
     warm_up : str, optional
         A module that calls the kernels that will be needed after this one. If this one has to be compiled, the
         module runs meanwhile in another process, since Numba compiles on one core only.
+    **options
+        Further options of ``numba.njit``.
     """
     if function is None:
-        return partial(kernel, allocates=allocates, warm_up=warm_up)
+        return partial(kernel, allocates=allocates, warm_up=warm_up, **options)
+    options |= _OPTIONS | accelerator.kernel_options(allocates)
     # Numba notices changes to the function's own file only, but it names its cache files after the function.
     function.__qualname__ += f"_{fingerprint(function.__module__)}"
-    dispatcher = _cached_if_possible(
-        partial(numba.njit, function, **_OPTIONS, **accelerator.kernel_options(allocates))
-    )
+    dispatcher = _cached_if_possible(partial(numba.njit, function, **options))
     if is_jitted(dispatcher):  # false under NUMBA_DISABLE_JIT
         accelerator.speed_up_loading(dispatcher)
         listener = _OnCompiling(warm_up if dispatcher.stats.cache_path else None)
