@@ -2,11 +2,10 @@
 
 import math
 import os
-from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.engine.base import Engine, Item, Result
@@ -15,8 +14,10 @@ from stac_hsi_ae.errors import HsiAeError
 
 # Short tasks share a Spark job until they have this many bytes to go through, since a job costs the driver time.
 _JOB_BYTES = 64 << 20
-# The most tasks in the jobs that run at once, unless there are more cores. The driver holds them all.
+# The driver holds the tasks of all jobs that run at once, so those have about this many together.
 _RUNNING_TASKS = 1024
+# On a large cluster a job may still have this many, or the driver's time for each job would set the pace.
+_TASKS_PER_JOB = 8
 # Each core gets at least this many jobs, so that the cores finish at about the same time.
 _JOBS_PER_CORE = 4
 
@@ -25,9 +26,11 @@ _States = dict[str, Hashable]
 
 
 class _Unseen(NamedTuple):
-    """What an executor gives in place of a result if a file is not as the driver saw it."""
+    """What an executor gives in place of a result if the file at ``href`` is not in the driver's ``states``."""
 
     href: str
+    task: Any
+    states: _States
 
 
 class Workers:
@@ -71,20 +74,14 @@ class Workers:
         if self.engine is None:
             yield from map(function, tasks)
             return
-        sent: deque[list[tuple[Item, _States]]] = deque()
-
-        def jobs() -> Iterator[list[tuple[Item, _States]]]:
-            for job in self._jobs(tasks, count, n_bytes):
-                sent.append([(task, _states(reads(task))) for task in job])
-                yield sent[-1]
-
-        for results in self.engine.map(partial(_run_job, function, reads), jobs()):
-            for (task, states), result in zip(sent.popleft(), results, strict=True):
+        jobs = ([(task, _states(reads(task))) for task in job] for job in self._jobs(tasks, count, n_bytes))
+        for results in self.engine.map(partial(_run_job, function, reads), jobs):
+            for result in results:
                 if not isinstance(result, _Unseen):
                     yield result
-                elif _states(reads(task)) != states:
+                elif _states(reads(result.task)) != result.states:
                     # The file has changed meanwhile, so the executor may well see the driver's.
-                    yield function(task)
+                    yield function(result.task)
                 else:
                     raise HsiAeError(
                         f"an executor does not see the driver's {result.href}, or sees another file there; "
@@ -94,7 +91,8 @@ class Workers:
     def _jobs(
         self, tasks: Iterable[Item], count: int, n_bytes: Callable[[Item], int]
     ) -> Iterator[list[Item]]:
-        most = math.ceil(min(count / _JOBS_PER_CORE, _RUNNING_TASKS) / self.parallelism)
+        cores = self.parallelism
+        most = math.ceil(min(count / cores / _JOBS_PER_CORE, max(_RUNNING_TASKS / cores, _TASKS_PER_JOB)))
         job: list[Item] = []
         job_bytes = 0
         for task in tasks:
@@ -126,7 +124,7 @@ def _run_job(
     for task, expected in job:
         found = _states(reads(task))
         unseen = [href for href in expected | found if expected.get(href) != found.get(href)]
-        results.append(_Unseen(unseen[0]) if unseen else function(task))
+        results.append(_Unseen(unseen[0], task, expected) if unseen else function(task))
     return results
 
 

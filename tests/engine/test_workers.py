@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import os
 import shutil
 from contextlib import contextmanager, nullcontext
@@ -128,6 +129,17 @@ def test_nothing_is_cleared_on_the_word_of_an_executor_that_sees_a_copy(cluster,
     with pytest.raises(HsiAeError, match=f"does not see the driver's .*{folder}") as caught:
         verify("archive", source="source", master=MASTER)
     assert not isinstance(caught.value, VerifyError)
+
+
+def test_a_file_that_changes_on_the_way_to_an_executor_is_not_cleared(cluster):
+    def attempt(function, item):
+        os.utime("source/b.tif", ns=(0, next(times)))
+        return function(item)
+
+    times = itertools.count()
+    cluster.attempt = attempt
+    (refused,) = [verdict for verdict in verdicts_of(source="source", master=MASTER) if verdict.problems]
+    assert refused.item.endswith("b.tif") and refused.problems == ["it changed while it was being verified"]
 
 
 def test_the_driver_decodes_and_hashes_nothing(cluster, monkeypatch):
