@@ -214,7 +214,7 @@ def initialize_hidden_layers(
         # Both the hidden layer and the skip connection of the layer after it see the data whitened.
         scales[index][:, 1:] = whitening[:n_data]
         scales[index + 1][:, -n_data:] = whitening[:n_data]
-        spread = np.sqrt(variances[:n_data] @ whitening[:n_data] ** 2)
+        spread = np.sqrt(variances[:n_data] @ whitening[:n_data] ** 2) or 1.0
         hidden[:] = rng.standard_normal(hidden.shape) / spread
         hidden[:, 0] = _BIAS_SPREAD * rng.standard_normal(len(hidden))
     return scale, parameters

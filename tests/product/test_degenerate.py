@@ -101,7 +101,7 @@ def assert_encodes(scene, options, folder):
     assert same_bits(decoded[~valid], source.samples[~valid])
     errors = np.abs(decoded.astype(np.longdouble) - source.samples)
     bounds = np.minimum(open_scene(item).error_bounds(decoded), options.get("max_error", np.inf))
-    assert (errors.astype(float) <= bounds).all()
+    assert (errors.astype(float) <= bounds)[valid].all()
     assert np.sqrt(np.mean(errors[valid] ** 2)) <= options.get("rmse", np.inf)
     if options.keys() & {"lossless", "keep_exact"}:
         assert same_bits(decoded, source.samples)
@@ -125,6 +125,10 @@ def subnormal():
     return scene_of(mixtures(26, 24, 40).astype("f8") * 1e-320), {}
 
 
+def subnormal_with_a_target():
+    return scene_of(mixtures(26, 66, 130).astype("f8") * 1e-320), {"rmse": 1e-319}
+
+
 def errors_whose_squares_vanish():
     return scene_of(mixtures(26, 24, 40).astype("f8") * 1e-200), {"rmse": 1e-199}
 
@@ -139,9 +143,16 @@ def zeros_beside_huge_values():
     [
         huge_with_a_corner_of_one_spectrum,
         subnormal,
+        subnormal_with_a_target,
         errors_whose_squares_vanish,
         zeros_beside_huge_values,
     ],
 )
 def test_a_cube_at_the_limits_of_its_type_encodes(make_case, tmp_path):
     assert_encodes(*make_case(), tmp_path)
+
+
+def test_a_long_and_narrow_cube_of_bytes_encodes_and_decodes_to_geotiff(tmp_path):
+    cube = (mixtures(4, 2001, 2) / 30).astype("u1")
+    item = product_of(scene_of(cube), tmp_path / "archive", lossless=True)
+    assert same_bits(open_scene(decode(item, tmp_path / "back.tif")).read(), cube)
