@@ -126,7 +126,7 @@ def _with_lists(bands: Sequence[Band], scene_tags: Tags) -> Sequence[Band]:
         if any(map(keys.fullmatch, stated)):
             continue
         for key, members in _lists(keys, scene_tags, len(bands)):
-            if quantity == "bbl" and not set(numbers_in(",".join(members)) or [None]) <= {0, 1}:
+            if quantity == "bbl" and not set(numbers_in(",".join(members)) or [math.nan]) <= {0, 1}:
                 continue
             units = {} if quantity == "bbl" else _list_units(quantity, key, scene_tags)
             bands = [
