@@ -60,7 +60,7 @@ def kernel(
     if is_jitted(dispatcher):  # false under NUMBA_DISABLE_JIT
         accelerator.speed_up_loading(dispatcher)
         listener = _OnCompiling(warm_up if dispatcher.stats.cache_path else None)
-        dispatcher.compile = partial(_load_or_compile, dispatcher.compile, listener)
+        dispatcher.compile = partial(_load_or_compile, dispatcher.compile, listener)  # type: ignore[method-assign]
     return dispatcher
 
 

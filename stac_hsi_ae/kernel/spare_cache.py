@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numba
 
@@ -19,12 +20,13 @@ def caching_in_temporary_folder() -> Iterator[None]:
     OSError
         If there is no such folder that only this user can write to.
     """
-    usual = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_private_folder())
+    settings: Any = numba.config  # It makes its names when it is imported.
+    usual = settings.CACHE_DIR
+    settings.CACHE_DIR = str(_private_folder())
     try:
         yield
     finally:
-        numba.config.CACHE_DIR = usual
+        settings.CACHE_DIR = usual
 
 
 def _private_folder() -> Path:

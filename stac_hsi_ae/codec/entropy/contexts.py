@@ -141,7 +141,7 @@ def note_row(activity: np.ndarray, y: Int, indices: np.ndarray, skip: np.ndarray
     # 15 bits, and its octaves become shifts: one before the product, to keep that small, and one after.
     octaves, factor = int32(scale >> 2), int32((4 << 15) // (4 + (scale & 3)))
     # The masks change nothing. They tell the compiler that the shifts suit 32-bit lanes.
-    shift_before = max(octaves - 8, 0) & 31
+    shift_before = max(octaves - 8, 0) & 31  # type: ignore[operator]
     shift_after = (7 + octaves - shift_before) & 31
     now, history = activity[NOW, y + 2], activity[_SLOW, y + 2]
     for x in range(len(indices)):
