@@ -48,9 +48,9 @@ def test_writing_does_not_compute_the_samples_codes_again(tmp_path, monkeypatch)
     shared, encoded = prepare_model(scene, request)
     calls, transform = [], Model.transform
 
-    def counting(*arguments):
+    def counting(*arguments, **options):
         calls.append(arguments)
-        return transform(*arguments)
+        return transform(*arguments, **options)
 
     monkeypatch.setattr(Model, "transform", counting)
     with ThreadEngine(1) as engine:
