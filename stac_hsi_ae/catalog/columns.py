@@ -5,10 +5,13 @@ for a type that no value has shown yet. Where values have no type in common, the
 """
 
 import json
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.json
 
 from stac_hsi_ae.catalog.items import in_utc
 
@@ -82,8 +85,28 @@ def agrees(narrow: Type, wide: Type) -> bool:
     return narrow == wide
 
 
-def as_type(value: Any, wanted: Type) -> Any:
-    """Convert a value to what Arrow takes for a type that was widened to hold it."""
+def as_table(records: Iterable[dict[str, Any]], types: dict[str, Type]) -> pa.Table:
+    """Make a table with a column for each of the types, which were widened to hold the records.
+
+    The values go through JSON, since ``pa.array`` imports pandas, which takes longer than adding a scene.
+    """
+    text = "\n".join(json.dumps(_as_type(record, types)) for record in records).encode()
+    return pyarrow.json.read_json(
+        pa.BufferReader(text),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+        pyarrow.json.ParseOptions(explicit_schema=pa.schema(arrow_type(types))),
+    )
+
+
+def as_binary(values: list[bytes]) -> pa.Array:
+    """Make a column of bytes, also without pandas."""
+    offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+    return pa.Array.from_buffers(pa.binary(), len(values), buffers)
+
+
+def _as_type(value: Any, wanted: Type) -> Any:
+    """Convert a value to the JSON that Arrow takes for a type that was widened to hold it."""
     if value is None:
         return None
     if wanted == TEXT:
@@ -91,10 +114,10 @@ def as_type(value: Any, wanted: Type) -> Any:
     if wanted == TIME:
         return _as_time(value)
     if isinstance(wanted, dict) and isinstance(value, dict):
-        return {name: as_type(member, wanted[name]) for name, member in value.items() if name in wanted}
+        return {name: _as_type(member, wanted[name]) for name, member in value.items() if name in wanted}
     if isinstance(wanted, list) and isinstance(value, list):
         is_ready = wanted == [NUMBER] and _is_floats(value)
-        return value if is_ready else [as_type(member, wanted[0]) for member in value]
+        return value if is_ready else [_as_type(member, wanted[0]) for member in value]
     # An object or a list without content has shown no type, and so may be in a column of any.
     return None if isinstance(value, dict | list) else value
 
@@ -132,8 +155,8 @@ def _as_utf8(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _as_time(value: Any) -> datetime | None:
+def _as_time(value: Any) -> str | None:
     try:
-        return in_utc(datetime.fromisoformat(value))
+        return in_utc(datetime.fromisoformat(value)).isoformat()
     except (TypeError, ValueError, OverflowError):
         return None

@@ -10,13 +10,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import TIME_FIELDS, asset_key, flat_box
-from stac_hsi_ae.catalog.columns import TEXT, TIME, Type, arrow_type, as_type, type_of, widen
+from stac_hsi_ae.catalog.columns import (
+    NUMBER,
+    TEXT,
+    TIME,
+    Type,
+    arrow_type,
+    as_binary,
+    as_table,
+    type_of,
+    widen,
+)
 from stac_hsi_ae.catalog.documents import Json
 from stac_hsi_ae.catalog.fields import stored_properties
 from stac_hsi_ae.errors import DamagedError
@@ -47,6 +58,8 @@ _RESERVED = {
     *("geometry", "bbox", _PROJECTED_GEOMETRY, _VERSION, _ITEM, _BANDS, _CHECKSUM),
 }
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
+# Some readers refuse a null box and others NaN. So an Item without a place gets one that is inside out.
+_NO_BOX = (180, 90, -180, -90)
 _METADATA = {
     "stac-geoparquet": {"version": "1.1.0"},
     "geo": {
@@ -141,23 +154,21 @@ def write_part(path: Path, rows: Sequence[Row], types: Type) -> Type:
         found: Any = type_of(records[-1])
         types = widen(types, found | {name: TIME for name in _TIME_FIELDS if name in found})
     # Hundreds of bands take longer than all the rest, so each list of them is converted once.
-    distinct = {text: position for position, text in enumerate(dict.fromkeys(row.bands for row in rows))}
+    distinct = dict.fromkeys(row.bands for row in rows)
     for text in distinct:
         types = widen(types, type_of({"bands": json.loads(text)}))
     assert isinstance(types, dict)
 
-    typed = pa.array([as_type(record, types) for record in records], arrow_type(types))
-    columns = dict(zip(types, typed.flatten(), strict=True))
-    positions = pa.array([distinct[row.bands] for row in rows], pa.int32())
-    if band_type := types.get("bands"):
-        lists = [pa.array([as_type(json.loads(text), band_type)], arrow_type(band_type)) for text in distinct]
-        columns["bands"] = pa.concat_arrays(lists).take(positions)
-    columns |= _places(geometries, boxes) | {
-        _VERSION: [row.version for row in rows],
-        _ITEM: [row.item for row in rows],
-        _BANDS: pa.array(list(distinct)).take(positions),
-        _CHECKSUM: [row.checksum() for row in rows],
-    }
+    of_bands: dict[str, Type] = {_BANDS: TEXT} | ({"bands": types["bands"]} if "bands" in types else {})
+    bands = {text: as_table([{_BANDS: text, "bands": json.loads(text)}], of_bands) for text in distinct}
+    own = ({_VERSION: row.version, _ITEM: row.item, _CHECKSUM: row.checksum()} for row in rows)
+    tables = (
+        as_table(records, {name: found for name, found in types.items() if name != "bands"}),
+        _places(geometries, boxes),
+        pa.concat_tables(bands[row.bands] for row in rows),
+        as_table(own, dict.fromkeys((_VERSION, _ITEM, _CHECKSUM), TEXT)),
+    )
+    columns = {name: table[name] for table in tables for name in table.column_names}
     metadata = {key: json.dumps(value) for key, value in {**_METADATA, _TYPES: types}.items()}
     searched = ["id", "datetime", *(f"bbox.{side}" for side in _SIDES)]
     pq.write_table(pa.table(columns, metadata=metadata), path, compression="zstd", write_statistics=searched)
@@ -195,15 +206,15 @@ def _record(item: Json) -> Json:
     }
 
 
-def _places(geometries: list[str], boxes: list[list[float] | None]) -> dict[str, pa.Array]:
+def _places(geometries: list[str], boxes: list[list[float] | None]) -> pa.Table:
     """Make the columns of places. An Item without one gets an empty polygon, since readers refuse a null."""
     import shapely  # Reading an index does not need it.
 
     shapes = shapely.from_geojson(geometries, on_invalid="ignore")
     shapes[shapely.is_missing(shapes)] = shapely.Polygon()
-    bounds = shapely.bounds(shapes).tolist()
-    sides = [tuple(map(float, box or own)) for box, own in zip(boxes, bounds, strict=True)]
-    return {
-        "geometry": pa.array(shapely.to_wkb(shapes, flavor="iso").tolist(), pa.binary()),
-        "bbox": pa.array(sides, pa.struct([(side, pa.float64()) for side in _SIDES])),
-    }
+    bounds = np.where(shapely.is_empty(shapes)[:, None], _NO_BOX, shapely.bounds(shapes)).tolist()
+    sides = (
+        {"bbox": dict(zip(_SIDES, box or own, strict=True))} for box, own in zip(boxes, bounds, strict=True)
+    )
+    table = as_table(sides, {"bbox": dict.fromkeys(_SIDES, NUMBER)})
+    return table.append_column("geometry", as_binary(shapely.to_wkb(shapes, flavor="iso").tolist()))

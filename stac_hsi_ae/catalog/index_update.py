@@ -19,8 +19,10 @@ from stac_hsi_ae.errors import DamagedError
 from stac_hsi_ae.storage.atomic import scratch_folder
 from stac_hsi_ae.storage.stores import Store
 
-# The Items of one part. Adding a scene rewrites that many rows, and a search holds a few parts in memory.
+# The Items of one part. Editing a scene rewrites that many rows, and a search holds a few parts in memory.
 PART_ROWS = 1000
+# New Items wait in a part of their own until they are this many, so that adding a scene rewrites few rows.
+NEW_ROWS = 100
 # The Items whose files one request lists: a thousand objects, at five for each.
 _ITEMS_PER_LISTING = 200
 # How stac-geoparquet has a Collection refer to its files.
@@ -85,14 +87,26 @@ class IndexUpdate:
         self._types = widen(self._types, types)
 
     def _place_new_items(self) -> None:
-        """Fill up the last part, and then start new ones."""
-        last = INDEX_PART.fullmatch(max(self._ids, default=""))
-        number = int(last["number"]) if last else 0
-        for item_id in self._unheld:
+        """Put a few new Items into a small part at the end. More fill up the part before it, and start new ones."""
+        new = list(self._unheld)
+        if not new:
+            return
+        waiting = len(self._ids.get(_part_key(self._last_number()), ()))
+        if waiting < NEW_ROWS <= waiting + len(new) and len(self._ids) > 1:
+            key = max(self._ids)
+            new = self._ids.pop(key) + new
+            del self._types_of[key]
+            self._outdated.discard(key)
+        number = self._last_number() + (len(new) < NEW_ROWS <= waiting)
+        for item_id in new:
             if len(self._ids.get(_part_key(number), ())) >= PART_ROWS:
                 number += 1
             self._ids.setdefault(_part_key(number), []).append(item_id)
             self._outdated.add(_part_key(number))
+
+    def _last_number(self) -> int:
+        last = INDEX_PART.fullmatch(max(self._ids, default=""))
+        return int(last["number"]) if last else 0
 
     def _write(self, key: str, scratch: Path) -> None:
         earlier = {}

@@ -19,7 +19,7 @@ from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.sources.archives import iter_items
 from stac_hsi_ae.sources.finding import find_sources
 from stac_hsi_ae.storage.stores import FolderStore
-from tests.support.commands import command
+from tests.support.commands import command, run_python
 from tests.support.interruptions import killed_copies
 from tests.support.managing import changed_json
 from tests.support.many import OPTIONS, item_name, many_items
@@ -192,6 +192,25 @@ def test_an_archive_gets_an_index_once_it_is_large(plain, tmp_path, monkeypatch)
     assert_current(output)
 
 
+def test_new_items_wait_in_a_small_part_and_then_join_the_one_before(plain, tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "START_AT", 1)
+    monkeypatch.setattr(index_update, "PART_ROWS", 5)
+    monkeypatch.setattr(index_update, "NEW_ROWS", 2)
+    output, sizes = tmp_path / "output", []
+    for number in range(COUNT):
+        copy(plain, output, ids=item_name(number))
+        assert_current(output)
+        sizes.append([pq.read_metadata(part).num_rows for part in parts(output)])
+    assert sizes == [[1], [2], [2, 1], [4], [4, 1], [5, 1], [5, 2]]
+
+
+def test_writing_and_reading_an_index_does_not_import_pandas(plain):
+    calls = f"index({str(plain)!r}); info({str(plain)!r})"
+    run_python(
+        "-c", f"import sys; from stac_hsi_ae import index, info; {calls}; assert 'pandas' not in sys.modules"
+    )
+
+
 def test_a_kill_leaves_true_answers_and_the_next_run_a_current_index(archive):
     for killed in killed_copies(archive, lambda: remove(archive, LAST))[::2]:
         assert answers(killed, use_index=True) == answers(killed, use_index=False)
@@ -219,6 +238,9 @@ def test_a_field_of_several_types_gets_one_in_all_parts_and_comes_back_as_it_was
         "mixed": [1, "a", None],
         "ID": 5,
         "huge": 2**70,
+        "deep": [[1.5, None], [], {}],
+        "not text": "\udce9",
+        "expires": "0001-01-01T00:00:00.5Z",
         "created": 3,
     }
     with changed_json(path_of(archive, LAST)) as item:
@@ -227,6 +249,9 @@ def test_a_field_of_several_types_gets_one_in_all_parts_and_comes_back_as_it_was
     edit(archive, {"title": "first"}, ids=FIRST)
     assert_current(archive)
     covers = pq.read_table(archive / "items.parquet")["eo:cloud_cover"].to_pylist()
+    assert pq.read_table(parts(archive)[-1])["bbox"].to_pylist() == [
+        {"xmin": 180, "ymin": 90, "xmax": -180, "ymax": -90}
+    ]
     assert covers == ["0.0", "1.0", "2.0", "3.0", "4.0", "5.0", "few"]
     assert answers(archive, use_index=True) == answers(archive, use_index=False)
 
