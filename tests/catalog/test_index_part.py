@@ -1,7 +1,5 @@
 """A part holds whatever a user has put into an Item."""
 
-import os
-
 import pyarrow.parquet as pq
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,7 +15,7 @@ VALUES = st.recursive(
 FIELDS = st.dictionaries(NAMES, VALUES, max_size=3)
 
 
-@settings(max_examples=int(os.environ.get("N", 25)), derandomize=True, deadline=None, database=None)
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(FIELDS, FIELDS, VALUES), min_size=1, max_size=3))
 def test_any_json_gives_a_valid_table_and_comes_back(tmp_path_factory, contents):
     items = [
