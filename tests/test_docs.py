@@ -41,6 +41,7 @@ RUNS = {
     "docs/estimator.md": (6, 0),
     "docs/evaluate.md": (1, 2),
     "docs/dataset.md": (3, 1),
+    "docs/large-archives.md": (2, 2),
     "docs/managing.md": (1, 5),
     "docs/reading.md": (7, 2),
     "docs/estimating.md": (1, 2),
