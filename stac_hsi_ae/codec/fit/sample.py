@@ -41,8 +41,8 @@ class SceneSample:
     error_bounds : ErrorBounds
     steps : ndarray of int64 of shape (n_bands,), or None
         The typical steps of the correction stage in levels, or None if the request needs no such stage.
-    noise : ndarray of shape (n_bands,)
-        The standard deviation of each band's noise, or 0 where it is unknown.
+    known_noise : ndarray of shape (n_bands,), or None
+        ``noise``, if the bounds follow it.
     rising_steps : tuple of ndarray and StepTable, or None
         Where the steps follow the level, each band's lowest step and the table of its rises.
     curves : dict of int to NoiseCurve
@@ -56,7 +56,7 @@ class SceneSample:
     lattice: Lattice
     error_bounds: ErrorBounds
     steps: np.ndarray | None
-    noise: np.ndarray
+    known_noise: np.ndarray | None
     rising_steps: tuple[np.ndarray, StepTable] | None
     curves: dict[int, NoiseCurve]
 
@@ -69,6 +69,16 @@ class SceneSample:
     def is_bounded(self) -> bool:
         """Whether the request bounds the error of each sample."""
         return self.steps is not None
+
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """The standard deviation of each band's noise, or 0 where it is unknown. Only making a model needs it."""
+        if self.known_noise is not None:
+            return self.known_noise
+        block, border = self.tile.block, self.error_bounds.border
+        inside = block.without(border.holds(block.samples)) if border else block
+        distinct, signal, _ = _distinct_pixels(block, _signal(inside, self.statistics.live()))
+        return estimate_noise(distinct, signal)
 
     @cached_property
     def coded(self) -> np.ndarray:
@@ -110,13 +120,13 @@ class SceneSample:
         """For each band, the step in stored units of a uniform quantiser that is as coarse as the request."""
         if self.steps is not None:
             return self.steps * self.lattice.units
-        return np.full(len(self.noise), np.sqrt(STEP_SQUARED_PER_VARIANCE) * (self.request.rmse or 0))
+        return np.full(len(self.lattice.units), np.sqrt(STEP_SQUARED_PER_VARIANCE) * (self.request.rmse or 0))
 
 
 class _Choices(NamedTuple):
     """What a request comes to for a sample. ``SceneSample`` and ``ErrorBounds`` explain the fields."""
 
-    noise: np.ndarray
+    noise: np.ndarray | None
     bounds: np.ndarray
     lattice: Lattice
     steps: np.ndarray | None = None
@@ -162,9 +172,9 @@ def analyse_sample(
     fills = {band: samples[band, valid[band].argmax()] for band in constant_bands}
 
     signal = _signal(block.without(border.holds(block.samples)) if border else block, live)
-    distinct, distinct_signal, positions = _distinct_pixels(block, signal)
     curves: dict[int, NoiseCurve] = {}
     if request.mode == "noise":
+        distinct, distinct_signal, positions = _distinct_pixels(block, signal)
         saturation = np.array(
             [find_saturation(plane[known]) for plane, known in zip(samples, signal, strict=True)]
         )
@@ -174,19 +184,17 @@ def analyse_sample(
         if pooled and distinct_signal.any(axis=0).sum() < fewest_pixels(live.sum()):
             curves = pooled.curves_for(distinct, distinct_signal, positions)
             lowest = np.full(n_bands, -np.inf)  # so that the steps are those of the other scenes
+        del distinct, distinct_signal  # They are as large as the sample.
         curves = {band: curve for band, curve in curves.items() if band not in not_spectral}
         choices = _follow_noise(samples, signal, nodata, curves, request.noise_multiple, lowest)
         if choices.bounds.any():
             choices = choices._replace(saturation=saturation)
+    elif request.mode in ("rmse", "codes-only"):
+        lattice = fit_uniform_lattice(samples, signal, nodata, request.rmse)
+        choices = _Choices(None, np.full(n_bands, np.inf), lattice)
     else:
-        noise = estimate_noise(distinct, distinct_signal)
-        if request.mode in ("rmse", "codes-only"):
-            lattice = fit_uniform_lattice(samples, signal, nodata, request.rmse)
-            choices = _Choices(noise, np.full(n_bands, np.inf), lattice)
-        else:
-            bounds = request.bounds(n_bands)
-            choices = _Choices(noise, bounds, *fit_lattice(samples, signal, nodata, bounds))
-    del distinct, distinct_signal  # They are as large as the sample.
+        bounds = request.bounds(n_bands)
+        choices = _Choices(None, bounds, *fit_lattice(samples, signal, nodata, bounds))
     noise, bounds, lattice, steps, rising_steps, _ = choices
     error_bounds = ErrorBounds(bounds, fills, choices.saturation, border)
     tile = Prepared.of(block, lattice, error_bounds)
