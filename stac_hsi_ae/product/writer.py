@@ -117,8 +117,25 @@ def write_product(
     elif sample.request.mode == "codes-only":
         writer.write(encoded_sample.planner(model.decoder).codes_only, sample)
     else:
-        writer.write(writer.planner(encoded_sample).bounded(map_threads), sample)
+        _write_bounded(writer, encoded_sample)
     return ProductFiles(writer.paths, writer.codes_asset.meta, writer.source_digest)
+
+
+def _write_bounded(writer: "_ProductWriter", encoded: EncodedSample) -> None:
+    written: list[Plan] = []
+
+    def write(plan: Plan) -> float:
+        writer.write(plan, encoded.sample)
+        written.append(plan)
+        return writer.coded_bytes
+
+    planner = writer.planner(encoded)
+    plan = (
+        planner.bounded(map_threads, write) if isinstance(planner, Planner) else planner.bounded(map_threads)
+    )
+    del planner  # It holds large arrays.
+    if not (written and written[-1] is plan):
+        write(plan)
 
 
 def _write_with_rmse(writer: "_ProductWriter", encoded: EncodedSample, target: float) -> None:
@@ -155,6 +172,7 @@ class _ProductWriter:
         self._has_code_stage = has_code_stage(model.model, encoded.sample)
         self.codes_asset = CodesAsset.of(scene.meta, model.grid, is_reduced=self._has_code_stage)
         self.source_digest = ""  # known after a pass
+        self.coded_bytes = 0  # of the last pass's plan and tiles
 
     def planner(self, encoded: EncodedSample) -> Planner | CodedPlanner:
         """Make a planner for a sample of the scene. It holds large arrays, so it is not kept here."""
@@ -194,7 +212,9 @@ class _ProductWriter:
             n_sections = len(self._tiling) * len(plan.groups) + len(OTHER_SECTIONS)
             residual = container.ContainerWriter(file, container.RESIDUAL, n_sections)
             residual.add(HEADER_SECTION, header.to_bytes())
-            residual.add(PLAN_SECTION, plan.to_bytes())
+            stored_plan = plan.to_bytes()
+            residual.add(PLAN_SECTION, stored_plan)
+            self.coded_bytes = len(stored_plan)
             trailer = self._write_tiles(encoder, residual, layer)
             residual.add(TRAILER_SECTION, trailer.to_bytes())
             residual.finish()
@@ -224,6 +244,7 @@ class _ProductWriter:
                     names = tile_sections(tile.number, len(tile.sections))
                     for name, section in zip(names, tile.sections, strict=True):
                         residual.add(name, section)
+                        self.coded_bytes += len(section)
                     if layer:
                         layer.add(tile.number, tile.exact_payload, tile.source_hash)
                     source_hashes[tile.number] = tile.source_hash

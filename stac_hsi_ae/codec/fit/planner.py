@@ -128,20 +128,27 @@ class Planner:
         self._remainders = plan.remainders(self._tile.levels, self._features, self._tile.skip)
         self.codes_only = replace(plan, offsets=_take_out_offsets(self._remainders, self._tile.skip))
 
-    def bounded(self, parallel_map: Callable[..., Iterable[_Draft]] = map) -> Plan:
+    def bounded(
+        self,
+        parallel_map: Callable[..., Iterable[_Draft]] = map,
+        write: Callable[[Plan], float] | None = None,
+    ) -> Plan:
         """Plan for the sample's bounds: the correction stage, alone or after the transform stage.
 
         ``parallel_map`` works like ``map``, and fits the two candidates. Where the model has a correction stage
-        that makes the scene smaller than its own would, the plan uses that one.
+        that makes the scene smaller than its own would, the plan uses that one. A tiny scene nearly always keeps
+        it, and so tries it through ``write``, which codes the scene for good and gives its ``plan_bytes``.
         """
         stage = self.codes_only.decoder.correction
         if stage is None:
             return self._own_plan(parallel_map)
-        shared = self._shared_plan(stage)
-        shared_bytes = plan_bytes(shared, self._sample, self._codes)
+        shared, is_tiny = self._shared_plan(stage), self._n_pixels <= _MOST_PIXELS_UNTRIED
+        if write and is_tiny and self._sample.is_whole_scene:
+            shared_bytes = write(shared)
+        else:
+            shared_bytes = plan_bytes(shared, self._sample, self._codes)
         usual_bytes = expected_bits(stage.entropy) / 8 * np.count_nonzero(~self._tile.skip)
-        is_as_usual = usual_bytes / _USUAL_FACTOR <= shared_bytes <= usual_bytes * _USUAL_FACTOR
-        if self._n_pixels <= _MOST_PIXELS_UNTRIED and is_as_usual:
+        if is_tiny and usual_bytes / _USUAL_FACTOR <= shared_bytes <= usual_bytes * _USUAL_FACTOR:
             return shared
         own = self._own_plan(parallel_map)
         return shared if shared_bytes < plan_bytes(own, self._sample, self._codes) else own
