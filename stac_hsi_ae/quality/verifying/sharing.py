@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 from stac_hsi_ae.catalog.documents import Document, Unreadable
 from stac_hsi_ae.engine.workers import Workers
-from stac_hsi_ae.quality.verifying.index import Recorded, RecordIndex
+from stac_hsi_ae.quality.verifying.index import Entry, Recorded, RecordIndex
 from stac_hsi_ae.quality.verifying.listing import SourceFile
 from stac_hsi_ae.quality.verifying.reading import Findings, SourcePass, hash_file, temporary_folder
 from stac_hsi_ae.quality.verifying.soundness import Opener
@@ -94,20 +93,19 @@ class SharedPass:
         others = []
         taken = set()
         for file in files:
-            first, *rest = list(islice(self._index.recorded_at(file.href), 2)) or [None]
-            is_unique = first is not None and all(other.path != first.path for other in rest)
-            if (
-                first
-                and is_unique
-                and first.size == file.size
-                and self._index.is_sought(first)
-                and first not in taken
-            ):
-                taken.add(first)
-                likely[first.product].append(file)
+            entry = self._entry_by_name(file)
+            if entry and entry.size == file.size and self._index.is_sought(entry) and entry not in taken:
+                taken.add(entry)
+                likely[entry.product].append(file)
             else:
                 others.append(file)
         return likely, others
+
+    def _entry_by_name(self, file: SourceFile) -> Entry | None:
+        """Find the entry whose path is most like a file's, unless several have that path."""
+        entries = self._index.recorded_at(file.href)
+        first, second = next(entries, None), next(entries, None)
+        return None if first and second and first.path == second.path else first
 
     def _holders(self, files: list[SourceFile]) -> dict[int, list[SourceFile]]:
         """Give for each product one file of each content, as far as it is known, that holds its samples."""
