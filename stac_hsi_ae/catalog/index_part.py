@@ -37,7 +37,7 @@ _ITEM = "index:item"
 _BANDS = "index:bands"
 _CHECKSUM = "index:checksum"
 # The key, in the file's metadata, of the types of its columns.
-_TYPES = b"hsi_ae:columns"
+_TYPES = "hsi_ae:columns"
 
 # The columns that the specification asks for, besides the geometry and the box.
 FIRST_TYPES: Type = {
@@ -60,7 +60,7 @@ _RESERVED = {
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 # Some readers refuse a null box and others NaN. So an Item without a place gets one that is inside out.
 _NO_BOX = (180, 90, -180, -90)
-_METADATA = {
+_METADATA: Json = {
     "stac-geoparquet": {"version": "1.1.0"},
     "geo": {
         "version": "1.1.0",
@@ -121,7 +121,7 @@ def read_outline(href: str) -> Outline:
     """Read a part's ids, versions and types. Anything but a sound part raises a DamagedError."""
     try:
         table = _read(href, ["id", _VERSION])
-        types = json.loads(table.schema.metadata[_TYPES])
+        types = json.loads(table.schema.metadata[_TYPES.encode()])
         arrow_type(types)
         return Outline(dict(zip(table["id"].to_pylist(), table[_VERSION].to_pylist(), strict=True)), types)
     except _DAMAGE as error:
@@ -169,7 +169,7 @@ def write_part(path: Path, rows: Sequence[Row], types: Type) -> Type:
         as_table(own, dict.fromkeys((_VERSION, _ITEM, _CHECKSUM), TEXT)),
     )
     columns = {name: table[name] for table in tables for name in table.column_names}
-    metadata = {key: json.dumps(value) for key, value in {**_METADATA, _TYPES: types}.items()}
+    metadata = {key: json.dumps(value) for key, value in (_METADATA | {_TYPES: types}).items()}
     searched = ["id", "datetime", *(f"bbox.{side}" for side in _SIDES)]
     pq.write_table(pa.table(columns, metadata=metadata), path, compression="zstd", write_statistics=searched)
     return types

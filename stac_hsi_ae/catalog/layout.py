@@ -14,7 +14,7 @@ MODELS = "models"
 MODEL_FILE = re.compile(r"(?P<digits>[0-9a-f]{16})\.(hsm|npz)")
 # The archive's index, which is a folder of Parquet files, and the path of one of those from the archive.
 INDEX = "items.parquet"
-INDEX_PART = re.compile(r"items\.parquet/part-(?P<number>[0-9]{5})\.parquet")
+INDEX_PART: re.Pattern[str] = re.compile(r"items\.parquet/part-(?P<number>[0-9]{5})\.parquet")
 # The paths, from an Item's folder, of a file that ``encode`` made and of one that it copied from the source.
 ENCODED_FILE = re.compile(rf"({'|'.join(PRODUCT_KEYS)})-[0-9a-f]{{12}}\.\w+")
 COMPANION_FILE = re.compile(r"companions-[0-9a-f]{12}/[^/]+")

@@ -209,7 +209,7 @@ def rebuild_collection(store: Store, without: Collection[str] = (), use_index: b
         keys = set(map(item_key, without))
         unlink_items(collection, keys | set(map(store.href, keys)))
         # The Items are not held, so in the rare case that one is damaged they are read twice.
-        earlier = deepcopy(collection | {"links": []})
+        earlier: Json = deepcopy(collection | {"links": []})
         forget_items(collection)
         describe(collection, has_others=False)
         if found.damaged:
