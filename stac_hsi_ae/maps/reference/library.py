@@ -127,8 +127,7 @@ def read_library(
     labels = [each for each in (library.classes, library.spectrum_names) if each is not None]
     refuse_summaries(library.spectra, labels, rows)
     if not is_absorption:
-        rising = slice(None) if library.wavelengths is None else np.argsort(library.wavelengths)
-        check_units(library.spectra[:, rising], labels[-1], rows)
+        check_units(library.spectra, library.wavelengths, labels[-1], rows)
     return library
 
 

@@ -262,9 +262,41 @@ def test_a_row_that_is_no_spectrum_like_the_others_is_named(tmp_path, name, row,
         load(tmp_path, table_of([*FRACTIONS, row], [*fields.NAMES, name], in_columns))
 
 
-def test_a_fraction_among_percentages_is_named_and_gases_may_differ(tmp_path, caplog):
-    load(tmp_path, table_of(FRACTIONS * [[100], [100], [1], [100]], fields.NAMES))
-    assert "line 4 ('soil'): values around 0.4" in caplog.text
+NANOMETRES = 1000 * fields.WAVELENGTHS
+# Both are brightest in the first third of the bands, as water is.
+GRASS = np.where(NANOMETRES < 700, 0.05, 0.45 - NANOMETRES / 1e4 * (NANOMETRES > 800))
+GREY_ROOF = 0.27 - NANOMETRES / 4e4
+
+
+@pytest.mark.parametrize(("usual", "odd"), [(1, 100), (1, 1e4), (100, 1), (100, 1e4), (1e4, 100)])
+@pytest.mark.parametrize("row", range(3))
+def test_one_spectrum_of_three_on_another_scale_is_refused(tmp_path, usual, odd, row):
+    names = ["grass", "roof", "soil"]
+    spectra = [GRASS, GREY_ROOF, FRACTIONS[2]] * np.where(np.arange(3) == row, odd, usual)[:, None]
+    with pytest.raises(HsiAeError, match=rf"line {row + 2} \('{names[row]}'\): .* another scale"):
+        load(tmp_path, table_of(spectra, names))
+
+
+def test_water_in_percent_does_not_hide_a_fraction(tmp_path):
+    with pytest.raises(HsiAeError, match=r"line 2 \('grass'\)"):
+        load(tmp_path, table_of([GRASS, 1000 * CLEAR_LAKE, 100 * GREY_ROOF], ["grass", "lake", "roof"]))
+    with pytest.raises(HsiAeError, match=r"line 4 \('roof'\)"):
+        load(tmp_path, table_of([200 * GRASS, 1000 * CLEAR_LAKE, GREY_ROOF], ["grass", "lake", "roof"]))
+    with pytest.raises(HsiAeError, match=r"line 3 \('lake'\)"):
+        load(tmp_path, table_of([GRASS, 1000 * CLEAR_LAKE], ["grass", "lake"]))
+
+
+def test_a_total_is_found_among_the_rows_and_above_a_mean(tmp_path):
+    total, mean = FRACTIONS.sum(axis=0), FRACTIONS.mean(axis=0)
+    with pytest.raises(HsiAeError, match="line 4: a total"):
+        load(tmp_path, table_of([*FRACTIONS[:2], total, *FRACTIONS[2:]], "abcde"))
+    with pytest.raises(HsiAeError, match="line 6: a total"):
+        load(tmp_path, table_of([*FRACTIONS, total, mean], "abcdef"))
+
+
+def test_what_may_be_a_black_surface_gets_a_warning_and_gases_may_differ(tmp_path, caplog):
+    load(tmp_path, table_of(FRACTIONS * [[200], [200], [3], [200]], fields.NAMES))
+    assert "line 4 ('soil'): values around 1." in caplog.text
     (tmp_path / "gases.csv").write_text(table_of(FRACTIONS[:2] * [[1], [1e4]], ["CO2", "CH4"]))
     assert len(read_library(tmp_path / "gases.csv", is_absorption=True).spectra) == 2
 
