@@ -3,7 +3,7 @@
 import os
 import time
 from http import HTTPStatus
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, quote, unquote_plus, urlencode
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -19,6 +19,7 @@ TOKEN_VARIABLE = "STAC_API_TOKEN"
 # The seconds to connect and the seconds of silence, which are more than for a file since a search takes time.
 TIMEOUT = (10.0, 60.0)
 _MAX_MESSAGE_LENGTH = 600  # characters; a server may answer with a whole web page
+_SHORTEST_SECRET = 6  # characters; hiding a shorter value of a query, such as 1, would garble a message
 
 
 class _Retry(Retry):
@@ -157,8 +158,11 @@ class Api:
     def _failure(
         self, method: str, path: tuple[str, ...], reason: str, status: int | None = None
     ) -> ApiError:
-        if self._token:
-            reason = reason.replace(self._token, "***")
+        # An answer may repeat the request, with its token and the signature in its query.
+        spellings = [part.partition("=")[2] for part in self._query.split("&")]
+        values = [*spellings, *map(unquote_plus, spellings)]
+        for secret in [self._token, *(value for value in values if len(value) >= _SHORTEST_SECRET)]:
+            reason = reason.replace(secret, "***") if secret else reason
         url = "/".join([self.url, *path])
         error = ApiError(storage.redact(f"{method} {url} failed: {reason}")[:_MAX_MESSAGE_LENGTH])
         error.status = status

@@ -288,6 +288,13 @@ def test_a_failure_is_explained_after_bounded_attempts_and_running_again_finishe
     assert publish(folder, api.url).created == ["a", "b"]
 
 
+def test_an_answer_that_repeats_the_request_shows_no_signature(folder, api):
+    api.failures = [400]
+    with pytest.raises(HsiAeError, match=r"/collections\?v=1&sig=\*\*\*") as error:
+        publish(folder, f"{api.url}?v=1&sig=SIGNED%2B")
+    assert "SIGNED" not in str(error.value)
+
+
 def test_what_cannot_be_accepted_is_listed_before_anything_is_sent(folder, api):
     encode(small_cube(5), folder)
     next(folder.glob("a/residual*")).unlink()

@@ -183,7 +183,7 @@ def fake_api(kind="pgstac"):
             failure = api.failures.pop(0) if api.failures and self.command != "GET" else None
             headers = {}
             if isinstance(failure, int):
-                status, answer = failure, {"headers": str(self.headers)}
+                status, answer = failure, {"path": self.path, "headers": str(self.headers)}
             elif self.command == "GET" and url.path in api.redirects:
                 status, answer, headers = 307, {}, {"Location": api.redirects.pop(url.path)}
             elif len(body) > BODY_LIMIT:
