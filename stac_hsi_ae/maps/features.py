@@ -13,7 +13,7 @@ from stac_hsi_ae.pixels.validity import undeclared_fill
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.bands import Wavelengths, compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.screening import screened, usable_bands
+from stac_hsi_ae.scene.screening import screened, usable_bands, visible_codes
 
 # A band must be valid in more than this share of the pixels, or most of it would be interpolated.
 _BAND_COVERAGE = 0.5
@@ -24,12 +24,12 @@ _PIXEL_COVERAGE = 0.5
 class Approximation(Scene):
     """The spectra that a product's codes decode to without its residual."""
 
-    def __init__(self, product: Product) -> None:
+    def __init__(self, product: Product, codes: Scene) -> None:
         # An approximation may stray outside a band's valid values.
         bands = tuple(replace(band, valid=None) for band in product.meta.bands)
         meta = replace(product.meta, dtype=np.dtype(np.float32), bands=bands, nodata=np.nan, has_mask=False)
         super().__init__(meta, product.name, product.href)
-        self._codes = product.codes
+        self._codes = codes
         self._decoder = product.decoder
 
     def _read(self, window: Window, bands: list[int]) -> np.ndarray:
@@ -56,7 +56,8 @@ def feature_raster(scene: Scene, on: str, *, as_stored: bool = False) -> Scene:
         raise HsiAeError(f"`on` is spectra or codes, not {on!r}")
     if not isinstance(scene, Product):
         raise HsiAeError(f"{scene.name} has no codes: `on='codes'` takes a whole Item written by encode")
-    return scene.codes if on == "codes" else Approximation(scene)
+    codes = scene.codes if as_stored else visible_codes(scene.codes, scene)
+    return codes if on == "codes" else Approximation(scene, codes)
 
 
 def find_live_bands(raster: Scene, sample: Pixels) -> np.ndarray:

@@ -17,6 +17,7 @@ from stac_hsi_ae.maps.hits import lowest
 from stac_hsi_ae.maps.reference.resampling import calibration
 from stac_hsi_ae.maps.targets import PIXEL_COVERAGE, Match
 from stac_hsi_ae.product.reader import Product
+from stac_hsi_ae.scene.screening import visible_codes
 from stac_hsi_ae.scene.windows import relative_window
 
 # A tile is summed up by the distances of its approximations at these ranks, up to the pixels of the largest tile.
@@ -70,7 +71,7 @@ class Comparison:
     def __init__(self, index: int, product: Product, match: Match, can_guide: bool) -> None:
         self.index = index
         self.can_guide = can_guide
-        self.codes = product.codes
+        self.codes = visible_codes(product.codes, product)
         self.match = match
         self._tiling = product.tiling
         scales, offsets = calibration(product.meta)[:, match.bands]
@@ -111,7 +112,7 @@ class Comparison:
         """Find a window's nearest pixels by their spectra or, without the product, by their approximations."""
         codes = self.codes.read(window).reshape(self.codes.shape[0], -1)
         distances = self._approximate(codes) if product is None else self._decoded(product, window)
-        distances[np.isnan(codes[0])] = np.nan  # An undeclared border has samples, and no codes.
+        distances[np.isnan(codes[0])] = np.nan  # A border or a hidden pixel has samples, and no codes.
         best = lowest(distances, count)
         approximate = self._approximate(codes[:, best].astype(np.float64))
         rows, columns = np.divmod(best, window.width)

@@ -15,7 +15,7 @@ from stac_hsi_ae.pixels.sampling import subsample
 from stac_hsi_ae.pixels.validity import undeclared_fill
 from stac_hsi_ae.product.reader import Product
 from stac_hsi_ae.scene.base import Scene
-from stac_hsi_ae.scene.screening import screened, usable_bands
+from stac_hsi_ae.scene.screening import usable_bands, visible_codes
 
 # The pixels that one tile gives to a sample.
 _TILE_PIXELS = 500
@@ -50,7 +50,8 @@ def survey_scene(scene: Scene) -> Survey:
 
 def survey_product(product: Product) -> Survey:
     """Survey a product, which knows its live bands, from few of its tiles."""
-    pixels = Pixels.concatenate([part for _, _, part in _sampled_tiles(screened(product), _TILE_PIXELS)])
+    tiles = _sampled_tiles(product, _TILE_PIXELS, codes=visible_codes(product.codes, product))
+    pixels = Pixels.concatenate([part for _, _, part in tiles])
     return Survey(_usable_bands(product), _physical(product, pixels))
 
 
@@ -80,11 +81,10 @@ class CodeChecker:
         if any(each / _ALIKE_SPREAD < spread < each * _ALIKE_SPREAD for each in passed):
             return True
         errors = sizes = 0.0
-        for window, chosen, pixels in _sampled_tiles(product.replace(), _TILE_PIXELS):
+        for window, chosen, pixels in _sampled_tiles(product.replace(), _TILE_PIXELS, codes=product.codes):
             codes = product.codes.read_pixels(window).values[chosen].astype(float)
             spectra = np.where(True if pixels.valid is None else pixels.valid, pixels.values, np.nan)
             spectra = spectra[:, bands].astype(float)
-            spectra[np.isnan(codes[:, 0])] = np.nan  # It is a border.
             errors += np.nansum((product.decoder(codes)[:, bands] - spectra) ** 2)
             sizes += np.nansum(spectra**2)
         if errors > _MAX_CODE_ERROR**2 * sizes:
@@ -107,11 +107,12 @@ def _physical(scene: Scene, pixels: Pixels) -> np.ndarray:
 
 
 def _sampled_tiles(
-    scene: Scene, n_pixels: int, has_border: bool = True
+    scene: Scene, n_pixels: int, has_border: bool = True, codes: Scene | None = None
 ) -> Iterator[tuple[Window, np.ndarray, Pixels]]:
     """Draw pixels from random tiles until there are enough. With ``has_border``, undeclared fill is left out.
 
-    Each tile's window is yielded with the indices of the chosen pixels in it, and with those pixels.
+    So are the pixels that are empty in a product's ``codes``. Each tile's window is yielded with the indices of
+    the chosen pixels in it, and with those pixels.
     """
     rng = np.random.default_rng(0)
     tiles = scene.chunks(max_bytes=1)
@@ -121,6 +122,8 @@ def _sampled_tiles(
         is_filled = np.ones(len(pixels), bool) if pixels.valid is None else pixels.valid.any(axis=1)
         if has_border:
             is_filled &= ~undeclared_fill(pixels.values.T)
+        if codes is not None:
+            is_filled &= ~np.isnan(codes.read(tiles[index], [0]).ravel())
         filled = np.flatnonzero(is_filled)
         chosen = filled[subsample(len(filled), _TILE_PIXELS, rng)]
         if len(chosen):

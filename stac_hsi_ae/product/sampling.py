@@ -24,7 +24,7 @@ from stac_hsi_ae.product.units import band_scales, refuse_wide_bound
 from stac_hsi_ae.scene.bands import compare_bands, wavelengths_of
 from stac_hsi_ae.scene.base import ArrayScene, Scene
 from stac_hsi_ae.scene.discovery.geolocation import must_be_lossless
-from stac_hsi_ae.scene.screening import find_border
+from stac_hsi_ae.scene.screening import find_border, find_inner_border
 
 # Fitting takes time and memory in proportion to the values in the sample, which are pixels times bands.
 _MAX_VALUES_OF_WHOLE_SCENE = 6_000_000  # A scene up to this size is its own sample.
@@ -102,6 +102,7 @@ def sample_scene(
         raise HsiAeError(f"{scene.name} has no valid sample: every one is nodata, NaN, infinite or masked")
     block = _stack(patches, scene)
     del patches  # The block is a copy of them.
+    border = border or find_inner_border(scene, block)
     if is_pool:
         share = min(share, _MAX_SHARE_IN_PATCHES)
     if request.mode != "lossless" and must_be_lossless(scene):

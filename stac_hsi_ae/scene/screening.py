@@ -17,6 +17,11 @@ from stac_hsi_ae.scene.metadata import Metadata
 _CORNER_SIDE = 8
 # The pixels among those that must be equal. Resampling by nearest neighbours repeats a measurement up to 4 times.
 _LEAST_EQUAL_PIXELS = 6
+# The most pixels of a scene in which a border away from the corners is looked for, or else a strip of it.
+_SEARCHED_PIXELS = 128**2
+# The bands, and the most pixels, by which the commonest spectrum is found.
+_KEY_BANDS = 8
+_KEY_PIXELS = 4000
 # The other pixels that such a spectrum is held against, and the most of them that come from one tile.
 _OTHER_PIXELS = 2000
 _TILE_PIXELS = 500
@@ -51,23 +56,39 @@ def find_border(scene: Scene) -> Border | None:
     """
     _, height, width = scene.shape
     rows, columns = min(height, _CORNER_SIDE), min(width, _CORNER_SIDE)
-    is_spectral = spectral_bands(scene.meta)
     tried = set()
     for row, column in ((0, 0), (0, -1), (-1, 0), (-1, -1)):
         window = Window(column and width - columns, row and height - rows, columns, rows)
         block = scene.read_block(window)
-        corner = block.samples[:, row, column]
-        bands = np.flatnonzero(is_spectral & (block.valid is None or block.valid[:, row, column]))
-        if len(bands) < FEWEST_BANDS_FOR_FILL or corner.tobytes() in tried:
-            continue
-        tried.add(corner.tobytes())
-        border = Border(bands, corner[bands])
-        if border.holds(block.samples).sum() < _LEAST_EQUAL_PIXELS or undeclared_fill(corner[:, None]).all():
-            continue
-        is_transparent = (corner[_alpha_bands(scene.meta)] == 0).any()
-        if is_transparent or undeclared_fill(border.values[:, None]).all() or _is_no_surface(border, scene):
+        spectrum = block.samples[:, row, column].tobytes()
+        if spectrum not in tried and (border := _border_at(scene, block, row, column)):
             return border
+        tried.add(spectrum)
     return None
+
+
+def find_inner_border(scene: Scene, block: Block) -> Border | None:
+    """Find a border that reaches no corner, as that of a winding flight line, in a block with all of its bands.
+
+    Its spectrum must be negative, since a bright or dark one that repeats within a scene may be a target.
+    """
+    spectral = np.flatnonzero(spectral_bands(scene.meta))
+    if block.samples.dtype.kind == "u" or len(spectral) < FEWEST_BANDS_FOR_FILL:
+        return None
+    bands = spectral[np.unique(np.linspace(0, len(spectral) - 1, _KEY_BANDS).astype(int))]
+    keys = block.samples[bands]
+    if block.valid is not None:
+        keys = np.where(block.valid[bands], keys, 0)
+    rows, columns = np.nonzero((keys < 0).any(axis=0) & ((keys <= 0).mean(axis=0) >= _MOST_BANDS))
+    chosen = subsample(len(rows), _KEY_PIXELS, np.random.default_rng(0))
+    rows, columns = rows[chosen], columns[chosen]
+    differs = np.flatnonzero(~undeclared_fill(block.samples[:, rows, columns]))
+    if len(differs) < _LEAST_EQUAL_PIXELS:
+        return None
+    spectra = keys[:, rows[differs], columns[differs]]
+    _, firsts, counts = np.unique(spectra, axis=1, return_index=True, return_counts=True)
+    commonest = differs[firsts[counts.argmax()]]
+    return _border_at(scene, block, rows[commonest], columns[commonest])
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +100,13 @@ class Screen:
 
     @classmethod
     def of(cls, scene: Scene) -> Self:
-        """Look at a scene's corners and its bands."""
-        return cls(find_border(scene), np.flatnonzero(_alpha_bands(scene.meta)))
+        """Look at a scene's corners, a strip across its middle, and its bands."""
+        _, height, width = scene.shape
+        border = find_border(scene)
+        if border is None and scene.meta.dtype.kind != "u":
+            rows = min(height, max(_SEARCHED_PIXELS // width, _CORNER_SIDE))
+            border = find_inner_border(scene, scene.read_block(Window(0, (height - rows) // 2, width, rows)))
+        return cls(border, np.flatnonzero(_alpha_bands(scene.meta)))
 
     def apply(self, block: Block) -> Block:
         """Make the empty pixels of a block with all bands invalid."""
@@ -95,6 +121,25 @@ def screened(scene: Scene) -> Scene:
     """
     screen = Screen.of(scene)
     return _Screened(scene, screen) if screen.border or len(screen.alpha_bands) else scene
+
+
+def visible_codes(codes: Scene, product: Scene) -> Scene:
+    """Give a product's codes, with NaN where its alpha band hides a pixel. Without one, nothing is decoded."""
+    return _VisibleCodes(codes, product) if _alpha_bands(product.meta).any() else codes
+
+
+class _VisibleCodes(Scene):
+    def __init__(self, codes: Scene, product: Scene) -> None:
+        super().__init__(codes.meta, codes.name, codes.href, block_shape=codes.block_shape)
+        self._codes = codes
+        self._product = product
+
+    def _read(self, window: Window, bands: list[int]) -> np.ndarray:
+        # The copy takes the decoded tiles that a product keeps away with it.
+        alpha = self._product.replace().read(
+            window, np.flatnonzero(_alpha_bands(self._product.meta)).tolist()
+        )
+        return np.where((alpha == 0).any(axis=0), np.nan, self._codes.read(window, bands))
 
 
 class _Screened(Scene):
@@ -124,6 +169,20 @@ def _alpha_bands(meta: Metadata) -> np.ndarray:
     return is_alpha & (not (is_mistaken or is_alpha.all()))
 
 
+def _border_at(scene: Scene, block: Block, row: int, column: int) -> Border | None:
+    """Give the spectrum of a block's pixel, if it repeats in the block and is a fill that needs telling."""
+    pixel = block.samples[:, row, column]
+    bands = np.flatnonzero(spectral_bands(scene.meta) & (block.valid is None or block.valid[:, row, column]))
+    if len(bands) < FEWEST_BANDS_FOR_FILL or undeclared_fill(pixel[:, None]).all():
+        return None
+    border = Border(bands, pixel[bands])
+    if border.holds(block.samples).sum() < _LEAST_EQUAL_PIXELS:
+        return None
+    is_transparent = (pixel[_alpha_bands(scene.meta)] == 0).any()
+    is_fill = is_transparent or undeclared_fill(border.values[:, None]).all() or _is_no_surface(border, scene)
+    return border if is_fill else None
+
+
 def _is_no_surface(border: Border, scene: Scene) -> bool:
     """Tell whether a repeated spectrum is too far from a scene's other pixels to be a measurement."""
     others = _other_pixels(border, scene)
@@ -138,7 +197,7 @@ def _is_no_surface(border: Border, scene: Scene) -> bool:
     # In a scene without noise, real surfaces repeat too. None is negative, though.
     has_noise = 2 * len(np.unique(others, axis=0)) > len(others)
     is_below &= has_noise | (fill <= 0)
-    return bool(is_below.sum() >= needed or (has_noise and is_above.sum() >= needed))
+    return bool((is_below | (is_above & has_noise)).sum() >= needed)
 
 
 def _other_pixels(border: Border, scene: Scene) -> np.ndarray:

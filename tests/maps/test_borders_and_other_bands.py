@@ -101,6 +101,23 @@ def test_no_similar_pixel_is_in_the_border(product, on):
         found(pixel=("fields", 3, 0))
 
 
+def test_the_codes_leave_out_hidden_pixels_and_a_border_that_reaches_no_corner(tmp_path):
+    cube, alpha, is_empty = fields.cube(), np.full((1, 40, 48), 255, "i2"), np.zeros((40, 48), bool)
+    cube[:, 10:30, :4] = np.linspace(-900, -700, 24)[:, None, None]
+    alpha[:, 10:30, 20:30] = 0
+    is_empty[10:30, :4] = is_empty[10:30, 20:30] = True
+    meta = fields.scene().meta
+    meta = replace(meta, bands=(*meta.bands, Band(color="alpha")))
+    item = encode(ArrayScene(np.vstack([cube, alpha]), meta, name="fields"), tmp_path / "archive").items[0]
+
+    clustered = cluster(item, tmp_path / "map.tif", clusters=4, on="codes")
+    np.testing.assert_array_equal(fields.read(clustered.path)[0] == 255, is_empty)
+    for on in ("spectra", "codes"):
+        hits = similar(item, spectrum=fields.SPECTRA[1], count=is_empty.size, on=on)["features"]
+        found = {(hit["properties"]["row"], hit["properties"]["column"]) for hit in hits}
+        assert found == set(zip(*np.nonzero(~is_empty), strict=True))
+
+
 def test_a_model_is_that_of_the_spectra_alone():
     found = train(cluttered(), components=3, hidden=0, train_share=1.0).model
     assert found.live.tolist() == list(range(24))

@@ -5,7 +5,7 @@ import pytest
 
 from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.metadata import Band, Metadata
-from stac_hsi_ae.scene.screening import find_border, screened, spectral_bands
+from stac_hsi_ae.scene.screening import Screen, find_border, screened, spectral_bands
 from tests.support import fields
 
 GAINS = np.linspace(0.8, 1.2, 24)
@@ -39,6 +39,32 @@ def test_a_fill_under_any_gains_and_offsets_is_empty(fill, corner):
     np.testing.assert_array_equal(valid[0], ~is_border)
 
 
+@pytest.mark.parametrize("frame", [None, 0, -9990, np.nan])
+@pytest.mark.parametrize("repeats", [1, 4])
+def test_a_negative_fill_that_reaches_no_corner_is_empty(frame, repeats):
+    cube = np.tile(fields.cube(), (1, repeats, repeats)).astype("f4")
+    rows, columns = np.indices(cube.shape[1:])
+    is_empty = columns < 6 * np.sin(np.pi * rows / len(rows)) - 2
+    cube[:, is_empty] = -9990 * GAINS[:, None]
+    if frame is not None:
+        cube[:, :9] = cube[:, -9:] = frame
+        is_empty[:9] = is_empty[-9:] = True
+    np.testing.assert_array_equal(screened(fields.scene(cube)).read_block().valid[0], ~is_empty)
+
+
+def test_a_fill_may_be_the_least_value_in_some_bands_and_the_greatest_in_others():
+    cube = fields.cube()
+    cube[:, :, :5] = np.repeat([0, 32767], 12)[:, None, None]
+    assert find_border(fields.scene(cube)).values.tolist() == [0] * 12 + [32767] * 12
+
+
+@pytest.mark.parametrize("brightness", [0.01, 8])
+def test_a_target_that_repeats_within_a_scene_is_no_border(brightness):
+    cube = fields.cube().astype("f4")
+    cube[:, 20:24, 20:24] = brightness * fields.SPECTRA[1][:, None, None]
+    assert screened(fields.scene(cube)).read_block().valid is None
+
+
 @pytest.mark.parametrize(
     "surface", [fields.SPECTRA[0], 0.8 * fields.SPECTRA.min(axis=0), 6000 * GAINS[::-1] / 1.5]
 )
@@ -52,7 +78,7 @@ def test_dark_or_negative_pixels_are_no_border():
     without_noise = (fields.SPECTRA * [[0.05], [1], [1], [1]])[fields.truth()].transpose(2, 0, 1)
     dark_water = fields.cube() // np.where(fields.truth(), 1, 1500).astype("i2")
     for cube in (without_noise, dark_water, -fields.cube(), np.full((24, 9, 9), -GAINS[:, None, None])):
-        assert find_border(fields.scene(cube)) is None
+        assert Screen.of(fields.scene(cube)).border is None
 
 
 def test_what_an_alpha_band_hides_is_empty():
