@@ -15,6 +15,7 @@ from stac_hsi_ae.catalog.collection import FILE, MARK, MODEL_KEYS, description_o
 from stac_hsi_ae.catalog.descriptions import differing_fields
 from stac_hsi_ae.catalog.documents import Document, Json, Unreadable, read_document
 from stac_hsi_ae.catalog.exact_layer import without_layer
+from stac_hsi_ae.catalog.index import named_by_index
 from stac_hsi_ae.catalog.layout import own_path, stated_sha256
 from stac_hsi_ae.catalog.listing import as_ids
 from stac_hsi_ae.catalog.protection import canonical_href
@@ -95,6 +96,7 @@ def copy(
     store = open_store(output)
     items = choose_items(archive, as_ids(ids))
     _refuse_same_archive(items, store)
+    archive = named_by_index(archive) or archive
     named = archive if isinstance(archive, str | os.PathLike) else read_document(archive).href
     result = CopyResult(store.href(FILE), [])
     with (

@@ -114,6 +114,11 @@ def named_by_index(source: object) -> NamedByIndex | None:
     if not isinstance(source, str | os.PathLike) or storage.file_name(source) != INDEX:
         return None
     collection = read_document(storage.sibling(re.sub(r"/(?=\?|$)", "", os.fspath(source)), FILE))
+    # Another program's table of that name may hold any Items, and not those of the Collection beside it.
+    if not part_keys(collection.data):
+        raise HsiAeError(
+            f"{storage.redact(os.fspath(source))} is not an index that stac-hsi-ae wrote; name {collection.where}"
+        )
     return NamedByIndex(collection.data, collection.href)
 
 

@@ -15,7 +15,7 @@ from stac_hsi_ae.catalog.documents import Json
 from stac_hsi_ae.catalog.index import ITEM_SUFFIX, part_keys
 from stac_hsi_ae.catalog.index_part import FIRST_TYPES, Row, read_outline, read_rows, write_part
 from stac_hsi_ae.catalog.layout import INDEX, INDEX_PART
-from stac_hsi_ae.errors import DamagedError
+from stac_hsi_ae.errors import DamagedError, HsiAeError
 from stac_hsi_ae.storage.atomic import scratch_folder
 from stac_hsi_ae.storage.stores import Store
 
@@ -42,6 +42,8 @@ class IndexUpdate:
         # The Items that no part holds, as far as the parts have been looked at.
         self._unheld = dict.fromkeys(listing.linked_ids(store, collection))
         self._found = list(filter(INDEX_PART.fullmatch, (f"{INDEX}/{name}" for name in store.files(INDEX))))
+        if not self._found and store.size(INDEX) is not None:
+            raise HsiAeError(f"{store.href(INDEX)} is a file, but the index needs that name; move it away")
         self._reused = [] if from_scratch else self._found
         is_few = changed is not None and len(changed) * _ITEMS_PER_LISTING < len(self._unheld)
         self._only = changed if is_few and self._reused and storage.is_remote(store.root) else None

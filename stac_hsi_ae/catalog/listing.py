@@ -36,7 +36,7 @@ from stac_hsi_ae.storage.stores import Store, Stored, open_store
 # Tries of a conditional write. Each one that fails means that another writer's has succeeded.
 ATTEMPTS = 50
 # A message that lists ids names this many.
-_IDS_LISTED = 5
+IDS_LISTED = 5
 
 
 class StoredItem(NamedTuple):
@@ -99,9 +99,13 @@ def as_ids(ids: str | Sequence[str]) -> list[str]:
 def unknown_id(store: Store, item_id: str) -> HsiAeError:
     """Make the error for an id that the archive does not have."""
     known = survey(store, read_collection(store)).ids
-    listed = ", ".join(known[:_IDS_LISTED]) + (", ..." if len(known) > _IDS_LISTED else "")
-    ids = f"its ids are {listed}" if known else "it has none"
-    return HsiAeError(f"{store.root} has no Item {item_id}, so nothing was changed; {ids}")
+    return HsiAeError(f"{store.root} has no Item {item_id}, so nothing was changed; {known_ids(known)}")
+
+
+def known_ids(ids: Sequence[str]) -> str:
+    """Word the end of a message about an unknown id, which names the first few that an archive has."""
+    listed = ", ".join(ids[:IDS_LISTED]) + (", ..." if len(ids) > IDS_LISTED else "")
+    return f"its ids are {listed}" if ids else "it has none"
 
 
 def read_item(store: Store, item_id: str) -> StoredItem | None:
@@ -290,4 +294,4 @@ def _is_box(value: object) -> bool:
     """Tell whether a value is a STAC box, with or without elevations."""
     if not isinstance(value, list) or len(value) not in (4, 6):
         return False
-    return all(isinstance(number, int | float) and abs(number) < math.inf for number in value)
+    return all(type(number) in (int, float) and abs(number) < math.inf for number in value)

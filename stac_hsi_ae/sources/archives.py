@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.catalog.collection import FILE
+from stac_hsi_ae.catalog.collection import FILE, MODEL_KEYS
 from stac_hsi_ae.catalog.documents import (
     JSON_SUFFIXES,
     PREFIX,
@@ -20,16 +20,12 @@ from stac_hsi_ae.catalog.documents import (
 from stac_hsi_ae.catalog.index import NamedByIndex, item_reader, named_by_index, part_keys
 from stac_hsi_ae.catalog.items import to_bytes
 from stac_hsi_ae.catalog.layout import INDEX
+from stac_hsi_ae.catalog.listing import IDS_LISTED, known_ids
 from stac_hsi_ae.catalog.search import SearchOptions, api_of, matching, refuse_collection, stream_items
 from stac_hsi_ae.engine.spool import Spool
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.sources.finding import document_in_folder, one_item, source_label, stream_sources
 from stac_hsi_ae.sources.options import StacSource
-
-# A message that lists ids names this many.
-_IDS_LISTED = 5
-# The assets that lie outside an Item's folder, since Items share them.
-_SHARED_KEYS = ("model", "encoder")
 
 
 def iter_items(archive: StacSource, use_index: bool = False) -> Iterator[Document | Unreadable]:
@@ -75,16 +71,14 @@ class IdChoice:
         """Tell whether an Item is wanted."""
         name = item_id(item)
         self._missing.discard(name)
-        if len(self._first_ids) <= _IDS_LISTED:
+        if len(self._first_ids) <= IDS_LISTED:
             self._first_ids.append(name)
         return not self._wanted or name in self._wanted
 
     def refuse_unknown(self, name: str) -> None:
         """Refuse an id that no Item had, in the archive that messages call ``name``."""
         if self._missing:
-            more = ", ..." if len(self._first_ids) > _IDS_LISTED else ""
-            listed = ", ".join(self._first_ids[:_IDS_LISTED]) + more
-            raise HsiAeError(f"{name} has no Item {min(self._missing)}; its ids are {listed}")
+            raise HsiAeError(f"{name} has no Item {min(self._missing)}; {known_ids(self._first_ids)}")
 
 
 def search_items(archive: StacSource, search: SearchOptions) -> Iterator[Document | Unreadable]:
@@ -123,7 +117,7 @@ def source_bytes(item: Document) -> int:
 
 def item_bytes(item: Document) -> int:
     """Give the size of an Item's JSON and of its own assets, which leaves out the models that Items share."""
-    own = [key for key in item.assets if key not in _SHARED_KEYS]
+    own = [key for key in item.assets if key not in MODEL_KEYS]
     return _document_bytes(item) + sum(_asset_sizes(item, own).values())
 
 
@@ -155,7 +149,7 @@ class ArchiveSize:
         """Count an Item, and those of its assets that no earlier Item has."""
         if not self._folder:
             self._own_bytes += item_bytes(item)
-            self._shared_bytes |= _asset_sizes(item, [key for key in item.assets if key in _SHARED_KEYS])
+            self._shared_bytes |= _asset_sizes(item, [key for key in item.assets if key in MODEL_KEYS])
 
     def total(self) -> int:
         """Give the archive's size in bytes."""

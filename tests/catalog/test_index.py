@@ -272,6 +272,29 @@ def test_a_web_servers_index_is_used_only_when_it_is_named(archive, reads):
         assert info(f"{server.url}/collection.json")["scenes"] == len(reads) == COUNT
 
 
+def test_an_archive_that_is_named_by_its_index_is_copied(archive, tmp_path):
+    result = copy(archive / "items.parquet", tmp_path / "backup", ids=FIRST)
+    assert [(product.id, product.status) for product in result.products] == [(FIRST, "copied")]
+
+
+def test_another_programs_table_is_neither_replaced_nor_taken_for_the_index(plain):
+    table = plain / "items.parquet"
+    table.write_bytes(b"a user's own choice of Items")
+    with pytest.raises(HsiAeError, match="is a file, but the index needs that name; move it away"):
+        index(plain)
+    with pytest.raises(HsiAeError, match="is not an index that stac-hsi-ae wrote"):
+        find_sources(table)
+    assert table.read_bytes() == b"a user's own choice of Items"
+
+
+def test_an_item_with_a_boolean_in_its_box_is_left_out_and_stops_no_change(archive):
+    path = path_of(archive, FIRST)
+    path.write_text(json.dumps(read_json(path) | {"bbox": [True, 0, 1, 1]}))
+    remove(archive, [item_name(1)])
+    assert not (archive / item_name(1)).exists()
+    assert index(archive).unreadable == [FIRST]
+
+
 def test_the_command_reports_an_item_that_it_leaves_out(plain):
     path_of(plain, LAST).write_text("{")
     printed = json.loads(command("index", plain, "--json", status=1).stdout)
