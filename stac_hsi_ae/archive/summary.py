@@ -6,13 +6,12 @@ from operator import itemgetter
 from typing import TypedDict
 
 from stac_hsi_ae import storage
+from stac_hsi_ae.catalog.descriptions import DATETIME_FROM, GUESSED_TIMES
 from stac_hsi_ae.catalog.documents import PREFIX, Document, Unreadable
 from stac_hsi_ae.catalog.provenance import EXACT_SIZE, has_layer
 from stac_hsi_ae.sources.archives import ArchiveSize, source_bytes
 from stac_hsi_ae.sources.options import StacSource
 
-# The values of ``hsi_ae:datetime_from`` for a time that neither the source nor the user stated.
-_GUESSED_TIMES = ("file", "clock")
 # The Items that are listed as having the largest errors: a screenful.
 _WORST_LISTED = 10
 
@@ -130,7 +129,7 @@ class Summariser:
         if errors["max_error"] > 0:
             self._rank(errors)
         self._versions[str(fields[f"{PREFIX}format_version"])] += 1
-        if fields.get(f"{PREFIX}datetime_from") in _GUESSED_TIMES:
+        if fields.get(DATETIME_FROM) in GUESSED_TIMES:
             self._guessed_times.append(name)
         if not_kept:
             self._not_kept[name] = not_kept

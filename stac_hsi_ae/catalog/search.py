@@ -59,8 +59,10 @@ def refuse_collection(name: str, search: SearchOptions) -> None:
         )
 
 
-def find_items(source: Any, search: SearchOptions) -> list[Document | Unreadable]:
-    """List the Items in or below a document, and read no more than ``max_items`` needs.
+def stream_items(
+    source: Any, search: SearchOptions, use_index: bool = False
+) -> Iterator[Document | Unreadable]:
+    """Yield the Items in or below a document, and read each only when its turn comes.
 
     Parameters
     ----------
@@ -68,19 +70,14 @@ def find_items(source: Any, search: SearchOptions) -> list[Document | Unreadable
         An Item, a list of Items, a static catalogue or Collection, or an API or one of its Collections.
     search : SearchOptions
         The search terms and ``max_items``.
+    use_index : bool
+        Whether to take an archive's Items from its index even without search terms.
 
-    Returns
-    -------
-    list of Document or Unreadable
+    Yields
+    ------
+    Document or Unreadable
         The Items, with an Unreadable for each link of a static catalogue that could not be followed.
     """
-    return list(stream_items(source, search))
-
-
-def stream_items(
-    source: Any, search: SearchOptions, use_index: bool = False
-) -> Iterator[Document | Unreadable]:
-    """Yield what ``find_items`` lists, and read each Item only when its turn comes."""
     items: Iterator[Document | Unreadable]
     if is_item_search(source):
         name = f"the search of {storage.redact(source.url)}"

@@ -18,7 +18,6 @@ from stac_hsi_ae.catalog.documents import (
 from stac_hsi_ae.catalog.index import named_by_index
 from stac_hsi_ae.catalog.search import (
     SearchOptions,
-    find_items,
     has_terms,
     is_item_search,
     refuse_terms,
@@ -109,7 +108,7 @@ def one_item(source: "StacSource | FoundSource") -> Document:
     document = read_document(document_in_folder(source) or source)
     if document.is_item:
         return document
-    items = find_items(document, {"max_items": 2})
+    items = list(stream_items(document, {"max_items": 2}))
     first = read_document(items[0])
     if len(items) > 1:
         raise HsiAeError(f"{document.where} holds several Items; name one, such as {first.where}")
