@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from rasterio.windows import Window
 
-from stac_hsi_ae import DamagedError, HsiAeError
+from stac_hsi_ae import DamagedError, HsiAeError, encode, verify
 from stac_hsi_ae.delivery.formats import cube_format
 from stac_hsi_ae.scene.base import ArrayScene
 from stac_hsi_ae.scene.readers import list_scenes, open_file
@@ -121,3 +121,11 @@ def test_a_cut_file_of_pages_is_refused(tmp_path, options):
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(DamagedError, match=r"x\.tif.*(incomplete|Failed to read)"):
         open_file(path)
+
+
+def test_a_lossy_product_of_pages_that_are_rows_is_verified(tmp_path):
+    path = tmp_path / "x.tif"
+    tifffile.imwrite(path, counts(30, 20, 24).transpose(1, 2, 0), metadata={"axes": "YXC"})
+    encode(path, tmp_path / "archive", max_error=3)
+    (verdict,) = verify(tmp_path / "archive", source=path)
+    assert (verdict.problems, verdict.not_kept) == ([], [])

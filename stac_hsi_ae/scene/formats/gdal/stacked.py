@@ -96,12 +96,20 @@ def _open_pages(first: Scene, tiff: tifffile.TiffFile, axes: AxesOption | None) 
         for index, page in enumerate(pages):
             if _GDAL_METADATA_TAG in page.tags:
                 bands[index] = _page_band(datasets.run(partial(_page_metadata, page.offset)), meta.tags)
-    bands, tags = described_bands(tiff, pages, bands)
+    described, tags = described_bands(tiff, pages, bands)
     shared = without_layout(meta.tags)
     if len({page.description for page in pages}) == len(pages) > 1 and pages[1].description:
         shared = {key: text for key, text in shared.items() if key != DESCRIPTION_KEY}
     meta = interpret(
-        replace(meta, height=height, width=width, bands=bands, tags=tags | shared, has_mask=False)
+        replace(
+            meta,
+            height=height,
+            width=width,
+            bands=tuple(described),
+            tags=tags | shared,
+            has_mask=False,
+            axes=order,
+        )
     )
 
     if is_one_run:
