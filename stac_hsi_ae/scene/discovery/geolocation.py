@@ -113,7 +113,10 @@ def _has_values_of_geolocation(scene: Scene) -> bool:
     n_bands, dtype = scene.shape[0], scene.meta.dtype
     # Only a lookup table fits into 16 bits. This spares reading the pictures beside a cube.
     if (n_bands, dtype.itemsize) == (2, 2) or (1 < n_bands <= _MAX_POSITION_BANDS and dtype.itemsize > 2):
-        pairs = itertools.combinations(_lattice(scene), 2)
+        # The usual lattice of a small raster has too few cells if many are empty, or lie across 180°.
+        is_small = min(scene.shape[1:]) < _MAX_LATTICE_SIDE * _LATTICE_STEP
+        lattices = (_lattice(scene, step) for step in ((_LATTICE_STEP, 1) if is_small else (_LATTICE_STEP,)))
+        pairs = (pair for lattice in lattices for pair in itertools.combinations(lattice, 2))
         return any(_are_coordinates(np.stack(pair), scene.shape[1:]) for pair in pairs)
     if dtype.kind != "f" or n_bands not in _OBS_BANDS:
         return False
@@ -121,10 +124,10 @@ def _has_values_of_geolocation(scene: Scene) -> bool:
     return _are_angles(values) or (dtype == np.float64 and _are_unrelated_degrees(values))
 
 
-def _lattice(scene: Scene) -> np.ndarray:
+def _lattice(scene: Scene, step: int = _LATTICE_STEP) -> np.ndarray:
     """Read evenly spread pixels as floats of shape (n_bands, n_rows, n_columns), with NaN for any fill."""
     _, height, width = scene.shape
-    rows, columns = _spread(height), _spread(width)
+    rows, columns = _spread(height, step), _spread(width, step)
     samples = np.stack([scene.read(Window(0, row, width, 1))[:, 0, columns] for row in rows], axis=1)
     valid = scene.block_of(samples).valid
     values = (samples if valid is None else np.where(valid, samples, np.nan)).astype(float)
@@ -134,9 +137,9 @@ def _lattice(scene: Scene) -> np.ndarray:
     return values
 
 
-def _spread(side: int) -> np.ndarray:
+def _spread(side: int, step: int) -> np.ndarray:
     """Choose the lattice's rows or columns."""
-    count = np.clip(side // _LATTICE_STEP, _MIN_LATTICE_SIDE, _MAX_LATTICE_SIDE)
+    count = np.clip(side // step, _MIN_LATTICE_SIDE, _MAX_LATTICE_SIDE)
     return np.unique(np.linspace(0, side - 1, count, dtype=int))
 
 

@@ -15,6 +15,7 @@ from tests.support.missions import CLASSIC_LINE, angles, lookup_table, positions
 from tests.support.scenes import counts, mixtures, numbered_cube, write_tif
 
 CUBE = counts(20, 8, 8)
+ROWS, COLUMNS = np.indices((24, 30))
 
 
 def scene(samples, name="x", bands=()):
@@ -29,6 +30,9 @@ def scene(samples, name="x", bands=()):
         scene(lookup_table(300, 40).astype("int16")),
         scene(positions().astype("float32")),
         scene(np.concatenate([mixtures(1, 20, 24), positions(west=179.997)[::-1]])),
+        scene(np.where(abs(COLUMNS - ROWS) < 5, np.int32([COLUMNS + 1, ROWS + 1]), np.int32(0))),
+        scene(np.where(COLUMNS > ROWS, [13 + COLUMNS / 1e3, 52 - ROWS / 1e3], np.nan)),
+        scene(np.stack([(359.99 + COLUMNS / 1e3) % 360 - 180, 52 - ROWS / 1e3])),
         scene(angles()),
         scene(angles()[::-1]),
         scene(angles()[:3], "line 7_IGM"),
