@@ -105,7 +105,7 @@ def _open(href: str, options: _ArrayOptions, bands: Bands | None) -> Scene:
         require_xarray_extra("reading Zarr", "xarray", "zarr", "dask.array")
         from stac_hsi_ae.scene.formats.xarray.zarr import open_zarr  # xarray is slow to import.
 
-        return _with_bands(open_zarr(href, options.variable, options.axes), bands)
+        return _checked_part(open_zarr(href, options.variable, options.axes), href, bands)
     if is_local:
         path = Path(href)
         if os.path.isdir(path):
@@ -117,11 +117,12 @@ def _open(href: str, options: _ArrayOptions, bands: Bands | None) -> Scene:
     scene = open_with_plugin(href, options.variable, options.axes) or _open_format(href, options)
     if is_local and scene.href:
         scene = _with_companions(scene, Path(scene.href))
+    return _checked_part(scene, href, bands)
+
+
+def _checked_part(scene: Scene, href: str, bands: Bands | None) -> Scene:
+    """Warn if a scene's wavelengths are in doubt, and take the chosen bands."""
     warn_of_odd_wavelengths(scene.meta, storage.redact(href))
-    return _with_bands(scene, bands)
-
-
-def _with_bands(scene: Scene, bands: Bands | None) -> Scene:
     return scene if bands is None else Subset(scene, bands=band_indices(scene.meta, bands))
 
 

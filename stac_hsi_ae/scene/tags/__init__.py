@@ -9,10 +9,11 @@ from stac_hsi_ae.scene.tags.bands import (
     wavelength_counts,
     with_micrometre_tags,
 )
+from stac_hsi_ae.scene.tags.doubts import warn_of_odd_wavelengths
 from stac_hsi_ae.scene.tags.names import time_in_name
 from stac_hsi_ae.scene.tags.scales import is_scale_tag, reflectance_factor, with_envi_values
 from stac_hsi_ae.scene.tags.times import acquisition_time, scene_time, tags_with_time
-from stac_hsi_ae.scene.tags.units import LARGEST_MICROMETRES, warn_of_odd_wavelengths
+from stac_hsi_ae.scene.tags.units import LARGEST_MICROMETRES
 
 __all__ = [
     "LARGEST_MICROMETRES",

@@ -6,16 +6,17 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
 
 from stac_hsi_ae.scene.metadata import Band, Metadata
 from stac_hsi_ae.scene.tag_parts import keys_by_band
 from stac_hsi_ae.scene.tag_text import DOMAIN_MARK, NUMBER, TagList, by_simple_key, numbers_in, simple_key
+from stac_hsi_ae.scene.tags.band_names import named_lengths
 from stac_hsi_ae.scene.tags.scales import with_reflectance_scales
 from stac_hsi_ae.scene.tags.units import (
     LARGEST_MICROMETRES,
     MICROMETRES,
     NANOMETRES,
+    Length,
     exponent_of,
     is_stated,
     micrometres,
@@ -38,37 +39,18 @@ _KEYS = {
     "bbl": re.compile(r"bbl|badbandlist|badbandmultiplier|goodwavelengths"),
 }
 _LENGTH_IN_TAG = re.compile(rf"(?P<number>{NUMBER})\s*(?P<unit>[^\d\s.,].*)?")
-_LENGTH_IN_NAME = re.compile(
-    r"(?<![\d.,])(?:(?P<start>\d+(?:\.\d*)?) ?[-\N{EN DASH}] ?)?(?P<number>\d+(?:\.\d*)?(?:e[+-]?\d+)?)[\s_]*"
-    r"(?P<unit>nanomet\w*|nm|microm\w*|microns?|[uµμ]m|å(?:ngstr\w*)?|angstr\w*|wavenumbers?|cm\^?-1)(?![a-z])",
-    re.IGNORECASE,
-)
-# A name that is a number, perhaps after the X that R adds, or after a word for a band or for what it measures.
-_NUMBER_AS_NAME = re.compile(
-    r"(?:(?:x|b|band|wl|wvl|wavelength|r|rrs|rho[a-z]{0,2}|lt|refl[a-z]*|rad[a-z]*)[ _]?)?([0-9]{3,5}(?:\.[0-9]+)?)",
-    re.IGNORECASE,
-)
+# NumPy spells the members of a Python list like np.float64(450.0).
+_NUMPY_SCALAR = re.compile(r"np\.\w+\((.*)\)")
 # The keys under which ArcGIS states where a band starts and ends.
 _EDGE_KEYS = ("WavelengthMin", "WavelengthMax")
 # GDAL gives each band of a netCDF variable its place along a dimension in a tag that starts like this.
 _DIMENSION_PREFIX = "NETCDF_DIM_"
 # The fewest bands whose "wavelengths", if they count 1, 2, 3 and so on, only number them.
 _MIN_COUNTED_BANDS = 16
-# Names that are such numbers are nanometres if the largest lies above the band numbers of most sensors,
-_MAX_BAND_NUMBER = 500
-# and the least where a spectrometer starts, which is below all years.
-_FIRST_NAMED_NANOMETRES = range(330, 1800)
 # Bare numbers that differ by less than this factor are all in one unit. nm and µm differ by 1,000.
 _ONE_UNIT_RATIO = 100
 # The share by which two statements of a wavelength may differ, since one is often rounded.
 _SAME_LENGTH = 0.01
-
-
-class _Length(NamedTuple):
-    """The text of a number, and its units, which are empty unless they are stated."""
-
-    number: str
-    units: str
 
 
 def interpret_bands(bands: Sequence[Band], scene_tags: Tags) -> tuple[Band, ...]:
@@ -119,6 +101,12 @@ def wavelength_counts(scene_tags: Tags) -> list[int]:
     ]
 
 
+def stated_units(meta: Metadata) -> str:
+    """Give the units that tags state for the first band's wavelength, or the empty string."""
+    lengths = _lengths("wavelength", by_simple_key(meta.bands[0].tags), by_simple_key(meta.tags))
+    return next((length.units for length in lengths), "")
+
+
 def _with_lists(bands: Sequence[Band], scene_tags: Tags) -> Sequence[Band]:
     """Hand the members of the scene's lists to the bands, for each quantity that they have no exact tag of."""
     stated = {simple_key(key) for band in bands for key in band.tags if not key.startswith("IMAGERY")}
@@ -148,7 +136,7 @@ def _lists(keys: re.Pattern[str], scene_tags: Tags, count: int) -> Iterator[tupl
         if keys.fullmatch(simple_key(before + after)):
             lists[before + after] = [scene_tags[key] for key in series]
     for key, members in lists.items():
-        members = [member.strip(" \"'") for member in members]
+        members = [_NUMPY_SCALAR.sub(r"\1", member).strip(" \"'") for member in members]
         if len(members) == count and all(map(_LENGTH_IN_TAG.fullmatch, members)):
             yield key, members
 
@@ -204,9 +192,10 @@ def _described(
 ) -> tuple[Band, ...]:
     """Interpret each band's own tags and name. ``shared`` has the scene's tags by simple key."""
     owns = [by_simple_key(band.tags) for band in bands]
-    named = _named_lengths([band.name or "" for band in bands], shared)
+    scene_units = _units("wavelength", shared)
+    named = named_lengths([band.name or "" for band in bands], scene_units)
     if other_names and not any(named):
-        named = _named_lengths(other_names, shared)
+        named = named_lengths(other_names, scene_units)
     centres = [_centre(own, shared, in_name) for own, in_name in zip(owns, named, strict=True)]
     bare = sorted(float(centre.number) for centre in centres if centre and not centre.units)
     described = []
@@ -216,12 +205,12 @@ def _described(
             band = replace(band, good=False)
         if centre is not None:
             units = centre.units or _guess(float(centre.number), bare)
-            band = _with_lengths(band, _Length(centre.number, units), own, shared)
+            band = _with_lengths(band, Length(centre.number, units), own, shared)
         described.append(band)
     return tuple(described)
 
 
-def _with_lengths(band: Band, centre: _Length, own: Tags, shared: Tags) -> Band:
+def _with_lengths(band: Band, centre: Length, own: Tags, shared: Tags) -> Band:
     """Fill in the wavelength and the width, which is in the wavelength's unit unless it states its own."""
     wavelength = micrometres(*centre)
     if wavelength is None or band.wavelength not in (None, wavelength):
@@ -232,7 +221,7 @@ def _with_lengths(band: Band, centre: _Length, own: Tags, shared: Tags) -> Band:
     return replace(band, wavelength=wavelength, fwhm=fwhm)
 
 
-def _centre(own: Tags, shared: Tags, in_name: _Length | None) -> _Length | None:
+def _centre(own: Tags, shared: Tags, in_name: Length | None) -> Length | None:
     """Choose among the statements of a band's wavelength. A bare number takes the unit that another implies."""
     first, *others = [*_lengths("wavelength", own, shared), in_name]
     if first is None or first.units:
@@ -240,44 +229,17 @@ def _centre(own: Tags, shared: Tags, in_name: _Length | None) -> _Length | None:
     stated = filter(None, (micrometres(*other) for other in others if other))
     for wavelength, units in product(stated, ("nm", "um")):
         if math.isclose(micrometres(first.number, units) or 0, wavelength, rel_tol=_SAME_LENGTH):
-            return _Length(first.number, units)
+            return Length(first.number, units)
     return first
 
 
-def _lengths(quantity: str, own: Tags, shared: Tags) -> Iterator[_Length]:
+def _lengths(quantity: str, own: Tags, shared: Tags) -> Iterator[Length]:
     """List what a band's tags say of "wavelength" or "fwhm", with ENVI's key before the others."""
     for key in sorted(own, key=lambda key: key != quantity):
         if (match := _KEYS[quantity].fullmatch(key)) and (length := _LENGTH_IN_TAG.fullmatch(own[key])):
             units = length["unit"] or match["unit"] or _units(key, own)
             units = units or _implied_units(key) or _units(quantity, own, shared)
-            yield _Length(length["number"], units if is_stated(units) else "")
-
-
-def _named_lengths(names: Sequence[str], shared: Tags) -> list[_Length | None]:
-    """Find each band's wavelength in its name, as in "376.44 Nanometers", "R_700_nm", "376.44" or "Rrs_443"."""
-    texts = [match[1] for match in map(_NUMBER_AS_NAME.fullmatch, names) if match]
-    numbers = [int(float(text)) for text in texts]
-    are_nanometres = (
-        len(numbers) == len(names)
-        and min(numbers) in _FIRST_NAMED_NANOMETRES
-        and max(numbers) > max(_MAX_BAND_NUMBER, min(numbers) + len(numbers))  # Band numbers leave no gaps.
-    )
-    lengths: list[_Length | None] = []
-    for index, name in enumerate(names):
-        if match := _LENGTH_IN_NAME.search(name):
-            lengths.append(_Length(_middle(match), match["unit"]))
-        elif are_nanometres or re.fullmatch(r"\d+\.\d+", name):
-            lengths.append(_Length(texts[index] if are_nanometres else name, _units("wavelength", shared)))
-        else:
-            lengths.append(None)
-    # A length that all names share is something else, such as a resolution in the name of an earlier file.
-    return [None] * len(names) if len(names) > 1 and len(set(lengths)) == 1 else lengths
-
-
-def _middle(length: re.Match[str]) -> str:
-    """Give the middle of a range such as "450-520 nm". In "Band 3-520 nm", the first number is the band's."""
-    start, end = float(length["start"] or 0), float(length["number"])
-    return f"{(start + end) / 2:.9g}" if end / 2 < start < end else length["number"]
+            yield Length(length["number"], units if is_stated(units) else "")
 
 
 def _implied_units(key: str) -> str:

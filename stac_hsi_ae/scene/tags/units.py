@@ -1,11 +1,9 @@
 """The units of wavelengths."""
 
-import logging
 import re
 from decimal import Decimal
 from functools import lru_cache
-
-from stac_hsi_ae.scene.metadata import Metadata
+from typing import NamedTuple
 
 # Imaging spectrometers end near 15 µm and start near 350 nm, so a bare number above this is in nanometres.
 LARGEST_MICROMETRES = 100
@@ -14,10 +12,11 @@ NANOMETRES = -3
 MICROMETRES = 0
 
 _METRE = r"-?m[eè]t\w*"
+_TEN_TO_MINUS = r"(1(\.0*)?e|10(\^|\*\*)?)-0?"
 _EXPONENTS = {
-    rf"n\w*{_METRE}|nano|nms?|纳米|1e-0?9m": NANOMETRES,
+    rf"n\w*{_METRE}|nanom?|nms?|纳米|{_TEN_TO_MINUS}9m": NANOMETRES,
     # A micro sign may have been read in the wrong encoding, or lost.
-    rf"(mi[ck]ro|[uµμ]){_METRE}|mi[ck]ro(ns?)?|(â?µ|î¼|[uμ?\ufffd]|mu)m|[µμ]|微米|1e-0?6m": MICROMETRES,
+    rf"(mi[ck]ro|[uµμ]){_METRE}|mi[ck]ro(ns?)?|(â?µ|î¼|[uμ?\ufffd]|mu)m|[µμ]|微米|{_TEN_TO_MINUS}6m": MICROMETRES,
     rf"milli{_METRE}|mm": 3,
     rf"centi{_METRE}|cm": 4,
     rf"{_METRE}|m": 6,
@@ -34,11 +33,20 @@ _RECIPROCALS = {
 # The significant digits of a wavelength that is a quotient, which drop the division's rounding error.
 _QUOTIENT_DIGITS = 12
 # What writers put where they know no unit.
-_UNSTATED = re.compile(r"|unknown|undefined|unspecified|none|null|n/?a|-|\?+")
+_UNSTATED = re.compile(
+    r"|(un|not)(known|defined|specified|set|available)|none|null|n/?a|-|\?+|[01]|(unit|dimension)less"
+)
+# What writers put where the numbers count the bands.
+_COUNTS = re.compile(r"ind(ex|ices)|(band|channel)s?(numbers?|index)?|numbers?")
 # A number beyond this, or below its inverse, is a fill value and no measurement.
 _LARGEST_LENGTH = 1e30
 
-_log = logging.getLogger(__name__)
+
+class Length(NamedTuple):
+    """The text of a number, and its units, which are empty unless they are stated."""
+
+    number: str
+    units: str
 
 
 @lru_cache
@@ -52,6 +60,11 @@ def exponent_of(units: str) -> int | None:
     """Give the power of ten that turns the units into µm, or None if they are no known length."""
     text = _tidied(units)
     return next((power for pattern, power in _EXPONENTS.items() if re.fullmatch(pattern, text)), None)
+
+
+def is_understood(units: str) -> bool:
+    """Tell whether units can be turned into µm, or say that the numbers only count the bands."""
+    return exponent_of(units) is not None or bool(_unit_wave(units) or _COUNTS.fullmatch(_tidied(units)))
 
 
 def micrometres(number: str, units: str) -> float | None:
@@ -80,23 +93,6 @@ def _unit_wave(units: str) -> float | None:
 
 def _rounded(quotient: float) -> float:
     return float(f"{quotient:.{_QUOTIENT_DIGITS}g}")
-
-
-def warn_of_odd_wavelengths(meta: Metadata, name: str) -> None:
-    """Warn if all wavelengths lie where nanometres that are called micrometres would, or the reverse."""
-    centres = [band.wavelength for band in meta.bands if band.wavelength]
-    if centres and (min(centres) > LARGEST_MICROMETRES or 1000 * max(centres) < LARGEST_MICROMETRES):
-        _warn_once(name, min(centres), max(centres))
-
-
-@lru_cache  # A command opens a source several times.
-def _warn_once(name: str, shortest: float, longest: float) -> None:
-    _log.warning(
-        "%s: in the unit that it states, its wavelengths run from %g to %g µm; if they do not, correct that unit",
-        name,
-        shortest,
-        longest,
-    )
 
 
 def _tidied(units: str) -> str:

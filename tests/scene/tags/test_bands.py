@@ -40,6 +40,8 @@ def each(key, values=(400, 500, 600), **others):
         {"own": each("center_wavelength")},
         {"own": each("radiation_wavelength")},
         {"own": [{"WavelengthMin": str(nm - 5), "WavelengthMax": str(nm + 5)} for nm in (400, 500, 600)]},
+        {"tags": {"wavelengths": "[np.float64(400.0), np.float64(500.0), np.float64(600.0)]"}},
+        {"names": ["400±5 nm", "500 +/- 6 nm", "FWHM 7 nm, centre 600 nm"]},
         {"names": ["400", "500", "600"]},
         {"names": ["X400.0", "X500.0", "X600.0"]},
         {"names": ["Rrs_400", "Rrs_500", "Rrs_600"]},
@@ -80,6 +82,7 @@ def test_other_numbers_are_no_wavelengths(stated):
         ((4000, 5000, 6000), "Ångström", MICROMETRES),
         ((400, 500, 600), "Wavelength [nm]", MICROMETRES),
         ((0.4, 0.5, 0.6), "Âµm", MICROMETRES),
+        *[((400, 500, 600), units, MICROMETRES) for units in ("Not specified", "1", "10^-9 m", "1.0e-9 m")],
         ((4e-7, 5e-7, 6e-7), "meters", MICROMETRES),
         *[((1250, 1000, 800), units, [8, 10, 12.5]) for units in ("Wavenumber", "cm^-1", "1/cm")],
         ((125e3, 1e5, 8e4), "m-1", [8, 10, 12.5]),
@@ -171,3 +174,10 @@ def test_a_library_has_its_wavelengths_as_a_scene_does(tmp_path, text):
     spectra = np.array([[[0.1, 0.2, 0.3], [0.3, 0.2, 0.2]]], "float32")
     header = write_envi(tmp_path / "x.sli", spectra, f"file type = ENVI Spectral Library\n{text}")
     assert read_library(header).wavelengths.tolist() == [0.4, 0.5, 0.8]
+
+
+@pytest.mark.parametrize(("units", "is_named"), [("nnm", True), ("eV", True), ("Index", False)])
+def test_a_unit_that_is_not_understood_is_named(tmp_path, caplog, units, is_named):
+    header = write_envi(tmp_path / "x.img", CUBE, f"wavelength = {{4, 5, 6}}\nwavelength units = {units}")
+    assert [band.wavelength for band in open_file(header).meta.bands] == [None] * 3
+    assert (f"no wavelengths, since their unit {units!r} is not understood" in caplog.text) == is_named

@@ -38,7 +38,7 @@ def read_bands(
         return tuple(_own_band(*each, nodata) for each in zip(cube.members, centres, strict=True))
     count = cube.shape[0]
     lists = _band_lists(cube, variables, shared)
-    units = {name: values.text("units") for name, values in lists.items()}
+    units = {name: values.text("units") or values.text("unit") for name, values in lists.items()}
     centre_units = [units[name] for name in lists if WAVELENGTH_NAMES.fullmatch(leaf(name))]
     values = {name: _listed(variable) for name, variable in lists.items()}
     bands = bands_from_lists(count, values, centre_units[0] if centre_units else None, units)

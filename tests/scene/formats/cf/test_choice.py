@@ -85,6 +85,7 @@ def test_what_does_not_stack_is_refused():
     [
         (np.multiply(NANOMETRES, 1e-9), {"units": "m", "standard_name": "radiation_wavelength"}),
         (np.divide(1e7, NANOMETRES), {"units": "cm-1"}),
+        (np.multiply(NANOMETRES, 10), {"unit": "Angstrom"}),
         (np.divide(1e9, NANOMETRES), {"units": "m-1"}),
         (np.int16([4430, 5600, 8650, 16100]), {"units": "nm", "scale_factor": 0.1}),
     ],
