@@ -10,21 +10,26 @@ from typing import Any
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import FILE, MODEL_KEYS
 from stac_hsi_ae.catalog.documents import (
-    JSON_SUFFIXES,
     PREFIX,
     Document,
     Unreadable,
     is_document,
     read_document,
 )
-from stac_hsi_ae.catalog.index import NamedByIndex, item_reader, named_by_index, part_keys
+from stac_hsi_ae.catalog.index import NamedByIndex, item_reader, part_keys
 from stac_hsi_ae.catalog.items import to_bytes
 from stac_hsi_ae.catalog.layout import INDEX
 from stac_hsi_ae.catalog.listing import IDS_LISTED, known_ids
 from stac_hsi_ae.catalog.search import SearchOptions, api_of, matching, refuse_collection, stream_items
 from stac_hsi_ae.engine.spool import Spool
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.sources.finding import document_in_folder, one_item, source_label, stream_sources
+from stac_hsi_ae.sources.finding import (
+    document_in_folder,
+    named_document,
+    one_item,
+    source_label,
+    stream_sources,
+)
 from stac_hsi_ae.sources.options import StacSource
 
 
@@ -86,7 +91,7 @@ def search_items(archive: StacSource, search: SearchOptions) -> Iterator[Documen
 
     Only an API applies ``bbox`` and ``time``, so a caller has to apply them too.
     """
-    archive = _named_document(archive)
+    archive = named_document(archive)
     if is_document(archive) and api_of(read_document(archive)):
         return stream_items(archive, search)
     refuse_collection(source_label(archive), search)
@@ -156,7 +161,7 @@ class ArchiveSize:
         if self._folder:
             return _folder_bytes(self._folder)
         total = self._own_bytes + sum(self._shared_bytes.values())
-        root = _named_document(self._archive)
+        root = named_document(self._archive)
         href = root.href if isinstance(root, NamedByIndex) else root
         if isinstance(href, str | os.PathLike) and storage.file_name(href) == FILE:
             total += storage.size(href)
@@ -242,7 +247,7 @@ def _stac_files(archive: StacSource, done: Container[str | None]) -> Iterator[St
 
     Opening a folder follows its Collection, and would miss the Items that an interrupted run left unlisted.
     """
-    archive = _named_document(archive)
+    archive = named_document(archive)
     if not (isinstance(archive, str | os.PathLike) and os.path.isdir(archive)):
         yield archive
         return
@@ -261,22 +266,3 @@ def _stac_files(archive: StacSource, done: Container[str | None]) -> Iterator[St
     # A catalogue may link to an archive that lies elsewhere.
     if is_empty and (catalogue := document_in_folder(archive)):
         yield catalogue
-
-
-def _named_document(archive: StacSource) -> StacSource:
-    """Give the Collection or the Item that an index or the URL of a folder stands for, and all else as it is."""
-    if collection := named_by_index(archive):
-        return collection
-    if not isinstance(archive, str) or not storage.is_remote(archive):
-        return archive
-    name = storage.file_name(archive)
-    if name.lower().endswith(JSON_SUFFIXES):
-        return archive
-    inside = "" if not name or storage.redact(archive).endswith("/") else f"{name}/"
-    for file in (FILE, f"{name}.json"):
-        href = storage.sibling(archive, inside + file)
-        # An API may refuse a path that it does not know, and is then asked by its own URL.
-        with suppress(HsiAeError, OSError):
-            if storage.exists(href):
-                return href
-    return archive

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeGuard, Unpack
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.catalog.collection import FILE
 from stac_hsi_ae.catalog.documents import (
+    JSON_SUFFIXES,
     Document,
     Unreadable,
     is_document,
@@ -127,6 +129,25 @@ def document_in_folder(source: object) -> Path | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
+def named_document(archive: StacSource) -> StacSource:
+    """Give the Collection or the Item that an index or the URL of a folder stands for, and all else as it is."""
+    if collection := named_by_index(archive):
+        return collection
+    if not isinstance(archive, str) or not storage.is_remote(archive):
+        return archive
+    name = storage.file_name(archive)
+    if name.lower().endswith(JSON_SUFFIXES):
+        return archive
+    inside = "" if not name or storage.redact(archive).endswith("/") else f"{name}/"
+    for file in (FILE, f"{name}.json"):
+        href = storage.sibling(archive, inside + file)
+        # An API may refuse a path that it does not know, and is then asked by its own URL.
+        with suppress(HsiAeError, OSError):
+            if storage.exists(href):
+                return href
+    return archive
+
+
 def source_label(source: Any) -> str:
     """Name a source for messages, without any credential."""
     if isinstance(source, Document):
@@ -155,6 +176,9 @@ def _expand(source: Any, search: SearchOptions, use_index: bool) -> Iterable[Fou
     # With search terms the source is meant to be an API, so a failure to reach it is the thing to report.
     if is_item_search(source) or is_document(source, strict=has_terms(search)):
         return stream_items(source, search, use_index)
+    # Only STAC will do then, so a prefix in a bucket stands for its Collection.
+    if (use_index or has_terms(search)) and (document := named_document(source)) is not source:
+        return stream_items(document, search, use_index)
     refuse_terms(source_label(source), search)
     if isinstance(source, str | os.PathLike) and os.path.isdir(source):
         scenes = list_scenes(source)
