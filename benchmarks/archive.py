@@ -72,11 +72,11 @@ def cell(cost: Cost) -> str:
 
 
 def print_item_size() -> None:
-    from benchmarks.scenes import DATA
+    from benchmarks.scenes import path
     from stac_hsi_ae import encode
 
     with tempfile.TemporaryDirectory() as scratch:
-        (item,) = encode(DATA / "enmap-potsdam/enmap_potsdam_tile_128_96.tif", scratch).items
+        (item,) = encode(path("enmap-potsdam/enmap_potsdam_tile_128_96.tif"), scratch).items
         print(f"{Path(item).stat().st_size:,} bytes")
 
 
