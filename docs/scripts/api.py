@@ -69,10 +69,11 @@ def _signature(name: str, public: Any) -> str:
     parameters = [
         parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(function).parameters.values()
-        if parameter.name not in ("self", "cls")
+        if parameter.name not in ("self", "cls") and not parameter.name.startswith("_")
     ]
     call = f"{name}{inspect.Signature(parameters)}"
-    return f"```py\n{textwrap.fill(call, SIGNATURE_WIDTH, subsequent_indent='    ')}\n```"
+    # The fence names no language, since ruff would lay Python out in its own way.
+    return f"```\n{textwrap.fill(call, SIGNATURE_WIDTH, subsequent_indent='    ')}\n```"
 
 
 def _entry(entry: Parameter) -> str:
