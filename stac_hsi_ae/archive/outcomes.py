@@ -50,12 +50,16 @@ class Outcome:
     archive_bytes: int = 0
     needs_upgrade: bool = False
     # As deflated JSON they take a tenth of the memory, and a run keeps an outcome for each of its sources.
-    _fields: bytes = field(default=b"", repr=False)
+    _fields: bytes = field(default=b"", init=False, repr=False)
 
     @property
     def fields(self) -> dict[str, Any]:
         """The Item's ``hsi_ae:`` fields without the prefix, such as ``"ratio"`` and ``"measured_max_error"``."""
         return json.loads(zlib.decompress(self._fields)) if self._fields else {}
+
+    @fields.setter
+    def fields(self, fields: dict[str, Any]) -> None:
+        self._fields = zlib.compress(json.dumps(fields).encode())
 
     @property
     def error(self) -> str | None:
@@ -94,7 +98,7 @@ def outcome_of(source: str, status: str, href: str, item: Document, file_bytes: 
     """Describe a source, whose files hold ``file_bytes``, by the Item that the archive has for it at ``href``."""
     fields = fields_of(item.data)
     needs_upgrade = fields["format_version"] == 1 and file_bytes > 0
-    return Outcome(
+    outcome = Outcome(
         source,
         status,
         item.id,
@@ -102,8 +106,9 @@ def outcome_of(source: str, status: str, href: str, item: Document, file_bytes: 
         source_bytes=file_bytes if needs_upgrade else source_bytes(item),  # Such an Item does not state it.
         archive_bytes=item_bytes(item),
         needs_upgrade=needs_upgrade,
-        _fields=zlib.compress(json.dumps(fields).encode()),
     )
+    outcome.fields = fields
+    return outcome
 
 
 @dataclass

@@ -3,7 +3,6 @@
 A logged MLflow model carries this module and the three that it imports, so they may need only NumPy.
 """
 
-from typing import Literal
 import io
 import json
 import math
@@ -12,6 +11,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 

@@ -23,6 +23,7 @@ from stac_hsi_ae.catalog.listing import IDS_LISTED, known_ids
 from stac_hsi_ae.catalog.search import SearchOptions, api_of, matching, refuse_collection, stream_items
 from stac_hsi_ae.engine.spool import Spool
 from stac_hsi_ae.errors import HsiAeError
+from stac_hsi_ae.scene.discovery.names import item_in
 from stac_hsi_ae.sources.finding import (
     document_in_folder,
     named_document,
@@ -178,11 +179,7 @@ def _local_folder(archive: StacSource) -> Path | None:
     path = Path(os.path.abspath(archive))
     if path.name in (FILE, INDEX) and path.exists():
         return path.parent
-    return path if path.is_dir() and not _is_item_folder(path) else None
-
-
-def _is_item_folder(folder: Path) -> bool:
-    return (folder / f"{folder.name}.json").is_file() and any(folder.glob("residual*"))
+    return path if path.is_dir() and not item_in(path) else None
 
 
 def _folder_bytes(folder: Path) -> int:

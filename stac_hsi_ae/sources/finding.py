@@ -28,6 +28,7 @@ from stac_hsi_ae.catalog.search import (
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.base import Scene
 from stac_hsi_ae.scene.discovery.folders import carried_files
+from stac_hsi_ae.scene.discovery.names import item_in
 from stac_hsi_ae.scene.readers import list_scenes
 from stac_hsi_ae.sources.arrays import is_array
 from stac_hsi_ae.sources.options import Source, Sources, StacSource, check_options
@@ -122,11 +123,8 @@ def document_in_folder(source: object) -> Path | None:
     if not isinstance(source, str | os.PathLike) or not os.path.isdir(source):
         return None
     folder = Path(os.path.abspath(source))
-    names = [FILE, "catalog.json"]
-    # A folder of rasters may also hold a JSON file of its own name, so a product is known by its residual.
-    if any(folder.glob("residual*")):
-        names.append(f"{folder.name}.json")
-    return next((folder / name for name in names if (folder / name).is_file()), None)
+    catalogues = (folder / name for name in (FILE, "catalog.json"))
+    return next((path for path in catalogues if path.is_file()), None) or item_in(folder)
 
 
 def named_document(archive: StacSource) -> StacSource:

@@ -42,7 +42,7 @@ def test_the_golden_products_of_version_2_hold_each_of_its_new_parts():
     assert {bool(groups[-1].fractions) for groups in grouped} == {True, False}
     # Only a stream with a state for each column has several runs.
     assert all(groups[-1].run for groups in grouped)
-    assert {layer._plan.intervals is None for layer in layers} == {True, False}
+    assert {type(layer._plan.stage).__name__ for layer in layers} == {"Intervals", "Correction"}
 
 
 @pytest.mark.parametrize("version", [1, 2])

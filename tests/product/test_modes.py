@@ -187,9 +187,9 @@ def test_a_product_bounds_the_error_of_each_decoded_sample(tmp_path, options):
 
 def test_a_window_reads_only_its_tiles(tmp_path, monkeypatch):
     item = product_of(counts(34, 130, 260), tmp_path, max_error=9)
-    whole, read, sections = decode(item), container.Container.read, []
+    whole, read, sections = decode(item), container.Container.read_together, []
     monkeypatch.setattr(
-        container.Container, "read", lambda self, name: sections.append(name) or read(self, name)
+        container.Container, "read_together", lambda self, names: sections.extend(names) or read(self, names)
     )
     assert same_bits(decode(item, window=Window(120, 70, 20, 10)), whole[:, 70:80, 120:140])
     assert sorted(name for name in sections if name[0] == "t") == ["t3", "t4"]

@@ -192,10 +192,7 @@ def is_archive(folder: Path) -> bool:
 
     Its document is not parsed, since it may be damaged.
     """
-    documents = [folder / FILE]
-    # A folder of rasters may also hold a JSON file of its own name, so a product is known by its residual.
-    if any(folder.glob("residual*")):
-        documents.append(folder / f"{folder.name}.json")
+    documents = filter(None, [folder / FILE, names.item_in(folder)])
     mark = f'"{MARK}"'.encode()
     return any(path.is_file() and mark in storage.read_bytes(path, 0, MAX_BYTES) for path in documents)
 

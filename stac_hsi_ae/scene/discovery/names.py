@@ -80,6 +80,13 @@ def may_hold_samples(name: str) -> bool:
     return not name.lower().endswith(_NOT_ENVI_SUFFIXES)
 
 
+def item_in(folder: Path) -> Path | None:
+    """Find the Item of a local folder that holds one product."""
+    item = folder / f"{folder.name}.json"
+    # A folder of rasters may also hold a JSON file of its own name, so a product is known by its residual.
+    return item if item.is_file() and any(folder.glob("residual*")) else None
+
+
 def is_zarr_store(href: storage.Href) -> bool:
     """Tell whether an href is a Zarr store: a local folder with Zarr's metadata, or a URL that ends in .zarr."""
     if storage.is_remote(href):

@@ -56,6 +56,8 @@ _CLOCK = re.compile(
 )
 # A date and a time of day without colons, as in 20220724T104526Z.
 _COMPACT = re.compile(r"(\d{4}-?\d\d-?\d\d)(?:[T_ -]|(?=\d{6}Z?$))(\d\d(?!\d?:).*?)\s*(?:UTC|GMT)?", re.I)
+# Forms of ISO 8601 that only Python's own parser knows: a date by its week, and an offset with seconds.
+_RARE_ISO = re.compile(r"\d{4}-?W\d|.*[T ][\d:.]+[+-]\d\d:\d\d:\d\d")
 # The forms of a date, once all that separates its fields is a space. Only one may give a valid date.
 _DATE_FORMS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%a %b %d %Y", "%a %d %b %Y")
 _DAY_FIRST = "%d %m %Y"
@@ -117,7 +119,9 @@ def _moment(text: str, other_clock: re.Match[str] | None = None) -> dt.datetime:
     """Read a time in UTC, or a date that takes its time of day from another tag, or raise ``ValueError``."""
     label = _LABEL.match(text)
     text = re.sub(r"^(\d{4}):(\d\d):(\d\d)", r"\1-\2-\3", text[label.end() :] if label else text)
-    if compact := _COMPACT.fullmatch(text):
+    if _RARE_ISO.match(text):
+        time = dt.datetime.fromisoformat(text)
+    elif compact := _COMPACT.fullmatch(text):
         time = dt.datetime.fromisoformat(f"{compact[1]}T{compact[2].upper()}")
     else:
         clock = _CLOCK.search(text)

@@ -28,6 +28,8 @@ TIME = dt.datetime(2021, 5, 24, 9, 15, 30, tzinfo=dt.UTC)
         {"acquisition_time": "Mon May 24 09:15:30 2021"},
         {"acquisition_time": "2021-05-23T11:15:30 PM UTC-10"},
         {"acquisition_time": "20210524091530"},
+        {"acquisition_time": "2021-W21-1T09:15:30"},
+        {"acquisition_time": "2021-05-24T10:15:45+01:00:15"},
         {"acquisition_time": "2021-05-24t091530z"},
         {
             "emit_acquisition_stop_time": "2021-05-25",
