@@ -33,5 +33,8 @@ def timed(*command, cwd=None, env=None) -> Cost:
     return Cost(time.perf_counter() - started, usage.ru_maxrss // 1024, usage.ru_utime + usage.ru_stime)
 
 
-def peer(name: str, action: str, *arguments) -> Cost:
-    return timed(sys.executable, "-m", "benchmarks.peer_command", name, action, *arguments)
+def peer(name: str, action: str, *arguments, keeps_memory: bool = True) -> Cost:
+    """Time a peer. SZ3 is a seventh faster if glibc keeps freed memory, which makes no difference to us."""
+    limits = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 30)}
+    command = (sys.executable, "-m", "benchmarks.peer_command", name, action, *arguments)
+    return timed(*command, env=os.environ | limits if keeps_memory else None)

@@ -42,10 +42,10 @@ def ours(scene, folder, *options):
     )
 
 
-def theirs(name, scene, folder):
+def theirs(name, scene, folder, **options):
     remove(folder / name, folder / "out.tif")
-    encoding = peer(name, "encode", scene, folder / name, MAX_ERROR)
-    return encoding, peer(name, "decode", folder / name, folder / "out.tif")
+    encoding = peer(name, "encode", scene, folder / name, MAX_ERROR, **options)
+    return encoding, peer(name, "decode", folder / name, folder / "out.tif", **options)
 
 
 def print_costs(costs):
@@ -61,12 +61,13 @@ def peers(folder):
         "stac-hsi-ae": lambda: ours(scene, folder, *BOUND),
         "stac-hsi-ae, the default": lambda: ours(scene, folder),
         "SZ3": lambda: theirs("sz3", scene, folder),
+        "SZ3, with glibc's usual settings": lambda: theirs("sz3", scene, folder, keeps_memory=False),
     }
     turns = [{label: run() for label, run in runners.items()} for _ in range(RUNS)]
     costs = {label: [min(turn[label][step] for turn in turns) for step in (0, 1)] for label in runners}
     print_costs(costs | {"SPERR": theirs("sperr", scene, folder)})
     print()
-    for action, target, bounded, default, sz3 in zip(
+    for action, target, bounded, default, sz3, _ in zip(
         ("encode", "decode"), (1.25, 2), *costs.values(), strict=True
     ):
         print(f"{action}: {sz3.seconds / bounded.seconds:.2f} times as fast as SZ3 (target {target})")

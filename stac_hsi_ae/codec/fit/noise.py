@@ -20,6 +20,8 @@ _LEAST_VALID_SHARE = 0.98
 # To save time, the candidates are thinned to about this many, or to this many for each band if that is more.
 _MOST_PIXELS = 12_000
 _MOST_PIXELS_PER_BAND = 4
+# A rough estimate takes this many, which puts a band's figure within a few per cent.
+_MOST_PIXELS_IF_ROUGH = 4000
 # They are kept in runs of this length, so that most still have a neighbour to be compared with.
 _RUN_PIXELS = 32
 
@@ -81,13 +83,13 @@ def fewest_pixels(n_bands: int) -> int:
     return max(FEWEST_PIXELS_PER_BAND * n_bands, FEWEST_PIXELS)
 
 
-def estimate_noise(samples: np.ndarray, valid: np.ndarray) -> np.ndarray:
+def estimate_noise(samples: np.ndarray, valid: np.ndarray, is_rough: bool = False) -> np.ndarray:
     """Estimate what no predictor can explain of each band, as one standard deviation for the whole scene.
 
     The arguments are those of ``regress_bands``. The result is 0 for a band that the regression leaves out.
     """
     noise = np.zeros(len(samples))
-    regression = regress_bands(samples, valid)
+    regression = regress_bands(samples, valid, is_rough=is_rough)
     if regression is None:
         return noise
     sigmas = regression.sigmas
@@ -99,7 +101,9 @@ def estimate_noise(samples: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return noise
 
 
-def regress_bands(samples: np.ndarray, valid: np.ndarray, reach: int | None = None) -> Regression | None:
+def regress_bands(
+    samples: np.ndarray, valid: np.ndarray, reach: int | None = None, is_rough: bool = False
+) -> Regression | None:
     """Regress each band on the others, leaving out those that are mostly missing.
 
     Parameters
@@ -110,6 +114,8 @@ def regress_bands(samples: np.ndarray, valid: np.ndarray, reach: int | None = No
         Which samples count.
     reach : int, optional
         Use only so many bands on either side of each. That needs few pixels, and leaves more of the signal.
+    is_rough : bool, default=False
+        Use fewer pixels, where the result sets no bound.
 
     Returns
     -------
@@ -124,7 +130,8 @@ def regress_bands(samples: np.ndarray, valid: np.ndarray, reach: int | None = No
     n_terms = len(bands) if reach is None else 2 * reach + 1
     if len(pixels) < (fewest_pixels(n_terms) if reach is None else _FEWEST_PIXELS_WITHIN_REACH):
         return None
-    run_stride = math.ceil(len(pixels) / max(_MOST_PIXELS, _MOST_PIXELS_PER_BAND * len(bands)))
+    most_pixels = _MOST_PIXELS_IF_ROUGH if is_rough else _MOST_PIXELS
+    run_stride = math.ceil(len(pixels) / max(most_pixels, _MOST_PIXELS_PER_BAND * len(bands)))
     run_numbers = np.arange(len(pixels)) // _RUN_PIXELS
     pixels = pixels[run_numbers % run_stride == 0]
     known = valid[bands].take(pixels, axis=1)

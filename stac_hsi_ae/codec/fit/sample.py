@@ -78,7 +78,7 @@ class SceneSample:
         block, border = self.tile.block, self.error_bounds.border
         inside = block.without(border.holds(block.samples)) if border else block
         distinct, signal, _ = _distinct_pixels(block, _signal(inside, self.statistics.live()))
-        return estimate_noise(distinct, signal)
+        return estimate_noise(distinct, signal, is_rough=not self.is_whole_scene)
 
     @cached_property
     def coded(self) -> np.ndarray:
