@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stac_hsi_ae import encode
+from stac_hsi_ae import encode, index
 from stac_hsi_ae.codec.container import FORMAT_VERSION
 from tests.support import containers, missions, swaths, tiffs
 from tests.support.scenes import counts, write_envi, write_source, write_tif
@@ -45,4 +45,5 @@ if __name__ == "__main__":
         assert len(result.items) == len(WRITERS)
         for item in map(Path, result.items):  # They name their sources, by paths of this computer.
             item.write_text(item.read_text().replace(name, "/data"))
+        index(Path(name, "archive"))
         shutil.copytree(name, FOLDER / f"v{FORMAT_VERSION}", ignore=shutil.ignore_patterns(".lock"))
