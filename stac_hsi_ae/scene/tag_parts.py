@@ -12,7 +12,11 @@ Tags = Mapping[str, str]
 
 # The tag in which ImageJ, OME and tifffile describe a file's layout, and how each such description starts.
 DESCRIPTION_KEY = "TIFFTAG_IMAGEDESCRIPTION"
-LAYOUT_DESCRIPTION = re.compile(r'ImageJ=|\{"shape":|(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<OME\b', re.DOTALL)
+# Some versions of tifffile put the shape after the user's own keys.
+TIFFFILE_DESCRIPTION = re.compile(r'\{(".*, )?"shape": ?\[')
+LAYOUT_DESCRIPTION = re.compile(
+    rf"ImageJ=|{TIFFFILE_DESCRIPTION.pattern}|(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<OME\b", re.DOTALL
+)
 
 # The patterns below are searched for in simple keys.
 # A list with as many members as there are bands goes by band if its key says so,

@@ -1,5 +1,6 @@
 """TIFFs that have one page a band."""
 
+import json
 import pickle
 
 import numpy as np
@@ -39,6 +40,12 @@ def write_by_gdal(path):
 WRITERS = {
     "tifffile": lambda path: tifffile.imwrite(path, CUBE, metadata={"wavelength": NANOMETRES}),
     "band last": lambda path: tifffile.imwrite(path, CUBE.transpose(1, 2, 0), metadata={"wl": NANOMETRES}),
+    "shape last": lambda path: tifffile.imwrite(
+        path,
+        CUBE.transpose(1, 2, 0),
+        metadata=None,
+        description=json.dumps({"wl": NANOMETRES, "shape": [20, 24, 5]}),
+    ),
     "ImageJ": lambda path: tifffile.imwrite(path, CUBE, imagej=True, metadata={"Labels": NAMES}),
     "one page": lambda path: tifffile.imwrite(
         path, CUBE, imagej=True, truncate=True, metadata={"Labels": NAMES}

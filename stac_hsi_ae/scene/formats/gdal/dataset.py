@@ -23,7 +23,7 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
 from stac_hsi_ae.scene.formats.envi.header import GRID_KEYS, LAYOUT_KEYS, decode_text
 from stac_hsi_ae.scene.metadata import Band, ControlPoint, Metadata, check_limits
-from stac_hsi_ae.scene.tag_parts import DESCRIPTION_KEY
+from stac_hsi_ae.scene.tag_parts import DESCRIPTION_KEY, TIFFFILE_DESCRIPTION
 from stac_hsi_ae.scene.tag_text import DOMAIN_MARK
 from stac_hsi_ae.scene.tags import bands_with_tags, tags_with_time
 
@@ -176,7 +176,7 @@ def _read_tags(dataset: DatasetReader, number: int) -> dict[str, str]:
 
 def _array_tags(description: str) -> dict[str, str]:
     """Give as tags the metadata that tifffile saves with an array, as JSON in the file's description."""
-    if description.startswith('{"shape":'):
+    if TIFFFILE_DESCRIPTION.match(description):
         with suppress(ValueError, RecursionError):
             return {
                 key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -15,6 +15,7 @@ import tifffile
 
 from stac_hsi_ae.scene.formats.envi.header import decode_text
 from stac_hsi_ae.scene.metadata import Band
+from stac_hsi_ae.scene.tag_parts import TIFFFILE_DESCRIPTION
 
 # The tags that put a page on the map: ModelPixelScale, ModelTiepoint and ModelTransformation.
 _GRID_TAGS = (33550, 33922, 34264)
@@ -61,9 +62,9 @@ def stated_shape(tiff: tifffile.TiffFile) -> tuple[list[int], str]:
     first = tiff.pages.first
     if tiff.is_imagej:
         return [int((tiff.imagej_metadata or {}).get("images", 1)), *first.shape], ""
-    if first.description.startswith('{"shape":'):
+    if TIFFFILE_DESCRIPTION.match(first.description):
         stated = json.loads(first.description)
-        return [int(side) for side in stated["shape"]], str(stated.get("axes", ""))
+        return [int(side) for side in stated.get("shape", [])], str(stated.get("axes", ""))
     return [], ""
 
 
