@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stac_hsi_ae.codec import verbatim
+from stac_hsi_ae.codec.lattice import is_own_level
 from stac_hsi_ae.codec.prepared import Prepared
 from stac_hsi_ae.kernel import kernel
 
@@ -74,6 +75,10 @@ def measure(
     if patched is None:
         patched = np.zeros(shape, bool)
     float_nodata = float(nodata) if isinstance(nodata, np.floating) and np.isfinite(nodata) else np.nan
+    bounds = bounds.astype(np.float64)
+    if is_own_level(samples.dtype):
+        # A float32 holds every difference of 16-bit integers, and twice as many fit into a vector register.
+        bounds = np.floor(np.minimum(bounds, np.iinfo(np.uint16).max)).astype(np.float32)
     squares, largest = _compare(
         samples.reshape(shape),
         restored.reshape(shape),
@@ -96,18 +101,25 @@ def _compare(
     nodata: float,
     patched: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Flag the samples (band, pixel) to patch, and return each pixel's sum of squares and maximum of other errors."""
+    """Flag the samples (band, pixel) to patch, and return each pixel's sum of squares and maximum of other errors.
+
+    The errors are computed in the type of ``bounds``.
+    """
+    real = bounds.dtype.type
     n_bands, n_pixels = samples.shape
-    squares, largest = np.zeros(n_pixels), np.zeros(n_pixels)
+    squares, largest = np.zeros(n_pixels), np.zeros(n_pixels, real)
     for band in range(n_bands):
         bound, source, decoded = bounds[band], samples[band], restored[band]
         skipped, flags = skip[band], patched[band]
+        if not np.isnan(nodata):
+            for i in range(n_pixels):
+                flags[i] |= abs(np.float64(decoded[i]) - nodata) <= _NODATA_TOLERANCE * abs(nodata)
         for i in range(n_pixels):
-            error = 0.0 if skipped[i] else abs(np.float64(source[i]) - np.float64(decoded[i]))
-            near_nodata = abs(np.float64(decoded[i]) - nodata) <= _NODATA_TOLERANCE * abs(nodata)
-            needs_patch = (error > bound) | ((near_nodata | flags[i]) & (not skipped[i]))
-            flags[i] = needs_patch
-            error = 0.0 if needs_patch else error
-            squares[i] += error * error
+            # Skipped samples are compared too, since a load under a condition would not use vector registers.
+            difference = abs(real(source[i]) - real(decoded[i]))
+            needs_patch = (difference > bound) | flags[i]
+            error = real(0) if needs_patch | skipped[i] else difference
+            flags[i] = needs_patch & (not skipped[i])
+            squares[i] += np.float64(error) * np.float64(error)
             largest[i] = max(largest[i], error)
     return squares, largest

@@ -4,18 +4,19 @@ See "Contexts" in docs/format.md, whose formulas these functions follow term by 
 magnitude relative to the mean of its plane. Seven *features* average the activity around an index, and the logarithm
 of their weighted sum, the *mix*, gives its context.
 
-No context depends on its own row, so a whole row is computed in vector registers. The casts to int32 keep it there,
-since Numba would otherwise widen every sum to 64 bits.
+No context depends on its own row, so a whole row is computed in vector registers. Numba widens every sum to 64 bits,
+so each cast names the narrowest type that holds its value, and more values fit into a register.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
-from numpy import float32, int32, uint32, uint64
+from numpy import float32, int32, uint16, uint32, uint64
 
 from stac_hsi_ae.codec.entropy.tables import N_CONTEXTS, SKIPPED, TABLES_PER_QUANTISER
 from stac_hsi_ae.codec.entropy.trellis import NEXT_STATE
 from stac_hsi_ae.kernel import Int, inlined, kernel
+from stac_hsi_ae.kernel.narrow import multiply, shift_right
 
 # The columns of a plane's parameters.
 SCALE = 0  # the plane's mean magnitude m, as about 4 * log2(4 * m + 1)
@@ -43,7 +44,8 @@ _N_LAYERS = 5
 # Each layer has a margin this wide, so the pixel (y, x) lies at [y + 2, x + 2].
 MARGIN = 2
 
-# These limits keep the product in ``note_row`` within 32 bits, an activity within 16, and a mix exact as a float32.
+# These limits keep the product in ``note_row`` within 32 bits, the sum of four activities within 16, and a mix
+# exact as a float32.
 _MAX_MAGNITUDE = 8191
 _MAX_ACTIVITY = 16383
 
@@ -104,13 +106,15 @@ def row_features(activity: np.ndarray, y: Int, features: np.ndarray) -> None:
     fast, slow, around = features[4], features[5], features[6]
     width = features.shape[1]
     for x in range(width):
-        near[x] = int32(up[x + 1] + 2 * up[x + 2] + up[x + 3]) >> 2
+        near[x] = uint16(up[x + 1] + 2 * up[x + 2] + up[x + 3]) >> 2
     for x in range(width):
-        wide[x] = int32(column[x] + column[x + 4] + 2 * (column[x + 1] + column[x + 2] + column[x + 3])) >> 3
+        outer = uint16(column[x] + column[x + 4]) >> 1
+        wide[x] = uint16(outer + column[x + 1] + column[x + 2] + column[x + 3]) >> 2
     up, here, down = activity[_FAST, y + 1], activity[_FAST, y + 2], activity[_FAST, y + 3]
     for x in range(width):
-        corners = up[x + 1] + up[x + 3] + down[x + 1] + down[x + 3]
-        around[x] = int32(corners + 3 * (up[x + 2] + down[x + 2] + here[x + 1] + here[x + 3])) >> 4
+        corners = uint16(up[x + 1] + up[x + 3] + down[x + 1] + down[x + 3])
+        sides = uint16(up[x + 2] + down[x + 2] + here[x + 1] + here[x + 3])
+        around[x] = int32(corners + 3 * sides) >> 4
     history = activity[_SLOW, y + 2]
     for x in range(width):
         previous[x] = before[x + 2]
@@ -149,7 +153,9 @@ def note_row(activity: np.ndarray, y: Int, indices: np.ndarray, skip: np.ndarray
         relative = min(
             int32(uint32((4 * magnitude + 1) * factor) >> uint32(shift_after)), int32(_MAX_ACTIVITY)
         )
-        now[x + 2] = history[x + 2] if skip[x] else relative
+        # A load under a condition would keep the loop out of vector registers.
+        usual = history[x + 2]
+        now[x + 2] = usual if skip[x] else relative
     # The mean down a column moves 3/8 of the way to each new row.
     above, column = activity[_COLUMN, y + 1], activity[_COLUMN, y + 2]
     for x in range(len(indices)):
@@ -160,13 +166,13 @@ def note_row(activity: np.ndarray, y: Int, indices: np.ndarray, skip: np.ndarray
 def note_plane(activity: np.ndarray, plane: Int) -> None:
     """Fold a finished plane into the running means over planes."""
     # The fast mean moves 3/16 of the way. The slow one is the plain mean at first, and later moves 8/256.
-    slow_rate = int32(max(256 // (plane + 2), 8))
+    slow_rate = max(256 // (plane + 2), 8)
     flat = activity.reshape(_N_LAYERS, -1)
     now, before, fast, slow = flat[NOW], flat[_BEFORE], flat[_FAST], flat[_SLOW]
     for i in range(len(now)):
         before[i] = now[i]
-        fast[i] += int32(3 * (now[i] - fast[i]) + 8) >> 4
-        slow[i] += int32(slow_rate * (now[i] - slow[i]) + 128) >> 8
+        fast[i] += shift_right(multiply(3, now[i] - fast[i]) + 8, 4)
+        slow[i] += shift_right(multiply(slow_rate, now[i] - slow[i]) + 128, 8)
 
 
 @kernel(allocates=False)

@@ -28,8 +28,12 @@ def centres_from_above(
     """Fill ``out`` with a row's centres but for the taps to the west, in 1024ths and ready to be rounded down."""
     n, nw, ne, nn, mean = taps[2], taps[3], taps[4], taps[5], taps[6]
     for x in range(len(out)):
+        out[x] = (int64(predicted[x]) << TAP_BITS) + HALF_LEVEL
+    if not (n | nw | ne | nn | mean):
+        return
+    for x in range(len(out)):
         spatial = n * up[x + 1] + nw * up[x] + ne * up[x + 2] + nn * two_up[x + 1] + mean * column[x + 1]
-        out[x] = (int64(predicted[x]) << TAP_BITS) + int32(spatial) + HALF_LEVEL
+        out[x] += int32(spatial)
 
 
 @inlined

@@ -35,6 +35,7 @@ from stac_hsi_ae.codec.stages.rows import (
     row_without_west_taps,
 )
 from stac_hsi_ae.kernel import Int, inlined, kernel
+from stac_hsi_ae.kernel.narrow import shift_left, shift_right
 from stac_hsi_ae.kernel.prefetch import CACHE_LINE_BYTES, prefetch
 
 # The innovations of this many pixels stay in cache while all planes are predicted.
@@ -210,10 +211,10 @@ def _predict_from_planes(
     for block in range((len(base) + BLOCK_PIXELS - 1) // BLOCK_PIXELS):
         sum_weighted_pairs(innovations[block], pairs, weights, out[block * BLOCK_PIXELS :])
     # A gain is a tiny float: its two low bits are the fraction, and the others are the exponent.
-    factor = int64(4 + (gain & 3)) << (gain >> 2)
+    factor = (int64(4 + (gain & 3)) << (gain >> 2)) / (1 << GAIN_BITS)
+    # Most processors have no vector product of int64. A float64 holds exactly each sum that is not clipped.
     for i in range(len(base)):
-        spectral = (out[i] * factor + (1 << (GAIN_BITS - 1))) >> GAIN_BITS
-        out[i] = min(max(base[i] + spectral, -BASE_LIMIT), BASE_LIMIT)
+        out[i] = int32(min(max(np.floor(out[i] * factor + 0.5 + base[i]), -BASE_LIMIT), BASE_LIMIT))
 
 
 @inlined
@@ -221,8 +222,15 @@ def _keep_innovations(errors: np.ndarray, shift: Int, plane: Int, innovations: n
     """Scale a strip's errors (pixel) to int16, and store them in this plane's half of its pair's words."""
     own_half = int32(16 * (plane & 1))
     other_half_mask = int32(~(0xFFFF << own_half))
+    # The shifts up and down cancel in part. A shift down by 31 bits leaves only the sign, as any longer one does.
+    down, up = min(max(shift - INNOVATION_BITS, 0), 31), max(INNOVATION_BITS - shift, 0)
     for block in range(len(innovations)):
         words, of_block = innovations[block, plane >> 1], errors[block * BLOCK_PIXELS :]
         for i in range(len(words)):
-            scaled: Int = min(max((int64(of_block[i]) << INNOVATION_BITS) >> shift, -INT16_MAX), INT16_MAX)
-            words[i] = (words[i] & other_half_mask) | (scaled & 0xFFFF) << own_half
+            scaled = _clip_to_int16(shift_left(_clip_to_int16(shift_right(of_block[i], down)), up))
+            words[i] = (words[i] & other_half_mask) | shift_left(scaled & 0xFFFF, own_half)
+
+
+@inlined
+def _clip_to_int16(value: Int) -> Int:
+    return min(max(int32(value), int32(-INT16_MAX)), int32(INT16_MAX))
