@@ -90,11 +90,11 @@ def _push(
             )
 
 
-@kernel
+@kernel(allocates=False)
 def apply_limits(samples: np.ndarray, limits: np.ndarray) -> None:
-    """Raise the samples that are below their band's floor to it, and then lower those above its ceiling."""
+    """Raise the samples (band, pixel) below their band's floor to it, and then lower those above its ceiling."""
     for band in range(len(samples)):
-        plane, floor, ceiling = samples[band].ravel(), limits[0, band], limits[1, band]
+        plane, floor, ceiling = samples[band], limits[0, band], limits[1, band]
         for i in range(len(plane)):
             raised = floor if plane[i] < floor else plane[i]
             plane[i] = ceiling if raised > ceiling else raised

@@ -92,7 +92,7 @@ def encode_tile(
     patched = np.zeros((len(samples), repeats.size), bool)
     flat = samples.reshape(patched.shape), restored.reshape(patched.shape)
     if limits is not None:
-        apply_limits(restored, limits)
+        apply_limits(flat[1], limits)
         flag_clipped(*flat, limits, error_bounds.saturation, patched)
     if plan.local_bounds.edges.size:
         plan.local_bounds.flag_exceeded(*flat, patched)
@@ -205,7 +205,7 @@ def decode_tile(plan: Plan, stored: StoredTile, codes: np.ndarray, has_mask: boo
     samples = plan.lattice.samples(levels, b"".join(group.fractions for group in stored.groups), skip)
     if stored.limits:
         limits = verbatim.unpack_values(stored.limits, 2 * n_bands, itemsize)
-        apply_limits(samples, limits.view(samples.dtype).reshape(2, n_bands))
+        apply_limits(samples.reshape(len(samples), -1), limits.view(samples.dtype).reshape(2, n_bands))
     if held:
         held.put(samples)
     if patched:

@@ -1,8 +1,5 @@
 """Compiling inner loops with Numba, and keeping their machine code on disk for the next process."""
 
-import os
-import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +13,7 @@ from numba.extending import is_jitted
 from stac_hsi_ae.kernel import accelerator
 from stac_hsi_ae.kernel.fingerprint import fingerprint
 from stac_hsi_ae.kernel.spare_cache import caching_in_temporary_folder
+from stac_hsi_ae.kernel.warm_up import WarmUp
 from stac_hsi_ae.progress import note_once
 
 # In a kernel's signature: a machine integer, whose width Numba infers.
@@ -29,7 +27,7 @@ def kernel(
     function: Callable[..., Any] | None = None,
     *,
     allocates: bool = True,
-    warm_up: str | None = None,
+    warm_up: WarmUp | None = None,
     **options: Any,
 ) -> Callable[..., Any]:
     """Compile a function on its first call, and cache the machine code.
@@ -45,9 +43,8 @@ def kernel(
     allocates : bool, default=True
         ``@kernel(allocates=False)`` is for a function that makes no array. It then counts no references to the
         slices that it takes, each of which would wait until all earlier writes have reached the cache.
-    warm_up : str, optional
-        A module that calls the kernels that will be needed after this one. If this one has to be compiled, the
-        module runs meanwhile in another process, since Numba compiles on one core only.
+    warm_up : WarmUp, optional
+        What to run in another process if this function has to be compiled.
     **options
         Further options of ``numba.njit``.
     """
@@ -59,7 +56,7 @@ def kernel(
     dispatcher = _cached_if_possible(partial(numba.njit, function, **options))
     if is_jitted(dispatcher):  # false under NUMBA_DISABLE_JIT
         accelerator.speed_up_loading(dispatcher)
-        listener = _OnCompiling(warm_up if dispatcher.stats.cache_path else None)
+        listener = _OnCompiling(dispatcher, warm_up if dispatcher.stats.cache_path else None)
         dispatcher.compile = partial(_load_or_compile, dispatcher.compile, listener)  # type: ignore[method-assign]
     return dispatcher
 
@@ -81,26 +78,22 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 class _OnCompiling(event.Listener):
     """Explains the wait when Numba compiles, which it does only if the cache has nothing, and starts a warm-up."""
 
-    def __init__(self, warm_up: str | None) -> None:
+    def __init__(self, dispatcher: Any, warm_up: WarmUp | None) -> None:
+        self._dispatcher = dispatcher
         self._warm_up = warm_up
+        self._awaited: threading.Thread | None = None
 
     def on_start(self, event: event.Event) -> None:
         note_once("Compiling inner loops for this computer. This takes some seconds, once.")
         if self._warm_up:
-            threading.Thread(target=_run_module, args=[self._warm_up], daemon=True).start()
+            thread = self._warm_up.start()
+            self._awaited = thread if self._warm_up.is_awaited else None
             self._warm_up = None
 
     def on_end(self, event: event.Event) -> None:
-        pass
-
-
-def _run_module(module: str) -> None:
-    """Run a module with this process's import path. If it fails, this process just compiles more."""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    quiet = subprocess.DEVNULL
-    with suppress(OSError):
-        command = [sys.executable, "-P", "-m", module]
-        subprocess.run(command, env=environment, stdin=quiet, stdout=quiet, stderr=quiet, check=False)
+        # The functions that the kernel calls end before it does. Numba lets no other thread compile meanwhile.
+        if self._awaited and event.data["dispatcher"] is self._dispatcher:
+            self._awaited.join()
 
 
 def _load_or_compile(compile_for: Callable[[Any], Any], listener: _OnCompiling, signature: Any) -> Any:

@@ -55,9 +55,9 @@ def line(x):
 """,
 }
 FIRST = """
-from stac_hsi_ae.kernel import kernel
+from stac_hsi_ae.kernel import WarmUp, kernel
 
-@kernel(warm_up="loops.warm")
+@kernel(warm_up=WarmUp("loops.warm", is_awaited={is_awaited}))
 def first():
     return 0
 """
@@ -164,12 +164,26 @@ def test_a_temporary_cache_is_not_reached_through_a_link_and_leaves_no_setting(t
 
 
 def test_a_warm_up_runs_while_its_kernel_compiles_and_not_when_that_is_cached(package):
-    (package / "first.py").write_text(FIRST)
+    (package / "first.py").write_text(FIRST.format(is_awaited=False))
     (package / "warm.py").write_text("from loops.main import line\nline(10)")
     wait = "import threading\nfrom loops.first import first\nfirst()\nothers = threading.enumerate()[1:]\n"
     wait += "[thread.join() for thread in others]\nprint(len(others))\n"
     assert run(package.parent, wait + RUN) == ["1", "21", "1"]
     assert run(package.parent, wait + RUN) == ["0", "21", "1"]
+
+
+def test_what_an_awaited_warm_up_compiles_is_cached_once_its_kernel_returns(package):
+    (package / "first.py").write_text(FIRST.format(is_awaited=True))
+    (package / "warm.py").write_text("from loops.main import line\nline(10)")
+    assert run(package.parent, "from loops.first import first\nfirst()\n" + RUN) == ["21", "1"]
+
+
+def test_a_warm_up_starts_no_further_one(package):
+    (package / "first.py").write_text(FIRST.format(is_awaited=True))
+    count_runs = "open(__file__ + '.runs', 'a').write('x')\n"
+    (package / "warm.py").write_text(count_runs + "from loops.first import first\nfirst()")
+    run(package.parent, "from loops.first import first\nfirst()")
+    assert (package / "warm.py.runs").read_text() == "x"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the size of files is limited the Linux way")

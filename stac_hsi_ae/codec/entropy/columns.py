@@ -5,7 +5,7 @@ states cost three bytes a column, so only long streams are of this kind. The oth
 """
 
 import numpy as np
-from numpy import int32, int64, uint32, uint64
+from numpy import float32, int32, int64, uint32, uint64
 
 from stac_hsi_ae.codec.entropy.bits import WORD_BITS, prepend_bits
 from stac_hsi_ae.codec.entropy.contexts import (
@@ -17,6 +17,7 @@ from stac_hsi_ae.codec.entropy.contexts import (
 )
 from stac_hsi_ae.codec.entropy.tables import COLUMN_PRECISION, N_DIRECT_TOKENS, RANGE_BITS, TOKEN_BITS
 from stac_hsi_ae.codec.entropy.tokens import (
+    AFTER_DECODING,
     direct_token,
     first_raw_bit,
     range_of,
@@ -120,13 +121,23 @@ def _put_row(
     for x in range(width):
         start, frequency = int32(packed[x] >> RANGE_BITS), int32(packed[x] & _FREQUENCY_MASK)
         state = uint32(states[x] >> _WORD_BITS) if is_full[x] else states[x]
-        # Vector registers divide only floats, and a float64 is exact enough for the whole part.
-        quotient = int32(np.float64(state) / np.float64(frequency))
-        states[x] = int64(state) + start + quotient * ((1 << COLUMN_PRECISION) - frequency)
+        states[x] = state + start + _quotient(state, frequency) * ((1 << COLUMN_PRECISION) - frequency)
     return first_word
 
 
-@kernel(allocates=False)
+@inlined
+def _quotient(state: Int, frequency: Int) -> Int:
+    """Compute ``state // frequency``, which must be below 2 ** 20, in vector registers.
+
+    Those divide only floats, and convert only signed integers. The float32 estimate is off by one at most.
+    """
+    half = float32(int32(state >> 1))
+    estimate = int32((half + half) / float32(frequency))
+    remainder = int32(state - estimate * frequency)
+    return int32(estimate + int32(remainder >= frequency) - int32(remainder < 0))
+
+
+@kernel(allocates=False, warm_up=AFTER_DECODING)
 def decode(
     states: np.ndarray,
     words: np.ndarray,

@@ -24,6 +24,7 @@ from stac_hsi_ae.codec.entropy.tables import (
     TOTAL,
 )
 from stac_hsi_ae.codec.entropy.tokens import (
+    AFTER_DECODING,
     direct_index,
     first_raw_bit,
     index_with_raw_bits,
@@ -86,7 +87,7 @@ def encode(
     return int64(first_word), prepend_bits(raw, first_bit, 1, 1)
 
 
-@kernel
+@kernel(warm_up=AFTER_DECODING)
 def decode(
     words: np.ndarray,
     raw: np.ndarray,

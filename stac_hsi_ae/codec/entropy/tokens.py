@@ -17,7 +17,10 @@ from stac_hsi_ae.codec.entropy.tables import (
     RANGE_BITS,
     TOKEN_BITS,
 )
-from stac_hsi_ae.kernel import Int, inlined
+from stac_hsi_ae.kernel import Int, WarmUp, inlined
+
+# The indices of either kind of stream go straight to the predictor, whose kernel takes as long to compile.
+AFTER_DECODING = WarmUp("stac_hsi_ae.codec.stages.warm_up", is_awaited=True)
 
 # The exponent field of N_DIRECT, which is 2 ** 4, as a float64.
 _DIRECT_EXPONENT = 1023 + 4

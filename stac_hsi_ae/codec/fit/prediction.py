@@ -29,7 +29,7 @@ from stac_hsi_ae.codec.stages.parameters import (
 from stac_hsi_ae.codec.stages.prediction import MAX_GAIN, MAX_SHIFT, MAX_TAP, Predictor, SpectralTerms
 from stac_hsi_ae.codec.stages.scan import ScanTables, scan
 from stac_hsi_ae.codec.stages.steps import StepTable
-from stac_hsi_ae.kernel import kernel
+from stac_hsi_ae.kernel import WarmUp, kernel
 
 # Each plane's innovations are scaled to about this RMS, which is fine enough to round and far below INT16_MAX.
 _INNOVATION_RMS = 45.0
@@ -276,7 +276,7 @@ def _tap_moments(neighbours: np.ndarray, errors: np.ndarray, weights: np.ndarray
     return moments
 
 
-@kernel(warm_up="stac_hsi_ae.codec.entropy.warm_up")  # It is the first kernel that a plan needs.
+@kernel(warm_up=WarmUp("stac_hsi_ae.codec.entropy.warm_up"))  # It is the first kernel that a plan needs.
 def solve_lower(lower: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Solve by forward substitution, with as many rows of a lower triangular matrix as ``right`` has."""
     solution = np.empty(len(right))
