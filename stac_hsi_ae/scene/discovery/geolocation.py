@@ -78,9 +78,9 @@ def must_be_lossless(scene: Scene) -> bool:
     # Where many bands match, a tool has named them after their file.
     if 0 < _count_named_bands(scene) <= MAX_BANDS:
         return True
-    return _has_few_plain_bands(scene) and (
-        _is_named_so(scene) or _has_values_of_geolocation(scene) or _is_one_coordinate(scene)
-    )
+    if not _has_few_plain_bands(scene):
+        return False
+    return _is_named_so(scene) or _has_coordinates(scene) or _has_angles(scene) or _is_one_coordinate(scene)
 
 
 def has_spectra(n_bands: int, dtype: np.dtype) -> bool:
@@ -109,16 +109,27 @@ def _count_named_bands(scene: Scene) -> int:
 
 
 def _has_values_of_geolocation(scene: Scene) -> bool:
-    """Tell whether two bands are coordinates, or all are the angles of JPL's OBS."""
+    """Tell whether a raster has the bands, type and values of positions, of a lookup table or of JPL's OBS."""
     n_bands, dtype = scene.shape[0], scene.meta.dtype
     # Only a lookup table fits into 16 bits. This spares reading the pictures beside a cube.
     if (n_bands, dtype.itemsize) == (2, 2) or (1 < n_bands <= _MAX_POSITION_BANDS and dtype.itemsize > 2):
-        # The usual lattice of a small raster has too few cells if many are empty, or lie across 180°.
-        is_small = min(scene.shape[1:]) < _MAX_LATTICE_SIDE * _LATTICE_STEP
-        lattices = (_lattice(scene, step) for step in ((_LATTICE_STEP, 1) if is_small else (_LATTICE_STEP,)))
-        pairs = (pair for lattice in lattices for pair in itertools.combinations(lattice, 2))
-        return any(_are_coordinates(np.stack(pair), scene.shape[1:]) for pair in pairs)
-    if dtype.kind != "f" or n_bands not in _OBS_BANDS:
+        return _has_coordinates(scene)
+    return _has_angles(scene)
+
+
+def _has_coordinates(scene: Scene) -> bool:
+    """Tell whether any two bands are coordinates."""
+    # The usual lattice of a small raster has too few cells if many are empty, or lie across 180°.
+    is_small = min(scene.shape[1:]) < _MAX_LATTICE_SIDE * _LATTICE_STEP
+    lattices = (_lattice(scene, step) for step in ((_LATTICE_STEP, 1) if is_small else (_LATTICE_STEP,)))
+    pairs = (pair for lattice in lattices for pair in itertools.combinations(lattice, 2))
+    return any(_are_coordinates(np.stack(pair), scene.shape[1:]) for pair in pairs)
+
+
+def _has_angles(scene: Scene) -> bool:
+    """Tell whether the bands are those of JPL's OBS."""
+    dtype = scene.meta.dtype
+    if dtype.kind != "f" or scene.shape[0] not in _OBS_BANDS:
         return False
     values = _lattice(scene)
     return _are_angles(values) or (dtype == np.float64 and _are_unrelated_degrees(values))
@@ -131,10 +142,12 @@ def _lattice(scene: Scene, step: int = _LATTICE_STEP) -> np.ndarray:
     samples = np.stack([scene.read(Window(0, row, width, 1))[:, 0, columns] for row in rows], axis=1)
     valid = scene.block_of(samples).valid
     values = (samples if valid is None else np.where(valid, samples, np.nan)).astype(float)
-    # An empty cell that the file does not declare has one value, such as 0 or -9999, in all bands.
-    if len(samples) > 1:
-        values[:, (samples[0] <= 0) & (samples == samples[0]).all(axis=0)] = np.nan
-    return values
+    return _without_empty_cells(values) if len(values) > 1 else values
+
+
+def _without_empty_cells(values: np.ndarray) -> np.ndarray:
+    """Put NaN into the cells that are empty although the file does not say so: all bands are 0, or -9999."""
+    return np.where((values[0] <= 0) & (values == values[0]).all(axis=0), np.nan, values)
 
 
 def _spread(side: int, step: int) -> np.ndarray:
@@ -148,8 +161,7 @@ def _are_coordinates(pair: np.ndarray, shape: tuple[int, ...]) -> bool:
 
     ``shape`` is the rows and columns over which the lattice is spread.
     """
-    if np.array_equal(pair, pair.round(), equal_nan=True):
-        pair = np.abs(pair)  # A lookup table marks with a minus the cells that it fills from a neighbour.
+    pair = _without_marks(_without_empty_cells(pair))
     row_step, column_step = np.divide(shape, pair.shape[1:])
     with np.errstate(all="ignore"):
         down = np.diff(pair, axis=1)[:, :, :-1] / row_step
@@ -159,13 +171,17 @@ def _are_coordinates(pair: np.ndarray, shape: tuple[int, ...]) -> bool:
     return _have_one_sign(sines, _MIN_SINE)
 
 
+def _without_marks(values: np.ndarray) -> np.ndarray:
+    """Drop the minus with which a lookup table marks the cells that it fills from a neighbour."""
+    return np.abs(values) if np.array_equal(values, values.round(), equal_nan=True) else values
+
+
 def _is_one_coordinate(scene: Scene) -> bool:
-    """Tell whether a raster is one band of fractions that only rise, or only fall, along one of its axes."""
-    if scene.shape[0] > 1 or scene.meta.dtype.kind != "f":
+    """Tell whether a raster is one band whose values only rise, or only fall, along one of its axes."""
+    if scene.shape[0] > 1:
         return False
-    (values,) = _lattice(scene)
-    if np.array_equal(values, values.round(), equal_nan=True):
-        return False
+    (values,) = _without_marks(_lattice(scene))
+    values[values == 0] = np.nan  # A lookup table counts from 1, and has 0 in its empty cells.
     for axis in (0, 1):
         steps = np.diff(values, axis=axis)
         if _have_one_sign(steps[np.isfinite(steps)], margin=0):

@@ -86,6 +86,12 @@ def test_swaths_at_any_heading_and_of_any_length_are_known():
         scene(CUBE[:4], "lat_52_lon_13"),
         scene(positions(west=-120)[:1]),
         Subset(scene(lookup_table()), bands=[1]),
+        scene(lookup_table()[:1]),
+        scene(np.where(abs(COLUMNS - ROWS) < 12, ROWS + 1, 0).astype("int16")[None]),
+        scene(np.concatenate([lookup_table(20, 24), counts(1, 20, 24)]).astype("int16")),
+        scene(np.concatenate([counts(2, 20, 24), np.abs(lookup_table(20, 24))]).astype("uint16")),
+        scene(np.abs(lookup_table()).astype("uint8")),
+        scene(np.concatenate([lookup_table(20, 24), positions(20, 24), mixtures(3, 20, 24)])),
     ],
 )
 def test_what_may_be_geolocation_or_has_some_is_a_scene_but_lossless(raster):
