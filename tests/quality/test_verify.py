@@ -124,6 +124,20 @@ def test_only_valid_samples_may_differ_and_only_by_the_bound(decoded, valid, bou
     assert keeps_bound(np.full((1, 1, 1), decoded), source, np.full((1, 1, 1), bound)) == expected
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "int64", "uint64"])
+def test_the_errors_of_integers_are_exact_at_both_ends_of_their_range(dtype):
+    def keeps(decoded, original, bound):
+        source = Block(np.full((1, 1, 1), original, dtype), None, None)
+        return keeps_bound(np.full((1, 1, 1), decoded, dtype), source, np.full((1, 1, 1), float(bound)))
+
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    assert keeps(high - 2, high, 2)
+    assert keeps(low + 2, low, 2)
+    assert not keeps(high - 3, high, 2)
+    assert not keeps(low, high, 200)
+    assert not keeps(high, low, 200)
+
+
 def test_the_record_is_checked_without_a_source(flights, tmp_path):
     item = tmp_path / "archive/a/a.json"
     with edited_listing(item) as listing:

@@ -39,9 +39,13 @@ def keeps_bound(decoded: np.ndarray, source: Block, bounds: np.ndarray) -> bool:
     Only a valid sample with a bound above zero may differ at all. Any other must come back bit for bit.
     """
     is_true = bits_of(decoded) == bits_of(source.samples)
-    with np.errstate(invalid="ignore", over="ignore"):
-        errors = np.subtract(decoded, source.samples, dtype=np.float64)
-        is_within = np.abs(errors, out=errors) <= bounds
+    if decoded.dtype.kind == "f":
+        with np.errstate(invalid="ignore", over="ignore"):
+            errors = np.abs(np.subtract(decoded, source.samples, dtype=np.float64))
+    else:
+        # As an unsigned integer of the samples' width, this difference is exact even where it wraps.
+        errors = bits_of(np.maximum(decoded, source.samples) - np.minimum(decoded, source.samples))
+    is_within = errors <= bounds
     is_within &= bounds > 0
     if source.valid is not None:
         is_within &= source.valid
