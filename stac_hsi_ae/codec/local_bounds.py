@@ -59,8 +59,9 @@ def _look_up(
         allowed[:] = largest[band]
         for number in range(edges.shape[1]):
             edge, bound = edges[band, number], bounds[band, number]
-            for i in range(n_pixels):
-                allowed[i] = bound if (values[i] < edge) & (bound < allowed[i]) else allowed[i]
+            if edge > -np.inf:
+                for i in range(n_pixels):
+                    allowed[i] = min(allowed[i], bound if values[i] < edge else np.inf)
 
 
 @kernel

@@ -3,11 +3,12 @@ import time
 
 import pytest
 
-from stac_hsi_ae import HsiAeError, SparkAutoencoder, train
+from stac_hsi_ae import HsiAeError, SparkAutoencoder, encode, restore, train, verify
 from stac_hsi_ae.engine.session import environment, spark_is_active, spark_session
 from stac_hsi_ae.engine.standalone import free_port, spark_process, spark_script
 from stac_hsi_ae.model.training import fit_pixels
 from tests.engine.contract import OnAnySession
+from tests.support.scenes import counts, write_tif
 from tests.support.spectra import QUICK, curved, curved_cube
 
 pytestmark = pytest.mark.spark
@@ -53,3 +54,15 @@ class TestSparkConnect(OnAnySession):
     def spark(cls, server):
         with spark_session(server) as session:
             yield session
+
+
+def test_executors_encode_verify_and_restore_an_archive(server, tmp_path):
+    sources, archive = tmp_path / "sources", tmp_path / "archive"
+    sources.mkdir()
+    originals = [write_tif(sources / f"{rows}.tif", counts(20, rows, 16)) for rows in (12, 14, 16)]
+    encode(sources, archive, lossless=True, master=server)
+    verdicts = verify(archive, source=sources, master=server)
+    assert [verdict.removable for verdict in verdicts] == [[str(original)] for original in originals]
+    restore(archive, tmp_path / "again", master=server)
+    for original in originals:
+        assert (tmp_path / "again" / original.name).read_bytes() == original.read_bytes()
