@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 LOWEST_VENV ?= .venv-lowest
 API_VENV ?= .venv-api
+INSTALL ?= pip install
 # The tests of one file share their Spark session, so each file stays in one process.
 PYTEST_OPTIONS := -rfEs -m "not catalog" --numprocesses auto --maxprocesses 4 --dist loadfile
 BIN := $(VENV)/bin
@@ -39,7 +40,7 @@ $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed-%: setup.cfg | $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m $(INSTALL) --quiet --editable ".[$*]"
 	@$(BIN)/python -m compileall -q stac_hsi_ae
 	@touch $@
 
