@@ -15,7 +15,8 @@ from stac_hsi_ae.delivery.record import ASSET_KEY, MAX_LIST_BYTES, KeptCube, Kep
 from stac_hsi_ae.errors import DamagedError, RemoteError
 from stac_hsi_ae.product.assets import naming
 from stac_hsi_ae.product.reader import Product
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.subset import Subset
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)

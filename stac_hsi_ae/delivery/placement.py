@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 
 # A run of bytes in a file, as its first position and its length.
 Run = tuple[int, int]

@@ -20,7 +20,8 @@ from stac_hsi_ae.codec import packing
 from stac_hsi_ae.delivery.formats import FORMATS, cube_format
 from stac_hsi_ae.delivery.placement import UnknownLayoutError, merge_runs
 from stac_hsi_ae.delivery.record import ASSET_KEY, KeptCube, KeptFile, write_record
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.subset import Subset
 from stac_hsi_ae.sources.finding import FoundSource
 from stac_hsi_ae.sources.options import SourceOptions

@@ -10,7 +10,8 @@ from typing import Any
 from stac_hsi_ae.delivery.formats._details import Details, read_counts, read_value
 from stac_hsi_ae.delivery.formats._writing import folder_beside
 from stac_hsi_ae.errors import DamagedError
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.formats.raw import Layout, RawScene
 from stac_hsi_ae.scene.metadata import BAND_FIRST
 from stac_hsi_ae.scene.subset import Subset

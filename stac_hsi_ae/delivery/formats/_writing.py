@@ -15,7 +15,8 @@ from stac_hsi_ae.delivery.formats._details import Details, read_binary, read_cou
 from stac_hsi_ae.delivery.formats.raw import raw_layout
 from stac_hsi_ae.delivery.placement import Placement, Run, UnknownLayoutError
 from stac_hsi_ae.errors import DamagedError
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.writers import write_samples
 
 

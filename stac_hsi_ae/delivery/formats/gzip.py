@@ -12,7 +12,8 @@ from stac_hsi_ae.delivery.formats._details import binary_text, read_count
 from stac_hsi_ae.delivery.formats._writing import only_hole, spooled_samples, tail_set_aside, unpacked_pieces
 from stac_hsi_ae.delivery.placement import Placement, UnknownLayoutError
 from stac_hsi_ae.errors import DamagedError
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 
 _SIGNATURE = b"\x1f\x8b"
 # The start of a header, of which only the flags and the hint at the level matter here (RFC 1952).

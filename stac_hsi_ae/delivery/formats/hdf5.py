@@ -32,7 +32,8 @@ from stac_hsi_ae.delivery.formats._writing import (
 from stac_hsi_ae.delivery.placement import Placement, Run, UnknownLayoutError, merge_runs, runs_between
 from stac_hsi_ae.engine.cores import ThreadPool, thread_count
 from stac_hsi_ae.errors import DamagedError
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.formats.hdf5.file import Hdf5Source, datasets, stored_chunks
 
 # The bytes of the chunks that all threads work on at once, which bounds memory.

@@ -16,7 +16,8 @@ from stac_hsi_ae import storage
 from stac_hsi_ae.delivery.formats._rasters import is_kept_whole, kept_whole, plain_copy, scratch_folder
 from stac_hsi_ae.delivery.placement import Placement, Run
 from stac_hsi_ae.errors import DamagedError, HsiAeError
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.formats.gdal.dataset import limited_cache
 from stac_hsi_ae.scene.subset import Subset
 

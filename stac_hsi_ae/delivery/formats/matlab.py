@@ -23,7 +23,8 @@ from stac_hsi_ae.delivery.formats._writing import (
 )
 from stac_hsi_ae.delivery.placement import Placement, UnknownLayoutError
 from stac_hsi_ae.errors import DamagedError, HsiAeError
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 
 _HEADER_BYTES = 128
 # Where the header points to the element that holds the data of objects, such as strings and tables.

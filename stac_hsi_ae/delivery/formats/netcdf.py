@@ -13,7 +13,8 @@ from stac_hsi_ae.delivery.formats._details import read_count
 from stac_hsi_ae.delivery.formats._loans import Records, find_loans, write_loans
 from stac_hsi_ae.delivery.formats._writing import order_details, write_in_place
 from stac_hsi_ae.delivery.placement import Placement, Run, UnknownLayoutError, merge_runs
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 
 # The bytes of a number in the header. Names, attributes and variables are padded to a multiple of it.
 _WORD_BYTES = 4

@@ -7,7 +7,8 @@ from typing import Any
 
 from stac_hsi_ae.delivery.placement import Placement
 from stac_hsi_ae.errors import DamagedError
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.formats.raw import Layout
 from stac_hsi_ae.scene.metadata import BAND_FIRST
 from stac_hsi_ae.scene.writers import write_samples

@@ -12,7 +12,8 @@ import numpy as np
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import CubeFile, Scene, stem
+from stac_hsi_ae.scene.base import Scene, stem
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.formats.axes import (
     BAND_LAST,
     Axes,

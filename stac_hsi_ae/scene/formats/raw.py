@@ -10,7 +10,8 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import CubeFile, Scene, SourceFields
+from stac_hsi_ae.scene.base import Scene, SourceFields
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.formats.axes import Axes, reorder
 from stac_hsi_ae.scene.metadata import BAND_FIRST, Metadata
 

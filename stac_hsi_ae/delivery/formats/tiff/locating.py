@@ -21,7 +21,8 @@ from stac_hsi_ae.delivery.formats.tiff.structure import (
 )
 from stac_hsi_ae.delivery.placement import Placement, Run, UnknownLayoutError
 from stac_hsi_ae.errors import HsiAeError
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 
 # The bytes of a TIFF's header.
 _HEADER_BYTES = 8

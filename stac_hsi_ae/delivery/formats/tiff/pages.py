@@ -14,7 +14,8 @@ from stac_hsi_ae.delivery.formats.tiff.grid import Grid
 from stac_hsi_ae.delivery.formats.tiff.overviews import MAX_BAND_BYTES, find_resamplings
 from stac_hsi_ae.delivery.formats.tiff.plan import MAX_MASK_BYTES, Page, is_overview_shape
 from stac_hsi_ae.delivery.formats.tiff.structure import Directory, declares_frames
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.formats.gdal.pages import band_pages
 from stac_hsi_ae.scene.formats.gdal.sidecars import OVERVIEWS, PAGES
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from rasterio.io import DatasetReader
 
-from stac_hsi_ae.scene.base import CubeFile
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.metadata import BAND_FIRST
 
 # The ``CubeFile.variable`` of an .ovr file, which holds the cube's overviews and not the cube.

@@ -15,7 +15,8 @@ from rasterio.windows import Window
 
 from stac_hsi_ae import storage
 from stac_hsi_ae.errors import DamagedError, HsiAeError
-from stac_hsi_ae.scene.base import CubeFile, Scene
+from stac_hsi_ae.scene.base import Scene
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.formats.axes import BAND_LAST, Axes, AxesOption, parse_axes, reorder, shown_axes
 from stac_hsi_ae.scene.formats.gdal import dataset as gdal
 from stac_hsi_ae.scene.formats.gdal.handles import DatasetPool

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from rasterio.windows import Window
 
-from stac_hsi_ae.scene.base import CubeFile, Scene, stem
+from stac_hsi_ae.scene.base import Scene, stem
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.formats.axes import Axes
 from stac_hsi_ae.scene.formats.hdf5.ancillary import ANCILLARY_KEY, Ancillary
 from stac_hsi_ae.scene.formats.hdf5.file import Hdf5Source

@@ -7,7 +7,8 @@ import numpy as np
 from rasterio.windows import Window
 
 from stac_hsi_ae import storage
-from stac_hsi_ae.scene.base import CubeFile, Scene, stem
+from stac_hsi_ae.scene.base import Scene, stem
+from stac_hsi_ae.scene.cube_file import CubeFile
 from stac_hsi_ae.scene.formats import cf
 from stac_hsi_ae.scene.formats.axes import Axes, AxesOption
 from stac_hsi_ae.scene.formats.hdf5.ancillary import ANCILLARY_KEY, Ancillary
