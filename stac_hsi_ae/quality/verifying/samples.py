@@ -41,7 +41,8 @@ def keeps_bound(decoded: np.ndarray, source: Block, bounds: np.ndarray) -> bool:
     is_true = bits_of(decoded) == bits_of(source.samples)
     if decoded.dtype.kind == "f":
         with np.errstate(invalid="ignore", over="ignore"):
-            errors = np.abs(np.subtract(decoded, source.samples, dtype=np.float64))
+            errors = np.subtract(decoded, source.samples, dtype=np.float64)
+        np.abs(errors, out=errors)
     else:
         # As an unsigned integer of the samples' width, this difference is exact even where it wraps.
         errors = bits_of(np.maximum(decoded, source.samples) - np.minimum(decoded, source.samples))

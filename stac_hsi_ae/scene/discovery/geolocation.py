@@ -112,13 +112,15 @@ def _has_values_of_geolocation(scene: Scene) -> bool:
     """Tell whether a raster has the bands, type and values of positions, of a lookup table or of JPL's OBS."""
     n_bands, dtype = scene.shape[0], scene.meta.dtype
     # Only a lookup table fits into 16 bits. This spares reading the pictures beside a cube.
-    if (n_bands, dtype.itemsize) == (2, 2) or (1 < n_bands <= _MAX_POSITION_BANDS and dtype.itemsize > 2):
+    if (n_bands, dtype.itemsize) == (2, 2) or (n_bands <= _MAX_POSITION_BANDS and dtype.itemsize > 2):
         return _has_coordinates(scene)
     return _has_angles(scene)
 
 
 def _has_coordinates(scene: Scene) -> bool:
     """Tell whether any two bands are coordinates."""
+    if scene.shape[0] == 1:
+        return False
     # The usual lattice of a small raster has too few cells if many are empty, or lie across 180°.
     is_small = min(scene.shape[1:]) < _MAX_LATTICE_SIDE * _LATTICE_STEP
     lattices = (_lattice(scene, step) for step in ((_LATTICE_STEP, 1) if is_small else (_LATTICE_STEP,)))
